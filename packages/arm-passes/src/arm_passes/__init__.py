@@ -1,0 +1,1 @@
+"""From ATen to TOSA: passes, quantization, partitioning and lowering."""

@@ -1,0 +1,1 @@
+"""Strided views, epilogue graphs and layout assignment."""

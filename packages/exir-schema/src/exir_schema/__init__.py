@@ -1,0 +1,1 @@
+"""ExecuTorch programs: typed schema, .pte and .ptd files, verifier."""

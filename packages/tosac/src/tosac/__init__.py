@@ -1,0 +1,1 @@
+"""A compiler from PyTorch to Arm's NPUs."""

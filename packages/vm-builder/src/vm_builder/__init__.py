@@ -1,0 +1,1 @@
+"""Build, verify, plan and run bytecode, for ExecuTorch's runtime or TVM's."""

@@ -1,0 +1,1 @@
+"""Outside judges and sample models for the integration tests."""
