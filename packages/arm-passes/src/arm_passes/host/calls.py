@@ -1,0 +1,28 @@
+"""The calls that stand around a delegate in a lowered program."""
+
+import numpy as np
+import torch
+
+from arm_passes.errors import ArmPassError
+
+
+def quantize_per_tensor(
+    x: torch.Tensor, scale: float, zero_point: int, qmin: int, qmax: int, dtype: torch.dtype
+) -> torch.Tensor:
+    """Quantizes `x` to the same bits as ExecuTorch's kernel of this name."""
+    # The kernel multiplies by a float32 reciprocal. Dividing would round some values the other way.
+    reciprocal = float(np.float32(1) / np.float32(scale))
+    steps = (x * reciprocal).float().round() + zero_point
+    return steps.double().clamp(qmin, qmax).to(dtype)
+
+
+def dequantize_per_tensor(
+    x: torch.Tensor, scale: float, zero_point: int, qmin: int, qmax: int, dtype: torch.dtype
+) -> torch.Tensor:
+    """Gives the float32 values that `x` stands for. As in ExecuTorch, the last three arguments only describe `x`."""
+    return (x.int() - zero_point).float() * scale
+
+
+def call_delegate(index: int, *inputs: torch.Tensor) -> list[torch.Tensor]:
+    """Marks the place where delegate `index` runs. Its results are taken with `operator.getitem`."""
+    raise ArmPassError(f"Delegate {index} cannot be evaluated as part of an FX graph. Build the program and run that.")
