@@ -1,0 +1,98 @@
+"""Ethos-U: Vela compiles the graph, and its output is packed as ExecuTorch's delegate reads it."""
+
+import marshal
+import struct
+import subprocess
+import sys
+from dataclasses import dataclass
+
+from tosac.backends import vela_process
+from tosac.backends.results import Estimate, LayerEstimate, TensorUse, check_exit
+from tosac.backends.vela_config import VELA_FOLDER, VelaConfig, vela_config
+from tosac.options import Options
+from tosac.targets import Target
+
+_BLOCK_HEADER = struct.Struct("<16sI12x")
+_BLOCK_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class _Reply:
+    """What vela_process.py sends back."""
+
+    commands: bytes
+    weights: bytes
+    scratch: int
+    fast_scratch: int
+    inputs: list[tuple[int, ...]]
+    outputs: list[tuple[int, ...]]
+    cycles: int
+    macs: int
+    peaks: dict[str, int]
+    read_only_peak: int
+    layers: list[dict[str, str]]
+    tensors: list[dict[str, str]]
+
+
+def compile_for_ethos_u(tosa: bytes, target: Target, options: Options) -> tuple[bytes, Estimate]:
+    config = vela_config(target, options)
+    request = (str(VELA_FOLDER.parent), f"Ethos{str(target.npu).upper()}", tosa, config.system, config.options)
+    command = [sys.executable, "-I", "-S", vela_process.__file__]
+    process = subprocess.run(command, input=marshal.dumps(request), capture_output=True)
+    check_exit("Vela", process)
+    reply = _Reply(**marshal.loads(process.stdout))
+    return _payload(reply), _estimate(reply, config)
+
+
+def _payload(reply: _Reply) -> bytes:
+    blocks = {
+        b"vela_bin_stream": b"",
+        b"cmd_data": reply.commands,
+        b"weight_data": reply.weights or b"\0",
+        b"scratch_size": struct.pack("<I", reply.scratch),
+        b"inputs": _ports(reply.inputs),
+        b"outputs": _ports(reply.outputs),
+        b"vela_end_stream": b"",
+    }
+    return b"".join(
+        part
+        for name, data in blocks.items()
+        for part in (_BLOCK_HEADER.pack(name, len(data)), data, bytes(-len(data) % _BLOCK_ALIGNMENT))
+    )
+
+
+def _ports(ports: list[tuple[int, ...]]) -> bytes:
+    # A tensor that Vela gave no address has an unsigned -1, which the mask brings down to 32 bits.
+    words = [len(ports), *(field & 0xFFFFFFFF for port in ports for field in port)]
+    return struct.pack(f"<{len(words)}I", *words)
+
+
+def _estimate(reply: _Reply, config: VelaConfig) -> Estimate:
+    layers = (
+        LayerEstimate(
+            row["name"], row["operator"], int(row["op_cycles"]), int(row["mac_count"]), int(row["staging_usage"])
+        )
+        for row in reply.layers
+    )
+    tensors = (
+        TensorUse(
+            row["name"],
+            row["memory"],
+            int(row["start_address"], 16),
+            int(row["size"], 16),
+            int(row["start_time"]),
+            int(row["end_time"]),
+        )
+        for row in reply.tensors
+    )
+    return Estimate(
+        cycles=reply.cycles,
+        macs=reply.macs,
+        seconds=reply.cycles / config.clock_hz,
+        sram=reply.peaks.get("sram", 0) - (reply.read_only_peak if config.weights_in_sram else 0),
+        flash=len(reply.weights) + len(reply.commands),
+        scratch=reply.scratch,
+        fast_scratch=reply.fast_scratch,
+        layers=tuple(layers),
+        tensors=tuple(tensors),
+    )

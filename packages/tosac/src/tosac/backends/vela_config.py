@@ -1,0 +1,89 @@
+"""The system that Vela compiles for: a system configuration and a memory mode out of an ini file."""
+
+import configparser
+from dataclasses import dataclass
+from pathlib import Path
+
+import ethosu.regor
+
+from tosac.errors import TosacError, choose
+from tosac.options import Options
+from tosac.targets import Npu, Target
+
+VELA_FOLDER = Path(ethosu.regor.__file__).parent
+_STOCK_INI = VELA_FOLDER / "config_files" / "Arm" / "vela.ini"
+
+
+@dataclass(frozen=True)
+class _Family:
+    system_config: str
+    memory_mode: str
+    address_bits: int
+    macs_per_core: int
+
+
+# The defaults are those of ExecuTorch's Arm backend, whose firmware examples are built for them.
+_FAMILIES: dict[Npu | None, _Family] = {
+    "u55": _Family("Ethos_U55_High_End_Embedded", "Shared_Sram", 32, 256),
+    "u65": _Family("Ethos_U65_High_End", "Dedicated_Sram_384KB", 40, 256),
+    "u85": _Family("Ethos_U85_SYS_DRAM_Mid", "Sram_Only", 40, 2048),
+}
+
+
+@dataclass(frozen=True)
+class VelaConfig:
+    system_config: str
+    memory_mode: str
+    clock_hz: float
+    weights_in_sram: bool
+    system: str  # the two texts that Vela's native compiler takes
+    options: str
+
+
+def vela_config(target: Target, options: Options) -> VelaConfig:
+    path = options.vela_config or _STOCK_INI
+    try:
+        return _configure(path.read_text(encoding="utf-8-sig"), target, options)
+    except (OSError, ValueError, configparser.Error) as error:
+        raise TosacError(f"Cannot use the Vela configuration {path}: {error}. Start from {_STOCK_INI}.") from error
+
+
+def _configure(text: str, target: Target, options: Options) -> VelaConfig:
+    family = _FAMILIES[target.npu]
+    ini = configparser.ConfigParser(interpolation=None)
+    ini.read_string(text)
+    system_name, system = _section(ini, "System_Config", options.system_config or family.system_config)
+    mode_name, mode = _section(ini, "Memory_Mode", options.memory_mode or family.memory_mode)
+    arena_limit = int(mode.get("arena_cache_size", 1 << family.address_bits))
+    macs = target.macs_per_cycle or family.macs_per_core
+    cores = -(-macs // family.macs_per_core)
+    return VelaConfig(
+        system_config=system_name,
+        memory_mode=mode_name,
+        clock_hz=float(system.get("core_clock", 1)),
+        weights_in_sram=system.get(f"{mode.get('const_mem_area', 'axi0').lower()}_port", "Sram") == "Sram",
+        system=f"[architecture]\nmacs={macs // cores}\ncores={cores}\n"
+        f"[vela]\nsystem_config_name={system_name}\nmemory_mode_name={mode_name}\n{text}",
+        # Vela's command line passes these values by default; its native compiler has other defaults.
+        options="[compiler]\nenable_db=true\noutput_format=Raw\ncop_format=COP1\n"
+        f"[scheduler]\noptimize={options.optimize.capitalize()}\n"
+        f"arena_size_limit={min(arena_limit, options.max_sram or arena_limit)}\n"
+        "disable_feature=\ncpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
+        "[graph]\nsoftmax_int16_neg_exp_range=10.0\n",
+    )
+
+
+def _section(ini: configparser.ConfigParser, kind: str, typed: str) -> tuple[str, dict[str, str]]:
+    """A section's own spelling, and its settings with the inherited ones."""
+    names = [section.removeprefix(f"{kind}.") for section in ini.sections() if section.startswith(f"{kind}.")]
+    name = choose(kind.replace("_", " ").lower(), typed, names)
+    settings: dict[str, str] = {}
+    visited = set()
+    section = f"{kind}.{name}"
+    while section:
+        if section in visited:
+            raise ValueError(f"[{section}] inherits from itself")
+        visited.add(section)
+        settings = dict(ini.items(section)) | settings
+        section = settings.pop("inherit", "")
+    return name, settings

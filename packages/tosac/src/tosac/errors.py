@@ -1,0 +1,19 @@
+"""The one exception that users of tosac need to catch."""
+
+import difflib
+from collections.abc import Collection
+
+
+class TosacError(Exception):
+    """A user's mistake or a stated limit. The message names the cause and the remedy."""
+
+
+def choose(what: str, text: str, choices: Collection[str]) -> str:
+    """The choice that `text` spells in any letter case, or an error that suggests the nearest one."""
+    spellings = {choice.lower(): choice for choice in choices}
+    typed = str(text).strip().lower()
+    if typed in spellings:
+        return spellings[typed]
+    nearest = difflib.get_close_matches(typed, spellings, n=1)
+    hint = f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
+    raise TosacError(f"Unknown {what} {text!r}.{hint} Choose from {', '.join(choices)}.")

@@ -1,0 +1,67 @@
+"""The choices that shape one compilation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tosac.errors import TosacError, choose
+
+if TYPE_CHECKING:
+    from arm_passes import ArmPass, Rule
+
+PRECISIONS = ("int8", "a16w8", "auto")
+OVERRIDES = ("int8", "a16w8", "int4", "float")
+IO_TYPES = ("float", "int8", "int16", "uint8")
+GOALS = ("performance", "size")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `tosac.compile`, checked, with every choice in lower case. docs/options.md explains them."""
+
+    precision: str = "int8"
+    min_sqnr_db: float | None = None
+    weight_bits: int = 8
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    io: str = "float"
+    channels_last_io: bool = False
+    fallback: bool = True
+    optimize: str = "performance"
+    max_sram: int | None = None
+    max_flash: int | None = None
+    tune: float = 0
+    sizes: Mapping[str, Sequence[int]] | None = None
+    passes: Sequence[ArmPass] = ()
+    rules: Sequence[Rule] = ()
+    dump_passes: Path | None = None
+    system_config: str | None = None
+    memory_mode: str | None = None
+    vela_config: Path | None = None
+
+    def __post_init__(self) -> None:
+        normalized = {
+            "precision": choose("precision", self.precision, PRECISIONS),
+            "io": choose("I/O type", self.io, IO_TYPES),
+            "optimize": choose("optimization goal", self.optimize, GOALS),
+            "overrides": {key: choose(f"precision for {key}", to, OVERRIDES) for key, to in self.overrides.items()},
+        }
+        for name, value in normalized.items():
+            object.__setattr__(self, name, value)
+        if (self.precision == "auto") != (self.min_sqnr_db is not None):
+            raise TosacError(
+                "Precision auto and an accuracy target go together: give both precision='auto' and min_sqnr_db "
+                "(--precision auto --min-sqnr-db N), or neither."
+            )
+        if self.min_sqnr_db is not None and not math.isfinite(self.min_sqnr_db):
+            raise TosacError(f"The accuracy target is {self.min_sqnr_db} dB. Give a finite number, such as 30.")
+        if self.weight_bits not in (4, 8):
+            raise TosacError(f"Weights cannot have {self.weight_bits!r} bits. Choose 8 or 4.")
+        if not 0 <= self.tune < math.inf:
+            raise TosacError(f"The tuning budget is {self.tune} seconds. Give a positive number, or 0 for no tuning.")
+        for memory, limit in (("SRAM", self.max_sram), ("flash", self.max_flash)):
+            if limit is not None and not (isinstance(limit, int) and limit > 0):
+                raise TosacError(f"The {memory} limit is {limit!r}. Give a positive whole number of bytes.")
