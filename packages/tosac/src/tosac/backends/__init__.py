@@ -3,7 +3,7 @@
 from tosac.backends.ethos_u import compile_for_ethos_u
 from tosac.backends.results import BackendRejected, Compiled, Estimate, LayerEstimate, TensorUse
 from tosac.backends.vgf import convert_to_vgf
-from tosac.build import Payload
+from tosac.build import DIGEST_KEY, Payload, tosa_digest
 from tosac.options import Options
 from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND, VGF_BACKEND, Target
 
@@ -13,9 +13,10 @@ __all__ = ["BackendRejected", "Compiled", "Estimate", "LayerEstimate", "TensorUs
 def compile_partition(tosa: bytes, target: Target, options: Options) -> Compiled:
     """Compile one TOSA file. Raises `BackendRejected` where another graph might be accepted."""
     specs = {"tosa_spec": str(target.spec).encode()}
-    if target.backend == ETHOS_U_BACKEND:
-        data, estimate = compile_for_ethos_u(tosa, target, options)
-        return Compiled(Payload(ETHOS_U_BACKEND, data, specs | {"target": target.name.encode()}), estimate)
+    if target.backend == TOSA_BACKEND:
+        return Compiled(Payload(TOSA_BACKEND, tosa, specs), None)
+    specs |= {"target": target.name.encode(), DIGEST_KEY: tosa_digest(tosa)}
     if target.backend == VGF_BACKEND:
         return Compiled(Payload(VGF_BACKEND, convert_to_vgf(tosa), specs), None)
-    return Compiled(Payload(TOSA_BACKEND, tosa, specs), None)
+    data, estimate = compile_for_ethos_u(tosa, target, options)
+    return Compiled(Payload(ETHOS_U_BACKEND, data, specs), estimate)

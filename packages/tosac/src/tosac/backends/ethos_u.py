@@ -1,7 +1,6 @@
 """Ethos-U: Vela compiles the graph, and its output is packed as ExecuTorch's delegate reads it."""
 
 import marshal
-import struct
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -9,11 +8,9 @@ from dataclasses import dataclass
 from tosac.backends import vela_process
 from tosac.backends.results import Estimate, LayerEstimate, TensorUse, check_exit
 from tosac.backends.vela_config import VELA_FOLDER, VelaConfig, vela_config
+from tosac.ethos_u_payload import NpuPort, pack_blocks, pack_ports
 from tosac.options import Options
 from tosac.targets import Target
-
-_BLOCK_HEADER = struct.Struct("<16sI12x")
-_BLOCK_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -24,8 +21,8 @@ class _Reply:
     weights: bytes
     scratch: int
     fast_scratch: int
-    inputs: list[tuple[int, ...]]
-    outputs: list[tuple[int, ...]]
+    inputs: list[tuple[tuple[int, ...], int, int, int]]
+    outputs: list[tuple[tuple[int, ...], int, int, int]]
     cycles: int
     macs: int
     peaks: dict[str, int]
@@ -45,26 +42,17 @@ def compile_for_ethos_u(tosa: bytes, target: Target, options: Options) -> tuple[
 
 
 def _payload(reply: _Reply) -> bytes:
-    blocks = {
-        b"vela_bin_stream": b"",
-        b"cmd_data": reply.commands,
-        b"weight_data": reply.weights or b"\0",
-        b"scratch_size": struct.pack("<I", reply.scratch),
-        b"inputs": _ports(reply.inputs),
-        b"outputs": _ports(reply.outputs),
-        b"vela_end_stream": b"",
-    }
-    return b"".join(
-        part
-        for name, data in blocks.items()
-        for part in (_BLOCK_HEADER.pack(name, len(data)), data, bytes(-len(data) % _BLOCK_ALIGNMENT))
+    return pack_blocks(
+        {
+            "vela_bin_stream": b"",
+            "cmd_data": reply.commands,
+            "weight_data": reply.weights or b"\0",
+            "scratch_size": reply.scratch.to_bytes(4, "little"),
+            "inputs": pack_ports([NpuPort(*port) for port in reply.inputs]),
+            "outputs": pack_ports([NpuPort(*port) for port in reply.outputs]),
+            "vela_end_stream": b"",
+        }
     )
-
-
-def _ports(ports: list[tuple[int, ...]]) -> bytes:
-    # A tensor that Vela gave no address has an unsigned -1, which the mask brings down to 32 bits.
-    words = [len(ports), *(field & 0xFFFFFFFF for port in ports for field in port)]
-    return struct.pack(f"<{len(words)}I", *words)
 
 
 def _estimate(reply: _Reply, config: VelaConfig) -> Estimate:

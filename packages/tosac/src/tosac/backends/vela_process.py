@@ -22,7 +22,7 @@ def main() -> None:
         sys.exit(str(error))
     report, tables = model.perf_report, model.opt_database.tables
     inputs, outputs = (
-        [(*tensor.shape, tensor.element_size, tensor.address, tensor.region) for tensor in tensors]
+        [(tuple(tensor.shape), tensor.element_size, tensor.address, tensor.region) for tensor in tensors]
         for tensors in (model.inputs, model.outputs)
     )
     layers, tensors = (
