@@ -23,6 +23,15 @@ from exir_schema.plan import (
     Operator,
 )
 from exir_schema.program import BackendDelegateInlineData, Buffer, DataSegment, NamedData, Program, SubsegmentOffsets
+from exir_schema.ptd import (
+    ExternalData,
+    TensorLayout,
+    embed_external_data,
+    extract_external_data,
+    read_external_data,
+    write_external_data,
+)
+from exir_schema.pte import read_program, serialize_program, write_program
 from exir_schema.values import (
     AllocationDetails,
     Bool,
@@ -66,6 +75,7 @@ __all__ = [
     "EValue",
     "ExecutionPlan",
     "ExirError",
+    "ExternalData",
     "ExtraTensorInfo",
     "Finding",
     "FormatError",
@@ -91,7 +101,15 @@ __all__ = [
     "SubsegmentOffsets",
     "Tensor",
     "TensorDataLocation",
+    "TensorLayout",
     "TensorList",
     "TensorShapeDynamism",
     "VerificationError",
+    "embed_external_data",
+    "extract_external_data",
+    "read_external_data",
+    "read_program",
+    "serialize_program",
+    "write_external_data",
+    "write_program",
 ]
