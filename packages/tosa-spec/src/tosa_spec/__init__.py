@@ -1,1 +1,40 @@
-"""TOSA 1.0: specifications, graphs, verifier, files and interpreter."""
+"""TOSA 1.0: specifications, graphs, a verifier, files, a text form and an interpreter."""
+
+from .context import TosaLoweringContext, get_context_shape_env, get_context_spec
+from .dtypes import DType
+from .enums import NanMode, Op, ResizeMode, RoundingMode
+from .errors import TosaError, UnpredictableError
+from .files.reader import read_graph
+from .files.writer import write_graph
+from .graph import Graph
+from .ir import Operator, TensorType, Value, Variable
+from .specification import Tosa_1_00, Tosa_1_1, TosaSpecification, TosaSpecMapping, tosa_spec_in_set
+from .verifier import Violation, verify, verify_operator
+
+__all__ = [
+    "DType",
+    "Graph",
+    "NanMode",
+    "Op",
+    "Operator",
+    "ResizeMode",
+    "RoundingMode",
+    "TensorType",
+    "TosaError",
+    "TosaLoweringContext",
+    "TosaSpecMapping",
+    "TosaSpecification",
+    "Tosa_1_00",
+    "Tosa_1_1",
+    "UnpredictableError",
+    "Value",
+    "Variable",
+    "Violation",
+    "get_context_shape_env",
+    "get_context_spec",
+    "read_graph",
+    "tosa_spec_in_set",
+    "verify",
+    "verify_operator",
+    "write_graph",
+]

@@ -1,0 +1,106 @@
+"""The tables of `tosa.fbs` 1.0 as data: each maps its field names, in slot order, to their types."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from struct import Struct
+from typing import TypeAlias
+
+from ..dtypes import Array
+from ..enums import Op
+from ..operators import DEFINITIONS
+from ..operators.attributes import ENUMERATIONS, Kind
+
+IDENTIFIER = b"TOSA"
+
+
+@dataclass(frozen=True)
+class Scalar:
+    format: Struct
+    default: int = 0
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A vector of numbers, held as an array."""
+
+    dtype: str
+    alignment: int
+
+
+@dataclass(frozen=True)
+class Vector:
+    item: type[str] | Table
+
+
+@dataclass(frozen=True)
+class Union:
+    """A table chosen by the number in the field `tag`."""
+
+    tag: str
+    tables: Mapping[int, Table]
+
+
+Table: TypeAlias = "Mapping[str, Scalar | Numbers | Vector | Union | type[str] | Table]"
+Field: TypeAlias = "int | str | Array | Record | Sequence[str] | Sequence[Record]"
+Record: TypeAlias = "Mapping[str, Field]"
+
+_BYTE, _INT, _UINT, _ULONG = (Scalar(Struct(code)) for code in ("<B", "<i", "<I", "<Q"))
+_INTS, _BYTES = Numbers("<i4", 4), Numbers("u1", 8)
+_VERSION_PART = Scalar(_INT.format, -1)
+
+_ATTRIBUTE_FIELDS: dict[Kind, Scalar | Numbers | type[str]] = {
+    **dict.fromkeys(ENUMERATIONS, _UINT),
+    Kind.BOOL: _BYTE,
+    Kind.INT: _INT,
+    Kind.INTS: _INTS,
+    Kind.ELEMENT: _BYTES,
+    Kind.BYTES: _BYTES,
+    Kind.STRING: str,
+    Kind.GRAPH: str,
+}
+_ATTRIBUTES: dict[int, Table] = {
+    op.value: {
+        attribute.name: _ATTRIBUTE_FIELDS[attribute.kind]
+        for attribute in (DEFINITIONS[op].attributes if op in DEFINITIONS else ())
+        if attribute.kind is not Kind.VARIABLE  # a file names the variable among the operands
+    }
+    for op in Op
+}
+_TENSOR: Table = {
+    "name": str,
+    "shape": _INTS,
+    "type": _UINT,
+    "data": _BYTES,
+    "variable": _BYTE,
+    "is_unranked": _BYTE,
+    "variable_name": str,
+    "offset": _ULONG,
+    "size": _ULONG,
+}
+_OPERATOR: Table = {
+    "op": _UINT,
+    "attribute_type": _BYTE,
+    "attribute": Union("attribute_type", _ATTRIBUTES),
+    "inputs": Vector(str),
+    "outputs": Vector(str),
+    "location": {"text": str},
+}
+_BLOCK: Table = {
+    "name": str,
+    "operators": Vector(_OPERATOR),
+    "tensors": Vector(_TENSOR),
+    "inputs": Vector(str),
+    "outputs": Vector(str),
+    "shapes": Vector({"name": str, "rank": _UINT, "data": _BYTES}),
+}
+VERSION: Table = {
+    "version": {
+        "major": _VERSION_PART,
+        "minor": _VERSION_PART,
+        "patch": _VERSION_PART,
+        "draft": Scalar(_BYTE.format, 1),
+    }
+}
+ROOT: Table = {**VERSION, "regions": Vector({"name": str, "blocks": Vector(_BLOCK)})}

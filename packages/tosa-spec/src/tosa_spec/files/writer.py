@@ -1,0 +1,138 @@
+"""A graph to the bytes of a TOSA 1.0 file."""
+
+from enum import Enum
+from hashlib import sha256
+
+import numpy as np
+
+from ..dtypes import Array, DType
+from ..enums import Op
+from ..errors import TosaError
+from ..graph import Graph
+from ..ir import AttributeValue, Operator, Value, Variable
+from ..naming import Names
+from ..operators import definition_of
+from ..operators.attributes import Kind
+from .encoder import encode
+from .packing import pack
+from .schema import Field, Record
+
+_BYTES_PER_RECORD = 256
+
+
+def write_graph(graph: Graph) -> bytes:
+    """The same graph always gives the same bytes. Equal constants are stored once, and names are made unique."""
+    file = _File(graph)
+    regions: list[Record] = [
+        {"name": name, "blocks": [_Block(file, body, name).record]} for body, name in file.graphs.items()
+    ]
+    return encode({"version": {"major": 1, "minor": 0, "patch": 0, "draft": 0}, "regions": regions}, file.size)
+
+
+class _File:
+    """What the blocks of one file share."""
+
+    def __init__(self, main: Graph) -> None:
+        bodies = list(reversed(main.nested()))
+        self.graphs = {graph: f"graph_{index}" if index else "main" for index, graph in enumerate(bodies)}
+        self.names: Names[Value | Variable] = Names(value.name for graph in bodies for value in graph.users())
+        self.size = 1024
+
+
+class _Block:
+    def __init__(self, file: _File, graph: Graph, name: str) -> None:
+        self._file = file
+        self._names: dict[Value | Variable, str] = {}
+        self._constants: dict[tuple[object, ...], str] = {}
+        self._operators: list[Record] = []
+        self._tensors: list[Record] = []
+        self._shapes: list[Record] = []
+        inputs = [self._define(value, "input") for value in graph.inputs]
+        for operator in graph.operators:
+            self._operator(operator)
+        outputs = [self._use(value) for value in graph.outputs]
+        self.record: Record = {
+            "name": name,
+            "operators": self._operators,
+            "tensors": self._tensors,
+            "inputs": inputs,
+            "outputs": outputs,
+            "shapes": self._shapes,
+        }
+
+    def _declare(self, value: Value | Variable, name: str, data: Array | None) -> None:
+        record: dict[str, Field] = {"name": name}
+        self._file.size += 2 * _BYTES_PER_RECORD + len(name)
+        if data is not None:
+            record["data"] = data
+            self._file.size += data.nbytes
+        if isinstance(value, Variable):
+            record |= {"variable": 1, "variable_name": name}
+        if value.dtype is DType.SHAPE:
+            self._shapes.append(record | {"rank": value.shape[0]})
+        elif all(0 <= size < 2**31 for size in value.shape):
+            self._tensors.append(record | {"shape": np.array(value.shape, "<i4"), "type": value.dtype.value})
+        else:
+            raise TosaError(f"a file cannot hold the shape of '{name}', {value.type}")
+
+    def _define(self, value: Value, fallback: str) -> str:
+        name = self._names[value] = self._file.names.fresh(value.name, fallback)
+        self._declare(value, name, None)
+        return name
+
+    def _use(self, value: Value) -> str:
+        if value in self._names:
+            return self._names[value]
+        if value.data is None:
+            raise TosaError(f"{value!r} is used before any operator or input of its graph defines it")
+        data = pack(value.data, value.dtype)
+        key = (value.shape, value.dtype, sha256(data.data).digest())
+        if key not in self._constants:
+            name = self._constants[key] = self._file.names.fresh(value.name, "const")
+            self._declare(value, name, data)
+            self._emit(Op.CONST_SHAPE if value.dtype is DType.SHAPE else Op.CONST, {}, [], [name])
+        self._names[value] = self._constants[key]
+        return self._names[value]
+
+    def _variable(self, variable: Variable) -> str:
+        if variable not in self._names:
+            name = self._names[variable] = self._file.names.of(variable, variable.name, "variable")
+            initial = None if variable.initial is None else pack(variable.initial, variable.dtype)
+            self._declare(variable, name, initial)
+        return self._names[variable]
+
+    def _operator(self, operator: Operator) -> None:
+        op, definition = operator.op, definition_of(operator.op)
+        inputs = [self._use(value) for value in operator.inputs]
+        outputs = [self._define(value, op.name.lower()) for value in operator.outputs]
+        attrs = definition.complete(operator.attrs, operator.inputs)
+        fields = {}
+        for attribute in definition.attributes:
+            value = attrs[attribute.name]
+            if isinstance(value, Variable):
+                (inputs if op is Op.VARIABLE_READ else outputs).append(self._variable(value))
+            elif attribute.kind is Kind.ELEMENT:
+                dtype = operator.inputs[0].dtype
+                fields[attribute.name] = pack(np.array(value, dtype.numpy), dtype)
+            else:
+                fields[attribute.name] = self._field(value)
+        self._emit(op, fields, inputs, outputs, operator.location)
+
+    def _field(self, value: AttributeValue) -> Field:
+        if isinstance(value, tuple):
+            return np.array(value, "<i4")
+        if isinstance(value, bytes):
+            return np.frombuffer(value, np.uint8)
+        if isinstance(value, Graph):
+            return self._file.graphs[value]
+        if isinstance(value, Enum):
+            return int(value._value_)
+        assert isinstance(value, int | str)
+        return value
+
+    def _emit(self, op: Op, fields: Record, inputs: list[str], outputs: list[str], location: str = "") -> None:
+        record: dict[str, Field] = {"op": op.value, "attribute_type": op.value, "attribute": fields}
+        record |= {"inputs": inputs, "outputs": outputs}
+        if location:
+            record["location"] = {"text": location}
+        self._operators.append(record)

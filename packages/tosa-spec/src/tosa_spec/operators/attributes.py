@@ -1,0 +1,85 @@
+"""The attributes of operators, and the Python values that they accept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from operator import index
+from typing import SupportsFloat, SupportsIndex, cast
+
+import numpy as np
+
+from ..dtypes import DType
+from ..enums import NanMode, ResizeMode, RoundingMode
+from ..errors import TosaError
+from ..ir import AttributeValue, Variable
+
+
+class Kind(Enum):
+    BOOL = auto()
+    INT = auto()
+    INTS = auto()
+    ELEMENT = auto()  # a number of the first operand's type
+    STRING = auto()
+    BYTES = auto()
+    GRAPH = auto()
+    VARIABLE = auto()
+    DTYPE = auto()
+    NAN_MODE = auto()
+    RESIZE_MODE = auto()
+    ROUNDING_MODE = auto()
+
+
+ENUMERATIONS: dict[Kind, type[DType | NanMode | ResizeMode | RoundingMode]] = {
+    Kind.DTYPE: DType,
+    Kind.NAN_MODE: NanMode,
+    Kind.RESIZE_MODE: ResizeMode,
+    Kind.ROUNDING_MODE: RoundingMode,
+}
+_CLASSES: dict[Kind, type] = {**ENUMERATIONS, Kind.STRING: str, Kind.BYTES: bytes, Kind.VARIABLE: Variable}
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    kind: Kind
+    default: AttributeValue | None = None
+    length: int | None = None
+
+    def accept(self, given: object, element: DType | None) -> AttributeValue:
+        """`given` in this attribute's one form; `element` is the type of the operator's first operand."""
+        try:
+            return self._convert(given, element)
+        except (TypeError, ValueError, OverflowError, TosaError):
+            wanted = f"one {element}" if self.kind is Kind.ELEMENT else self.kind.name.lower()
+            count = f"{self.length} " if self.length else ""
+            raise TosaError(f"attribute {self.name} takes {count}{wanted}, not {given!r:.80}") from None
+
+    def _convert(self, given: object, element: DType | None) -> AttributeValue:
+        kind = self.kind
+        if kind is Kind.INTS and isinstance(given, Iterable):
+            items = tuple(map(_int32, given))
+            if self.length in (None, len(items)):
+                return items
+        elif kind is Kind.INT:
+            return _int32(given)
+        elif kind is Kind.BOOL and isinstance(given, bool | np.bool_):
+            return bool(given)
+        elif kind is Kind.ELEMENT and element and isinstance(given, SupportsFloat):
+            stored = element.array(np.asarray(given)).item()
+            return float(stored) if element.is_float else int(stored)
+        elif isinstance(given, _CLASSES.get(kind, ())) or (kind is Kind.GRAPH and hasattr(given, "operators")):
+            return cast("AttributeValue", given)
+        raise TypeError
+
+
+def _int32(given: object) -> int:
+    number = index(cast("SupportsIndex", given))
+    if not -(2**31) <= number < 2**31:
+        raise OverflowError
+    return number
+
+
+AXIS = Attribute("axis", Kind.INT)
+NAN_MODE = Attribute("nan_mode", Kind.NAN_MODE, NanMode.PROPAGATE)

@@ -1,0 +1,35 @@
+"""Operators that collapse one axis."""
+
+from ..dtypes import DType, Shape
+from ..enums import Op
+from ..ir import Operator
+from .attributes import AXIS, NAN_MODE, Attribute
+from .definition import NOT_SCALAR, Definition, Operand, axis_of
+from .signatures import BOOL, FLOATS, FP8S, INT8, INT16, INT32, INTEGERS, signature, uniform
+
+
+def _collapsed(operator: Operator) -> Shape:
+    shape, axis = operator.inputs[0].shape, axis_of(operator)
+    kept = () if operator.op is Op.ARGMAX else (1,)
+    return shape[:axis] + kept + shape[axis + 1 :]
+
+
+def _reduction(op: Op, dtypes: tuple[DType, ...], *attributes: Attribute) -> Definition:
+    return Definition(op, [Operand("input", NOT_SCALAR)], uniform(1, dtypes), [AXIS, *attributes], _collapsed)
+
+
+DEFINITIONS = [
+    _reduction(Op.REDUCE_ALL, (BOOL,)),
+    _reduction(Op.REDUCE_ANY, (BOOL,)),
+    _reduction(Op.REDUCE_MAX, INTEGERS + FLOATS, NAN_MODE),
+    _reduction(Op.REDUCE_MIN, INTEGERS + FLOATS, NAN_MODE),
+    _reduction(Op.REDUCE_PRODUCT, FLOATS),
+    _reduction(Op.REDUCE_SUM, (INT32, *FLOATS)),
+    Definition(
+        Op.ARGMAX,
+        [Operand("input", NOT_SCALAR)],
+        [*(signature([dtype], INT32) for dtype in (INT8, *FLOATS, *FP8S)), signature([INT16], INT32, needs="int16")],
+        [AXIS, NAN_MODE],
+        _collapsed,
+    ),
+]

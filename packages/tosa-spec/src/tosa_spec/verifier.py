@@ -1,0 +1,166 @@
+"""Is this graph legal for this specification?"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from math import prod
+
+from .dtypes import DType
+from .enums import Op, RoundingMode
+from .errors import TosaError
+from .graph import Graph
+from .ir import Operator, Value
+from .operators import DEFINITIONS, definition_of
+from .operators.definition import Definition
+from .specification import TosaSpecification
+from .u55 import u55_rules
+
+_LEVEL_RANK = 6
+_LEVEL_BYTES = 2**31 - 1
+_LEVEL_LIST = 64
+_LEVEL_NESTING = 6
+
+_ROUNDING_NEEDS = {RoundingMode.DOUBLE_ROUND: "doubleround", RoundingMode.INEXACT_ROUND: "inexactround"}
+_TYPE_NEEDS = {signature.output: signature.needs for signature in DEFINITIONS[Op.IDENTITY].signatures}
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A broken rule. `operator` is None where the rule concerns a graph's own inputs and outputs."""
+
+    operator: Operator | None
+    rule: str
+
+    def __str__(self) -> str:
+        return f"{self.operator or 'graph'}: {self.rule}"
+
+
+def verify(graph: Graph, spec: TosaSpecification | None) -> list[Violation]:
+    """Every violation in `graph` and the graphs inside it. With no `spec`, only what no specification allows."""
+    violations: list[Violation] = []
+    nested = graph.nested()
+    if spec and spec.level_8k and nested[graph] >= _LEVEL_NESTING:
+        violations.append(Violation(None, f"level 8k: graphs must be nested at most {_LEVEL_NESTING} deep"))
+    for body in reversed(nested):
+        defined: set[Value] = set()
+        violations += [Violation(None, rule) for rule in _dataflow([], body.inputs, defined)]
+        for operator in body.operators:
+            violations += [Violation(operator, rule) for rule in _dataflow(operator.inputs, operator.outputs, defined)]
+            violations += verify_operator(operator, spec)
+        violations += [Violation(None, rule) for rule in _dataflow(body.outputs, [], defined)]
+        used = {value for operator in body.operators for value in (*operator.inputs, *operator.outputs)}
+        untouched = [value for value in dict.fromkeys((*body.inputs, *body.outputs)) if value not in used]
+        violations += [Violation(None, rule) for rule in (*_tensors(untouched, spec), *_types(untouched, spec))]
+    return violations
+
+
+def verify_operator(operator: Operator, spec: TosaSpecification | None) -> list[Violation]:
+    """Every violation in one operator, without those in the graphs that it holds."""
+    return [Violation(operator, rule) for rule in dict.fromkeys(_operator(operator, spec))]
+
+
+def _dataflow(reads: Iterable[Value], writes: Iterable[Value], defined: set[Value]) -> Iterator[str]:
+    for value in reads:
+        if value.data is None and value not in defined:
+            yield f"{value!r} is used before it is defined"
+    for value in writes:
+        if value in defined or value.data is not None:
+            yield f"{value!r} is defined twice"
+        defined.add(value)
+
+
+def _operator(operator: Operator, spec: TosaSpecification | None) -> Iterator[str]:
+    values = (*operator.inputs, *operator.outputs)
+    malformed = list(_tensors(values, None))
+    yield from malformed
+    try:
+        definition = definition_of(operator.op)
+        if absent := definition.complete(operator.attrs, operator.inputs).keys() - operator.attrs.keys():
+            raise TosaError(f"attribute {', '.join(sorted(absent))} is missing")
+        definition.pair(operator.inputs)
+        if definition.results not in (None, len(operator.outputs)):
+            raise TosaError(f"has {definition.results} results, not {len(operator.outputs)}")
+        yield from _signature(operator, definition, spec)
+        if spec:
+            yield from _features(operator, definition, spec)
+            yield from _level(values, spec)
+        if malformed:
+            return
+        yield from _results(operator, definition)
+    except TosaError as error:
+        # The remaining rules take the operands and attributes for granted.
+        yield str(error)
+        return
+    for rule in definition.rules:
+        yield from rule(operator)
+    if spec and spec.level_8k:
+        yield from (f"level 8k: {broken}" for rule in definition.level_rules for broken in rule(operator))
+        if max(len(operator.inputs) - (operator.op is Op.COND_IF), len(operator.outputs)) > _LEVEL_LIST:
+            yield f"level 8k: a list of tensors must have at most {_LEVEL_LIST} items"
+    if spec and spec.is_U55_subset:
+        yield from (f"u55: {broken}" for broken in u55_rules(operator))
+
+
+def _results(operator: Operator, definition: Definition) -> Iterator[str]:
+    expected = definition.infer(operator, operator.outputs[0].dtype if operator.outputs else None)
+    if expected != [value.type for value in operator.outputs]:
+        found = ", ".join(str(value.type) for value in operator.outputs)
+        yield f"the result must be ({', '.join(map(str, expected))}), not ({found})"
+
+
+def _signature(operator: Operator, definition: Definition, spec: TosaSpecification | None) -> Iterator[str]:
+    if not definition.signatures:
+        yield from _types((*operator.inputs, *operator.outputs), spec)
+        return
+    output, accumulator = operator.outputs[0].dtype, operator.attrs.get("acc_type")
+    for signature in definition.candidates(operator.inputs):
+        if signature.output is output and signature.accumulator is accumulator:
+            if spec and (missing := _missing(signature.needs, spec)):
+                yield f"{operator.inputs[operator.op is Op.SELECT].dtype} to {output} needs {missing}"
+            return
+    operands = ", ".join(str(value.dtype) for value in operator.inputs)
+    yield f"TOSA has no form ({operands}) -> {output}" + (f" with acc_type {accumulator}" if accumulator else "")
+
+
+def _features(operator: Operator, definition: Definition, spec: TosaSpecification) -> Iterator[str]:
+    if definition.extension and (missing := _missing([definition.extension], spec)):
+        yield f"needs {missing}"
+    rounding = operator.attrs.get("rounding_mode")
+    if isinstance(rounding, RoundingMode) and rounding in _ROUNDING_NEEDS:
+        if missing := _missing([_ROUNDING_NEEDS[rounding]], spec):
+            yield f"{rounding.name} needs {missing}"
+    if not spec.support_extension("dynamic"):
+        for operand, value in definition.pair(operator.inputs):
+            if operand.constant and value.data is None:
+                yield f"{operand.name} must be a constant without the dynamic extension"
+
+
+def _missing(needs: Iterable[str], spec: TosaSpecification) -> str:
+    return " and ".join(
+        f"the {name} {'profile' if name in spec.available_profiles else 'extension'}"
+        for name in sorted(needs)
+        if name not in spec.profiles and name not in spec.extensions
+    )
+
+
+def _types(values: Iterable[Value], spec: TosaSpecification | None) -> Iterator[str]:
+    for value in values:
+        if spec and (missing := _missing(_TYPE_NEEDS.get(value.dtype, ()), spec)):
+            yield f"{value.dtype} needs {missing}"
+
+
+def _tensors(values: Iterable[Value], spec: TosaSpecification | None) -> Iterator[str]:
+    for value in values:
+        if value.data is not None and (value.data.shape != value.shape or value.data.dtype != value.dtype.numpy):
+            yield f"a constant of {value.type} holds {value.data.dtype}{list(value.data.shape)}"
+        if value.dtype is not DType.SHAPE and min(value.shape, default=1) < 1:
+            yield f"every dimension of {value.type} must be at least 1"
+    if spec:
+        yield from _level(values, spec)
+
+
+def _level(values: Iterable[Value], spec: TosaSpecification) -> Iterator[str]:
+    for value in values if spec.level_8k else ():
+        if len(value.shape) > _LEVEL_RANK:
+            yield f"level 8k: the rank of {value.type} exceeds {_LEVEL_RANK}"
+        if prod(value.shape) * ((value.dtype.bits + 7) // 8) > _LEVEL_BYTES:
+            yield f"level 8k: {value.type} exceeds {_LEVEL_BYTES} bytes"
