@@ -1,6 +1,9 @@
 """ExecuTorch programs without ExecuTorch: the typed schema, `.pte` and `.ptd` files, and a verifier."""
 
 from exir_schema.errors import ExirError, Finding, FormatError, VerificationError
+from exir_schema.file_verifier import verify_file
+from exir_schema.json_form import program_from_json, program_to_json
+from exir_schema.kernels import STOCK_KERNELS
 from exir_schema.plan import (
     BackendDelegate,
     BackendDelegateDataReference,
@@ -53,8 +56,10 @@ from exir_schema.values import (
     TensorList,
     TensorShapeDynamism,
 )
+from exir_schema.verifier import verify_program
 
 __all__ = [
+    "STOCK_KERNELS",
     "AllocationDetails",
     "BackendDelegate",
     "BackendDelegateDataReference",
@@ -107,9 +112,13 @@ __all__ = [
     "VerificationError",
     "embed_external_data",
     "extract_external_data",
+    "program_from_json",
+    "program_to_json",
     "read_external_data",
     "read_program",
     "serialize_program",
+    "verify_file",
+    "verify_program",
     "write_external_data",
     "write_program",
 ]

@@ -70,8 +70,8 @@ class Decoder:
         slots = definition_of(cls).slots
         if any(offsets[slots:]):
             self._extended.add(cls.__name__)
-        padded = self._vtables[position, cls] = offsets[:slots] + (0,) * (slots - count)
-        return padded
+        self._vtables[position, cls] = offsets[:slots] + (0,) * (slots - count)
+        return self._vtables[position, cls]
 
     def _table(self, cls: type[T], position: int) -> T:
         self._spend(_UNITS_PER_TABLE)

@@ -70,8 +70,7 @@ class Definition:
     slots: int
 
 
-@cache
-def definition_of(cls: type) -> Definition:
+def _define(cls: type) -> Definition:
     hints = get_type_hints(cls, include_extras=True)
     fields = []
     slot = 0
@@ -85,6 +84,9 @@ def definition_of(cls: type) -> Definition:
         slot += 0 if detached else 2 if isinstance(kind, OneOf) else 1
     stored = tuple((field.slot, field) for field in fields if field.slot is not None)
     return Definition(tuple(fields), stored, slot)
+
+
+definition_of: Callable[[type], Definition] = cache(_define)
 
 
 def _scalar(code: str, python_type: Callable[[int], object]) -> Scalar:

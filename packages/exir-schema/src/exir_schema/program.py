@@ -134,7 +134,10 @@ class Program:
         return byte_view(_entry(self.segments, index, "segment").data)
 
     def _subsegment(self, table: SubsegmentOffsets, index: int) -> memoryview:
-        return self._segment(table.segment_index)[_entry(table.offsets, index, "data offset") :]
+        """From a tensor's offset up to the next one's, so that a tensor that is too large cannot read its neighbour."""
+        start = _entry(table.offsets, index, "data offset")
+        end = next((offset for offset in table.offsets[index + 1 : index + 2] if offset > start), None)
+        return self._segment(table.segment_index)[start:end]
 
     def _add_segment(self, data: memoryview) -> int:
         self.segments.append(DataSegment(0, len(data), data))
