@@ -1,5 +1,6 @@
 """ExecuTorch programs without ExecuTorch: the typed schema, `.pte` and `.ptd` files, and a verifier."""
 
+from exir_schema.disassembly import disassemble
 from exir_schema.errors import ExirError, Finding, FormatError, VerificationError
 from exir_schema.file_verifier import verify_file
 from exir_schema.json_form import program_from_json, program_to_json
@@ -35,6 +36,15 @@ from exir_schema.ptd import (
     write_external_data,
 )
 from exir_schema.pte import read_program, serialize_program, write_program
+from exir_schema.summary import (
+    DelegateSummary,
+    ExternalDataSummary,
+    MethodSummary,
+    ProgramSummary,
+    ValueSummary,
+    summarize_external_data,
+    summarize_program,
+)
 from exir_schema.values import (
     AllocationDetails,
     Bool,
@@ -74,6 +84,7 @@ __all__ = [
     "DataSegment",
     "DelegateCall",
     "DelegateScratch",
+    "DelegateSummary",
     "DeviceType",
     "Double",
     "DoubleList",
@@ -81,6 +92,7 @@ __all__ = [
     "ExecutionPlan",
     "ExirError",
     "ExternalData",
+    "ExternalDataSummary",
     "ExtraTensorInfo",
     "Finding",
     "FormatError",
@@ -94,6 +106,7 @@ __all__ = [
     "JumpFalseCall",
     "KernelCall",
     "KernelTypes",
+    "MethodSummary",
     "MoveCall",
     "NamedData",
     "NonConstBufferDevice",
@@ -101,6 +114,7 @@ __all__ = [
     "Operator",
     "OptionalTensorList",
     "Program",
+    "ProgramSummary",
     "ScalarType",
     "String",
     "SubsegmentOffsets",
@@ -109,7 +123,9 @@ __all__ = [
     "TensorLayout",
     "TensorList",
     "TensorShapeDynamism",
+    "ValueSummary",
     "VerificationError",
+    "disassemble",
     "embed_external_data",
     "extract_external_data",
     "program_from_json",
@@ -117,6 +133,8 @@ __all__ = [
     "read_external_data",
     "read_program",
     "serialize_program",
+    "summarize_external_data",
+    "summarize_program",
     "verify_file",
     "verify_program",
     "write_external_data",

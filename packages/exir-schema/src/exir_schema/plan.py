@@ -1,5 +1,6 @@
 """A method and its instructions. Names and field order are those of ExecuTorch's `program.fbs`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeAlias
@@ -143,3 +144,7 @@ class ExecutionPlan:
     delegates: list[BackendDelegate] = field(default_factory=list)
     non_const_buffer_sizes: list[I64] = field(default_factory=lambda: [0])
     non_const_buffer_device: list[NonConstBufferDevice] | None = None
+
+    def calls(self) -> Iterator[InstructionArguments]:
+        """What each instruction of each chain does, in order."""
+        return (instruction.instr_args for chain in self.chains for instruction in chain.instructions)

@@ -80,8 +80,8 @@ class Program:
         if index == 0:
             return None
         if tensor.allocation_info is not None:
-            group = tensor.extra_tensor_info.mutable_data_segments_idx if tensor.extra_tensor_info else 0
-            data = self._subsegment(_entry(self.mutable_data_segments, group, "mutable data segment"), index)
+            table = _entry(self.mutable_data_segments, tensor.mutable_data_group, "mutable data segment")
+            data = self._subsegment(table, index)
         elif self.constant_segment.offsets:
             data = self._subsegment(self.constant_segment, index)
         else:

@@ -64,9 +64,15 @@ class FlatTensor:
     segments: list[DataSegment]
     named_data: list[NamedData]
 
+    def entries(self) -> dict[str, ExternalData]:
+        return {
+            entry.key: ExternalData(self.segments[entry.segment_index].data, entry.tensor_layout)
+            for entry in self.named_data
+        }
+
 
 def parse(data: memoryview) -> tuple[FlatTensor, int]:
-    """The tables with their data attached, and the segment base."""
+    """The tables with their data attached, and their size with the header."""
     check_identifier(data, IDENTIFIER)
     check_length(data, HEADER_START + _HEADER.size)
     magic, length, start, size, base, segments_size = _HEADER.unpack_from(data, HEADER_START)
@@ -86,7 +92,7 @@ def parse(data: memoryview) -> tuple[FlatTensor, int]:
             raise FormatError(f"{entry.key!r} is in segment {entry.segment_index}, which does not exist")
         if problem := _misfit(entry.key, entry.tensor_layout, tables.segments[entry.segment_index].size):
             raise FormatError(problem)
-    return tables, base
+    return tables, start + size
 
 
 def _misfit(key: str, layout: TensorLayout | None, size: int) -> str | None:
@@ -102,10 +108,7 @@ def read_external_data(source: Source) -> dict[str, ExternalData]:
     """Reads a `.ptd` from bytes or a path. The data are views of the bytes or of the mapped file."""
     with naming(source, ".ptd"):
         tables, _ = parse(view_of(source))
-    return {
-        entry.key: ExternalData(tables.segments[entry.segment_index].data, entry.tensor_layout)
-        for entry in tables.named_data
-    }
+    return tables.entries()
 
 
 def write_external_data(

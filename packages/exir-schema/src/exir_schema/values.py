@@ -134,6 +134,11 @@ class Tensor:
         return extra.fully_qualified_name or ""
 
     @property
+    def mutable_data_group(self) -> int:
+        """Which of the program's `mutable_data_segments` holds the initial value, if there is one."""
+        return self.extra_tensor_info.mutable_data_segments_idx if self.extra_tensor_info else 0
+
+    @property
     def has_data(self) -> bool:
         """Whether this is a constant, or state with an initial value."""
         return self.data_buffer_idx > 0 or self.external_key is not None

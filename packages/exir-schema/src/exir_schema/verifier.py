@@ -79,7 +79,7 @@ class _MethodVerifier:
         self.program, self.plan = program, plan
         self.values = [value.val for value in plan.values]
         self.signatures = [kernels.get(str(operator)) for operator in plan.operators]
-        calls = [instruction.instr_args for chain in plan.chains for instruction in chain.instructions]
+        calls = list(plan.calls())
         # A move replaces a value, type and all, so the declared one says nothing.
         self.moved = {call.move_to for call in calls if isinstance(call, MoveCall)}
         views = {index for index, operator in enumerate(plan.operators) if operator.name == _VIEW}
