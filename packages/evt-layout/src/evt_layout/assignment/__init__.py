@@ -1,0 +1,1 @@
+"""Layout assignment: the cheapest transposes for a whole dataflow graph."""
