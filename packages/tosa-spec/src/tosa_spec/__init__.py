@@ -7,6 +7,7 @@ from .errors import TosaError, UnpredictableError
 from .files.reader import read_graph
 from .files.writer import write_graph
 from .graph import Graph
+from .interpreter import Interpreter
 from .ir import Operator, TensorType, Value, Variable
 from .specification import Tosa_1_00, Tosa_1_1, TosaSpecification, TosaSpecMapping, tosa_spec_in_set
 from .verifier import Violation, verify, verify_operator
@@ -14,6 +15,7 @@ from .verifier import Violation, verify, verify_operator
 __all__ = [
     "DType",
     "Graph",
+    "Interpreter",
     "NanMode",
     "Op",
     "Operator",

@@ -1,0 +1,185 @@
+"""Runs a graph on NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .dtypes import Array
+from .enums import Op
+from .errors import TosaError, UnpredictableError
+from .graph import Graph
+from .ir import Operator, Value, Variable
+from .kernels import KERNELS
+from .kernels.kernel import Step
+from .limits import MAX_ITERATIONS
+from .operators import DEFINITIONS
+from .verifier import Violation, verify, verify_operator
+
+Observer = Callable[[Value, Array], None]
+CustomKernel = Callable[[Operator, Sequence[Array]], Sequence[ArrayLike]]
+
+_VIOLATIONS_SHOWN = 5
+
+
+@dataclass(frozen=True, slots=True)
+class _Instruction:
+    operator: Operator
+    step: Step
+    last_uses: list[Value]
+
+
+class Interpreter:
+    """Prepares a graph once, and runs it any number of times. Variables keep their values between runs.
+
+    With `checked`, a run raises `UnpredictableError` wherever TOSA defines no result, as for an overflow. A bad index
+    and a division by zero always do. `custom` gives CUSTOM operators their meaning, by `operator_name`.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        checked: bool = False,
+        *,
+        max_iterations: int = MAX_ITERATIONS,
+        custom: Mapping[str, CustomKernel] | None = None,
+    ) -> None:
+        _refuse(verify(graph, None))
+        self._graph, self._checked, self._custom = graph, checked, custom or {}
+        self._max_iterations = self._iterations_left = max_iterations
+        self._observe: Observer | None = None
+        self._variables: dict[Variable, Array] = {}
+        self._programs = {body: self._compile(body) for body in graph.nested()}
+
+    def run(self, arrays: Sequence[ArrayLike], observe: Observer | None = None) -> list[Array]:
+        """New arrays for the outputs. `observe` sees each input and each result, and must not change them."""
+        inputs = _conform("input", self._graph.inputs, arrays)
+        self._observe, self._iterations_left = observe, self._max_iterations
+        before = dict(self._variables)
+        try:
+            with np.errstate(all="ignore"):
+                return [np.array(output, order="C") for output in self._execute(self._graph, inputs)]
+        except BaseException:
+            self._variables = before
+            raise
+
+    def reset(self) -> None:
+        """Give every variable its initial value again."""
+        self._variables.clear()
+
+    def _compile(self, graph: Graph) -> list[_Instruction]:
+        program, needed_later = [], set(graph.outputs)
+        for operator in reversed(graph.operators):
+            values = dict.fromkeys((*operator.inputs, *operator.outputs))
+            last_uses = [value for value in values if value.data is None and value not in needed_later]
+            needed_later.update(values)
+            try:
+                for value in values:
+                    value.type.check_limits()
+                program.append(_Instruction(operator, self._prepare(operator), last_uses))
+            except (TosaError, MemoryError) as error:
+                raise _located(error, operator) from None
+        return program[::-1]
+
+    def _prepare(self, operator: Operator) -> Step:
+        match operator.op:
+            case Op.COND_IF:
+                then_graph, else_graph = operator.subgraphs
+                return lambda condition, *arrays: self._execute(then_graph if condition else else_graph, arrays)
+            case Op.WHILE_LOOP:
+                return lambda *arrays: self._loop(operator, list(arrays))
+            case Op.VARIABLE_READ:
+                return lambda: self._read(operator.variable)
+            case Op.VARIABLE_WRITE:
+                return lambda array: self._write(operator.variable, array)
+            case Op.CUSTOM:
+                name = str(operator.attrs["operator_name"])
+                if name not in self._custom:
+                    raise TosaError(f"pass the meaning of '{name}' to the Interpreter in `custom`")
+                return lambda *arrays: _conform("result", operator.outputs, self._custom[name](operator, arrays))
+        operands = DEFINITIONS[operator.op].pair(operator.inputs)
+        if any(value.data is None and (operand.constant or operand.name == "weight") for operand, value in operands):
+            return lambda *arrays: self._prepare_late(operator, arrays)(*arrays)
+        return KERNELS[operator.op](operator, self._checked)
+
+    def _prepare_late(self, operator: Operator, arrays: Sequence[Array]) -> Step:
+        """For an operator whose parameters or weights are only known during the run."""
+        known = [replace(value, data=array) for value, array in zip(operator.inputs, arrays, strict=True)]
+        bound = replace(operator, inputs=known)
+        if violations := verify_operator(bound, None):
+            raise UnpredictableError(violations[0].rule)
+        return KERNELS[operator.op](bound, self._checked)
+
+    def _execute(self, graph: Graph, arrays: Sequence[Array]) -> list[Array]:
+        live: dict[Value, Array] = {}
+        self._bind(live, graph.inputs, arrays)
+        for instruction in self._programs[graph]:
+            operator = instruction.operator
+            try:
+                results = instruction.step(*_fetch(live, operator.inputs))
+            except (TosaError, MemoryError) as error:
+                raise _located(error, operator) from None
+            self._bind(live, operator.outputs, results if isinstance(results, list) else [results])
+            del results
+            for value in instruction.last_uses:
+                del live[value]
+        return _fetch(live, graph.outputs)
+
+    def _bind(self, live: dict[Value, Array], values: Sequence[Value], arrays: Sequence[Array]) -> None:
+        for value, array in zip(values, arrays, strict=True):
+            live[value] = np.asarray(array).astype(value.dtype.numpy, copy=False)
+            if self._observe:
+                self._observe(value, live[value])
+
+    def _loop(self, operator: Operator, arrays: list[Array]) -> list[Array]:
+        condition, body = operator.subgraphs
+        while self._execute(condition, arrays)[0]:
+            self._iterations_left -= 1
+            if self._iterations_left < 0:
+                raise TosaError(f"the run passed max_iterations={self._max_iterations}")
+            arrays = self._execute(body, arrays)
+        return arrays
+
+    def _read(self, variable: Variable) -> Array:
+        array = self._variables.get(variable, variable.initial)
+        if array is None:
+            raise UnpredictableError(f"variable '{variable.name}' is read before it has a value")
+        return array
+
+    def _write(self, variable: Variable, array: Array) -> list[Array]:
+        self._variables[variable] = array.copy()
+        return []
+
+
+def _fetch(live: Mapping[Value, Array], values: Iterable[Value]) -> list[Array]:
+    return [live[value] if value.data is None else value.data for value in values]
+
+
+def _refuse(violations: Sequence[Violation]) -> None:
+    if violations:
+        more = len(violations) - _VIOLATIONS_SHOWN
+        shown = [*map(str, violations[:_VIOLATIONS_SHOWN]), *([f"and {more} more"] if more > 0 else [])]
+        raise TosaError("the graph is not valid TOSA: " + "; ".join(shown))
+
+
+def _located(error: Exception, operator: Operator) -> TosaError:
+    return (type(error) if isinstance(error, TosaError) else TosaError)(f"{operator}: {error}")
+
+
+def _conform(role: str, values: Sequence[Value], given: Sequence[ArrayLike]) -> list[Array]:
+    if isinstance(given, np.ndarray):
+        raise TosaError(f"the {role}s must be a list of arrays, not one array")
+    if len(given) != len(values):
+        raise TosaError(f"expected {len(values)} {role}s, but got {len(given)}")
+    arrays = []
+    for value, data in zip(values, given, strict=True):
+        try:
+            arrays.append(value.dtype.array(data))
+        except TosaError as error:
+            raise TosaError(f"{role} '{value.name}': {error}") from None
+        if arrays[-1].shape != value.shape:
+            raise TosaError(f"{role} '{value.name}' must have shape {list(value.shape)}, not {list(arrays[-1].shape)}")
+    return arrays
