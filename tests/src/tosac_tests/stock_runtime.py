@@ -36,10 +36,23 @@ class StockRuntime:
         self._stop()
         self._folder.cleanup()
 
-    def run(self, pte: bytes | Path, calls: Sequence[Sequence[object]], method: str = "forward") -> list[Arrays]:
-        """Loads a method once and calls it with each list of arrays or tensors in turn, so that state carries over."""
-        data = pte.read_bytes() if isinstance(pte, Path) else pte
-        return self._ask(_execute, data, method, [[np.array(x, order="C") for x in inputs] for inputs in calls])
+    def run(
+        self,
+        pte: bytes | Path,
+        calls: Sequence[Sequence[object]],
+        method: str = "forward",
+        external: Path | None = None,
+    ) -> list[Arrays]:
+        """Loads a method once and calls it with each list of arrays or tensors in turn, so that state carries over.
+
+        `external` is a .ptd file with the program's weights.
+        """
+        path = pte
+        if not isinstance(path, Path):
+            path = Path(self._folder.name, "program.pte")
+            path.write_bytes(pte)
+        arrays = [[np.asarray(x).copy() for x in inputs] for inputs in calls]
+        return self._ask(_execute, path, external, method, arrays)
 
     def kernels(self) -> set[str]:
         """The names of the registered kernels, such as `aten::add.out`."""
@@ -85,8 +98,8 @@ def _runtime():
     return Runtime.get()
 
 
-def _execute(data, name, calls):
-    method = _runtime().load_program(data).load_method(name)
+def _execute(path, external, name, calls):
+    method = _runtime().load_program(path, data_path=external).load_method(name)
     return [[np.array(output) for output in method.execute(inputs)] for inputs in calls]
 
 
