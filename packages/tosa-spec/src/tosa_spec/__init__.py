@@ -10,6 +10,8 @@ from .graph import Graph
 from .interpreter import Interpreter
 from .ir import Operator, TensorType, Value, Variable
 from .specification import Tosa_1_00, Tosa_1_1, TosaSpecification, TosaSpecMapping, tosa_spec_in_set
+from .text.parser import parse_graph
+from .text.printer import format_graph
 from .verifier import Violation, verify, verify_operator
 
 __all__ = [
@@ -32,8 +34,10 @@ __all__ = [
     "Value",
     "Variable",
     "Violation",
+    "format_graph",
     "get_context_shape_env",
     "get_context_spec",
+    "parse_graph",
     "read_graph",
     "tosa_spec_in_set",
     "verify",
