@@ -3,6 +3,7 @@
 from exir_schema.disassembly import disassemble
 from exir_schema.errors import ExirError, Finding, FormatError, VerificationError
 from exir_schema.file_verifier import verify_file
+from exir_schema.files import replace_file
 from exir_schema.json_form import program_from_json, program_to_json
 from exir_schema.kernels import STOCK_KERNELS
 from exir_schema.plan import (
@@ -132,6 +133,7 @@ __all__ = [
     "program_to_json",
     "read_external_data",
     "read_program",
+    "replace_file",
     "serialize_program",
     "summarize_external_data",
     "summarize_program",

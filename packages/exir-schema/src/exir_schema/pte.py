@@ -1,10 +1,12 @@
 """Reading and writing programs."""
 
 from exir_schema import pte_file
+from exir_schema.errors import VerificationError
 from exir_schema.files import Source, StrPath, naming, replace_file, view_of
 from exir_schema.packing import pack
 from exir_schema.program import Program
 from exir_schema.segments import SEGMENT_ALIGNMENT, TENSOR_ALIGNMENT, Rope, check_alignment
+from exir_schema.verifier import verify_program
 
 
 def read_program(source: Source) -> Program:
@@ -39,6 +41,7 @@ def serialize_program(
 def _render(program: Program, verify: bool, segment_alignment: int, tensor_alignment: int) -> Rope:
     check_alignment(segment_alignment)
     check_alignment(tensor_alignment)
-    # VERIFY
+    if verify and (findings := verify_program(program)):
+        raise VerificationError(findings)
     alignment = max(segment_alignment, tensor_alignment)
     return pte_file.render(*pack(program, alignment, tensor_alignment), alignment)
