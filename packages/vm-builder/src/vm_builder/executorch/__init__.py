@@ -1,0 +1,1 @@
+"""The way from executables to ExecuTorch programs, and back."""

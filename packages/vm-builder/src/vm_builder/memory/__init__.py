@@ -1,0 +1,1 @@
+"""Placing the tensors of a function in one arena, and proving the placement."""

@@ -1,0 +1,79 @@
+"""Giving offsets to blocks of bytes so that two that are live together never overlap."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+# The search for a better order stops after looking at this many blocks and conflicts, so results are repeatable.
+SEARCH_BUDGET = 300_000
+MAX_ATTEMPTS = 60
+
+
+class Request(NamedTuple):
+    """`size` bytes, needed from instruction `first` to `last`, both included."""
+
+    size: int
+    first: int
+    last: int
+
+
+def peak(requests: Sequence[Request]) -> int:
+    """The most bytes that are live at once, which no packing can go below."""
+    changes = [(each.first, each.size) for each in requests] + [(each.last + 1, -each.size) for each in requests]
+    return max(accumulate((change for _, change in sorted(changes)), initial=0))
+
+
+def pack(requests: Sequence[Request]) -> list[int]:
+    """The offsets of the smallest packing found. Each is a sum of sizes, so aligned sizes give aligned offsets."""
+    bound = peak(requests)
+    best_height, best = 0, None
+    for height, offsets in _attempts(requests, bound):
+        if best is None or height < best_height:
+            best_height, best = height, offsets
+        if height == bound:
+            break
+    return best or []
+
+
+def _attempts(requests: Sequence[Request], bound: int) -> Iterator[tuple[int, list[int]]]:
+    """Packs in several greedy orders. Each is then retried with the blocks that ended too high going first."""
+    conflicts = _conflicts(requests)
+    priorities: list[Callable[[Request], tuple[int, int]]] = [
+        lambda each: (-each.size, each.first),
+        lambda each: (each.first, -each.size),
+        lambda each: (-each.size * (each.last - each.first + 1), each.first),
+    ]
+    orders = [sorted(range(len(requests)), key=list(map(key, requests)).__getitem__) for key in priorities]
+    cost = len(requests) + sum(map(len, conflicts)) + 1
+    for attempt in range(min(max(SEARCH_BUDGET // cost, len(orders)), MAX_ATTEMPTS)):
+        order = orders[attempt % len(orders)]
+        offsets = _lowest_fit(requests, conflicts, order)
+        ends = [offset + each.size for offset, each in zip(offsets, requests, strict=True)]
+        yield max(ends, default=0), offsets
+        order.sort(key=[end <= bound for end in ends].__getitem__)
+
+
+def _conflicts(requests: Sequence[Request]) -> list[list[int]]:
+    conflicts: list[list[int]] = [[] for _ in requests]
+    live: list[int] = []
+    for index, request in sorted(enumerate(requests), key=lambda item: item[1].first):
+        live = [other for other in live if requests[other].last >= request.first]
+        conflicts[index] = live.copy()
+        for other in live:
+            conflicts[other].append(index)
+        live.append(index)
+    return conflicts
+
+
+def _lowest_fit(requests: Sequence[Request], conflicts: Sequence[list[int]], order: Sequence[int]) -> list[int]:
+    # A block that is not yet placed counts as an empty one at offset 0.
+    starts, ends = [0] * len(requests), [0] * len(requests)
+    for index in order:
+        size, offset = requests[index].size, 0
+        for other in sorted(conflicts[index], key=starts.__getitem__):
+            if offset + size <= starts[other]:
+                break
+            if ends[other] > offset:
+                offset = ends[other]
+        starts[index], ends[index] = offset, offset + size
+    return starts

@@ -1,0 +1,36 @@
+"""The static type of a tensor."""
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from numpy.typing import DTypeLike
+
+from vm_builder.bytecode.constants import DType, Shape, element_type
+from vm_builder.errors import UsageError
+
+
+@dataclass(frozen=True, init=False, slots=True)
+class TensorType:
+    """A shape and an element type. The elements lie in row-major order."""
+
+    shape: Shape
+    dtype: DType
+
+    def __init__(self, shape: Iterable[int], dtype: DTypeLike) -> None:
+        object.__setattr__(self, "shape", tuple(map(operator.index, shape)))
+        object.__setattr__(self, "dtype", element_type(dtype))
+        if min(self.shape, default=0) < 0:
+            raise UsageError(f"a tensor's extents cannot be negative, as in {self.shape}")
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
