@@ -19,7 +19,7 @@ PYTREES = "vm.typed.pytrees"  # (input specification, output specification)
 OUTPUTS = "vm.typed.outputs"  # (*values)
 
 # A loaded program brings its own memory plan.
-ARENA = "vm.program.arena"  # (vm, name, size, offset, initial bytes, offset, initial bytes...)
+ARENA = "vm.program.arena"  # (vm, name, size, offsets, *the initial bytes at each)
 PLACE = "vm.program.place"  # (bytes, offset, shape, dtype, dim order)
 SET_INPUT = "vm.program.set_input"  # (value, place, dim order, whether it may be smaller)
 EXPECT = "vm.program.expect"  # (value, the value at export)

@@ -66,14 +66,15 @@ class _Loader:
         return [VM_STATE, index, delegate.id, self._shared(self.program.delegate_data(delegate)), *specs]
 
     def _emit_arenas(self) -> None:
-        initial: dict[int, list[object]] = defaultdict(list)
+        initial: dict[int, list[tuple[int, Operand]]] = defaultdict(list)
         for value in self.values:
             if isinstance(value, et.Tensor) and (at := value.allocation_info):
                 data = self.program.tensor_data(value)
-                initial[at.memory_id] += [] if data is None else [at.memory_offset, self._shared(data)]
+                initial[at.memory_id] += [] if data is None else [(at.memory_offset, self._shared(data))]
         for arena, contents in initial.items():
             head = [VM_STATE, f"{self.plan.name}:{arena}", self.plan.non_const_buffer_sizes[arena]]
-            self.arenas[arena] = self.builder.emit_value(names.ARENA, [*head, *contents])
+            offsets, blobs = tuple(offset for offset, _ in contents), [blob for _, blob in contents]
+            self.arenas[arena] = self.builder.emit_value(names.ARENA, [*head, offsets, *blobs])
 
     def _tensor(self, tensor: et.Tensor) -> Operand:
         layout: tuple[Shape, DType, Shape] = (tuple(tensor.sizes), _dtype(tensor.scalar_type), tuple(tensor.dim_order))

@@ -1,6 +1,5 @@
 """What the calls of typed functions and loaded programs do, and the state that they keep between runs."""
 
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -52,11 +51,11 @@ class Session:
             raise ExecutionError(f"state {name!r} is declared as both {_describe(state)} and {_describe(initial)}")
         return state
 
-    def arena(self, machine: object, name: str, size: int, *initial: Array | int) -> Array:
+    def arena(self, machine: object, name: str, size: int, offsets: Shape, *initial: Array) -> Array:
         if name not in self.arenas:
             arena = self.arenas[name] = allocate((size,), np.dtype(np.uint8))
-            for offset, data in zip(initial[::2], initial[1::2], strict=True):
-                arena[operator.index(offset) :][: np.size(data)] = data
+            for offset, data in zip(offsets, initial, strict=True):
+                arena[offset : offset + data.size] = data
         return self.arenas[name]
 
     def load_delegate(self, machine: object, index: int, backend: str, data: Array, *specs: str | Array) -> Kernel:
