@@ -1,1 +1,26 @@
 """A compiler from PyTorch to Arm's NPUs."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from tosac.errors import TosacError
+
+if TYPE_CHECKING:
+    from tosac.compiled import CompiledModel
+    from tosac.driver import compile
+    from tosac.report import Report
+
+__all__ = ["CompiledModel", "Report", "TosacError", "compile"]
+
+# These import torch, which takes seconds that `tosac --help` and `tosac inspect` need not spend.
+_LAZY = {"CompiledModel": "tosac.compiled", "Report": "tosac.report", "compile": "tosac.driver"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tosac' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -54,6 +54,16 @@ def _configure(text: str, target: Target, options: Options) -> VelaConfig:
     ini.read_string(text)
     system_name, system = _section(ini, "System_Config", options.system_config or family.system_config)
     mode_name, mode = _section(ini, "Memory_Mode", options.memory_mode or family.memory_mode)
+    weights, arena, cache = (
+        system.get(f"{mode.get(f'{area}_mem_area', 'axi0').lower()}_port", "Sram")
+        for area in ("const", "arena", "cache")
+    )
+    # Vela's command line makes the same checks. Its native compiler leaves them out.
+    if arena not in ("Sram", "Dram") or cache != "Sram" or (weights == "Sram" and arena != "Sram"):
+        raise TosacError(
+            f"Memory mode {mode_name} does not suit {system_name}: it puts weights in {weights}, working memory in "
+            f"{arena} and the cache in {cache}. Choose another memory mode, such as {family.memory_mode}."
+        )
     arena_limit = int(mode.get("arena_cache_size", 1 << family.address_bits))
     macs = target.macs_per_cycle or family.macs_per_core
     cores = -(-macs // family.macs_per_core)
@@ -61,7 +71,7 @@ def _configure(text: str, target: Target, options: Options) -> VelaConfig:
         system_config=system_name,
         memory_mode=mode_name,
         clock_hz=float(system.get("core_clock", 1)),
-        weights_in_sram=system.get(f"{mode.get('const_mem_area', 'axi0').lower()}_port", "Sram") == "Sram",
+        weights_in_sram=weights == "Sram",
         system=f"[architecture]\nmacs={macs // cores}\ncores={cores}\n"
         f"[vela]\nsystem_config_name={system_name}\nmemory_mode_name={mode_name}\n{text}",
         # Vela's command line passes these values by default; its native compiler has other defaults.

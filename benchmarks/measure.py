@@ -1,0 +1,85 @@
+"""One compilation by tosac or by the peer, measured the same way. compare.py runs it in a process of its own.
+
+usage: measure.py tosac|peer MODEL TARGET PRECISION OUTPUT.pte. The figures go to OUTPUT.json.
+"""
+
+import json
+import resource
+import sys
+from pathlib import Path
+
+import models
+import torch
+
+import exir_schema
+from tosac.targets import parse_target
+
+CALIBRATION_SAMPLES = 8
+
+
+def cpu_seconds():
+    """Of this process and its finished children, Vela among them."""
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+def sqnr_db(expected, actual):
+    return float(10 * torch.log10(expected.double().square().sum() / (expected - actual).double().square().sum()))
+
+
+def compile_with_tosac(exported, target, precision, calibration, path):
+    """Returns a function that runs the program, and the cycles, MACs and SRAM bytes of each delegate."""
+    import tosac
+
+    compiled = tosac.compile(exported, target=target, calibration=calibration, precision=precision, progress=False)
+    compiled.save(path)
+    return compiled.run, [(p.estimate.cycles, p.estimate.macs, p.estimate.sram) for p in compiled.partitions]
+
+
+def file_figures(path):
+    program = exir_schema.read_program(path)
+    plan = program.method()
+    calls = [instruction.instr_args for chain in plan.chains for instruction in chain.instructions]
+    kernels = [plan.operators[call.op_index].name for call in calls if isinstance(call, exir_schema.KernelCall)]
+    return {
+        "delegates": sum(isinstance(call, exir_schema.DelegateCall) for call in calls),
+        "cpu_ops": sum("quantize_per_tensor" not in kernel for kernel in kernels),
+        "flash_kib": sum(len(program.delegate_data(delegate)) for delegate in plan.delegates) / 1024,
+        "pte_kib": path.stat().st_size / 1024,
+    }
+
+
+def main(compiler, name, target, precision, output):
+    # Importing the compiler is not timed, for either of them.
+    if compiler == "peer":
+        from peer import compile_with_peer as compile_program
+    else:
+        import tosac.driver  # noqa: F401
+
+        compile_program = compile_with_tosac
+    model, inputs = models.build(name)
+    calibration = models.samples(name, inputs, CALIBRATION_SAMPLES, seed=1)
+    (unseen,) = models.samples(name, inputs, 1, seed=2)
+    exported = torch.export.export(model, inputs)
+
+    start = cpu_seconds()
+    run, estimates = compile_program(exported, target, precision, calibration, Path(output))
+    seconds = cpu_seconds() - start
+    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    cycles, macs, sram = zip(*estimates, strict=True) if estimates else ((0,),) * 3
+    with torch.no_grad():
+        sqnr = sqnr_db(model(*unseen), run(*unseen))
+    figures = {
+        "seconds": seconds,
+        "peak_mib": peak_mib,
+        "cycles": sum(cycles),
+        "mac_bound": sum(macs) / parse_target(target).macs_per_cycle,
+        "sram_kib": max(sram) / 1024,
+        "sqnr_db": sqnr,
+    }
+    Path(output).with_suffix(".json").write_text(json.dumps(figures | file_figures(Path(output))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

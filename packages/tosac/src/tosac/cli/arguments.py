@@ -1,0 +1,47 @@
+"""Values as people type them on a command line."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from tosac.errors import TosacError
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+
+
+def parse_bytes(text: str | None) -> int | None:
+    """524288, 512K, 512KiB or 0.5 MB. A kilobyte is 1024 bytes, as in a microcontroller's data sheet."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmg])i?)?b?", text.strip().lower())
+    if not match or ("." in match[1] and not match[2]):
+        raise TosacError(f"{text!r} is not a size. Write bytes, such as 524288, or 512K or 2M.")
+    return int(float(match[1]) * _UNITS[match[2] or ""])
+
+
+def parse_pairs(option: str, texts: Iterable[str], example: str) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        key, _, value = map(str.strip, text.rpartition("="))
+        if not key or not value:
+            raise TosacError(f"{option} {text!r} needs a name, an equals sign and a value, such as {example}.")
+        pairs[key] = value
+    return pairs
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    extents = re.split(r"\s*[x,]\s*", text.lower().strip("()[], "))
+    if not all(extent.isdecimal() and int(extent) for extent in extents):
+        raise TosacError(f"{text!r} is not a shape. Write positive extents, such as 1x3x96x96.")
+    return tuple(map(int, extents))
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuse before the work what would fail after it, or would overwrite an input or another result."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.is_dir():
+            raise TosacError(f"Cannot write {path}: it is a folder. Give a file's name.")
+        if path.resolve() in taken:
+            raise TosacError(f"Writing {path} would overwrite another file of this command. Choose another name.")
+        taken.add(path.resolve())

@@ -1,0 +1,100 @@
+"""`tosac compile`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import tosac
+from tosac.cli.arguments import check_outputs, parse_bytes, parse_pairs, parse_shape
+from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, Options
+from tosac.targets import DEFAULT_TARGET, parse_target
+
+_TUNING_SECONDS = 60.0
+
+
+def compile_command(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A .pt2, or a Python file that defines build().")],
+    target: Annotated[str, Option("--target", "-t", metavar="T", help="See `tosac targets`.")] = DEFAULT_TARGET,
+    calibration: Annotated[
+        Path | None, Option(metavar="DATA", help="Samples: an .npz, .npy or .pt file, or a folder of them.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="The program. By default MODEL's name with .pte.")
+    ] = None,
+    report: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Write the report as .json or .html. May be repeated.")
+    ] = None,
+    c_header: Annotated[Path | None, Option(metavar="FILE", help="Write the program as a C header too.")] = None,
+    dump_tosa: Annotated[Path | None, Option(metavar="DIR", help="Save each delegate's TOSA file.")] = None,
+    evaluation: Annotated[Path | None, Option("--eval", metavar="DATA", help="Measure the error on these.")] = None,
+    precision: Annotated[str, Option(metavar="|".join(PRECISIONS), help="Activation width.")] = Options.precision,
+    min_sqnr_db: Annotated[float | None, Option(metavar="DB", help="The accuracy that auto aims for.")] = None,
+    weight_bits: Annotated[int, Option(metavar="8|4", help="Weight width.")] = Options.weight_bits,
+    override: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=" + "|".join(OVERRIDES), help="Precision of a module or operator. May be repeated."),
+    ] = None,
+    io: Annotated[str, Option(metavar="|".join(IO_TYPES), help="Type of float inputs and outputs.")] = Options.io,
+    channels_last_io: Annotated[bool, Option("--channels-last-io", help="Take and return NHWC.")] = False,
+    no_fallback: Annotated[bool, Option("--no-fallback", help="Fail if an operator would run on the CPU.")] = False,
+    optimize: Annotated[str, Option(metavar="|".join(GOALS), help="Fewest cycles or least SRAM.")] = Options.optimize,
+    max_sram: Annotated[str | None, Option(metavar="SIZE", help="Fit this SRAM, such as 512K, or fail.")] = None,
+    max_flash: Annotated[str | None, Option(metavar="SIZE", help="Fit this flash, such as 2M, or fail.")] = None,
+    tune: Annotated[bool, Option("--tune", help="Let Vela choose between forms, for up to a minute.")] = False,
+    tune_seconds: Annotated[float | None, Option(metavar="S", help="Tune for up to this long instead.")] = None,
+    size: Annotated[
+        list[str] | None, Option(metavar="INPUT=SHAPE", help="Fix a dynamic input's shape. May be repeated.")
+    ] = None,
+    system_config: Annotated[str | None, Option(metavar="NAME", help="Vela's system configuration.")] = None,
+    memory_mode: Annotated[str | None, Option(metavar="NAME", help="Vela's memory mode.")] = None,
+    vela_config: Annotated[Path | None, Option(metavar="INI", help="The file that defines those two.")] = None,
+    dump_passes: Annotated[Path | None, Option(metavar="DIR", help="Save the graph after each pass.")] = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Print the whole report.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
+) -> None:
+    """Compile a PyTorch model into an ExecuTorch program."""
+    parse_target(target)  # A slip here is answered before torch is imported.
+    output = output or Path(f"{model.stem}.pte")
+    check_outputs([output, c_header, *(report or ())], [model, calibration, evaluation, vela_config])
+    sizes = {name: parse_shape(shape) for name, shape in parse_pairs("--size", size or (), "x=1x3x96x96").items()}
+
+    from tosac.report.report import is_json_report
+
+    for path in report or ():
+        is_json_report(path)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "No calibration data")  # The report says so.
+        compiled = tosac.compile(
+            model,
+            target=target,
+            calibration=calibration,
+            evaluation=evaluation,
+            precision=precision,
+            min_sqnr_db=min_sqnr_db,
+            weight_bits=weight_bits,
+            overrides=parse_pairs("--override", override or (), "head=a16w8"),
+            io=io,
+            channels_last_io=channels_last_io,
+            fallback=not no_fallback,
+            optimize=optimize,
+            max_sram=parse_bytes(max_sram),
+            max_flash=parse_bytes(max_flash),
+            tune=_TUNING_SECONDS * tune if tune_seconds is None else tune_seconds,
+            sizes=sizes or None,
+            dump_passes=dump_passes,
+            system_config=system_config,
+            memory_mode=memory_mode,
+            vela_config=vela_config,
+            progress=not quiet,
+        )
+    text = compiled.report.to_text(None) if verbose else str(compiled.report)
+    for path in report or ():
+        compiled.report.save(path)
+    if dump_tosa:
+        compiled.save_tosa(dump_tosa)
+    if c_header:
+        compiled.save_c_header(c_header)
+    compiled.save(output)  # Last, so that any failure leaves the old program in place.
+    print(f"{text}\n\nWrote {output}")

@@ -1,0 +1,23 @@
+"""The boundary between users and the layers below."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from arm_passes import ArmPassError
+from exir_schema import ExirError
+from tosa_spec import TosaError
+from tosac.errors import TosacError
+
+# While it traces, torch.export patches nn.Module for the whole process, so threads take turns.
+_TORCH_LOCK = threading.RLock()
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Keeps other threads out, and turns the layers' errors into `TosacError`."""
+    try:
+        with _TORCH_LOCK:
+            yield
+    except (ArmPassError, ExirError, TosaError) as error:
+        raise TosacError(str(error)) from error

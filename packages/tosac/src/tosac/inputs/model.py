@@ -1,0 +1,130 @@
+"""From a module, a Python file or a .pt2 file to an exported program."""
+
+import json
+import os
+import runpy
+import sys
+import traceback
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.export.pt2_archive._package import load_pt2
+
+from tosac.errors import TosacError
+from tosac.inputs.training_mode import refuse_training_graph, refuse_training_module
+
+ModelSource = nn.Module | ExportedProgram | str | os.PathLike[str]
+
+_HOW_TO_SAVE = (
+    "Give a .pt2 written by torch.export.save(torch.export.export(model.eval(), inputs), 'model.pt2'), "
+    "or a .py file whose build() returns the model and its example inputs."
+)
+
+
+def load_model(model: object, example_inputs: object = None) -> ExportedProgram:
+    if isinstance(model, str | os.PathLike):
+        path = Path(model).expanduser()
+        if not path.is_file():
+            raise TosacError(f"There is no model file {path}. {_HOW_TO_SAVE}")
+        return _load_script(path) if path.suffix.lower() == ".py" else load_model(_load_archive(path))
+    if isinstance(model, nn.Module):
+        refuse_training_module(model)
+        model = _export(model, example_inputs)
+    if isinstance(model, ExportedProgram):
+        refuse_training_graph(model)
+        return model
+    if isinstance(model, Mapping):
+        raise TosacError(
+            "The model is a state_dict, which holds weights but no code. "
+            "Build the module, call its load_state_dict, and give the module."
+        )
+    raise TosacError(f"The model is a {type(model).__name__}. Give an nn.Module, an ExportedProgram or a .pt2 path.")
+
+
+def _export(module: nn.Module, example_inputs: object) -> ExportedProgram:
+    args: tuple[object, ...] = ()
+    kwargs: dict[str, object] = {}
+    match example_inputs:
+        case torch.Tensor():
+            args = (example_inputs,)
+        case tuple() | list():
+            args = tuple(example_inputs)
+        case Mapping():
+            kwargs = dict(example_inputs)
+        case _:
+            raise TosacError("A module needs example inputs: a tuple of tensors, such as (torch.randn(1, 3, 96, 96),).")
+    try:
+        return torch.export.export(module, args, kwargs)
+    except Exception as error:
+        raise TosacError(
+            f"torch.export cannot trace the model: {_describe(error)} Check that the model runs on its example "
+            "inputs, and write a branch on a tensor's value with torch.cond."
+        ) from error
+
+
+def _load_script(path: Path) -> ExportedProgram:
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
+    try:
+        match _call_build(path):
+            case (model, example_inputs):
+                return load_model(model, example_inputs)
+            case ExportedProgram() as exported:
+                return load_model(exported)
+            case other:
+                raise TosacError(
+                    f"build() in {path} returns a {type(other).__name__}. Return the model and its example inputs."
+                )
+    finally:
+        sys.path.remove(folder)
+
+
+def _call_build(path: Path) -> object:
+    try:
+        build = runpy.run_path(str(path)).get("build")
+        if callable(build):
+            return build()
+    except (Exception, SystemExit) as error:
+        raise TosacError(f"Running {path} failed: {_describe(error)} Fix it so that build() runs.") from error
+    raise TosacError(f"{path} defines no build(). Add one that returns the model and its example inputs.")
+
+
+def _load_archive(path: Path) -> ExportedProgram:
+    """torch.export.load would answer every bad file with the same message, and log a traceback."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if any(entry.header_offset for entry in archive.infolist()[:1]):
+                raise zipfile.BadZipFile("the file was cut, and this is an archive from inside it")
+            names = archive.namelist()
+            graph = next((name for name in names if name.endswith("models/model.json")), None)
+            header = json.loads(archive.read(graph)) if graph else {}
+    except (zipfile.BadZipFile, ValueError) as error:
+        raise TosacError(f"{path} is cut short, damaged or not a .pt2 file. {_HOW_TO_SAVE}") from error
+    except OSError as error:
+        raise TosacError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+    if graph is None and any(name.endswith("/data.pkl") for name in names):
+        raise TosacError(f"{path} is a state_dict or another checkpoint, not an exported program. {_HOW_TO_SAVE}")
+    if graph is None:
+        raise TosacError(f"{path} holds no exported program, or one from torch 2.7 or older. {_HOW_TO_SAVE}")
+    try:
+        with path.open("rb") as file:
+            return load_pt2(file).exported_programs["model"]
+    except Exception as error:
+        writer = header.get("torch_version", "of an unknown version")
+        raise TosacError(
+            f"{path} was saved by torch {writer}, and torch {torch.__version__} cannot load it: {_describe(error)} "
+            f"Export and save the model again with torch {torch.__version__}."
+        ) from error
+
+
+def _describe(error: BaseException) -> str:
+    """The error's first line, and the innermost line of the user's own code."""
+    libraries = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
+    place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+    first_line = str(error).strip().partition("\n")[0].rstrip(".")
+    return f"{type(error).__name__}: {first_line}{place}."

@@ -1,0 +1,152 @@
+"""Data in any batching becomes a stream of samples with exactly the model's shapes and types."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tosac.errors import TosacError
+from tosac.inputs.data_files import list_files, read_file
+from tosac.inputs.signature import Array, Input, Signature
+
+Data = Iterable[object] | str | os.PathLike[str]
+
+
+class Samples:
+    """Reads `data` as it is iterated, so memory does not grow with the number of samples.
+
+    Rows are regrouped into the model's batch size. A last batch that falls short is filled by repeating its rows.
+    With `exact`, only whole samples pass. `done` is the share that has been read, where the data's length is known.
+    """
+
+    def __init__(self, data: Data, signature: Signature, purpose: str, *, exact: bool = False) -> None:
+        self._signature, self.purpose, self._exact = signature, purpose, exact
+        self._files: list[Path] = []
+        self._data: Iterable[object] = ()
+        if isinstance(data, str | os.PathLike):
+            self._files = list_files(Path(data).expanduser())
+        else:
+            self._data = [data] if isinstance(data, Array | Mapping) else data
+        self.done: float | None = None
+        self.notes: list[str] = []
+
+    def __iter__(self) -> Iterator[list[torch.Tensor]]:
+        inputs = self._signature.inputs
+        # A sample takes `steps` steps, each of which advances all inputs alike: by one row, if their batches are equal.
+        steps = math.gcd(*(wanted.batch for wanted in inputs)) or 1
+        strides = [wanted.batch // steps for wanted in inputs]
+        pieces: list[list[torch.Tensor]] = []
+        taken = 0
+        for where, item, before, share in self._items():
+            try:
+                arrays = [_rows_of(*pair) for pair in zip(inputs, self._signature.select(item), strict=True)]
+                count, start = _count(inputs, arrays, strides), 0
+                if count % steps:
+                    self._regroup()
+                while start < count:
+                    end = min(count, start + steps - taken % steps)
+                    parts = zip(inputs, arrays, strides, strict=True)
+                    pieces.append([_convert(wanted, rows, start * by, end * by) for wanted, rows, by in parts])
+                    taken, start = taken + end - start, end
+                    self.done = before + share * end / count if share else None
+                    if taken % steps == 0:
+                        yield _join(inputs, pieces)
+                        pieces = []
+            except TosacError as error:
+                raise TosacError(f"Cannot use {where}: {error}") from None
+        if not taken:
+            raise TosacError(f"The {self.purpose} data is empty. Give at least one sample of {self._signature}.")
+        if pieces:
+            yield _join(inputs, pieces)
+
+    def _regroup(self) -> None:
+        if self._exact or all(len(wanted.shape) < 2 for wanted in self._signature.inputs):
+            raise TosacError(f"it ends in the middle of a sample. Give whole samples of {self._signature}.")
+        self.notes = [f"The rows of the {self.purpose} data were regrouped into batches of {self._signature}."]
+
+    def _items(self) -> Iterator[tuple[str, object, float, float]]:
+        """Each piece of the data: its name, itself, the share of the data before it, and its own share."""
+        for number, file in enumerate(self._files):
+            items = self._split(read_file(file))
+            share = 1 / len(self._files) / max(len(items), 1)
+            for index, item in enumerate(items):
+                yield f"the {self.purpose} data in {file}", item, number / len(self._files) + index * share, share
+        try:
+            stream = iter(self._data)
+        except TypeError:
+            kind = type(self._data).__name__
+            raise TosacError(f"The {self.purpose} data is a {kind}. Give an iterable of input tuples.") from None
+        share = _share(self._data)
+        for index, item in enumerate(stream):
+            yield f"item {index} of the {self.purpose} data", item, index * share, share
+
+    def _split(self, content: object) -> Sequence[object]:
+        """A saved list holds samples, unless it is one array for each input, perhaps followed by labels."""
+        if not isinstance(content, list | tuple):
+            return [content]
+        if not content or not isinstance(content[0], Array):
+            return content
+        match self._signature.inputs:
+            case [only] if all(isinstance(item, Array) and only.rows(item) is not None for item in content):
+                return content
+        return [content]
+
+
+def _share(data: object) -> float:
+    """The share of one item, or zero where the length is unknown, as for a DataLoader over a stream."""
+    try:
+        return 1 / len(data) if isinstance(data, Sized) else 0
+    except (TypeError, ZeroDivisionError):
+        return 0
+
+
+def _rows_of(wanted: Input, array: Array) -> Array:
+    if 0 in array.shape:
+        raise TosacError(f"the array for {wanted.name} is empty. Give at least one sample of shape {wanted.shape}.")
+    rows = wanted.rows(array)
+    if rows is not None:
+        return rows
+    shape = tuple(array.shape)
+    channels_last = len(wanted.shape) == 4 and shape[-3:] == (*wanted.shape[2:], wanted.shape[1])
+    remedy = "Move the channel axis before height and width" if channels_last else "Stack samples of that shape"
+    raise TosacError(f"{wanted.name} has shape {shape}, but the model takes {wanted.shape}. {remedy}.")
+
+
+def _count(inputs: Sequence[Input], arrays: Sequence[Array], strides: Sequence[int]) -> int:
+    counts = {len(array) / stride for array, stride in zip(arrays, strides, strict=True)} or {1.0}
+    if len(counts) > 1 or not min(counts).is_integer():
+        held = ", ".join(f"{len(array)} rows of {wanted.name}" for wanted, array in zip(inputs, arrays, strict=True))
+        raise TosacError(f"it holds {held}. Give the same number of samples for every input.")
+    return int(min(counts))
+
+
+def _join(inputs: Sequence[Input], pieces: Sequence[Sequence[torch.Tensor]]) -> list[torch.Tensor]:
+    joined = [torch.cat(parts) for parts in zip(*pieces, strict=True)]
+    return [
+        rows[torch.arange(wanted.batch) % len(rows)].contiguous().reshape(wanted.shape)
+        for wanted, rows in zip(inputs, joined, strict=True)
+    ]
+
+
+def _convert(wanted: Input, array: Array, start: int, end: int) -> torch.Tensor:
+    rows = array[start:end]
+    where = f"row {start} of {wanted.name}" if end == start + 1 else f"{wanted.name}, in rows {start} to {end - 1},"
+    if isinstance(rows, np.ndarray):
+        if rows.dtype.kind not in "biuf":
+            raise TosacError(f"{wanted.name} holds {rows.dtype} values. Give real numbers.")
+        rows = torch.from_numpy(np.array(rows, dtype=rows.dtype.newbyteorder("="), order="C"))
+    if wanted.dtype.is_floating_point and rows.dtype in (torch.uint8, torch.int8):
+        raise TosacError(
+            f"{wanted.name} holds {rows.dtype}, like raw pixels, but the model takes {wanted.dtype}. "
+            "Preprocess the samples as in training, and save them as floats."
+        )
+    converted = rows.detach().to("cpu", wanted.dtype)
+    if not wanted.dtype.is_floating_point:
+        if not torch.equal(converted.double(), rows.cpu().double()):
+            raise TosacError(f"{where} holds values that {wanted.dtype} cannot. Convert them.")
+    elif not converted.sum().isfinite() and (converted.isnan() if wanted.infinite else ~converted.isfinite()).any():
+        raise TosacError(f"{where} holds NaN or infinity. Remove or repair that sample.")
+    return converted

@@ -1,0 +1,119 @@
+"""The tensors that a model takes, and where each one is in a sample."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, TensorArgument
+from torch.utils import _pytree as pytree
+
+from tosac.errors import TosacError
+
+Array = np.ndarray | torch.Tensor
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    path: pytree.KeyPath = ()  # from a dictionary of the model's arguments down to this tensor
+    channels_last: bool = False  # samples may also come as NHWC
+    infinite: bool = False  # its example holds infinities, as an additive mask does
+
+    @property
+    def batch(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def rows(self, array: Array) -> Array | None:
+        """`array` as rows of this input's first axis, or None if it is neither one row, nor rows, nor whole samples.
+
+        Axes of extent one may be missing, as when grey images are saved without a channel axis.
+        """
+        row = self.shape[1:]
+        if self._holds(tuple(array.shape), row):
+            return array.reshape(-1, *row)
+        if self.channels_last and self._holds(tuple(array.shape), (*row[1:], row[0])):
+            return array.reshape(-1, *row[1:], row[0]).swapaxes(2, 3).swapaxes(1, 2)
+        return None
+
+    def _holds(self, shape: tuple[int, ...], row: tuple[int, ...]) -> bool:
+        return _squeezed(row) in (_squeezed(shape), _squeezed(shape[1:])) or shape[1:] == (*self.shape[:1], *row)
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [extent for extent in shape if extent != 1]
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Sequence[Input]
+    parameters: Sequence[str] = ()  # the names of the model's arguments, positional ones first
+
+    def select(self, sample: object) -> list[Array]:
+        """One array for each input. Whatever else the sample holds, such as labels, is left out."""
+        if isinstance(sample, Mapping):
+            return self._follow(sample) or self._by_name(sample)
+        values = list(sample) if isinstance(sample, tuple | list) else [sample]
+        if len(values) == len(self.inputs) and all(isinstance(value, Array) for value in values):
+            return values
+        arguments = dict(zip(self.parameters, values, strict=False))
+        if found := self._follow(arguments):
+            return found
+        match values:
+            case [*_, Mapping() as keywords] if found := self._follow({**arguments, **keywords}):
+                return found
+            case [Mapping() as named, *_]:
+                return self.select(named)
+            case [tuple() | list() as inner, *rest]:
+                return self.select([*inner, *rest])
+        kinds = ", ".join(type(value).__name__ for value in values) or "nothing"
+        raise TosacError(f"it holds {kinds}, but the model takes {self}. Give one tensor or array for each input.")
+
+    def _follow(self, arguments: Mapping[str, object]) -> list[Array] | None:
+        try:
+            found = [pytree.key_get(arguments, wanted.path) for wanted in self.inputs]
+        except (LookupError, TypeError, AttributeError):
+            return None
+        return found if all(isinstance(value, Array) for value in found) else None
+
+    def _by_name(self, named: Mapping[str, object]) -> list[Array]:
+        """Arrays go to the inputs of their names, and the others to the remaining inputs in order."""
+        spare = {name: value for name, value in named.items() if isinstance(value, Array)}
+        found: dict[Input, Array] = {}
+        for wanted in self.inputs:
+            aliases = [wanted.name, *(key.key for key in wanted.path[-1:] if isinstance(key, pytree.MappingKey))]
+            if (name := next((alias for alias in aliases if alias in spare), None)) is not None:
+                found[wanted] = spare.pop(name)
+        missing = [wanted for wanted in self.inputs if wanted not in found]
+        unnamed = list(spare.values())
+        if len(unnamed) != len(missing):
+            unnamed = [array for array in unnamed if any(wanted.rows(array) is not None for wanted in missing)]
+        if len(unnamed) != len(missing):
+            held = ", ".join(f"{k} {tuple(v.shape)}" for k, v in named.items() if isinstance(v, Array)) or "no array"
+            raise TosacError(f"it holds {held}, but the model takes {self}. Save one array under each input's name.")
+        found |= zip(missing, unnamed, strict=True)
+        return [found[wanted] for wanted in self.inputs]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{wanted.name} {wanted.shape}" for wanted in self.inputs) or "no tensor"
+
+
+def signature_of(exported: ExportedProgram, sizes: Mapping[str, Sequence[int]], channels_last: bool) -> Signature:
+    specs = [spec.arg for spec in exported.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    args, kwargs = pytree.tree_unflatten(range(len(specs)), exported.call_spec.in_spec)
+    call = exported.module_call_graph[0].signature
+    names = (call.forward_arg_names if call else None) or [f"args_{index}" for index in range(len(args))]
+    arguments = dict(zip(names, args, strict=False)) | kwargs
+    values = {node.name: node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")}
+    examples = dict(enumerate(pytree.tree_leaves(exported.example_inputs)))
+    inputs = []
+    for path, index in pytree.tree_leaves_with_path(arguments):
+        if isinstance(specs[index], TensorArgument):
+            name, example = specs[index].name, examples.get(index)
+            shape = tuple(sizes.get(name) or (n if isinstance(n, int) else n.node.hint for n in values[name].shape))
+            infinite = type(example) is torch.Tensor and bool(example.isinf().any())
+            inputs.append(Input(name, shape, values[name].dtype, path, channels_last and len(shape) == 4, infinite))
+    return Signature(inputs, list(arguments))

@@ -1,0 +1,72 @@
+"""Progress on standard error: a live bar on a terminal, else a line for each stage."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import rich.console
+import rich.progress
+import torch
+
+from tosac.inputs import Samples
+
+
+class Progress:
+    """Shows nothing. Its subclasses do."""
+
+    def stage(self, text: str) -> None:
+        pass
+
+    def advance(self, text: str, done: float | None) -> None:
+        pass
+
+
+class _Lines(Progress):
+    def stage(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+
+@dataclass
+class _Bar(Progress):
+    display: rich.progress.Progress
+
+    def stage(self, text: str) -> None:
+        for task in self.display.task_ids:
+            self.display.remove_task(task)
+        self.display.add_task(text, total=None)
+
+    def advance(self, text: str, done: float | None) -> None:
+        total = None if done is None else 1
+        self.display.update(self.display.task_ids[0], description=text, total=total, completed=done or 0)
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """Samples that move the bar as they are read."""
+
+    samples: Samples
+    progress: Progress
+
+    def __iter__(self) -> Iterator[list[torch.Tensor]]:
+        for count, sample in enumerate(self.samples, 1):
+            self.progress.advance(f"Reading {self.samples.purpose} sample {count}", self.samples.done)
+            yield sample
+
+
+@contextmanager
+def show_progress(enabled: bool | None) -> Iterator[Progress]:
+    """With None, progress is shown only on a terminal."""
+    console = rich.console.Console(stderr=True)
+    if enabled is False or not (console.is_terminal or console.is_jupyter):
+        yield _Lines() if enabled else Progress()
+        return
+    columns = (
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TimeElapsedColumn(),
+    )
+    with rich.progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
+        bar = _Bar(display)
+        bar.stage("Starting")
+        yield bar

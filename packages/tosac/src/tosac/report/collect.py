@@ -1,0 +1,90 @@
+"""Gathers the report's content from what the pipeline made."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from exir_schema import serialize_program
+from tosac.backends import Estimate
+from tosac.backends.vela_config import vela_config
+from tosac.guard import guarded
+from tosac.options import Options
+from tosac.pipeline import Outcome
+from tosac.report.records import Arena, Block, Delegate, Memory, PlacedLayer, ScoredLayer, Speed
+from tosac.report.report import Report
+from tosac.targets import Target
+from vm_builder import planned_tensors
+
+_EXACT_DB = 200.0
+
+
+def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
+    plan = outcome.program.method()
+    estimates = [partition.estimate for partition in outcome.partitions if partition.estimate]
+
+    def score_layers() -> list[ScoredLayer]:
+        with guarded():
+            errors = outcome.layer_errors()
+        return [ScoredLayer(**asdict(e.origin), bits=e.bits, sqnr_db=_decibels(e.sqnr_db)) for e in errors]
+
+    return Report(
+        target=target.name,
+        inputs=outcome.inputs,
+        outputs=outcome.outputs,
+        delegates=[
+            Delegate(p.payload.backend, len(p.payload.data), len(p.graph.operators), p.estimate and p.estimate.cycles)
+            for p in outcome.partitions
+        ],
+        cpu_kernels=sorted(map(str, plan.operators)),
+        speed=_speed(estimates, target, options),
+        memory=Memory(
+            planned_arenas=plan.non_const_buffer_sizes[1:],
+            scratch=max((estimate.scratch for estimate in estimates), default=0),
+            fast_scratch=max((estimate.fast_scratch for estimate in estimates), default=0),
+            npu_sram=max((estimate.sram for estimate in estimates), default=0),
+            flash=len(serialize_program(outcome.program, verify=False)),
+        ),
+        sqnr_db=_decibels(outcome.sqnr_db),
+        sqnr_samples=outcome.sqnr_samples,
+        notes=outcome.notes,
+        operators=[
+            PlacedLayer(**asdict(p.origin), delegate=p.delegate, reason=p.reason, cycles=p.cycles)
+            for p in outcome.placements
+        ],
+        arenas=list(_arenas(outcome)),
+        timings=outcome.timings,
+        score_layers=score_layers,
+    )
+
+
+def _decibels(sqnr: float | None) -> float | None:
+    """JSON has no infinity, which is what an exact result scores."""
+    return None if sqnr is None or math.isnan(sqnr) else round(max(-_EXACT_DB, min(float(sqnr), _EXACT_DB)), 2)
+
+
+def _speed(estimates: Sequence[Estimate], target: Target, options: Options) -> Speed | None:
+    if not estimates or not target.macs_per_cycle:
+        return None
+    config = vela_config(target, options)
+    macs = sum(estimate.macs for estimate in estimates)
+    return Speed(
+        cycles=sum(estimate.cycles for estimate in estimates),
+        seconds=sum(estimate.seconds for estimate in estimates),
+        macs=macs,
+        mac_bound=macs // target.macs_per_cycle,
+        system_config=config.system_config,
+        memory_mode=config.memory_mode,
+    )
+
+
+def _arenas(outcome: Outcome) -> Iterator[Arena]:
+    arenas: dict[str, list[Block]] = defaultdict(list)
+    for t in planned_tensors(outcome.program):
+        arenas[f"Planned arena {t.arena}"].append(Block(f"{t.kind} {t.value}", t.offset, t.size, t.first, t.last))
+    for index, partition in enumerate(outcome.partitions):
+        for use in partition.estimate.tensors if partition.estimate else ():
+            block = Block(use.name, use.offset, use.size, use.first, use.last)
+            arenas[f"Delegate {index}, {use.memory.upper()}"].append(block)
+    for name, blocks in arenas.items():
+        yield Arena(name, max(b.offset + b.size for b in blocks), max(b.last for b in blocks) + 1, blocks)

@@ -1,0 +1,80 @@
+"""The report's content. Field names are the JSON report's keys; sizes are bytes; None means not known."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An operator as the user wrote it."""
+
+    operator: str
+    module: str
+    module_type: str
+    source: str
+
+    @property
+    def name(self) -> str:
+        return self.module or self.source or "(model)"
+
+
+@dataclass(frozen=True)
+class PlacedLayer(Layer):
+    delegate: int | None  # None is the CPU
+    reason: str
+    cycles: int
+
+
+@dataclass(frozen=True)
+class ScoredLayer(Layer):
+    bits: int
+    sqnr_db: float | None
+
+
+@dataclass(frozen=True)
+class Delegate:
+    backend: str
+    size: int
+    tosa_operators: int
+    cycles: int | None
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Vela's estimates for one run of every delegate."""
+
+    cycles: int
+    seconds: float
+    macs: int
+    mac_bound: int  # the cycles that the multiply-accumulates alone need
+    system_config: str
+    memory_mode: str
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What firmware must reserve. Delegates run one at a time, so they share their scratch."""
+
+    planned_arenas: list[int]
+    scratch: int
+    fast_scratch: int
+    npu_sram: int  # the part of the two scratch areas that lies in SRAM
+    flash: int  # the whole .pte
+
+
+@dataclass(frozen=True)
+class Block:
+    """A tensor in an arena, from its first step to its last."""
+
+    name: str
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Arena:
+    name: str
+    size: int
+    steps: int
+    blocks: list[Block]

@@ -1,0 +1,71 @@
+"""The report that users hold."""
+
+import json
+from collections.abc import Callable
+from dataclasses import InitVar, asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tosac.errors import TosacError
+from tosac.output import StrPath, write_file
+from tosac.pipeline import Port
+from tosac.report.page import render_page
+from tosac.report.records import Arena, Delegate, Memory, PlacedLayer, ScoredLayer, Speed
+from tosac.report.terminal import render_text
+
+FORMAT_VERSION = 1
+
+
+@dataclass(repr=False)
+class Report:
+    """Prints as a table. Its fields are the keys of the JSON report, which docs/report.md describes."""
+
+    target: str
+    inputs: list[Port]
+    outputs: list[Port]
+    delegates: list[Delegate]
+    cpu_kernels: list[str]
+    speed: Speed | None
+    memory: Memory
+    sqnr_db: float | None
+    sqnr_samples: int
+    notes: list[str]
+    operators: list[PlacedLayer]
+    arenas: list[Arena]
+    timings: dict[str, float]
+    score_layers: InitVar[Callable[[], list[ScoredLayer]]]
+
+    def __post_init__(self, score_layers: Callable[[], list[ScoredLayer]]) -> None:
+        self._score_layers = score_layers
+
+    @cached_property
+    def layer_errors(self) -> list[ScoredLayer]:
+        """Each layer's error against float, worst first. The first use runs the model."""
+        return self._score_layers()
+
+    def to_dict(self) -> dict[str, object]:
+        content = asdict(self) | {"layer_errors": [asdict(layer) for layer in self.layer_errors]}
+        return {"format_version": FORMAT_VERSION, **json.loads(json.dumps(content))}
+
+    def to_html(self) -> str:
+        """One page that loads nothing from elsewhere."""
+        return render_page(self)
+
+    def to_text(self, rows: int | None = 5) -> str:
+        """The summary and the first `rows` of each list of layers. With None, every operator and the arenas too."""
+        return render_text(self, rows)
+
+    def save(self, path: StrPath) -> None:
+        """Write JSON or HTML, as the file's suffix says."""
+        text = json.dumps(self.to_dict(), indent=2) + "\n" if is_json_report(path) else self.to_html()
+        write_file(path, text.encode(errors="replace"))
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+
+def is_json_report(path: StrPath) -> bool:
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".json", ".html", ".htm"):
+        raise TosacError(f"Cannot tell the report's format from the name {path}. End it with .json or .html.")
+    return suffix == ".json"

@@ -1,0 +1,71 @@
+"""The report as plain text."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tosac.report import summary
+
+if TYPE_CHECKING:
+    from tosac.report.records import Arena
+    from tosac.report.report import Report
+
+_WIDTH = 120
+_BAR_WIDTH = 24
+_TIMELINE_WIDTH = 64
+_LEVELS = " ▁▂▃▄▅▆▇█"
+
+
+def render_text(report: Report, rows: int | None) -> str:
+    return "\n\n".join(filter(None, _sections(report, rows)))
+
+
+def _sections(report: Report, rows: int | None) -> Iterator[str]:
+    yield _table("", list(summary.overview(report)))
+    yield _table("Bytes to reserve", [(name, f"{count:,}") for name, count in summary.reservations(report)], {1})
+    # A fall-back is never left out, except where every operator is one and there is nothing to explain.
+    listed = [
+        (layer.name, layer.operator, layer.source, summary.place(layer), layer.reason)
+        for layer in report.operators
+        if rows is None or (layer.delegate is None and report.target != "portable")
+    ]
+    yield _table("Where each operator runs" if rows is None else "Left on the CPU", listed)
+    slowest = summary.slowest(report)
+    bars = [(s.name, s.operator, f"{s.cycles:,}", "█" * (_BAR_WIDTH * s.cycles // slowest[0].cycles)) for s in slowest]
+    yield _table("Cycles by layer", bars, {2}, rows)
+    errors = [(e.name, e.operator, f"{e.bits} bits", summary.decibels(e.sqnr_db)) for e in report.layer_errors]
+    yield _table("SQNR by layer, worst first", errors, {2, 3}, rows)
+    if rows is None:
+        yield _table("Arenas over time", [(a.name, summary.size(a.size), _timeline(a)) for a in report.arenas], {1})
+
+
+def _timeline(arena: Arena) -> str:
+    """The bytes in use at each step, or the most of them over a few steps."""
+    columns = min(arena.steps, _TIMELINE_WIDTH)
+    peaks = [0] * columns
+    for step in range(arena.steps):
+        column = step * columns // arena.steps
+        peaks[column] = max(peaks[column], sum(b.size for b in arena.blocks if b.first <= step <= b.last))
+    return "".join(_LEVELS[min(8, -(-8 * peak // max(arena.size, 1)))] for peak in peaks)
+
+
+def _table(title: str, rows: Sequence[Sequence[str]], numeric: set[int] | None = None, limit: int | None = None) -> str:
+    shown = rows[:limit]
+    if not shown:
+        return ""
+    table = Table.grid(padding=(0, 2))
+    for column in range(len(shown[0])):
+        table.add_column(justify="right" if column in (numeric or ()) else "left", overflow="fold")
+    for row in shown:
+        table.add_row(*(Text("".join(c if c.isprintable() else " " for c in cell)) for cell in row))
+    text = io.StringIO()
+    Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False).print(table)
+    lines = [("  " if title else "") + line.rstrip() for line in text.getvalue().splitlines()]
+    heading = title if len(shown) == len(rows) else f"{title} ({len(shown)} of {len(rows)})"
+    return "\n".join([heading, *lines]).strip("\n")

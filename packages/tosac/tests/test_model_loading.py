@@ -1,0 +1,127 @@
+import json
+import sys
+import zipfile
+
+import pytest
+import torch
+from torch import nn
+
+from tosac import TosacError
+from tosac.inputs import load_model, signature_of
+
+X = torch.randn(2, 4)
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mes modèles") / "le modèle.pt2"
+    torch.export.save(torch.export.export(nn.Linear(4, 3), (X,)), path)
+    return path
+
+
+@pytest.mark.parametrize("inputs", [(X,), [X], X, {"input": X}])
+def test_example_inputs_in_any_container(inputs):
+    assert str(signature_of(load_model(nn.Linear(4, 3), inputs), {}, False)) == "input (2, 4)"
+
+
+def test_archive_under_any_name(archive, tmp_path):
+    (tmp_path / "RENAMED.PT").write_bytes(archive.read_bytes())
+    for path in (archive, str(archive), tmp_path / "RENAMED.PT"):
+        assert load_model(path).module()(X).shape == (2, 3)
+
+
+def test_dynamic_shapes_take_the_example_or_the_given_sizes():
+    exported = torch.export.export(nn.Linear(4, 3), (X,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    assert str(signature_of(exported, {}, False)) == "input (2, 4)"
+    assert str(signature_of(exported, {"input": [7, 4]}, False)) == "input (7, 4)"
+
+
+def test_script_imports_its_neighbours_and_is_not_main(tmp_path):
+    (tmp_path / "neighbouring_layers.py").write_text("import torch\nlayer = torch.nn.Linear(4, 5)")
+    script = "import torch, neighbouring_layers\nassert __name__ != '__main__'\n"
+    script += "def build(): return neighbouring_layers.layer, (torch.zeros(2, 4),)\n"
+    (tmp_path / "my model.py").write_text(script, encoding="utf-8-sig", newline="\r\n")
+    before = list(sys.path)
+    assert load_model(tmp_path / "my model.py").module()(X).shape == (2, 5)
+    assert sys.path == before
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("x = 1", r"defines no build\(\)"),
+        ("def build(:", r"SyntaxError.*line 1"),
+        ("def build():\n    return 1 / 0", r"ZeroDivisionError: division by zero \(at .*model.py:2\)"),
+        ("import torch\ndef build(): return torch.nn.ReLU()", "returns a ReLU. Return the model and its example"),
+        ("def build(): return {}, ()", "state_dict"),
+    ],
+)
+def test_bad_scripts(script, message, tmp_path):
+    (tmp_path / "model.py").write_text(script)
+    with pytest.raises(TosacError, match=message):
+        load_model(tmp_path / "model.py")
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+class Auxiliary(nn.Module):
+    def forward(self, x):
+        return (x, -x) if self.training else x
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "message"),
+    [
+        (nn.Linear(4, 3).state_dict(), (X,), "state_dict, which holds weights but no code"),
+        (nn.Linear, (X,), "Give an nn.Module"),
+        (nn.Linear(4, 3), None, "needs example inputs"),
+        (nn.Linear(5, 3), (X,), "Check that the model runs on its example inputs"),
+        (Branching(), (X,), r"test_model_loading.py:\d+.*torch.cond"),
+        (nn.Sequential(nn.ReLU(), nn.BatchNorm1d(4)), (X,), r"training mode, which changes 1 \(BatchNorm1d\).*eval"),
+        (Auxiliary(), (X,), "training mode"),
+        ("missing.pt2", None, "no model file missing.pt2"),
+    ],
+)
+def test_bad_models(model, inputs, message):
+    with pytest.raises(TosacError, match=message):
+        load_model(model, inputs)
+
+
+@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4)])
+def test_program_exported_in_training_mode(layer):
+    with pytest.raises(TosacError, match="exported in training mode"):
+        load_model(torch.export.export(layer, (X,)))
+
+
+def test_batch_statistics_alone_are_not_training():
+    assert load_model(nn.BatchNorm1d(4, track_running_stats=False).eval(), (X,)).module()(X).shape == X.shape
+
+
+def test_saved_state_dict(tmp_path):
+    torch.save(nn.Linear(4, 3).state_dict(), tmp_path / "weights.pt2")
+    with pytest.raises(TosacError, match=r"is a state_dict.*torch.export.save"):
+        load_model(tmp_path / "weights.pt2")
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.99])
+def test_cut_archive(kept, archive, tmp_path):
+    data = archive.read_bytes()
+    (tmp_path / "cut.pt2").write_bytes(data[: int(kept * len(data))])
+    with pytest.raises(TosacError, match="cut short"):
+        load_model(tmp_path / "cut.pt2")
+
+
+def test_archive_from_another_torch(archive, tmp_path, capfd):
+    with zipfile.ZipFile(archive) as old, zipfile.ZipFile(tmp_path / "future.pt2", "w") as new:
+        for name in old.namelist():
+            data = old.read(name)
+            if name.endswith("models/model.json"):
+                future = {"torch_version": "3.1.0", "schema_version": {"major": 99, "minor": 0}}
+                data = json.dumps(json.loads(data) | future)
+            new.writestr(name, data)
+    with pytest.raises(TosacError, match=r"saved by torch 3\.1\.0.*Export and save the model again"):
+        load_model(tmp_path / "future.pt2")
+    assert "Traceback" not in capfd.readouterr().err
