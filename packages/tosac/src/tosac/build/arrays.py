@@ -1,0 +1,26 @@
+"""Torch tensors as the virtual machine's NumPy arrays, and back, without a copy."""
+
+import numpy as np
+import torch
+
+from vm_builder import TensorType
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def tensor_type(tensor: torch.Tensor) -> TensorType:
+    return TensorType(tuple(tensor.shape), dtype_name(tensor.dtype))
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return to_array(tensor.view(torch.int16)).view(tensor_type(tensor).dtype)
+    return tensor.numpy(force=True)
+
+
+def to_tensor(array: np.ndarray) -> torch.Tensor:
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

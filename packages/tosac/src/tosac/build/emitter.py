@@ -1,0 +1,95 @@
+"""Emits the bytecode of one legal FX graph."""
+
+import operator
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import Argument
+
+from arm_passes.host import call_delegate, kernel_for
+from arm_passes.origin import origin_of
+from arm_passes.program import COND, WHILE_LOOP, body_of, constant_of, outputs_of, placeholders_of, value_of
+from tosac.build.arrays import dtype_name, tensor_type, to_array
+from tosac.errors import TosacError
+from vm_builder import DelegateRef, ExecBuilder, Operand, OptionalTensors, TensorType
+
+
+class GraphEmitter:
+    """Appends a graph to the builder's open method. Each body of a branch or loop gets an emitter of its own."""
+
+    def __init__(self, builder: ExecBuilder, delegates: Sequence[DelegateRef]) -> None:
+        self._builder = builder
+        self._delegates = delegates
+        self._results: dict[Node, Sequence[Operand]] = {}
+
+    def emit(self, module: GraphModule, inputs: Sequence[Operand]) -> list[Operand]:
+        self._results = {node: [operand] for node, operand in zip(placeholders_of(module), inputs, strict=True)}
+        for node in module.graph.nodes:
+            if node.op == "call_function":
+                self._results[node] = self._call(node)
+        return self._operands(outputs_of(module))
+
+    def _call(self, node: Node) -> Sequence[Operand]:
+        builder, args = self._builder, node.args
+        if node.target is operator.getitem:
+            return [self._results[cast(Node, args[0])][cast(int, args[1])]]
+        if node.target is torch.ops.aten.reshape.default:
+            return [builder.emit_view(self._operand(args[0]), tuple(value_of(node).shape))]
+        if node.target is call_delegate:
+            delegate = self._delegates[cast(int, args[0])]
+            return builder.emit_delegate(delegate, self._operands(args[1:]), _result_types(node))
+        if node.target is COND:
+            operands = self._operands(args[3])
+            return builder.emit_cond(
+                self._operand(args[0]), lambda: self._body(args[1], operands), lambda: self._body(args[2], operands)
+            )
+        if node.target is WHILE_LOOP:
+            shared = self._operands(args[3])
+            return builder.emit_while(
+                lambda carried: self._body(args[0], [*carried, *shared])[0],
+                lambda carried: self._body(args[1], [*carried, *shared]),
+                self._operands(args[2]),
+            )
+        kernel = kernel_for(node.target)
+        if kernel is None:
+            raise TosacError(f"{origin_of(node)} has no ExecuTorch kernel: call legalize_for_host before building.")
+        bound = zip(kernel.parameters, kernel.bind(node).values(), strict=True)
+        arguments = [self._argument(str(parameter.type), value) for parameter, value in bound]
+        return builder.emit_kernel(kernel.name, arguments, _result_types(node))
+
+    def _body(self, body: Argument, inputs: Sequence[Operand]) -> list[Operand]:
+        return GraphEmitter(self._builder, self._delegates).emit(body_of(body), inputs)
+
+    def _argument(self, kind: str, value: Argument) -> object:
+        """`value` with the Python type that the schema's `kind` asks for: the runtime aborts on an Int for a Double."""
+        if isinstance(value, Node):
+            return self._operand(value)
+        if isinstance(value, torch.dtype):
+            return TensorType((), dtype_name(value)).dtype
+        if value is None or isinstance(value, torch.memory_format):
+            return None
+        if isinstance(value, list | tuple):
+            items = [self._argument(kind, item) for item in value]
+            return OptionalTensors(items) if kind == "List[Optional[Tensor]]" else items
+        for python_type in (bool, int, float):
+            if python_type.__name__ in kind:
+                return python_type(value)
+        return value
+
+    def _operand(self, node: Argument) -> Operand:
+        assert isinstance(node, Node)
+        if node not in self._results:
+            data = constant_of(node)
+            assert data is not None
+            self._results[node] = [self._builder.convert_constant(to_array(data.contiguous()))]
+        return self._results[node][0]
+
+    def _operands(self, nodes: Argument) -> list[Operand]:
+        return [self._operand(node) for node in cast(Sequence[Node], nodes)]
+
+
+def _result_types(node: Node) -> list[TensorType]:
+    value = node.meta["val"]
+    return [tensor_type(tensor) for tensor in (value if isinstance(value, list | tuple) else [value])]

@@ -1,0 +1,44 @@
+"""Delegates, run by interpreting their TOSA graphs."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tosa_spec import Graph, Interpreter, Value
+from tosac.errors import TosacError
+
+
+class InterpretedDelegate:
+    """Takes the inputs and then the outputs of a delegate call, and writes the outputs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._ports = [*graph.inputs, *graph.outputs]
+        self._input_count = len(graph.inputs)
+        self._interpreter = Interpreter(graph)
+
+    def __call__(self, *arrays: np.ndarray) -> None:
+        self._check(arrays)
+        count = self._input_count
+        inputs = [
+            array.view(port.dtype.numpy).reshape(port.shape)
+            for array, port in zip(arrays[:count], self._ports, strict=False)
+        ]
+        for out, result in zip(arrays[count:], self._interpreter.run(inputs), strict=True):
+            out[...] = result.view(out.dtype).reshape(out.shape)
+
+    def _check(self, arrays: Sequence[np.ndarray]) -> None:
+        if len(arrays) != len(self._ports):
+            raise TosacError(f"A delegate is called with {len(arrays)} tensors, but its graph has {len(self._ports)}.")
+        for array, port in zip(arrays, self._ports, strict=True):
+            if not _fits(array, port):
+                raise TosacError(
+                    f"A delegate is called with {array.dtype}{list(array.shape)} where its graph has "
+                    f"{port.dtype.name}{list(port.shape)} ({port.name})."
+                )
+
+
+def _fits(array: np.ndarray, port: Value) -> bool:
+    """A device copies raw bytes, and TOSA's integers have no sign, so uint8 stands for int8."""
+    signed = np.dtype(f"i{array.itemsize}") if array.dtype.kind == "u" else array.dtype
+    return signed == port.dtype.numpy and array.size == math.prod(port.shape)

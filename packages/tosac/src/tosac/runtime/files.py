@@ -1,0 +1,62 @@
+"""Loads a saved program together with the TOSA graphs that were saved beside it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import exir_schema
+import tosa_spec
+from tosac.build import DIGEST_KEY, tosa_digest
+from tosac.errors import TosacError
+from tosac.runtime.runner import HostRunner, embedded_graph
+from tosac.targets import TOSA_BACKEND
+
+
+def graph_files(tosas: Sequence[bytes]) -> dict[str, bytes]:
+    """The files that `--dump-tosa` writes, by name."""
+    return {f"delegate_{index}.tosa": tosa for index, tosa in enumerate(tosas)}
+
+
+def load_runner(pte: Path, tosa_dir: Path | None = None, data: Path | None = None) -> HostRunner:
+    """A runner for a `.pte`. Graphs are found in `tosa_dir` by content, and `data` is a `.ptd` with its weights."""
+    try:
+        program = exir_schema.read_program(pte)
+        if data is not None:
+            exir_schema.embed_external_data(program, exir_schema.read_external_data(data))
+        elif any(tensor.external_key is not None for tensor in program.tensors()):
+            raise TosacError(f"{pte} keeps its weights in a .ptd file. Name that file with --data FILE.")
+        saved = _saved_graphs(tosa_dir) if tosa_dir else {}
+        graphs = [
+            embedded_graph(program, delegate)
+            if delegate.id == TOSA_BACKEND
+            else _saved_graph(f"Delegate {index} of {pte} ({delegate.id})", delegate, saved, tosa_dir)
+            for index, delegate in enumerate(program.method().delegates)
+        ]
+    except (exir_schema.ExirError, tosa_spec.TosaError) as error:
+        raise TosacError(str(error)) from error
+    except OSError as error:
+        raise TosacError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    return HostRunner(program, graphs)
+
+
+def _saved_graphs(folder: Path) -> dict[bytes, bytes]:
+    tosas = [path.read_bytes() for path in folder.iterdir() if path.suffix == ".tosa"]
+    return {tosa_digest(tosa): tosa for tosa in tosas}
+
+
+def _saved_graph(
+    subject: str, delegate: exir_schema.BackendDelegate, saved: Mapping[bytes, bytes], folder: Path | None
+) -> tosa_spec.Graph:
+    digest = next((spec.value for spec in delegate.compile_specs if spec.key == DIGEST_KEY), None)
+    if digest is None:
+        raise TosacError(f"{subject} was not compiled by tosac, so no TOSA graph is known to stand for it.")
+    if folder is None:
+        raise TosacError(
+            f"{subject} runs on the host from its TOSA graph. "
+            "Compile with --dump-tosa DIR, and name that folder here with --tosa DIR."
+        )
+    if digest not in saved:
+        raise TosacError(
+            f"{subject} was not compiled from any .tosa file in {folder}. "
+            "Compile again with --dump-tosa DIR to get a program and graphs that belong together."
+        )
+    return tosa_spec.read_graph(saved[digest])

@@ -1,0 +1,92 @@
+"""Runs an ExecuTorch program on the host."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+
+import exir_schema
+import tosa_spec
+from tosac.build.arrays import dtype_name, to_array, to_tensor
+from tosac.errors import TosacError
+from tosac.runtime.delegates import InterpretedDelegate
+from tosac.runtime.kernels import host_kernel, torch_dtype
+from tosac.targets import TOSA_BACKEND
+from vm_builder import VirtualMachine, VMError, from_program
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """An input or output. `name` is empty where the file has none."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class HostRunner:
+    """Runs a program's `forward`: kernels by torch, and delegate `i` by interpreting `graphs[i]`.
+
+    A `TOSABackend` delegate carries its own graph. State carries over from one call to the next.
+    """
+
+    def __init__(self, program: exir_schema.Program, graphs: Sequence[tosa_spec.Graph] = ()) -> None:
+        with _reported("This program cannot run on the host"):
+            plan = program.method()
+            self.inputs = [_tensor_type(plan, index, "takes") for index in plan.inputs]
+            self.outputs = [_tensor_type(plan, index, "returns") for index in plan.outputs]
+            delegates = [
+                InterpretedDelegate(graphs[index] if index < len(graphs) else embedded_graph(program, delegate))
+                for index, delegate in enumerate(plan.delegates)
+            ]
+            self._static = all(t.shape_dynamism == exir_schema.TensorShapeDynamism.STATIC for t in program.tensors())
+            kernels = {name: host_kernel(name, self._static) for name in map(str, plan.operators)}
+            self._machine = VirtualMachine(
+                from_program(replace(program, execution_plan=[plan])),
+                registry={name: kernel for name, kernel in kernels.items() if kernel},
+                backends={delegate.id: lambda loaded: delegates[loaded.index] for delegate in plan.delegates},
+            )
+
+    def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if len(inputs) != len(self.inputs):
+            raise TosacError(f"The program takes {len(self.inputs)} inputs, but {len(inputs)} were given.")
+        for position, (given, wanted) in enumerate(zip(inputs, self.inputs, strict=True)):
+            if given.dtype != wanted.dtype or (self._static and given.shape != wanted.shape):
+                raise TosacError(
+                    f"Input {wanted.name or position} is {dtype_name(given.dtype)}{list(given.shape)}, "
+                    f"but the program takes {dtype_name(wanted.dtype)}{list(wanted.shape)}."
+                )
+        with _reported("The program failed on these inputs"), warnings.catch_warnings():
+            # Constants are read-only arrays, which kernels only read.
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return [to_tensor(array) for array in self._machine["forward"](*map(to_array, inputs))]
+
+    def reset(self) -> None:
+        """Gives every state its initial value again."""
+        self._machine.reset()
+
+
+def embedded_graph(program: exir_schema.Program, delegate: exir_schema.BackendDelegate) -> tosa_spec.Graph:
+    if delegate.id != TOSA_BACKEND:
+        raise TosacError(
+            f"A delegate for {delegate.id} runs on the host only from the TOSA graph it was compiled from."
+        )
+    return tosa_spec.read_graph(bytes(program.delegate_data(delegate)))
+
+
+def _tensor_type(plan: exir_schema.ExecutionPlan, index: int, verb: str) -> TensorType:
+    value = plan.values[index].val
+    if not isinstance(value, exir_schema.Tensor):
+        raise TosacError(f"The program {verb} a {type(value).__name__} value, and only tensors can be passed here.")
+    name = value.extra_tensor_info.fully_qualified_name if value.extra_tensor_info else None
+    return TensorType(name or "", tuple(value.sizes), torch_dtype(value.scalar_type))
+
+
+@contextmanager
+def _reported(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (VMError, exir_schema.ExirError, tosa_spec.TosaError, RuntimeError, IndexError, ValueError) as error:
+        raise TosacError(" ".join([f"{what}: {error}", *getattr(error, "__notes__", ())])) from error
