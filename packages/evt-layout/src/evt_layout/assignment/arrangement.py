@@ -54,6 +54,7 @@ class Space:
             elif common_shape(*((extent,) for extent in extents)) != (1,):
                 _append(self.bands, Band(extents, None))
         self.port_count = len(shapes)
+        self.has_last = last is not None
         self._last = next((i for i, band in enumerate(self.bands) if last is not None and band.along == innermost), -1)
         self._port_shapes = [tuple(band.extents[port] for band in self.bands) for port in range(len(shapes))]
         self._arrangements: dict[tuple[Piece, ...], Arrangement] = {}
@@ -63,7 +64,7 @@ class Space:
     @cached_property
     def suggestions(self) -> list[Arrangement]:
         """Arrangements that no neighbour may ask for, yet may suit the node: each band innermost."""
-        return [] if self._last >= 0 else [self._with_innermost(band) for band in range(len(self.bands) - 1)]
+        return [] if self.has_last else [self._with_innermost(band) for band in range(len(self.bands) - 1)]
 
     @cached_property
     def spanning_ports(self) -> frozenset[int]:
@@ -114,7 +115,7 @@ class Space:
             else:
                 position = len(held) - held[::-1].index(max(held))
             pieces.insert(position, self._whole(band))
-        return self._arrangement(pieces) if self._last < 0 or pieces[-1].band == self._last else None
+        return self._arrangement(pieces) if not self.has_last or pieces[-1].band == self._last else None
 
     def _whole(self, band: int) -> Piece:
         return Piece(band, max(self.bands[band].extents), 1)
@@ -166,8 +167,10 @@ class Arrangement:
                 pending.append(Band(tuple(max(whole // extent, 1) for whole in run.extents), None))
             else:
                 return None
-        frame = None if pending else self._frame(axes)
-        return frame if frame and frame.shapes[port] == shape else None
+        if pending or (self._space.has_last and axes[-1] != self._runs[-1]):
+            return None
+        frame = self._frame(axes)
+        return frame if frame.shapes[port] == shape else None
 
     def _frame(self, axes: Iterable[Band]) -> Frame:
         bands = list(axes)
