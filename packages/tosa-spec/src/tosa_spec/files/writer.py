@@ -110,7 +110,9 @@ class _Block:
         for attribute in definition.attributes:
             value = attrs[attribute.name]
             if isinstance(value, Variable):
+                # Arm's tools know a read or a write only as an IDENTITY from or to the variable's tensor.
                 (inputs if op is Op.VARIABLE_READ else outputs).append(self._variable(value))
+                op = Op.IDENTITY
             elif attribute.kind is Kind.ELEMENT:
                 dtype = operator.inputs[0].dtype
                 fields[attribute.name] = pack(np.array(value, dtype.numpy), dtype)

@@ -106,6 +106,7 @@ DEFINITIONS = [
         [
             signature([source, multiplier, INT8, source, target], target)
             for source, multiplier, target in product((*INTEGERS, INT48), (INT32, INT16), INTEGERS)
+            if (source, multiplier) != (INT48, INT32)
         ],
         [
             Attribute("scale32", Kind.BOOL, True),

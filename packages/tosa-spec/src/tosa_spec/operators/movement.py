@@ -101,7 +101,7 @@ DEFINITIONS = [
     Definition(
         Op.CONCAT,
         [Operand("input1", NOT_SCALAR, repeated=True)],
-        uniform(1, [BOOL, INT8, INT16, INT32, *FLOATS, *FP8S]),
+        uniform(1, [BOOL, INT8, INT32, *FLOATS, *FP8S]) + uniform(1, [INT16], needs="int16"),
         [AXIS],
         _concat,
     ),
