@@ -157,7 +157,8 @@ def argument_type(argument):
 
 
 def test_the_kernel_list_is_the_runtimes(stock_runtime):
-    import executorch.exir.passes  # noqa: F401  (defines the operators that are not ATen's)
+    # These define the operators that are not ATen's.
+    import executorch.exir.passes
     import executorch.kernels.quantized  # noqa: F401
 
     assert set(ex.STOCK_KERNELS) == stock_runtime.kernels()

@@ -4,6 +4,7 @@ ExecuTorch's own `flatc` and schema make the files that our writer cannot.
 """
 
 import json
+import random
 import struct
 import subprocess
 from importlib.metadata import distribution
@@ -171,3 +172,44 @@ def test_an_old_file_with_inline_constants_runs_once_rewritten(rebuilt, works):
     assert rules(old) == {"constant-buffer"}
     assert not works(old)
     assert works(ex.serialize_program(ex.read_program(old)))
+
+
+def test_an_int_where_a_double_is_expected(program, stock_runtime):
+    plan = program.method()
+    plan.operators[1] = ex.Operator("aten::logit", "out")
+    assert np.array_equal(stock_runtime.run(ex.serialize_program(program), [[X]])[0][0], [0, 0])
+    plan.values[6].val = ex.Int(0)
+    data = ex.serialize_program(program, verify=False)
+    assert rules(data) == {"argument-type"}
+    with pytest.raises(StockRuntimeError):
+        stock_runtime.run(data, [[X]])
+
+
+@pytest.mark.filterwarnings("ignore:the file has fields of a newer schema")
+def test_a_damaged_file_that_the_verifier_accepts_does_not_kill_the_runtime(program, stock_runtime):
+    rng, data, tried = random.Random(0), ex.serialize_program(program), 0
+    for _ in range(600):
+        mutant = bytearray(data)
+        mutant[rng.randrange(len(data))] = rng.randrange(12)
+        if (
+            mutant == data
+            or rules(mutant)
+            or sum(ex.read_program(mutant).execution_plan[0].non_const_buffer_sizes) > 99
+        ):
+            continue
+        tried += 1
+        try:
+            stock_runtime.run(bytes(mutant), [[X]])
+        except StockRuntimeError as error:
+            assert "died" not in str(error), ex.disassemble(ex.read_program(mutant).execution_plan[0])
+    assert tried > 50
+
+
+@pytest.mark.parametrize("data", [None, b""])
+def test_a_program_with_no_bytes_in_its_segments(program, stock_runtime, data):
+    plan = program.method()
+    plan.chains[0].instructions[0].instr_args.args[1] = 0
+    plan.values[1].val = ex.Tensor.contiguous(ex.ScalarType.FLOAT, [0])
+    if data is not None:
+        program.set_tensor_data(plan.values[1].val, data)
+    assert np.array_equal(stock_runtime.run(ex.serialize_program(program), [[X]])[0][0], [3, 2])

@@ -62,9 +62,10 @@ class Decoder:
         """Each slot's offset in the table, or 0 where the field is absent."""
         if position < 0:
             raise IndexError(position)
-        count = _VOFFSET.unpack_from(self._data, position)[0] // 2 - 2
-        if count < 0:
-            raise FormatError(f"a {cls.__name__} has no field list")
+        size = _VOFFSET.unpack_from(self._data, position)[0]
+        if size < 4 or size % 2 or position % 2:
+            raise FormatError(f"the field list of a {cls.__name__} is damaged")
+        count = size // 2 - 2
         self._spend(count)
         offsets = struct.unpack_from(f"<{count}H", self._data, position + 4)
         slots = definition_of(cls).slots
@@ -82,6 +83,8 @@ class Decoder:
         for slot, field in definition_of(cls).stored:
             kind, offset = field.kind, offsets[slot]
             if isinstance(kind, Scalar):
+                if offset and (position + offset) % kind.packer.size:
+                    raise FormatError(f"{cls.__name__}.{field.name} is misaligned")
                 number = kind.packer.unpack_from(data, position + offset)[0] if offset else 0
                 values[field.name] = kind.python_type(number)
             elif isinstance(kind, OneOf):

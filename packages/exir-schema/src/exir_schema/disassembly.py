@@ -39,7 +39,7 @@ def disassemble(plan: ExecutionPlan) -> list[str]:
     """A line for each tensor and variable, then one for each instruction. Other values appear where they are used."""
     printer = _Printer(plan)
     lines = [
-        f"%{index}: {printer.declaration(value.val)}"
+        f"%{index}: {'' if isinstance(value.val, Tensor) else 'initially '}{printer.declaration(value.val)}"
         for index, value in enumerate(plan.values)
         if printer.is_variable(index)
     ]
@@ -59,7 +59,7 @@ def _listed(items: Sequence[T], show: Callable[[T], str]) -> str:
 def _describe_tensor(tensor: Tensor) -> str:
     words = [tensor.scalar_type.dtype_name + _listed(tensor.sizes, str)]
     if tensor.shape_dynamism != TensorShapeDynamism.STATIC:
-        words.append("at most" if tensor.shape_dynamism == TensorShapeDynamism.DYNAMIC_BOUND else "unbounded")
+        words.append("or smaller" if tensor.shape_dynamism == TensorShapeDynamism.DYNAMIC_BOUND else "unbounded")
     if tensor.dim_order != list(range(len(tensor.sizes))):
         words.append(f"in order {_listed(tensor.dim_order, str)}")
     if tensor.external_key is not None:

@@ -40,6 +40,7 @@ class _Packer:
         self.constants = Pool()
         self.initial_values = Pool()
         self.blobs = Pool()
+        self._indices: dict[tuple[int | None, int, int], int] = {}
 
     def blob_segment(self, blob: memoryview) -> int:
         return 1 + self.blobs.add(blob)
@@ -60,7 +61,10 @@ class _Packer:
         if data is None:
             return value
         pool = self.constants if tensor.allocation_info is None else self.initial_values
+        place = tensor.mutable_data_group if tensor.allocation_info else None, tensor.data_buffer_idx, len(data)
+        if place not in self._indices:  # Methods share weights, which need not be hashed to be seen as equal.
+            self._indices[place] = 1 + pool.add(data)
         extra = tensor.extra_tensor_info and replace(tensor.extra_tensor_info, mutable_data_segments_idx=0)
         if extra == ExtraTensorInfo():
             extra = None
-        return EValue(replace(tensor, data_buffer_idx=1 + pool.add(data), extra_tensor_info=extra))
+        return EValue(replace(tensor, data_buffer_idx=self._indices[place], extra_tensor_info=extra))

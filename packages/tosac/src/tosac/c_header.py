@@ -1,0 +1,105 @@
+"""A program as a C header: its bytes, and the sizes, shapes and quantization that firmware needs."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from exir_schema import Program, ScalarType, serialize_program
+
+_ALIGNMENT = 16  # What the runtime needs for constants, and the Ethos-U driver for its payload.
+_BYTES_PER_LINE = 20
+
+
+class Port(Protocol):
+    """An input or output. An integer one stands for `scale * (value - zero_point)`."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> Sequence[int]: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def scale(self) -> float | None: ...
+    @property
+    def zero_point(self) -> int | None: ...
+
+
+def render_c_header(
+    program: Program,
+    *,
+    name: str,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+    scratch: int = 0,
+    fast_scratch: int = 0,
+) -> str:
+    """A header for C11 and C++11. Every name in it starts with `name`, which may be any text."""
+    array = f"{_identifier(name)}_pte"
+    prefix = _identifier(name).upper()
+    data = serialize_program(program)
+    arenas = program.method().non_const_buffer_sizes[1:]
+    sections: dict[str, list[tuple[str, int | str]]] = {
+        "Planned memory: one buffer for each arena.": [
+            ("ARENA_COUNT", len(arenas)),
+            *((f"ARENA_{index}_SIZE", size) for index, size in enumerate(arenas)),
+            ("ARENA_TOTAL_SIZE", sum(arenas)),
+        ],
+        "The Ethos-U delegate's working memory, beside the arenas.": [
+            ("SCRATCH_SIZE", scratch),
+            ("FAST_SCRATCH_SIZE", fast_scratch),
+        ],
+        "Inputs. Where there is a scale, real = SCALE * (integer - ZERO_POINT).": list(_ports("INPUT", inputs)),
+        "Outputs.": list(_ports("OUTPUT", outputs)),
+        "The program.": [("PTE_SIZE", len(data))],
+    }
+    lines = ["/* Written by tosac. Sizes are in bytes. */", f"#ifndef {prefix}_PTE_H", f"#define {prefix}_PTE_H", ""]
+    lines += ["#include <stdint.h>", "#ifndef __cplusplus", "#include <stdalign.h>", "#endif", ""]
+    for comment, constants in sections.items():
+        lines += [f"/* {comment} */", *(f"#define {prefix}_{key} {value}" for key, value in constants), ""]
+    lines += [
+        '/* Define this before the #include to place the array, as with __attribute__((section("model"))). */',
+        f"#ifndef {prefix}_PTE_ATTRIBUTES",
+        f"#define {prefix}_PTE_ATTRIBUTES",
+        "#endif",
+        "",
+        f"alignas({_ALIGNMENT}) static const uint8_t {array}[{prefix}_PTE_SIZE] {prefix}_PTE_ATTRIBUTES = {{",
+    ]
+    for start in range(0, len(data), _BYTES_PER_LINE):
+        lines.append(f"    0x{data[start : start + _BYTES_PER_LINE].hex(',').replace(',', ',0x')},")
+    return "\n".join([*lines, "};", "", "#endif", ""])
+
+
+def _ports(kind: str, ports: Sequence[Port]) -> Iterator[tuple[str, int | str]]:
+    yield f"{kind}_COUNT", len(ports)
+    for index, port in enumerate(ports):
+        key = f"{kind}_{index}"
+        elements = math.prod(port.shape)
+        yield f"{key}_NAME", _string(port.name)
+        yield f"{key}_DTYPE", _string(port.dtype)
+        yield f"{key}_RANK", len(port.shape)
+        if port.shape:  # C has no empty initializer.
+            yield f"{key}_SHAPE", f"{{{', '.join(map(str, port.shape))}}}"
+        yield f"{key}_ELEMENTS", elements
+        yield f"{key}_SIZE", elements * ScalarType.from_dtype_name(port.dtype).itemsize
+        if port.scale is not None:
+            yield f"{key}_SCALE", f"{float(port.scale)!r}f"
+            yield f"{key}_ZERO_POINT", f"({port.zero_point or 0})"
+
+
+def _identifier(text: str) -> str:
+    """Accents are dropped. Other scripts are spelled in numbers, so that their names do not all become one."""
+    letters = (letter for letter in unicodedata.normalize("NFKD", text.lower()) if not unicodedata.combining(letter))
+    spelled = "".join(
+        f"u{ord(letter):x}" if letter.isalnum() and not letter.isascii() else letter for letter in letters
+    )
+    words = re.findall("[a-z0-9]+", spelled.lower())
+    return "_".join(words if words and words[0][0].isalpha() else ["model", *words])
+
+
+def _string(text: str) -> str:
+    """A literal of the text's UTF-8. An octal escape ends after three digits, and `?` could start a trigraph."""
+    data = text.encode(errors="replace")
+    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data) + '"'
