@@ -22,6 +22,7 @@ from .verifier import Violation, verify, verify_operator
 Observer = Callable[[Value, Array], None]
 CustomKernel = Callable[[Operator, Sequence[Array]], Sequence[ArrayLike]]
 
+_WEIGHTS = ("weight", "bias")
 _VIOLATIONS_SHOWN = 5
 
 
@@ -101,7 +102,7 @@ class Interpreter:
                     raise TosaError(f"pass the meaning of '{name}' to the Interpreter in `custom`")
                 return lambda *arrays: _conform("result", operator.outputs, self._custom[name](operator, arrays))
         operands = DEFINITIONS[operator.op].pair(operator.inputs)
-        if any(value.data is None and (operand.constant or operand.name == "weight") for operand, value in operands):
+        if any(value.data is None and (operand.constant or operand.name in _WEIGHTS) for operand, value in operands):
             return lambda *arrays: self._prepare_late(operator, arrays)(*arrays)
         return KERNELS[operator.op](operator, self._checked)
 

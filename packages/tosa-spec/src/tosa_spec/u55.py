@@ -46,8 +46,8 @@ def _window(operator: Operator) -> Iterator[str]:
     op, kernel, pad = operator.op, kernel_of(operator), operator.integers("pad")
     sizes = operator.outputs[0].shape[1:-1]
     stride = [step if size > 1 else 1 for step, size in zip(operator.integers("stride"), sizes, strict=True)]
-    if op is Op.CONV3D and (kernel[0] > 1 or stride[0] > 1 or any(pad[:2])):
-        yield "CONV3D must have kernel 1, stride 1 and no padding in depth"
+    if op is Op.CONV3D and (kernel[0] > 1 or any(pad[:2])):
+        yield "CONV3D must have kernel 1 and no padding in depth"
     if op is Op.AVG_POOL2D and any(pad) and max(kernel) > _MAX_PADDED_AVERAGE:
         yield f"a padded average must be at most {_MAX_PADDED_AVERAGE} high and wide"
     # Vela unrolls a larger stride into one operation for each output position.
@@ -97,9 +97,9 @@ def _rescale(operator: Operator) -> Iterator[str]:
 
 
 def _resize(operator: Operator) -> Iterator[str]:
-    source, result, axes = operator.inputs[0].shape, operator.outputs[0].shape, resize_axes(operator)
+    source, axes = operator.inputs[0].shape, resize_axes(operator)
     nearest = operator.attrs["mode"] is ResizeMode.NEAREST
-    if all(numerator == denominator and not offset for numerator, denominator, offset, _ in axes) and source == result:
+    if all(axis[1:] == (axis[0], 0, 0) and (nearest or axis[0] == 1) for axis in axes):
         return
     if nearest and source[1:3] == (1, 1):
         return

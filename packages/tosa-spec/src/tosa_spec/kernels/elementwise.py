@@ -106,7 +106,10 @@ def _negate(operator: Operator, checked: bool) -> Step:
 
 def _clamp(operator: Operator, checked: bool) -> Step:
     low, high = operator.number("min_val"), operator.number("max_val")
-    larger = extreme(operator)
+    dtype, larger = operator.inputs[0].dtype, extreme(operator)
+    if not dtype.is_float:
+        bounds = dtype.array([low, high])
+        return lambda x: x.clip(*bounds)
     return lambda x: np.minimum(larger(widen(x), low), high)
 
 

@@ -16,6 +16,7 @@ from .kernel import Kernel, Step, data, number, require_fit
 from .windows import padded, padded_image, windows
 
 _PATCH_ELEMENTS = 1 << 18  # of unfolded input at a time: bounds memory, and stays in the cache
+_SHORT_ROW = 256  # NumPy broadcasts slowly over fewer channels than this
 
 Sums = Callable[[Array], Array]
 
@@ -48,18 +49,25 @@ def _finish(operator: Operator, checked: bool, sums: Array, bias: Array | None =
     return require_fit(result, dtype) if checked else result
 
 
-def _convolution(prepare: Callable[[Operator, Array], Sums]) -> Kernel:
+def _convolution(prepare: Callable[[Operator, Array, int], Sums]) -> Kernel:
     def kernel(operator: Operator, checked: bool) -> Step:
-        x, zero_point = operator.inputs[0], number(operator, 3)
-        weight = _centred(data(operator, 1), number(operator, 4), np.float32)
+        x, (*_, width, channels) = operator.inputs[0], operator.outputs[0].shape
+        weight, bias = _centred(data(operator, 1), number(operator, 4), np.float32), data(operator, 2)
+        # Where every output sees all the weights, the zero point is the padding, and its products join the bias.
+        folds = operator.op is not Op.TRANSPOSE_CONV2D and not checked
+        fill, centre = (number(operator, 3), 0) if folds else (0, number(operator, 3))
         if not x.dtype.is_float:
             summed = (0, 1) if operator.op is Op.DEPTHWISE_CONV2D else tuple(range(1, weight.ndim))
-            bound = float(np.abs(weight).sum(summed, np.float64).max()) * _peak(x, zero_point)
+            bound = float(np.abs(weight).sum(summed, np.float64).max()) * _peak(x, centre)
+            if fill:
+                bias = (bias - fill * weight.sum(summed, np.float64).astype(np.int64).ravel()).astype(bias.dtype)
             weight = weight.astype(_exact_type(bound), copy=False)
-        sums, dtype = prepare(operator, weight), weight.dtype.type
+        if channels < _SHORT_ROW:
+            bias = np.broadcast_to(bias, (width, channels)).copy()
+        sums, dtype = prepare(operator, weight, fill), weight.dtype.type
 
-        def step(image: Array, _: Array, bias: Array, *zero_points: Array) -> Array:
-            return _finish(operator, checked, sums(_centred(image, zero_point, dtype)), bias)
+        def step(image: Array, *parameters: Array) -> Array:
+            return _finish(operator, checked, sums(_centred(image, centre, dtype) if centre else image), bias)
 
         return step
 
@@ -77,14 +85,14 @@ def _blocks(positions: tuple[int, ...], patch: int) -> Iterator[tuple[int | slic
             yield (*outer, slice(start, start + rows))
 
 
-def _dense(operator: Operator, weight: Array) -> Sums:
+def _dense(operator: Operator, weight: Array, fill: int) -> Sums:
     shape = operator.outputs[0].shape
     matrix = weight.reshape(shape[-1], -1).T
     patch = len(matrix)
 
     def sums(image: Array) -> Array:
-        view = windows(padded_image(image, operator, image.dtype), operator)
-        result = np.empty(shape, image.dtype)
+        view = windows(padded_image(image, operator, weight.dtype, fill), operator)
+        result = np.empty(shape, weight.dtype)
         for block in _blocks(shape[:-1], patch):
             patches = np.ascontiguousarray(view[block]).reshape(-1, patch)
             np.matmul(patches, matrix, out=result[block].reshape(-1, shape[-1]))
@@ -93,7 +101,7 @@ def _dense(operator: Operator, weight: Array) -> Sums:
     return sums
 
 
-def _depthwise(operator: Operator, weight: Array) -> Sums:
+def _depthwise(operator: Operator, weight: Array, fill: int) -> Sums:
     shape, multiplier = operator.outputs[0].shape, weight.shape[3]
     taps = weight.reshape(*weight.shape[:2], -1)
     # With stride 1, a row of outputs reads a contiguous row of input: one long inner loop instead of many short ones.
@@ -102,14 +110,14 @@ def _depthwise(operator: Operator, weight: Array) -> Sums:
 
     def sums(image: Array) -> Array:
         image = np.repeat(image, multiplier, axis=3) if multiplier > 1 else image
-        view = windows(padded_image(image, operator, image.dtype), operator).transpose(0, 1, 3, 4, 2, 5)
+        view = windows(padded_image(image, operator, weight.dtype, fill), operator).transpose(0, 1, 3, 4, 2, 5)
         view = view.reshape(*view.shape[:4], -1, merged * shape[3])
         return np.asarray(np.einsum("nhijwc,ijc->nhwc", view, taps)).reshape(shape)
 
     return sums
 
 
-def _transposed(operator: Operator, weight: Array) -> Sums:
+def _transposed(operator: Operator, weight: Array, fill: int) -> Sums:
     channels, rows, columns, _ = weight.shape
     batch, height, width, _ = operator.inputs[0].shape
     (down, across), pad = operator.integers("stride"), operator.integers("out_pad")
@@ -121,11 +129,11 @@ def _transposed(operator: Operator, weight: Array) -> Sums:
     _, out_height, out_width, _ = operator.outputs[0].shape
 
     def sums(image: Array) -> Array:
-        result, pixels = np.zeros(full, image.dtype), image.reshape(-1, image.shape[3])
+        result, pixels = np.zeros(full, taps.dtype), image.astype(taps.dtype).reshape(-1, image.shape[3])
         for row, column in np.ndindex(rows, columns):
             product = (pixels @ taps[row, column]).reshape(batch, height, width, channels)
             result[:, row : row + tall : down, column : column + wide : across] += product
-        result = padded(result, (0, 0, *(max(amount, 0) for amount in pad), 0, 0), image.dtype)
+        result = padded(result, (0, 0, *(max(amount, 0) for amount in pad), 0, 0), taps.dtype)
         return result[:, top : top + out_height, left : left + out_width]
 
     return sums
