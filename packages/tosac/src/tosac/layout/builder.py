@@ -1,15 +1,19 @@
 """Appends operators to the new graph, with results whose shapes are already known."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
 
 from evt_layout import Layout
 from tosa_spec import DType, Graph, Op, Operator, RoundingMode, Value
-from tosac.layout.operators import Shape, shape_operand
+from tosac.layout.costs import axis_limits, transpose_cycles
+from tosac.layout.operators import MAX_CONCAT, Shape, shape_operand
 from tosac.layout.transposes import Permute, Shuffle, on_axes_of, plan_transpose
 
 _LAST_TWO = (0, 1, 3, 2)
+# With no reshape before it, a transpose reads the NPU's own format, and U85 does it as its producer writes.
+_FUSION_GAIN = 1.3
 
 
 class Builder:
@@ -49,7 +53,11 @@ class Builder:
     def reorder(self, value: Value, layout: Layout, wanted: Shape | None) -> Value:
         """The elements of `value` in `layout`: in any shape, but in the `wanted` one if that costs nothing."""
         numeric = value.dtype in (DType.INT8, DType.INT16)
-        steps = plan_transpose(self._npu, layout, value.dtype.numpy.itemsize, numeric).steps
+        cost, steps = plan_transpose(self._npu, layout, value.dtype.numpy.itemsize, numeric)
+        if self._npu and prod(value.shape[:-3]) == 1:
+            direct = on_axes_of((1, 1, *value.shape)[-3:], layout)
+            if direct and transpose_cycles(self._npu, *direct, value.dtype.numpy.itemsize) <= _FUSION_GAIN * cost:
+                steps = (direct,)
         if self._npu is None and len(steps) == 1:
             back = on_axes_of(wanted, layout.inverse()) if wanted else None
             forth = back and Permute(tuple(back.shape[a] for a in back.perms), tuple(np.argsort(back.perms).tolist()))
@@ -63,6 +71,9 @@ class Builder:
             return value
         if self._npu is None:
             return self.add(Op.TRANSPOSE, self.reshape(value, step.shape), perms=step.perms)
+        for axis, limit in enumerate(axis_limits(self._npu, step.perms, value.dtype.numpy.itemsize)):
+            if step.shape[axis] > limit:
+                return self._permute_in_parts(self.reshape(value, step.shape), step, axis, limit)
         # Vela merges transposes, its own included, only at rank 4.
         shape, perms = (1, *step.shape), (0, *(axis + 1 for axis in step.perms))
         before = value.producer
@@ -70,8 +81,20 @@ class Builder:
             return before.inputs[0]
         if value.shape != shape and _squeezed(value.shape) == _squeezed(shape):
             # It would move the transpose ahead of a reshape that only adds unit axes, so go by way of a flat one.
-            value = self.add(Op.RESHAPE, self.reshape(value, (int(np.prod(shape)),)), shape_operand(shape))
+            value = self.add(Op.RESHAPE, self.reshape(value, (prod(shape),)), shape_operand(shape))
         return self.add(Op.TRANSPOSE, self.reshape(value, shape), perms=perms)
+
+    def _permute_in_parts(self, value: Value, step: Permute, axis: int, limit: int) -> Value:
+        extent = step.shape[axis]
+        length = -(-extent // min(-(-extent // limit), MAX_CONCAT))
+        parts = []
+        for start in range(0, extent, length):
+            starts, sizes = [0, 0, 0], list(step.shape)
+            starts[axis], sizes[axis] = start, min(length, extent - start)
+            part = self.add(Op.SLICE, value, shape_operand(starts), shape_operand(sizes))
+            moved = self.permute(part, Permute(part.shape, step.perms))
+            parts.append(self.reshape(moved, (1, *(sizes[old] for old in step.perms))))
+        return self.add(Op.CONCAT, *parts, axis=1 + step.perms.index(axis))
 
     def _shuffle(self, value: Value, step: Shuffle) -> Value:
         const, rows, dtype = self.graph.const, step.rows, value.dtype

@@ -3,15 +3,17 @@
 They only have to rank alternatives. tests/test_layout_costs.py compares them with Vela's own.
 """
 
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from math import inf, prod
 
 from evt_layout import Frame
 from tosa_spec import Op
-from tosac.layout.operators import COPIES, MAX_RANK, REDUCTIONS, Shape
+from tosac.layout.operators import COPIES, REDUCTIONS, Shape, legal_frame
 
 COMMAND = 20  # what one more NPU operation costs, mostly in flash
+_MAX_AXIS = 2**16
 _U85_MICROBLOCKS = ((2, 2, 8), (1, 4, 8), (1, 2, 16))
 
 
@@ -20,11 +22,23 @@ def round_up(extent: int, unit: int) -> int:
 
 
 def transpose_cycles(npu: str, shape: Shape, perms: Shape, itemsize: int) -> float:
-    """One TRANSPOSE of rank 3, or infinity if the NPU would take it in several."""
-    return (_u85_transpose if npu == "u85" else _u55_transpose)(shape, perms, itemsize)
+    """One TRANSPOSE of rank 3, or infinity for a form that is never the best."""
+    cycles = (_u85_transpose if npu == "u85" else _u55_transpose)(shape, perms, itemsize)
+    oversized = sum(extent > limit for extent, limit in zip(shape, axis_limits(npu, perms, itemsize), strict=True))
+    return cycles + oversized * 2 * _pass_over(shape, 8, 0.5)  # a slice and a concatenation
+
+
+def axis_limits(npu: str, perms: Shape, itemsize: int) -> Shape:
+    """The longest axes that a TRANSPOSE of rank 3 takes. For U85, Vela itself splits longer ones."""
+    if npu == "u85":
+        return (sys.maxsize,) * 3
+    return _MAX_AXIS, _MAX_AXIS, _MAX_AXIS // 4 if itemsize == 4 and perms[0] == 1 else _MAX_AXIS
 
 
 def _u55_transpose(shape: Shape, perms: Shape, itemsize: int) -> float:
+    if first := {(1, 2, 0): (1, 0, 2), (2, 0, 1): (2, 1, 0)}.get(perms):
+        between = tuple(shape[axis] for axis in first)
+        return _u55_transpose(shape, first, itemsize) + _u55_transpose(between, (0, 2, 1), itemsize)
     # It swaps two axes in each command, and repeats the command along the third unless that one is last.
     repeats = {(1, 0, 2): 1, (0, 2, 1): shape[0], (2, 1, 0): shape[1] if itemsize < 4 else inf}.get(perms, inf)
     line = shape[2] * itemsize
@@ -43,7 +57,8 @@ def _u85_transpose(shape: Shape, perms: Shape, itemsize: int) -> float:
     rows = min(round_up(height, microblock[0]), area // columns)
     pixels = min(rows, height) * min(columns, width) * -(-result[0] // rows) * -(-result[1] // columns)
     read = pixels * max(depth * itemsize, 64) / 20.5
-    return max(compute, read, 2 * height * width) + COMMAND
+    # Of forms that are otherwise equal, those with one very long axis turn out slower.
+    return max(compute, read, 2 * height * width) + COMMAND + max(shape) / 16
 
 
 def shuffle_cycles(npu: str, pixels: int, rows: int, depth: int, itemsize: int) -> float:
@@ -66,8 +81,9 @@ def operator_cost(npu: str | None, op: Op, itemsize: int) -> Callable[[Frame], f
     """What an operator that works in any layout costs in each."""
 
     @lru_cache(maxsize=1024)
-    def cost(frame: Frame) -> float:
-        if len(frame.shapes[0]) > MAX_RANK:
+    def cost(proposed: Frame) -> float:
+        frame = legal_frame(npu, op, proposed)
+        if frame is None:
             return inf
         if npu is None:
             return 0

@@ -7,7 +7,7 @@ from evt_layout import Arrangement, Assignment, Buffer, Frame, Layout, Node, Ope
 from tosa_spec import DType, Graph, Op, Operator, Value
 from tosac.layout.builder import Builder
 from tosac.layout.description import SWAP, Description, Run, Source
-from tosac.layout.operators import Shape, is_pixelwise, parameters_in
+from tosac.layout.operators import Shape, is_pixelwise, legal_frame, parameters_in
 from tosac.layout.transposes import Permute
 
 # A reshape can cost a fusion and the NPU's own tensor format, so a shape is left only for a much better one.
@@ -70,7 +70,8 @@ class Emitter:
             bodies = {key: self._rewrite_body(body) for key, body in core.attrs.items() if isinstance(body, Graph)}
             results = copy(core, inputs, [value.shape for value in core.outputs], bodies)
         else:
-            frame = self._frame(core, node, uses, option.arrangement)
+            frame = legal_frame(self._npu, core.op, self._frame(core, node, uses, option.arrangement))
+            assert frame, "an illegal frame costs infinity"
             inputs = [*map(self._operand, uses, frame.shapes), *parameters_in(frame, run.axes, core)]
             shape = frame.shapes[-1]
             if core.op is Op.ARGMAX:

@@ -1,6 +1,7 @@
 """What each TOSA operator needs of its operands' layout, and how to say it again with its axes moved."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tosa_spec import DType, Op, Operator, Value
 
 Shape = tuple[int, ...]
 
-MAX_RANK = 6  # at TOSA's level 8K
+MAX_RANK, MAX_CONCAT = 6, 64  # at TOSA's level 8K
 
 VIEWS = {Op.RESHAPE, Op.TRANSPOSE}
 REDUCTIONS = {
@@ -61,6 +62,17 @@ def axes_of(operator: Operator) -> Shape:
         extents = zip(operator.inputs[0].shape, operator.outputs[0].shape, strict=True)
         return tuple(axis for axis, (old, new) in enumerate(extents) if old != new)
     return ()
+
+
+def legal_frame(npu: str | None, op: Op, frame: Frame) -> Frame | None:
+    """`frame`, with a unit axis added if the target needs one, or None if the operator cannot run in it."""
+    shape = frame.shapes[0]
+    if npu in ("u55", "u65"):
+        if op is Op.ARGMAX and prod(shape[:-3]) > 1:
+            return None
+        if op is Op.REVERSE and frame.axes[0] == len(shape) - 1 < MAX_RANK - 1:
+            return Frame(((*shape, 1), (*shape, 1)), frame.axes)
+    return frame if len(shape) <= MAX_RANK else None
 
 
 def shape_operand(extents: Sequence[int]) -> Value:
