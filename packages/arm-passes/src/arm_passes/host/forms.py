@@ -1,7 +1,9 @@
-"""Operators in the forms that the portable kernels take. A form returns None where the node needs no change."""
+"""Operators in the forms that the portable kernels take, and get right.
+
+A form is given a builder, the node and its arguments. It returns None where the node needs no change.
+"""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -9,43 +11,18 @@ import torch
 from torch.fx import Node
 from torch.fx.node import Argument
 
-from arm_passes.program import Operator, add_call, add_constant, constant_of, value_of
+from arm_passes.canonical.builder import Builder, dtype_of, rank_of, shape_of
+from arm_passes.canonical.schemas import aten
+from arm_passes.errors import ArmPassError
+from arm_passes.program import Operator, constant_of
 
-aten = torch.ops.aten
+FORMS: dict[object, Callable[..., Node | None]] = {}
 
-
-class Site:
-    """Makes the nodes that replace `node`, at the graph's insertion point."""
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
-
-    def call(self, target: Operator, *args: Argument, **kwargs: Argument) -> Node:
-        return add_call(self.node.graph, target, *args, like=self.node, **kwargs)
-
-    def again(self, *args: Argument, **kwargs: Argument) -> Node:
-        """The node's own operator, on other arguments."""
-        assert callable(self.node.target)
-        return self.call(self.node.target, *args, **kwargs)
-
-    def constant(self, tensor: torch.Tensor) -> Node:
-        return add_constant(self.node.graph, tensor)
-
-    def scalar(self, value: float, like: Node) -> Node:
-        return self.constant(torch.tensor(value, dtype=value_of(like).dtype))
-
-    def cast(self, x: Node, dtype: torch.dtype) -> Node:
-        return x if value_of(x).dtype == dtype else self.call(aten._to_copy.default, x, dtype=dtype)
-
-    def reshape(self, x: Node, shape: Sequence[int]) -> Node:
-        return x if list(value_of(x).shape) == list(shape) else self.call(aten.reshape.default, x, list(shape))
-
-    def first(self, target: Operator, *args: Argument) -> Node:
-        return self.call(operator.getitem, self.call(target, *args), 0)
-
+# The kernels add in one running float32 total, whose error grows with the count: 0.3% at 400,000 terms.
+_LONGEST_SUM = 8192
+_TERMS_PER_PART = 512
 
 Form = TypeVar("Form", bound=Callable[..., Node | None])
-FORMS: dict[object, Callable[..., Node | None]] = {}
 
 
 def _form(*targets: Operator) -> Callable[[Form], Form]:
@@ -56,85 +33,173 @@ def _form(*targets: Operator) -> Callable[[Form], Form]:
     return register
 
 
+def _again(build: Builder, node: Node, *args: Argument, **kwargs: Argument) -> Node:
+    """The node's own operator, on other arguments."""
+    assert callable(node.target)
+    return build.keep(node.target, *args, **kwargs)
+
+
+def _first(build: Builder, op: Operator, *args: Argument) -> Node:
+    return build.results_of(build.keep(op, *args))[0]
+
+
 @_form(aten.linear.default)
-def _linear(site: Site, x: Node, weight: Node, bias: Node | None = None) -> Node | None:
-    data = constant_of(weight)
-    if data is None or data.dim() != 2:
-        return None
-    *batch, depth = value_of(x).shape
-    operands = site.reshape(x, [math.prod(batch), depth]), site.constant(data.t())
-    product = site.call(aten.mm.default, *operands) if bias is None else site.call(aten.addmm.default, bias, *operands)
-    return site.reshape(product, value_of(site.node).shape)
+def _linear(build: Builder, node: Node, x: Node, weight: Node, bias: Node | None) -> Node:
+    *batch, depth = shape_of(x)
+    operands = build.reshape(x, [math.prod(batch), depth]), build.keep(aten.permute.default, weight, [1, 0])
+    product = (
+        build.keep(aten.mm.default, *operands) if bias is None else build.keep(aten.addmm.default, bias, *operands)
+    )
+    return build.reshape(product, shape_of(node))
 
 
 @_form(aten.max_pool2d.default)
-def _max_pool(site: Site, *args: Argument) -> Node:
-    return site.first(aten.max_pool2d_with_indices.default, *args)
+def _max_pool(build: Builder, node: Node, *args: Argument) -> Node:
+    return _first(build, aten.max_pool2d_with_indices.default, *args)
 
 
 @_form(aten.layer_norm.default)
-def _layer_norm(site: Site, *args: Argument) -> Node:
-    return site.first(aten.native_layer_norm.default, *args[:5])
+def _layer_norm(build: Builder, node: Node, *args: Argument) -> Node:
+    return _first(build, aten.native_layer_norm.default, *args[:5])
 
 
 @_form(aten.upsample_nearest2d.default)
-def _upsample_nearest(site: Site, x: Node, size: list[int], *scales: float | None) -> Node:
-    return site.call(aten.upsample_nearest2d.vec, x, *_size_or_scales(x, size, scales))
+def _upsample_nearest(build: Builder, node: Node, x: Node, size: list[int], *scales: float | None) -> Node:
+    if _scale_factors(x, size, scales) is None:
+        return build.keep(aten.upsample_nearest2d.vec, x, size, None)
+    # With a scale that the sizes do not imply, the kernel picks other pixels than torch. So ask torch which.
+    height, width = shape_of(x)[2:]
+    positions = torch.arange(height * width, dtype=torch.float64).reshape(1, 1, height, width)
+    picked = aten.upsample_nearest2d.default(positions, size, *scales)[0, 0].long()
+    rows = build.keep(aten.index_select.default, x, 2, build.constant(picked[:, 0] // width))
+    return build.keep(aten.index_select.default, rows, 3, build.constant(picked[0] % width))
 
 
 @_form(aten.upsample_bilinear2d.default)
-def _upsample_bilinear(site: Site, x: Node, size: list[int], align_corners: bool, *scales: float | None) -> Node:
-    sizes, factors = _size_or_scales(x, size, () if align_corners else scales)
-    return site.call(aten.upsample_bilinear2d.vec, x, sizes, align_corners, factors)
+def _upsample_bilinear(
+    build: Builder, node: Node, x: Node, size: list[int], align_corners: bool, *scales: float | None
+) -> Node:
+    factors = None if align_corners else _scale_factors(x, size, scales)
+    if factors is None:
+        return build.keep(aten.upsample_bilinear2d.vec, x, size, align_corners, None)
+    if [int(extent * factor) for extent, factor in zip(shape_of(x)[2:], factors, strict=True)] != list(size):
+        raise ArmPassError(f"ExecuTorch cannot resize to {list(size)} with the scales {factors}: give one or the other")
+    return build.keep(aten.upsample_bilinear2d.vec, x, None, align_corners, factors)
 
 
-def _size_or_scales(x: Node, size: list[int], scales: Sequence[float | None]) -> tuple[Argument, Argument]:
-    if not any(scales):
-        return size, None
-    return None, [scale or new / old for scale, old, new in zip(scales, value_of(x).shape[2:], size, strict=True)]
+def _scale_factors(x: Node, size: list[int], scales: Sequence[float | None]) -> list[float] | None:
+    """The scale of each axis, or None if they are those that the sizes imply."""
+    implied = [new / old for old, new in zip(shape_of(x)[2:], size, strict=True)]
+    # The kernel rounds extent * scale down, which a quotient that was itself rounded down would not survive.
+    factors = [scale or math.nextafter(ratio, math.inf) for scale, ratio in zip(scales, implied, strict=False)]
+    return None if all(map(math.isclose, factors, implied)) else factors
+
+
+@_form(aten.sum.dim_IntList, aten.mean.dim)
+def _long_sum(build: Builder, node: Node, x: Node, dims: list[int], *_: object, **_options: object) -> Node | None:
+    shape, dtype = shape_of(x), dtype_of(node)
+    if not shape:
+        return build.cast(x, dtype)
+    count = math.prod(shape[dim] for dim in dims)
+    if count <= _LONGEST_SUM or not dtype.is_floating_point:
+        return None
+    kept = [dim for dim in range(len(shape)) if dim not in dims]
+    rows = build.reshape(build.permute(build.cast(x, dtype), [*kept, *dims]), [-1, count])
+    terms = math.gcd(count, _TERMS_PER_PART)
+    if terms < 16:
+        terms = _TERMS_PER_PART
+        rows = build.keep(aten.constant_pad_nd.default, rows, [0, -count % terms], 0.0)
+    parts = build.keep(aten.sum.dim_IntList, build.reshape(rows, [shape_of(rows)[0], -1, terms]), [2], True)
+    total = build.keep(aten.sum.dim_IntList, parts, [1], True)
+    if node.target is aten.mean.dim:
+        total = build.keep(aten.div.Tensor, total, build.scalar(count, dtype))
+    return build.reshape(total, shape_of(node))
+
+
+@_form(aten.cumsum.default)
+def _cumsum(build: Builder, node: Node, x: Node, *_: object, **_options: object) -> Node | None:
+    return None if rank_of(x) else build.cast(x, dtype_of(node))
 
 
 @_form(aten.all.dims)
-def _all(site: Site, x: Node, *args: Argument) -> Node:
-    any_false = site.call(aten.any.dims, site.call(aten.logical_not.default, x), *args)
-    return site.cast(site.call(aten.logical_not.default, any_false), value_of(site.node).dtype)
+def _all(build: Builder, node: Node, x: Node, *args: Argument) -> Node:
+    any_false = build.keep(aten.any.dims, build.keep(aten.logical_not.default, x), *args)
+    return build.cast(build.keep(aten.logical_not.default, any_false), dtype_of(node))
 
 
 @_form(aten.index_copy.default)
-def _index_copy(site: Site, x: Node, dim: int, index: Node, source: Node) -> Node:
-    return site.call(aten.index_put.default, x, [*[None] * dim, index], source)
-
-
-@_form(aten.fake_quantize_per_tensor_affine.default)
-def _fake_quantize(site: Site, x: Node, scale: float, zero_point: int, qmin: int, qmax: int) -> Node:
-    reciprocal = site.constant(torch.tensor(scale).reciprocal().to(value_of(x).dtype))
-    steps = site.call(aten.round.default, site.call(aten.mul.Tensor, x, reciprocal))
-    clamped = site.call(aten.clamp.default, steps, qmin - zero_point, qmax - zero_point)
-    return site.call(aten.mul.Tensor, clamped, site.scalar(scale, x))
-
-
-@_form(aten.remainder.Tensor)
-def _remainder(site: Site, x: Node, divisor: Node) -> Node | None:
-    """On integers the kernel takes the dividend's sign, as C does. Torch takes the divisor's."""
-    if value_of(site.node).is_floating_point():
-        return None
-    quotient = site.call(aten.div.Tensor_mode, x, divisor, rounding_mode="floor")
-    return site.call(aten.sub.Tensor, x, site.call(aten.mul.Tensor, quotient, divisor))
-
-
-@_form(aten.clamp.default)
-def _clamp(site: Site, x: Node, *bounds: float | None) -> Node | None:
-    """The kernel refuses an integer bound that its type cannot hold."""
-    dtype = value_of(site.node).dtype
-    if dtype.is_floating_point or dtype == torch.bool:
-        return None
-    limits = torch.iinfo(dtype)
-    held = tuple(None if bound is None else min(max(bound, limits.min), limits.max) for bound in bounds)
-    return None if held == bounds else site.again(x, *held)
+def _index_copy(build: Builder, node: Node, x: Node, dim: int, index: Node, source: Node) -> Node:
+    return build.keep(aten.index_put.default, x, [*[None] * dim, build.reshape(index, [-1])], source, False)
 
 
 @_form(aten.gather.default, aten.scatter.src, aten.scatter.value, aten.scatter_add.default)
-def _long_index(site: Site, x: Node, dim: int, index: Node, *rest: Argument, **kwargs: Argument) -> Node | None:
-    if value_of(index).dtype == torch.int64:
+def _long_index(
+    build: Builder, node: Node, x: Node, dim: int, index: Node, *rest: Argument, **options: Argument
+) -> Node:
+    return _again(build, node, x, dim, build.cast(index, torch.int64), *rest, **options)
+
+
+@_form(aten.fake_quantize_per_tensor_affine.default)
+def _fake_quantize(build: Builder, node: Node, x: Node, scale: float, zero_point: int, qmin: int, qmax: int) -> Node:
+    """In plain arithmetic, so that a program for the CPU alone needs no library of quantized kernels."""
+    step = torch.tensor(scale, dtype=torch.float32)
+    scaled = build.keep(aten.mul.Tensor, x, build.constant(step.reciprocal()))
+    steps = build.keep(aten.clamp.default, build.keep(aten.round.default, scaled), qmin - zero_point, qmax - zero_point)
+    return build.keep(aten.mul.Tensor, steps, build.constant(step))
+
+
+@_form(aten._fft_r2c.default)
+def _real_fft(build: Builder, node: Node, x: Node, dims: list[int], normalization: int, onesided: bool) -> None:
+    if not onesided:
+        raise ArmPassError("ExecuTorch computes only one side of a real signal's spectrum: use rfft or onesided=True")
+
+
+@_form(aten.clamp.default)
+def _clamp(build: Builder, node: Node, x: Node, *bounds: float | None) -> Node | None:
+    """The kernel refuses an integer bound that its type cannot hold."""
+    if not _is_integer(node):
         return None
-    return site.again(x, dim, site.cast(index, torch.int64), *rest, **kwargs)
+    limits = torch.iinfo(dtype_of(node))
+    return _again(build, node, x, *(None if at is None else min(max(at, limits.min), limits.max) for at in bounds))
+
+
+@_form(aten.remainder.Tensor, aten.fmod.Tensor)
+def _remainder(build: Builder, node: Node, x: Node, divisor: Node) -> Node | None:
+    """On integers, one kernel takes the wrong operand's sign and the other computes in float64."""
+    if not _is_integer(node):
+        return None
+    mode = "floor" if node.target is aten.remainder.Tensor else "trunc"
+    quotient = build.keep(aten.div.Tensor_mode, x, divisor, rounding_mode=mode)
+    return build.keep(aten.sub.Tensor, x, build.keep(aten.mul.Tensor, quotient, divisor))
+
+
+@_form(aten.div.Tensor_mode)
+def _truncating_division(build: Builder, node: Node, x: Node, divisor: Node, rounding_mode: str | None) -> Node | None:
+    """The kernel truncates in float64, which does not hold every int64. It floors exactly."""
+    if rounding_mode != "trunc" or dtype_of(node) != torch.int64:
+        return None
+    sizes, signs = ([build.keep(op, x), build.keep(op, divisor)] for op in (aten.abs.default, aten.sign.default))
+    quotient = build.keep(aten.div.Tensor_mode, *sizes, rounding_mode="floor")
+    return build.keep(aten.mul.Tensor, quotient, build.keep(aten.mul.Tensor, *signs))
+
+
+@_form(aten.bitwise_left_shift.Tensor, aten.bitwise_right_shift.Tensor)
+def _shift(build: Builder, node: Node, x: Node, amount: Node) -> Node | None:
+    """In torch, a negative or overlong shift moves every bit out. In the kernel it is undefined."""
+    dtype, data = dtype_of(node), constant_of(amount)
+    last = torch.iinfo(dtype).bits - 1
+    if _is_clamped(amount, last) or (data is not None and torch.equal(data, data.clamp(0, last))):
+        return None
+    held = build.keep(aten.clamp.default, amount, 0, last)
+    emptied = build.scalar(0, dtype)
+    if node.target is aten.bitwise_right_shift.Tensor and dtype.is_signed:
+        emptied = _again(build, node, x, build.scalar(last, dtype))
+    return build.keep(aten.where.self, build.keep(aten.eq.Tensor, held, amount), _again(build, node, x, held), emptied)
+
+
+def _is_clamped(node: Node, last: int) -> bool:
+    return node.target is aten.clamp.default and node.args[1:] == (0, last)
+
+
+def _is_integer(node: Node) -> bool:
+    return not dtype_of(node).is_floating_point and dtype_of(node) != torch.bool

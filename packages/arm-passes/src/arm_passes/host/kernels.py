@@ -12,15 +12,14 @@ from torch._ops import OpOverload
 from arm_passes.host.calls import dequantize_per_tensor, quantize_per_tensor
 
 _INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
-HALVES = frozenset({torch.float16, torch.bfloat16})
 _FLOATS = frozenset({torch.float32, torch.float64})
-_REALS = _INTEGERS | HALVES | _FLOATS | {torch.bool}
+_REALS = _INTEGERS | _FLOATS | {torch.bool}
 _COMPLEX = frozenset({torch.complex64, torch.complex128})
 
 # Types that torch itself refuses for an operator never get here, so they need not be ruled out.
 _PORTABLE = {
     _REALS: """
-        _adaptive_avg_pool2d.out _cdist_forward.out _log_softmax.out _pdist_forward.out _softmax.out _to_copy.out
+        _adaptive_avg_pool2d.out _cdist_forward.out _log_softmax.out _pdist_forward.out _softmax.out
         acos.out acosh.out add.out addmm.out amax.out amin.out any.dims_out argmax.out argmin.out as_strided_copy.out
         asin.out asinh.out atan.out atan2.out atanh.out avg_pool2d.out bitwise_and.Tensor_out
         bitwise_left_shift.Tensor_out bitwise_not.out bitwise_or.Tensor_out bitwise_right_shift.Tensor_out
@@ -34,14 +33,17 @@ _PORTABLE = {
         pow.Tensor_Tensor_out prod.int_out prod.out rand.out randn.out reciprocal.out remainder.Tensor_out round.out
         rsqrt.out scatter.src_out scatter.value_out scatter_add.out sigmoid.out sign.out sin.out sinh.out
         slice_scatter.out sqrt.out sub.out sum.IntList_out tan.out tanh.out topk.values trunc.out unfold_copy.out
-        upsample_nearest2d.vec_out where.self_out
+        logit.out upsample_nearest2d.vec_out where.self_out
     """,
     _REALS | _COMPLEX: "abs.out cat.out expand_copy.out index_select.out permute_copy.out slice_copy.Tensor_out",
-    _COMPLEX: "_conj_physical.out view_as_real_copy.out",
-    # On uint8 these round differently from torch.
-    _FLOATS | HALVES: "_upsample_bicubic2d_aa.out _upsample_bilinear2d_aa.out upsample_bilinear2d.vec_out",
-    _FLOATS: "_fft_r2c.out native_layer_norm.out",
-    _REALS - HALVES: "logit.out",
+    _COMPLEX: "view_as_real_copy.out",
+    # The resizes take uint8 too, but round it differently from torch.
+    _FLOATS: """
+        _fft_r2c.out native_layer_norm.out _upsample_bicubic2d_aa.out _upsample_bilinear2d_aa.out
+        upsample_bilinear2d.vec_out
+    """,
+    # A canonical program computes in float32, so it only ever converts half-precision values.
+    _REALS | {torch.float16, torch.bfloat16}: "_to_copy.out",
 }
 _ACCEPTED_TYPES = {name: dtypes for dtypes, names in _PORTABLE.items() for name in names.split()}
 # An out variant reads these off its output, where the functional operator takes them as arguments.

@@ -3,8 +3,10 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from typing import cast
 
+import numpy as np
 import torch
 
 import exir_schema
@@ -35,8 +37,10 @@ class HostRunner:
     def __init__(self, program: exir_schema.Program, graphs: Sequence[tosa_spec.Graph] = ()) -> None:
         with _reported("This program cannot run on the host"):
             plan = program.method()
-            self.inputs = [_tensor_type(plan, index, "takes") for index in plan.inputs]
-            self.outputs = [_tensor_type(plan, index, "returns") for index in plan.outputs]
+            # ExecuTorch's exporter keeps a Python number as an input, which can only have its exported value.
+            self._parameters = [plan.values[index].val for index in plan.inputs]
+            self.inputs = [_tensor_type(each) for each in self._parameters if isinstance(each, exir_schema.Tensor)]
+            self.outputs = [_tensor_type(plan.values[index].val) for index in plan.outputs]
             delegates = [
                 InterpretedDelegate(graphs[index] if index < len(graphs) else embedded_graph(program, delegate))
                 for index, delegate in enumerate(plan.delegates)
@@ -58,10 +62,15 @@ class HostRunner:
                     f"Input {wanted.name or position} is {dtype_name(given.dtype)}{list(given.shape)}, "
                     f"but the program takes {dtype_name(wanted.dtype)}{list(wanted.shape)}."
                 )
+        arrays = map(to_array, inputs)
+        arguments = [
+            next(arrays) if isinstance(each, exir_schema.Tensor) else next(iter(astuple(each)), None)
+            for each in self._parameters
+        ]
         with _reported("The program failed on these inputs"), warnings.catch_warnings():
             # Constants are read-only arrays, which kernels only read.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return [to_tensor(array) for array in self._machine["forward"](*map(to_array, inputs))]
+            return [to_tensor(array) for array in cast(Sequence[np.ndarray], self._machine["forward"](*arguments))]
 
     def reset(self) -> None:
         """Gives every state its initial value again."""
@@ -76,10 +85,11 @@ def embedded_graph(program: exir_schema.Program, delegate: exir_schema.BackendDe
     return tosa_spec.read_graph(bytes(program.delegate_data(delegate)))
 
 
-def _tensor_type(plan: exir_schema.ExecutionPlan, index: int, verb: str) -> TensorType:
-    value = plan.values[index].val
+def _tensor_type(value: exir_schema.KernelTypes) -> TensorType:
     if not isinstance(value, exir_schema.Tensor):
-        raise TosacError(f"The program {verb} a {type(value).__name__} value, and only tensors can be passed here.")
+        raise TosacError(
+            f"The program returns a value of type {type(value).__name__}; only tensors can be returned here."
+        )
     name = value.extra_tensor_info.fully_qualified_name if value.extra_tensor_info else None
     return TensorType(name or "", tuple(value.sizes), torch_dtype(value.scalar_type))
 
@@ -88,5 +98,13 @@ def _tensor_type(plan: exir_schema.ExecutionPlan, index: int, verb: str) -> Tens
 def _reported(what: str) -> Iterator[None]:
     try:
         yield
-    except (VMError, exir_schema.ExirError, tosa_spec.TosaError, RuntimeError, IndexError, ValueError) as error:
+    except (
+        VMError,
+        exir_schema.ExirError,
+        tosa_spec.TosaError,
+        RuntimeError,
+        IndexError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise TosacError(" ".join([f"{what}: {error}", *getattr(error, "__notes__", ())])) from error
