@@ -42,7 +42,10 @@ class _Method:
         self.function = function = executable.function(name)
         self.flow = FlowGraph(function.code)
         self._check_inputs()
-        self.memory = plan_memory(executable, name, alignment)
+        try:
+            self.memory = plan_memory(executable, name, alignment)
+        except UsageError as error:
+            raise LoweringError(str(error)) from None
         self.calls = CallLowering(executable, function, self.memory, program, self._emit)
         self.table, self.registers = self.calls.table, self.calls.registers
         self.reads = Counter(operand for instruction in function.code for operand in operands_of(instruction))

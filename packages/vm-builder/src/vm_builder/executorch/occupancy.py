@@ -28,7 +28,7 @@ def planned_tensors(program: et.Program, method: str = "forward") -> list[Planne
     """The tensors that the method keeps in its arenas, in order of first use, with views folded into their sources.
 
     A program does not record views, nor which arguments a delegate writes. A tensor that is first seen as an
-    argument, in the very place of an earlier one, is taken for a view of it, unless it is a delegate's last argument.
+    argument, in the very place of an intact one, is taken for a view of it, unless it is a delegate's last argument.
     """
     with verified(program):
         plan = program.method(method)
@@ -42,7 +42,7 @@ class _Occupancy:
         self.end = max(sum(len(chain.instructions) for chain in plan.chains) - 1, 0)
         self.found: list[PlannedTensor] = []
         self.holders: dict[int, list[PlannedTensor]] = {}
-        self.latest: dict[tuple[int, int, int], PlannedTensor] = {}
+        self.intact: dict[tuple[int, int, int], PlannedTensor] = {}
 
     def tensors(self) -> list[PlannedTensor]:
         for index, value in enumerate(self.effects.values):
@@ -90,6 +90,15 @@ class _Occupancy:
             case et.JumpFalseCall(condition, _):
                 self._touch([condition], pc, "state")
 
+    def _add(self, new: PlannedTensor) -> None:
+        self.found.append(new)
+        self.intact = {
+            place: old
+            for place, old in self.intact.items()
+            if old.arena != new.arena or old.offset + old.size <= new.offset or new.offset + new.size <= old.offset
+        }
+        self.intact[new.arena, new.offset, new.size] = new
+
     def _share(self, sources: list[int], targets: list[int], pc: int) -> None:
         shared = self._touch(sources, pc, "state")
         for target in targets:
@@ -104,10 +113,9 @@ class _Occupancy:
             value = self.effects.values[index]
             if index not in self.holders and isinstance(value, et.Tensor) and (at := value.allocation_info):
                 place = (at.memory_id, at.memory_offset, value.nbytes)
-                if makes or place not in self.latest:
-                    self.latest[place] = PlannedTensor(index, *place, pc, pc, kind)
-                    self.found.append(self.latest[place])
-                self.holders[index] = [self.latest[place]]
+                if makes or place not in self.intact:
+                    self._add(PlannedTensor(index, *place, pc, pc, kind))
+                self.holders[index] = [self.intact[place]]
             touched += self.holders.get(index, ())
         for tensor in touched:
             tensor.last = pc

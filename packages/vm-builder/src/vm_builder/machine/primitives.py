@@ -20,9 +20,13 @@ def copy_index(stack: Array, item: Array, index: int) -> Array:
     return stack[: index + 1]
 
 
+def quotient(a: int, b: int) -> int:
+    """Despite its name, the runtime's `floordiv.int` rounds toward zero, as C does. So its remainders follow `a`."""
+    return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
+
+
 def remainder(a: int, b: int) -> int:
-    """The runtime computes C's remainder, which takes the sign of `a`."""
-    return abs(a) % abs(b) * (-1 if a < 0 else 1)
+    return a - b * quotient(a, b)
 
 
 def _scalar_names(functions: dict[str, Kernel]) -> dict[str, Kernel]:
@@ -59,7 +63,7 @@ SCALAR_PRIMITIVES: dict[str, Kernel] = {
             "sym_min": min,
         }
     ),
-    "executorch_prim::floordiv.int": operator.floordiv,
+    "executorch_prim::floordiv.int": quotient,
     "executorch_prim::mod.int": remainder,
     "aten::sym_numel": np.size,
     "aten::sym_size.int": np.size,
