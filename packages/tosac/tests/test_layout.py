@@ -92,14 +92,16 @@ class Net:
         """The stage's result, once it has been shown to be legal and to give the same bits."""
         old = self.graph
         old.outputs = list(outputs)
-        before = write_graph(old)
+        before = format_graph(old)
         new = assign_layouts(old, npu)
-        assert write_graph(old) == before
+        assert format_graph(old) == before
         assert [(v.name, v.type) for v in new.inputs + new.outputs] == [
             (v.name, v.type) for v in old.inputs + old.outputs
         ]
         spec = parse_target(TARGETS[npu]).spec
-        refused = {violation.operator.location for violation in verify(old, spec) if violation.operator.op is not Op.TRANSPOSE}
+        refused = {
+            violation.operator.location for violation in verify(old, spec) if violation.operator.op is not Op.TRANSPOSE
+        }
         assert not [violation for violation in verify(new, spec) if violation.operator.location not in refused]
         assert {operator.location for operator in new.operators} <= {operator.location for operator in old.operators}
         arrays = [self.random(value.shape, value.dtype) for value in old.inputs]
@@ -187,7 +189,7 @@ def test_random_graphs_keep_their_bits(npu):
     for seed in range(100):
         net, outputs = random_net(seed)
         new = net.laid_out(npu, *outputs)
-        assert write_graph(new) == write_graph(assign_layouts(net.graph, npu))
+        assert format_graph(new) == format_graph(assign_layouts(net.graph, npu))
         net.graph.prune()
         before, after = before + count(net.graph, Op.TRANSPOSE), after + count(new, Op.TRANSPOSE)
     assert npu or after < 0.6 * before
