@@ -1,1 +1,57 @@
 """From ATen to TOSA: passes, quantization, partitioning and lowering."""
+
+from arm_passes.arm_pass import ArmOpTargetedPass, ArmPass, NodeMetadata, PassResult, TosaSpecialDtype
+from arm_passes.canonical import canonicalize, is_prequantized
+from arm_passes.channels_last import use_channels_last_io
+from arm_passes.errors import ArmPassError
+from arm_passes.host import legalize_for_host
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.rule import Quantized, Refused, Role, Rule, rule
+from arm_passes.lowering.strategy import Strategy
+from arm_passes.origin import Origin, origin_of
+from arm_passes.partition.assembly import LoweredProgram, NodePlacement, on_host
+from arm_passes.partition.boundary import Format
+from arm_passes.pass_manager import ArmPassManager
+from arm_passes.prepared import PreparedProgram
+from arm_passes.program import Program
+from arm_passes.quantize.accuracy import LayerError, layer_errors, measure_sqnr
+from arm_passes.quantize.config import QuantizationConfig
+from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.widening import widen_until
+from arm_passes.rewrites import optimize_graph
+
+__all__ = [
+    "ArmOpTargetedPass",
+    "ArmPass",
+    "ArmPassError",
+    "ArmPassManager",
+    "Encoding",
+    "Format",
+    "LayerError",
+    "LoweredProgram",
+    "Lowering",
+    "NodeMetadata",
+    "NodePlacement",
+    "Origin",
+    "PassResult",
+    "PreparedProgram",
+    "Program",
+    "QuantizationConfig",
+    "Quantized",
+    "Refused",
+    "Role",
+    "Rule",
+    "Strategy",
+    "TosaSpecialDtype",
+    "canonicalize",
+    "is_prequantized",
+    "layer_errors",
+    "legalize_for_host",
+    "measure_sqnr",
+    "on_host",
+    "optimize_graph",
+    "origin_of",
+    "rule",
+    "use_channels_last_io",
+    "widen_until",
+]

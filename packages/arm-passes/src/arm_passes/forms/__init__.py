@@ -1,0 +1,1 @@
+"""Passes that give a canonical graph the form that lowers best. They run before calibration."""

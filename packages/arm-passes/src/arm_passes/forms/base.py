@@ -1,0 +1,31 @@
+"""The base of the passes that give a canonical graph the form that lowers best."""
+
+from abc import abstractmethod
+
+from torch.fx import Node
+
+from arm_passes.arm_pass import Result
+from arm_passes.canonical.builder import Builder
+from arm_passes.canonical.reduce import ReducePass
+
+
+class FormPass(ReducePass):
+    """Replaces a call by others that compute the same."""
+
+    def __init__(self, tfa_pass: bool = False) -> None:
+        super().__init__()
+        self.is_tfa_pass = tfa_pass
+
+    @abstractmethod
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        """None keeps the node."""
+
+    def rewrite(self, builder: Builder, node: Node) -> Result:
+        return (node.users and self.replacement(builder, node)) or node
+
+
+def with_weight_scales(product: Node, original: Node, rows: object) -> Node:
+    """Hands the scales of a PT2E model's weights on to a product made of those `rows` of the original's."""
+    if "weight_scales" in original.meta:
+        product.meta["weight_scales"] = original.meta["weight_scales"][rows]
+    return product

@@ -1,0 +1,60 @@
+"""Small changes of form that integer arithmetic needs."""
+
+import torch
+from torch.fx import Node
+
+from arm_passes.canonical.builder import Builder
+from arm_passes.forms.base import FormPass
+from arm_passes.lowering.arguments import int_arg, is_float, node_arg, shape_of, sole_user
+from arm_passes.program import constant_of
+
+aten = torch.ops.aten
+
+_LARGE_TABLE = 1 << 14
+
+
+class DivideByReciprocalPass(FormPass):
+    """The reciprocal then joins the table of whatever made the divisor."""
+
+    target_ops = (aten.div.Tensor,)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        return (
+            make(aten.mul.Tensor, node.args[0], make(aten.reciprocal.default, node.args[1])) if is_float(node) else None
+        )
+
+
+class ByteEmbeddingsPass(FormPass):
+    """A large table is stored as int8 with a scale for each row, even where the CPU does the look-up."""
+
+    target_ops = (aten.index_select.default,)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        table = constant_of(node.args[0])
+        if table is None or not is_float(node) or node.args[1] != 0 or table.dim() != 2:
+            return None
+        if table.numel() < _LARGE_TABLE or table.shape[1] < 8:
+            return None
+        scales = torch.maximum(table.amax(1, True), -table.amin(1, True)).clamp(min=1e-30) / 127
+        if not scales.isfinite().all():
+            return None
+        stored = table.div(scales).round_().to(torch.int8)
+        rows, steps = (
+            make.keep(aten.index_select.default, make.constant(t), 0, node.args[2]) for t in (stored, scales)
+        )
+        return make.keep(aten.mul.Tensor, make.cast(rows, torch.float32), steps)
+
+
+class SoftmaxBeforeProductPass(FormPass):
+    """A reshape between a softmax and its product goes before the softmax, so that the two lower together."""
+
+    target_ops = (aten.reshape.default,)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        x, shape = node_arg(node), shape_of(node)
+        if x.target is not aten._softmax.default or sole_user(x) is not node or len(shape) != 3:
+            return None
+        if int_arg(x, 1) != len(shape_of(x)) - 1 or shape[-1] != shape_of(x)[-1]:
+            return None
+        make.meta.update(origin=x.meta["origin"])
+        return make.keep(aten._softmax.default, make.reshape(node_arg(x), shape), 2, False)

@@ -1,0 +1,26 @@
+"""The order of the form passes."""
+
+from arm_passes.arm_pass import ArmPass
+from arm_passes.forms.affine import FoldAffineForwardPass, FuseChannelAffinePass
+from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
+from arm_passes.forms.integer import ByteEmbeddingsPass, DivideByReciprocalPass, SoftmaxBeforeProductPass
+from arm_passes.forms.pointwise import FusePointwisePass
+from arm_passes.forms.windows import ResizeByProductsPass, TransposedConvolutionPass, UnevenPoolsPass
+from tosa_spec import TosaSpecification
+
+
+def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
+    passes: list[ArmPass] = [TransposedConvolutionPass(), UnevenPoolsPass(), ResizeByProductsPass()]
+    if not quantized:
+        return passes
+    affine = [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
+    kinds = [
+        *affine,
+        SplitProductsPass,
+        FoldShufflesPass,
+        SoftmaxBeforeProductPass,
+        ByteEmbeddingsPass,
+        DivideByReciprocalPass,
+        FusePointwisePass,
+    ]
+    return [*passes, *(kind(tfa_pass=True) for kind in kinds)]

@@ -1,0 +1,113 @@
+"""Image operators in terms of those that every target has."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.nn import functional
+
+from arm_passes.canonical.builder import Builder
+from arm_passes.forms.base import FormPass, with_weight_scales
+from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, shape_of
+from arm_passes.program import constant_of
+from arm_passes.rules.pooling import resize_factor, window_counts
+
+aten = torch.ops.aten
+
+
+class TransposedConvolutionPass(FormPass):
+    """One plain convolution makes each phase of the stride as channels, which are then interleaved.
+
+    No product is spent on inserted zeros, and any stride, dilation or grouping is legal.
+    """
+
+    target_ops = (aten.convolution.default,)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        weight, bias = constant_of(node.args[1]), constant_of(node.args[2])
+        if not node.args[6] or weight is None or (bias is None and node.args[2] is not None):
+            return None
+        strides, paddings, groups = ints_arg(node, 3), ints_arg(node, 4), int_arg(node, 8)
+        batch, outputs, *extents = shape_of(node)
+        phases = _phase_weights(weight, strides, ints_arg(node, 5), groups)
+        channels = torch.arange(outputs).reshape(groups, 1, -1).expand(-1, math.prod(strides), -1).flatten()
+
+        # Output pixel p comes from step (p + padding) // stride, which reads that input pixel and those before it.
+        x, margins, starts = node_arg(node), [], []
+        for side in range(2):
+            taps, first = phases.shape[2 + side], paddings[side] // strides[side]
+            last = (extents[side] + paddings[side] - 1) // strides[side]
+            margins.append(max(taps - 1 - first, last + 1 - shape_of(x)[2 + side], 0))
+            starts.append(paddings[side] + (margins[-1] - taps + 1) * strides[side])
+        offsets = None if bias is None else make.constant(bias[channels])
+        y = make.keep(
+            aten.convolution.default, x, make.constant(phases), offsets, [1, 1], margins, [1, 1], False, [0, 0], groups
+        )
+        height, width = shape_of(with_weight_scales(y, node, channels.numpy()))[2:]
+        y = make.reshape(y, [batch * groups, *strides, outputs // groups, height, width])
+        y = make.reshape(make.permute(y, [0, 3, 4, 1, 5, 2]), [batch, outputs, height * strides[0], width * strides[1]])
+        for side in range(2):
+            y = make.slice(y, 2 + side, starts[side], starts[side] + extents[side])
+        return y
+
+
+def _phase_weights(weight: Tensor, strides: list[int], dilations: list[int], groups: int) -> Tensor:
+    """(group, phase down, phase across, output) by (input, taps down, taps across)."""
+    inputs, outputs = len(weight) // groups, weight.shape[1]
+    reach = [(size - 1) * dilation + 1 for size, dilation in zip(weight.shape[2:], dilations, strict=True)]
+    taps = [math.ceil(extent / stride) for extent, stride in zip(reach, strides, strict=True)]
+    spread = weight.new_zeros(len(weight), outputs, taps[0] * strides[0], taps[1] * strides[1])
+    spread[:, :, : reach[0] : dilations[0], : reach[1] : dilations[1]] = weight
+    split = spread.reshape(groups, inputs, outputs, taps[0], strides[0], taps[1], strides[1])
+    return split.permute(0, 4, 6, 2, 1, 3, 5).flip(5, 6).reshape(-1, inputs, *taps)
+
+
+class UnevenPoolsPass(FormPass):
+    """An average with varying divisors is a sum times a map. A dilated maximum is the maximum of slices."""
+
+    target_ops = (aten.avg_pool2d.default, aten.max_pool2d.default)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        if node.target is aten.max_pool2d.default:
+            return None if ints_arg(node, 4) == [1, 1] else _maximum_of_slices(make, node)
+        counts = window_counts(node)
+        if counts.min() == counts.max():
+            return None
+        even = make.keep(aten.avg_pool2d.default, *node.args[:6], int(counts.max()))
+        return make.keep(aten.mul.Tensor, even, make.constant(torch.from_numpy(counts.max() / counts).float()))
+
+
+def _maximum_of_slices(make: Builder, node: Node) -> Node:
+    x = node_arg(node)
+    for side in range(2):
+        size, stride, padding, dilation = (ints_arg(node, index)[side] for index in range(1, 5))
+        axis, taps = 2 + side, []
+        starts = np.arange(shape_of(node)[axis]) * stride - padding
+        positions = starts[None] + np.arange(size)[:, None] * dilation
+        inside = (positions >= 0) & (positions < shape_of(x)[axis])
+        # A tap in the padding reads one of its window's real pixels again.
+        positions = np.where(inside, positions, positions[inside.argmax(0), np.arange(len(starts))])
+        taps = [make(aten.index_select.default, x, axis, make.constant(torch.from_numpy(row))) for row in positions]
+        x = taps[0]
+        for tap in taps[1:]:
+            x = make(aten.maximum.default, x, tap)
+    return x
+
+
+class ResizeByProductsPass(FormPass):
+    """Resizing is linear along each side, so any that RESIZE lacks is two products with constant matrices."""
+
+    target_ops = (aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        if resize_factor(node) is not None:
+            return None
+        assert callable(node.target)
+        x, (*modes, down, across) = node_arg(node), node.args[2:]
+        for axis, scale in (3, across), (2, down):
+            rows = functional.one_hot(torch.arange(shape_of(node_arg(node))[axis])).float()[None, :, None]
+            matrix = node.target(rows, [1, shape_of(node)[axis]], *modes, None, scale)[0, :, 0].T
+            x = make.permute(make.keep(aten.linear.default, x, make.constant(matrix), None), [0, 1, 3, 2])
+        return x

@@ -1,0 +1,186 @@
+"""What a rule sees: its operands in the form that it asks for, and the encoding planned for its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import is_float, shape_of
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.fixed_point import requantize
+from arm_passes.lowering.kernel import scale_channels
+from arm_passes.lowering.rule import Operand, Quantized, Refused, Rule, stored
+from arm_passes.lowering.strategy import Strategy
+from arm_passes.program import Operator, constant_of, value_of
+from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.weights import channel_filter
+from tosa_spec import DType, Op, TosaSpecification, Value
+
+_TYPES = {
+    torch.float32: DType.FP32,
+    torch.bool: DType.BOOL,
+    torch.int8: DType.INT8,
+    torch.int16: DType.INT16,
+    torch.int32: DType.INT32,
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What holds for a whole program while it is lowered. `plan` is None for a float program."""
+
+    spec: TosaSpecification
+    rules: Mapping[Operator, Rule]
+    plan: Plan | None = None
+    strategy: Strategy = field(default_factory=Strategy)
+    narrowed: Collection[Node] = ()
+    """The int64 values that provably fit in int32."""
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """Nodes to leave on the CPU, by name, with the reason."""
+
+    def encoding_of(self, node: Node) -> Encoding | None:
+        """How a float value enters a TOSA graph from outside."""
+        quantizes = self.plan is not None and is_float(node) and self.plan.covers(node)
+        return self.plan.encoding(node).per_tensor() if self.plan is not None and quantizes else None
+
+    def dtype_of(self, node: Node) -> DType:
+        """The TOSA type of a value that is not quantized."""
+        dtype = value_of(node).dtype
+        if dtype == torch.int64:
+            if node not in self.narrowed:
+                raise Refused("TOSA has no int64, and the values are not proven to fit in int32")
+            return DType.INT32
+        if dtype == torch.bool and self.spec.is_U55_subset:
+            return DType.INT8
+        if dtype not in _TYPES or (dtype == torch.float32 and not self.spec.support_float()):
+            raise Refused(f"the target has no {str(dtype).removeprefix('torch.')} tensors")
+        return _TYPES[dtype]
+
+
+class Lowering:
+    """Lowers nodes, in order, into one TOSA graph. What they use and it has not lowered becomes an input."""
+
+    def __init__(self, setting: Setting, arrives_as: Callable[[Node], Encoding | None] | None = None) -> None:
+        self.setting = setting
+        self.spec = setting.spec
+        self.emit = Builder(setting.spec)
+        self.inputs: dict[Node, Operand] = {}
+        self.results: dict[Node, Operand | list[Operand]] = {}
+        self.quantizing = False
+        """Whether the node being lowered computes on quantized values."""
+        self._arrives_as = arrives_as or setting.encoding_of
+        self._conversions: dict[tuple[Node, Encoding], Quantized] = {}
+
+    @property
+    def plan(self) -> Plan:
+        assert self.setting.plan is not None
+        return self.setting.plan
+
+    @property
+    def kernel_bits(self) -> int:
+        """The widest operands that convolutions and pools take."""
+        return 16 if self.spec.support_extension("int16") else 8
+
+    def lower(self, node: Node) -> None:
+        """Applies the node's rule, or raises Refused."""
+        plan = self.setting.plan
+        in_float = None if plan is None else plan.float_reason(node)
+        found = self.setting.rules.get(node.target) if callable(node.target) else None
+        if node.name in self.setting.refusals:
+            raise Refused(self.setting.refusals[node.name])
+        if found is None:
+            raise Refused("no lowering rule")
+        if in_float is not None and not self.spec.support_float():
+            raise Refused(in_float)
+        if isinstance(node.meta.get("val"), torch.Tensor):
+            if 0 in shape_of(node):
+                raise Refused("TOSA has no empty tensors")
+            if not is_float(node):
+                self.setting.dtype_of(node)
+        self.emit.location = node.name
+        self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
+        self.results[node] = found.lower(self, node)
+
+    def produced(self, node: Node) -> Operand:
+        """The operand just as its producer left it."""
+        known = self.results.get(node) or self.inputs.get(node)
+        if known is None:
+            known = self._constant(node) if node.op == "get_attr" else self.declare_input(node, self._arrives_as(node))
+        assert not isinstance(known, list)
+        return known
+
+    def declare_input(self, node: Node, encoding: Encoding | None) -> Operand:
+        if 0 in shape_of(node):
+            raise Refused("TOSA has no empty tensors")
+        dtype = self.setting.dtype_of(node) if encoding is None else encoding.dtype
+        value = self.emit.graph.input(node.name, shape_of(node), dtype)
+        self.inputs[node] = value if encoding is None else Quantized(value, encoding)
+        return self.inputs[node]
+
+    def operand(self, node: Node) -> Operand:
+        """Quantized per tensor where the node being lowered computes that way, else plain."""
+        return self.quantized(node) if self.quantizing and is_float(node) else self.plain(node)
+
+    def plain(self, node: Node) -> Value:
+        """A float, integer or bool operand as such."""
+        if node.op == "get_attr":
+            return self.emit.const(_data_of(node), self.setting.dtype_of(node))
+        if not isinstance(self.produced(node), Quantized):
+            return stored(self.produced(node))
+        x = self.quantized(node)
+        steps = self.emit.binary(Op.SUB, self.emit.cast(x.value, DType.FP32), x.encoding.zero_point)
+        return self.emit.mul(steps, x.encoding.scale)
+
+    def quantized(self, node: Node, bits: int | None = None) -> Quantized:
+        """A float operand with one scale, of the given width or else as it is."""
+        if node.op == "get_attr":
+            data = _data_of(node)
+            finite = data[np.abs(data) < 1e30]
+            span = float(finite.min(initial=0)), float(finite.max(initial=0))
+            return self.convert(node, Encoding.covering(*span, bits or self.kernel_bits))
+        x = self.produced(node)
+        if not isinstance(x, Quantized):
+            return self.convert(node, self.plan.encoding(node, bits).per_tensor())
+        if bits in (None, x.encoding.bits):
+            return self.convert(node, x.encoding.per_tensor())
+        widened = Encoding(16, x.encoding.scale / 128)
+        return self.convert(node, widened if bits == 16 else self.plan.encoding(node, bits).per_tensor())
+
+    def convert(self, node: Node, encoding: Encoding) -> Quantized:
+        """A float operand in exactly that encoding."""
+        if node.op == "get_attr":
+            return Quantized(self.emit.const(encoding.quantize(_data_of(node)), encoding.dtype), encoding)
+        if (node, encoding) not in self._conversions:
+            self._conversions[node, encoding] = self.recode(self.produced(node), encoding)
+        return self._conversions[node, encoding]
+
+    def recode(self, x: Operand, encoding: Encoding) -> Quantized:
+        emit = self.emit
+        if not isinstance(x, Quantized):
+            steps = emit.binary(Op.ADD, emit.mul(x, 1 / encoding.scale), encoding.zero_point)
+            x = Quantized(emit.cast(steps, encoding.dtype), encoding.per_tensor())
+        if x.encoding == encoding or not (x.encoding.factors or encoding.factors):
+            return requantize(emit, x, encoding)
+        axis = encoding.axis if encoding.factors else x.encoding.axis
+        channels = x.value.shape[axis]
+        return scale_channels(
+            emit, x, axis, channel_filter(np.ones(channels), np.zeros(channels), x.encoding), encoding
+        )
+
+    def encoding(self, node: Node, bits: int | None = None) -> Encoding:
+        """The per-tensor encoding planned for the node's result."""
+        return self.plan.encoding(node, bits).per_tensor()
+
+    def _constant(self, node: Node) -> Operand:
+        return self.quantized(node) if self.quantizing and is_float(node) else self.plain(node)
+
+
+def _data_of(node: Node) -> np.ndarray:
+    constant = constant_of(node)
+    assert constant is not None
+    return constant.detach().numpy()

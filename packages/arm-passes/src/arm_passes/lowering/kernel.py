@@ -1,0 +1,116 @@
+"""Convolutions over NHWC values: the operation that linear layers, pools and per-channel scales reduce to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.fixed_point import encode
+from arm_passes.lowering.rule import Operand, Quantized, like, stored
+from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.weights import Filter
+from tosa_spec import DType, Op, Value
+
+Pair: TypeAlias = tuple[int, int]
+
+# Groups are merged, with zero weights between them, until they fill the MAC array's depth.
+_LEAST_GROUP_DEPTH = 16
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel slides. Each field has a height and a width; `padding` has (before, after) for each."""
+
+    size: Pair
+    stride: Pair = (1, 1)
+    padding: tuple[Pair, Pair] = ((0, 0), (0, 0))
+    dilation: Pair = (1, 1)
+
+    @property
+    def pad(self) -> tuple[int, ...]:
+        return self.padding[0] + self.padding[1]
+
+
+def pair(items: Sequence[int]) -> Pair:
+    return items[0], items[-1]
+
+
+def fit(emit: Builder, x: Value, window: Window, outputs: Pair) -> tuple[Value, Window]:
+    """Pads or trims the far edges so that the last of `outputs` steps ends exactly there, as TOSA requires."""
+    padding = []
+    for i in range(2):
+        before, extent = window.padding[i][0], x.shape[1 + i]
+        covered = (outputs[i] - 1) * window.stride[i] + (window.size[i] - 1) * window.dilation[i] + 1 - before
+        x = emit.slice(x, 1 + i, 0, min(extent, covered))
+        padding.append((before, max(covered - extent, 0)))
+    stride = pair([step if count > 1 else 1 for step, count in zip(window.stride, outputs, strict=True)])
+    return x, replace(window, stride=stride, padding=(padding[0], padding[1]))
+
+
+def convolve(emit: Builder, x: Operand, kernel: Filter, window: Window, out: Encoding | None) -> Operand:
+    """The convolution of NHWC `x`, whose channels the kernel may divide into groups."""
+    channels, depth = stored(x).shape[3], kernel.weights.shape[3]
+    if depth in (1, channels):
+        return _convolve_whole(emit, x, kernel, window, out)
+    groups = channels // depth
+    merged = max(1, _LEAST_GROUP_DEPTH // depth)
+    width = len(kernel.weights) // groups
+    parts = []
+    for first in range(0, groups, merged):
+        last = min(first + merged, groups)
+        rows = slice(first * width, last * width)
+        part = like(x, emit.slice(stored(x), 3, first * depth, last * depth))
+        encoding = replace(out, factors=out.factors[rows]) if out is not None and out.factors else out
+        parts.append(stored(_convolve_whole(emit, part, kernel.rows(rows).ungrouped(last - first), window, encoding)))
+    joined = emit.concat(parts, 3)
+    return joined if out is None else Quantized(joined, out)
+
+
+def _convolve_whole(emit: Builder, x: Operand, kernel: Filter, window: Window, out: Encoding | None) -> Operand:
+    source, weights = stored(x), kernel.weights
+    depthwise = weights.shape[3] == 1 < source.shape[3]
+    if depthwise:
+        weights = weights.transpose(1, 2, 0, 3).reshape(*window.size, source.shape[3], -1)
+    weight_type, accumulator = {
+        DType.INT8: (
+            DType.INT4 if kernel.bits == 4 and emit.spec.support_extension("int4") else DType.INT8,
+            DType.INT32,
+        ),
+        DType.INT16: (DType.INT8, DType.INT48),
+    }.get(source.dtype, (source.dtype, source.dtype))
+    result = emit.op(
+        Op.DEPTHWISE_CONV2D if depthwise else Op.CONV2D,
+        source,
+        emit.const(weights, weight_type),
+        emit.const(kernel.bias, accumulator),
+        emit.const([x.encoding.zero_point if isinstance(x, Quantized) else 0], source.dtype),
+        emit.const([0], weight_type),
+        pad=window.pad,
+        stride=window.stride,
+        dilation=window.dilation,
+    )
+    return result if out is None else encode(emit, result, kernel.steps, out)
+
+
+def sum_windows(emit: Builder, x: Operand, window: Window, factor: float, out: Encoding | None) -> Operand:
+    """`factor` times each window's sum. Depthwise convolution is four times as fast as pooling, and rescales."""
+    channels = stored(x).shape[3]
+    shape = (channels, *window.size, 1)
+    if isinstance(x, Quantized):
+        steps = np.full(channels, x.encoding.scale * factor)
+        return convolve(emit, x, Filter(np.ones(shape, np.int8), np.zeros(channels), steps), window, out)
+    return convolve(emit, x, Filter(np.full(shape, factor), np.zeros(channels), np.ones(channels)), window, None)
+
+
+def scale_channels(emit: Builder, x: Quantized, axis: int, kernel: Filter, out: Encoding) -> Quantized:
+    """A 1x1 depthwise convolution along `axis`: the one operation that scales and shifts each channel."""
+    moved = emit.move_axis(x.value, axis, -1)
+    result = convolve(emit, Quantized(as_image(emit, moved), x.encoding), kernel, Window((1, 1)), out)
+    return Quantized(emit.move_axis(emit.reshape(stored(result), moved.shape), -1, axis), out)
+
+
+def as_image(emit: Builder, x: Value) -> Value:
+    """A batch of one, keeping the last two axes. Vela runs a larger batch one image at a time."""
+    return emit.reshape(x, (1, -1, *(1, *x.shape)[-2:]))

@@ -1,0 +1,190 @@
+"""Builds the lowered program: delegates, the calls left on the CPU, and the conversions between them."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from torch.fx import GraphModule, Node
+
+from arm_passes.copying import copy_module, copy_node
+from arm_passes.forms.pointwise import pointwise, unfuse
+from arm_passes.host.calls import call_delegate
+from arm_passes.lowering.arguments import is_float, shape_of
+from arm_passes.lowering.context import Setting
+from arm_passes.origin import Origin, origin_of
+from arm_passes.partition.boundary import Format, Holdings, native_format
+from arm_passes.partition.delegate import Delegate, lower_delegate
+from arm_passes.partition.grouping import into_stages, mere_movers
+from arm_passes.program import (
+    Program,
+    State,
+    meta_tensor,
+    new_module,
+    outputs_of,
+    placeholders_of,
+    remove_dead_code,
+)
+from arm_passes.quantize.structure import all_nodes
+
+ONLY_MOVES_DATA = "it only moves data, which is not worth a delegate"
+
+
+@dataclass(frozen=True)
+class NodePlacement:
+    """Where one node runs: in that delegate, or with None on the CPU for that reason."""
+
+    name: str
+    origin: Origin
+    delegate: int | None
+    reason: str = ""
+
+
+@dataclass
+class LoweredProgram:
+    """Delegate `i` of `program` runs `delegates[i].graph`. The formats are those of the model's inputs and outputs."""
+
+    program: Program
+    delegates: list[Delegate]
+    placements: list[NodePlacement]
+    inputs: list[Format]
+    outputs: list[Format]
+
+    def host_program(self) -> Program:
+        """A copy that later stages may edit."""
+        return replace(self.program, module=copy_module(self.program.module))
+
+
+@dataclass
+class _Assembly:
+    """One attempt. If it finds new refusals, the stages were wrong, and another attempt follows."""
+
+    setting: Setting
+    refusals: dict[Node, str]
+    keep_movers: bool
+    fixed: dict[Node, Format]
+    """The formats of the top graph's inputs, where they are quantized."""
+    delegates: list[Delegate] = field(default_factory=list)
+    placements: list[NodePlacement] = field(default_factory=list)
+
+    def build(self, source: GraphModule, results: Sequence[Format | None] = ()) -> GraphModule:
+        module, held = new_module(), Holdings()
+        outputs = outputs_of(source)
+        wanted = list(zip(outputs, results or [None] * len(outputs), strict=True))
+        calls = [node for node in source.graph.nodes if node.op == "call_function"]
+
+        def operand(node: Node) -> Node:
+            if node not in held:
+                held.add(node, native_format(node), copy_node(node, module, operand, self.build))
+            return held.native(node)
+
+        for node in placeholders_of(source):
+            form, made = self.fixed.get(node, native_format(node)), copy_node(node, module, operand, self.build)
+            made.meta["val"] = meta_tensor(shape_of(node), form.dtype)
+            held.add(node, form, made)
+        for stage in into_stages(calls, self.refusals):
+            for node in stage.host:
+                held.add(node, native_format(node), copy_node(node, module, operand, self.build))
+                self.placements.append(NodePlacement(node.name, origin_of(node), None, self.refusals[node]))
+            if stage.delegated and not self._delegate(stage.delegated, wanted, module, held):
+                return module
+        for node in outputs:
+            if node not in held:
+                operand(node)
+        module.graph.output([held.get(node, form or native_format(node)) for node, form in wanted])
+        for node in module.graph.find_nodes(op="call_function", target=pointwise):
+            unfuse(node)
+        remove_dead_code(module)
+        return module
+
+    def _delegate(
+        self, nodes: list[Node], wanted: list[tuple[Node, Format | None]], module: GraphModule, held: Holdings
+    ) -> bool:
+        members, known = set(nodes), len(self.refusals)
+
+        def arrival(node: Node) -> Format | None:
+            return held.first(node) if node in held and held.first(node).encoding is not None else None
+
+        def departures(node: Node) -> list[Format | None]:
+            inside = [None] if any(user not in members and user.op != "output" for user in node.users) else []
+            return list(dict.fromkeys([*inside, *(form for output, form in wanted if output is node)]))
+
+        delegate = lower_delegate(nodes, self.setting, arrival, departures, self.refusals)
+        if len(self.refusals) == known and not self.keep_movers:
+            self.refusals.update(dict.fromkeys(mere_movers(nodes, self.setting.rules), ONLY_MOVES_DATA))
+        if len(self.refusals) == known and not delegate.inputs:
+            self.refusals.update(dict.fromkeys(nodes, "its result depends on no input"))
+        if len(self.refusals) > known:
+            return False
+
+        index = len(self.delegates)
+        inputs = [held.get(node, form) for node, form in delegate.inputs]
+        call = module.graph.create_node("call_function", call_delegate, (index, *inputs))
+        call.meta["val"] = [meta_tensor(shape_of(node), form.dtype) for node, form in delegate.outputs]
+        for position, (node, form) in enumerate(delegate.outputs):
+            result = module.graph.create_node("call_function", operator.getitem, (call, position))
+            result.meta.update(val=call.meta["val"][position], origin=origin_of(node))
+            held.add(node, form, result)
+        self.delegates.append(delegate)
+        self.placements += [NodePlacement(node.name, origin_of(node), index) for node in nodes]
+        return True
+
+
+def lower_program(program: Program, setting: Setting, keep_movers: bool = False) -> LoweredProgram:
+    """Partitions and lowers. With `keep_movers`, a delegate may consist of data movement alone."""
+    refusals: dict[Node, str] = {}
+    placeholders, outputs = placeholders_of(program.module), outputs_of(program.module)
+    input_count, output_count = len(program.input_names), len(outputs) - len(program.states)
+    inputs = [_io_format(node, setting) for node in placeholders[:input_count]]
+    results = [_io_format(node, setting) for node in outputs[:output_count]]
+    while True:
+        known = len(refusals)
+        states = [
+            _state_format(old, new, setting, refusals)
+            for old, new in zip(placeholders[input_count:], outputs[output_count:], strict=True)
+        ]
+        fixed = {node: form for node, form in zip(placeholders, inputs + states, strict=True) if form is not None}
+        assembly = _Assembly(setting, refusals, keep_movers, fixed)
+        module = assembly.build(program.module, results + states)
+        if len(refusals) == known:
+            break
+    initial = [
+        State(state.name, form.store(state.initial)) if form else state
+        for state, form in zip(program.states, states, strict=True)
+    ]
+    return LoweredProgram(
+        replace(program, module=module, states=initial),
+        assembly.delegates,
+        assembly.placements,
+        [form or native_format(node) for node, form in zip(placeholders, inputs, strict=False)],
+        [form or native_format(node) for node, form in zip(outputs, results, strict=False)],
+    )
+
+
+def on_host(program: Program) -> LoweredProgram:
+    """The program with no delegate at all."""
+    calls = [node for node in all_nodes(program.module) if node.op == "call_function"]
+    outputs = outputs_of(program.module)
+    return LoweredProgram(
+        program,
+        [],
+        [NodePlacement(node.name, origin_of(node), None, "the target is the CPU") for node in calls],
+        list(map(native_format, placeholders_of(program.module)[: len(program.input_names)])),
+        list(map(native_format, outputs[: len(outputs) - len(program.states)])),
+    )
+
+
+def _io_format(node: Node, setting: Setting) -> Format | None:
+    plan = setting.plan
+    if plan is None or plan.config.io == "float" or not is_float(node):
+        return None
+    bits = 16 if plan.config.io == "int16" else 8
+    encoding = plan.encoding(node, bits).per_tensor() if plan.covers(node) else plan.spanning([node], bits)
+    return Format.of(encoding, unsigned=plan.config.io == "uint8")
+
+
+def _state_format(old: Node, new: Node, setting: Setting, refusals: dict[Node, str]) -> Format | None:
+    """State that a delegate writes stays quantized between calls."""
+    plan = setting.plan
+    if plan is None or new in refusals or new.op != "call_function" or plan.float_reason(new) or not plan.covers(old):
+        return None
+    return Format.of(plan.encoding(old))

@@ -1,0 +1,81 @@
+"""Values on the CPU's side of a delegate, and the calls that convert them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch.fx import Node
+
+from arm_passes.host.calls import dequantize_per_tensor, quantize_per_tensor
+from arm_passes.program import add_call, value_of
+from arm_passes.quantize.encoding import Encoding
+
+_UNSIGNED_OFFSET = 128
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a value is held in memory: its element type, and its encoding if it stands for floats."""
+
+    dtype: torch.dtype
+    encoding: Encoding | None = None
+
+    @staticmethod
+    def of(encoding: Encoding, unsigned: bool = False) -> "Format":
+        return Format(torch.uint8 if unsigned else encoding.torch_dtype, encoding)
+
+    @property
+    def zero_point(self) -> int:
+        assert self.encoding is not None
+        return self.encoding.zero_point + (_UNSIGNED_OFFSET if self.dtype == torch.uint8 else 0)
+
+    @property
+    def parameters(self) -> tuple[float, int, int, int, torch.dtype]:
+        """The last arguments of the quantize and dequantize kernels."""
+        assert self.encoding is not None
+        limits = torch.iinfo(self.dtype)
+        return self.encoding.scale, self.zero_point, limits.min, limits.max, self.dtype
+
+    def store(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if self.encoding is None else quantize_per_tensor(tensor, *self.parameters)
+
+    def load(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if self.encoding is None else dequantize_per_tensor(tensor, *self.parameters)
+
+
+class Holdings:
+    """For each value of the source graph, the nodes of the lowered graph that hold it. The first is the original."""
+
+    def __init__(self) -> None:
+        self._held: dict[Node, dict[Format, Node]] = {}
+
+    def __contains__(self, source: Node) -> bool:
+        return source in self._held
+
+    def add(self, source: Node, form: Format, holder: Node) -> None:
+        self._held.setdefault(source, {})[form] = holder
+
+    def first(self, source: Node) -> Format:
+        return next(iter(self._held[source]))
+
+    def native(self, source: Node) -> Node:
+        """The value as the model has it."""
+        return self.get(source, native_format(source))
+
+    def get(self, source: Node, form: Format) -> Node:
+        held = self._held[source]
+        if form not in held:
+            held[form] = self._convert(source, form)
+        return held[form]
+
+    def _convert(self, source: Node, form: Format) -> Node:
+        first, holder = next(iter(self._held[source].items()))
+        if form.encoding is not None:
+            return add_call(holder.graph, quantize_per_tensor, self.native(source), *form.parameters, like=source)
+        if first.encoding is not None:
+            return add_call(holder.graph, dequantize_per_tensor, holder, *first.parameters, like=source)
+        return add_call(holder.graph, torch.ops.aten._to_copy.default, holder, like=source, dtype=form.dtype)
+
+
+def native_format(node: Node) -> Format:
+    """Bodies and lists of results have no element type, and are never converted."""
+    return Format(value_of(node).dtype if isinstance(node.meta.get("val"), torch.Tensor) else torch.bits8)

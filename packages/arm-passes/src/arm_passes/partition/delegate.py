@@ -1,0 +1,94 @@
+"""One delegate: its TOSA graph, and the formats of the values that enter and leave it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from arm_passes.lowering.context import Lowering, Setting
+from arm_passes.lowering.rule import Operand, Quantized, Refused, stored
+from arm_passes.partition.boundary import Format
+from tosa_spec import DType, Graph, Value
+
+
+@dataclass
+class Delegate:
+    graph: Graph
+    inputs: list[tuple[Node, Format]]
+    outputs: list[tuple[Node, Format]]
+    results: dict[Node, Operand]
+    """What each lowered node became."""
+
+
+def lower_delegate(
+    nodes: Sequence[Node],
+    setting: Setting,
+    arrival: Callable[[Node], Format | None],
+    departures: Callable[[Node], list[Format | None]],
+    refusals: dict[Node, str],
+) -> Delegate:
+    """Lowers the nodes, adding to `refusals` those that cannot be; the result is then of no use.
+
+    `arrival` gives the format of a value that is quantized already. `departures` gives those in which a result is
+    wanted outside, where None takes it as it is.
+    """
+    lowering = Lowering(setting, lambda node: form.encoding if (form := arrival(node)) else setting.encoding_of(node))
+    members = set(nodes)
+    for source in dict.fromkeys(source for node in nodes for source in node.all_input_nodes if source not in members):
+        if (form := arrival(source)) is not None and form.dtype == torch.uint8:
+            _read_unsigned(lowering, source, form)
+
+    outputs: list[tuple[Node, Format, Value]] = []
+    for node in nodes:
+        try:
+            lowering.lower(node)
+            outputs += [(node, *_leave(lowering, node, form)) for form in departures(node)]
+        except Refused as refusal:
+            refusals[node] = str(refusal)
+            lowering.results.pop(node, None)
+
+    graph = lowering.emit.finish([value for _, _, value in outputs])
+    used = {value for operator in graph.operators for value in operator.inputs}
+    inputs = [(node, value) for node, value in zip(lowering.inputs, graph.inputs, strict=True) if value in used]
+    graph.inputs = [value for _, value in inputs]  # Vela drops an unused input, and the rest would bind wrongly
+    return Delegate(
+        graph,
+        [(node, arrival(node) or _format_of(lowering.inputs[node])) for node, _ in inputs],
+        [(node, form) for node, form, _ in outputs],
+        {node: result for node, result in lowering.results.items() if not isinstance(result, list)},
+    )
+
+
+def _format_of(operand: Operand) -> Format:
+    encoding = operand.encoding if isinstance(operand, Quantized) else None
+    return Format(torch.from_numpy(np.empty(0, stored(operand).dtype.numpy)).dtype, encoding)
+
+
+def _read_unsigned(lowering: Lowering, node: Node, form: Format) -> None:
+    assert form.encoding is not None
+    lowering.emit.location = node.name
+    raw, zero_point = stored(lowering.declare_input(node, form.encoding)), form.encoding.zero_point
+    signed = lowering.emit.rescale(
+        raw, 1.0, DType.INT8, zero_in=_as_int8(form.zero_point), zero_out=zero_point, input_unsigned=True
+    )
+    lowering.inputs[node] = Quantized(signed, form.encoding)
+
+
+def _leave(lowering: Lowering, node: Node, form: Format | None) -> tuple[Format, Value]:
+    if form is None or form.encoding is None:
+        result = lowering.produced(node)
+        result = lowering.quantized(node) if isinstance(result, Quantized) else result
+        return _format_of(result), stored(result)
+    value, zero_point = lowering.convert(node, form.encoding).value, form.encoding.zero_point
+    if form.dtype == torch.uint8:
+        value = lowering.emit.rescale(
+            value, 1.0, DType.INT8, zero_in=zero_point, zero_out=_as_int8(form.zero_point), output_unsigned=True
+        )
+    return form, value
+
+
+def _as_int8(byte: int) -> int:
+    """TOSA has no unsigned types: a flag says how the bits are read."""
+    return byte - 256 if byte > 127 else byte

@@ -1,0 +1,47 @@
+"""Orders a graph into as few delegates as its CPU calls allow."""
+
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch.fx import Node
+
+from arm_passes.lowering.rule import Role, Rule
+from arm_passes.program import Operator
+from arm_passes.quantize.given import FAKE_QUANTIZE
+from arm_passes.quantize.structure import role_of
+
+_CONVERSIONS = (torch.ops.aten._to_copy.default, FAKE_QUANTIZE, operator.getitem)
+
+
+@dataclass
+class Stage:
+    """Calls on the CPU, then one delegate."""
+
+    host: list[Node] = field(default_factory=list)
+    delegated: list[Node] = field(default_factory=list)
+
+
+def into_stages(calls: Sequence[Node], on_host: Collection[Node]) -> list[Stage]:
+    """Each call runs as early as it can, so a new stage starts only where a CPU call needs a delegate's result."""
+    levels: dict[Node, int] = {}
+    stages: list[Stage] = []
+    for node in calls:
+        sources = (source for source in node.all_input_nodes if source in levels)
+        level = levels[node] = max((levels[s] + (node in on_host and s not in on_host) for s in sources), default=0)
+        stages += [Stage() for _ in range(level + 1 - len(stages))]
+        (stages[level].host if node in on_host else stages[level].delegated).append(node)
+    return stages
+
+
+def mere_movers(delegated: Sequence[Node], rules: Mapping[Operator, Rule]) -> list[Node]:
+    """The nodes that are not connected, within the delegate, to any computation."""
+    movers = {node for node in delegated if role_of(node, rules) is Role.MOVES or node.target in _CONVERSIONS}
+    pending = [node for node in delegated if node not in movers]
+    while pending:
+        node = pending.pop()
+        reached = movers.intersection((*node.all_input_nodes, *node.users))
+        movers -= reached
+        pending += reached
+    return [node for node in delegated if node in movers]

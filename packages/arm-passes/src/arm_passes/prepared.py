@@ -1,0 +1,96 @@
+"""The way from a canonical program to TOSA graphs, in one object, so that several lowerings share a calibration."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.analysis.integer_ranges import integer_ranges
+from arm_passes.canonical import expand_for_float
+from arm_passes.copying import copy_module
+from arm_passes.errors import ArmPassError
+from arm_passes.forms.pipeline import form_passes
+from arm_passes.lowering.context import Setting
+from arm_passes.lowering.narrowing import narrowable
+from arm_passes.lowering.rule import Rule
+from arm_passes.lowering.strategy import Strategy
+from arm_passes.origin import origin_of
+from arm_passes.partition.assembly import LoweredProgram, lower_program
+from arm_passes.pass_manager import AfterPass, ArmPassManager
+from arm_passes.program import Program
+from arm_passes.quantize.calibration import Calibration, calibrate
+from arm_passes.quantize.config import QuantizationConfig, matches
+from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.structure import all_nodes
+from arm_passes.rules import rule_table
+from tosa_spec import TosaLoweringContext, TosaSpecification
+
+
+class PreparedProgram:
+    """A copy of a canonical program in the form that `spec` runs best. With a `config` it will be quantized."""
+
+    def __init__(
+        self,
+        program: Program,
+        spec: TosaSpecification,
+        config: QuantizationConfig | None = None,
+        rules: Iterable[Rule] = (),
+        after_pass: AfterPass | None = None,
+    ) -> None:
+        self.spec, self.config, self.rules = spec, config, rule_table(rules)
+        self.program = replace(program, module=copy_module(program.module))
+        self.calibration: Calibration | None = None
+        with TosaLoweringContext(spec):
+            if config is not None:
+                self._apply_overrides(config)
+            ArmPassManager(form_passes(spec, config is not None), after_pass)(self.program.module)
+        nodes = list(all_nodes(self.program.module))
+        names: set[str] = set()
+        for index, node in enumerate(nodes):  # bodies have names of their own, and placements go by name
+            node.name = f"{node.name}__{index}" if node.name in names else node.name
+            names.add(node.name)
+        self._narrowed = narrowable(nodes, integer_ranges(self.program.module), self.rules)
+
+    def calibrate(self, samples: Iterable[Sequence[Tensor]]) -> list[str]:
+        """Runs the float graph on each sample, a flat list of input tensors. Returns what the user should know."""
+        self.calibration = calibrate(self.program, samples, self.rules)
+        return self.calibration.notes
+
+    def plan(self, widened: Iterable[Node] = ()) -> Plan | None:
+        """The encodings, with the `widened` nodes at 16 bits. None for a float program."""
+        if self.config is None:
+            return None
+        if self.calibration is None:
+            raise ArmPassError("a quantized program must be calibrated before it is lowered")
+        config = replace(self.config, widened=frozenset(widened))
+        return Plan(
+            self.program, self.calibration, config, self.rules, 16 if self.spec.support_extension("int16") else 8
+        )
+
+    def lower(
+        self,
+        widened: Iterable[Node] = (),
+        strategy: Strategy = Strategy(),  # noqa: B008 (it is immutable)
+        refusals: Mapping[str, str] | None = None,
+        keep_movers: bool = False,
+    ) -> LoweredProgram:
+        """`refusals` names further nodes to leave on the CPU, each with its reason."""
+        setting = Setting(self.spec, self.rules, self.plan(widened), strategy, self._narrowed, refusals or {})
+        with TosaLoweringContext(self.spec):
+            return lower_program(self.program, setting, keep_movers)
+
+    def _apply_overrides(self, config: QuantizationConfig) -> None:
+        calls = [node for node in all_nodes(self.program.module) if node.op == "call_function"]
+        for key in config.overrides:
+            if not any(matches(key, origin_of(node)) for node in calls):
+                modules = ", ".join(list(dict.fromkeys(filter(None, (origin_of(node).module for node in calls))))[:5])
+                raise ArmPassError(
+                    f"the override {key!r} matches no operator, module type or module path: paths look like {modules}. "
+                    "A batch norm is part of the convolution before it"
+                )
+        floats = [node for node in calls if config.override_of(node) == "float"]
+        for node in floats:
+            node.meta["_arm_disallow_tfa"] = True
+        if floats and self.spec.support_float():
+            expand_for_float(self.program.module, floats)

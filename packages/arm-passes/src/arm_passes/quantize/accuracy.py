@@ -1,0 +1,139 @@
+"""How far a lowered program's values are from the float program's."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from arm_passes.copying import copy_module
+from arm_passes.host.calls import call_delegate
+from arm_passes.lowering.rule import Quantized
+from arm_passes.origin import Origin, origin_of
+from arm_passes.partition.assembly import LoweredProgram
+from arm_passes.program import Observer, Program, evaluate
+from arm_passes.quantize.encoding import Floats
+from arm_passes.quantize.structure import keeper_of
+from arm_passes.rules import rule_table
+from tosa_spec import Interpreter, Value
+
+Run = Callable[[Sequence[Tensor]], list[Tensor]]
+
+
+@dataclass
+class Noise:
+    """Adds up a signal's power and its error's."""
+
+    signal: float = 0.0
+    error: float = 0.0
+
+    def add(self, exact: Tensor, approximate: Tensor) -> None:
+        counted = exact.abs() < 1e30
+        exact, approximate = exact[counted].double(), approximate[counted].double()
+        self.signal += float(exact.square().sum())
+        self.error += float((exact - approximate).nan_to_num(math.inf).square().sum())
+
+    @property
+    def sqnr_db(self) -> float:
+        if not self.error or not self.signal or math.isinf(self.error):
+            return math.inf if not self.error else -math.inf
+        return 10 * math.log10(self.signal / self.error)
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """The SQNR of an operator's result, which includes the errors of all before it."""
+
+    origin: Origin
+    bits: int
+    sqnr_db: float
+
+
+def stateful(program: Program, module: GraphModule | None = None, observe: Observer | None = None) -> Run:
+    """Calls of the program, with its state carried from each to the next."""
+    state = [entry.initial for entry in program.states]
+
+    def run(inputs: Sequence[Tensor]) -> list[Tensor]:
+        results = evaluate(module or program.module, [*inputs, *state], observe)
+        count = len(results) - len(state)
+        state[:] = results[count:]
+        return results[:count]
+
+    return run
+
+
+def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], None] | None = None) -> Run:
+    """Calls of a lowered program on the model's own inputs. `observe` sees each quantized node's width and values."""
+    interpreters = [Interpreter(delegate.graph) for delegate in lowered.delegates]
+    watched: dict[Value, list[tuple[Node, Quantized]]] = {}
+    for node, result in (item for delegate in lowered.delegates for item in delegate.results.items()):
+        if isinstance(result, Quantized):
+            watched.setdefault(result.value, []).append((node, result))
+
+    def report(value: Value, array: np.ndarray) -> None:
+        for node, result in watched.get(value, ()):
+            assert observe is not None
+            observe(node, result.encoding.bits, result.encoding.dequantize(array))
+
+    def run_delegate(index: int, *inputs: Tensor) -> list[Tensor]:
+        arrays = [(x.view(torch.int8) if x.dtype == torch.uint8 else x).numpy() for x in inputs]
+        results = zip(
+            interpreters[index].run(arrays, observe and report), lowered.delegates[index].outputs, strict=True
+        )
+        return [torch.from_numpy(np.array(array)).view(form.dtype) for array, (_, form) in results]
+
+    return _in_float(
+        lowered, stateful(lowered.program, copy_module(lowered.program.module, {call_delegate: run_delegate}))
+    )
+
+
+def _in_float(lowered: LoweredProgram, run: Run) -> Run:
+    def converting(inputs: Sequence[Tensor]) -> list[Tensor]:
+        results = run([form.store(x) for form, x in zip(lowered.inputs, inputs, strict=True)])
+        return [form.load(y) for form, y in zip(lowered.outputs, results, strict=True)]
+
+    return converting
+
+
+def measure_sqnr(
+    program: Program, lowered: LoweredProgram, samples: Iterable[Sequence[Tensor]], run: Run | None = None
+) -> tuple[float | None, int]:
+    """The SQNR of the worst float output, and the number of samples. `run` executes what was built of `lowered`."""
+    return output_sqnr(stateful(program), simulated(lowered) if run is None else _in_float(lowered, run), samples)
+
+
+def output_sqnr(exact: Run, approximate: Run, samples: Iterable[Sequence[Tensor]]) -> tuple[float | None, int]:
+    noises: dict[int, Noise] = {}
+    count = 0
+    for sample in samples:
+        count += 1
+        for position, (want, got) in enumerate(zip(exact(sample), approximate(sample), strict=True)):
+            if want.is_floating_point():
+                noises.setdefault(position, Noise()).add(want, got)
+    return min((noise.sqnr_db for noise in noises.values()), default=None), count
+
+
+def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Sequence[Tensor]]) -> list[LayerError]:
+    """For each of the user's operators, worst first. `program` is the one that was lowered."""
+    rules, exact = rule_table(), dict[Node, Tensor]()
+    encodings = {n: r.encoding for d in lowered.delegates for n, r in d.results.items() if isinstance(r, Quantized)}
+    noises: dict[Node, Noise] = {}
+
+    def compare(node: Node, bits: int, values: Floats) -> None:
+        want, keeper = exact[node], keeper_of(node, rules)
+        if keeper is not None or want.min() < -1e4:  # what a clamp or a softmax discards is no error
+            want = want.clamp(encodings[node].low, encodings[node].high)
+            if keeper is not None and keeper.target is torch.ops.aten.clamp.default:
+                want, values = want.clamp(*keeper.args[1:]), np.clip(values, *keeper.args[1:])
+        noises.setdefault(node, Noise()).add(want, torch.from_numpy(values).reshape(want.shape))
+
+    run_exact, run_lowered = stateful(program, observe=exact.__setitem__), simulated(lowered, compare)
+    for sample in samples:
+        run_exact(sample)
+        run_lowered(sample)
+    last = {origin_of(node): node for node in encodings if node in noises}
+    errors = [LayerError(origin, encodings[node].bits, noises[node].sqnr_db) for origin, node in last.items()]
+    return sorted(errors, key=lambda error: error.sqnr_db)

@@ -1,0 +1,100 @@
+"""Runs the float graph once for each sample, and records what quantization needs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from arm_passes.errors import ArmPassError
+from arm_passes.lowering.arguments import is_float, node_arg, nodes_arg
+from arm_passes.lowering.rule import Probe, Rule
+from arm_passes.origin import origin_of
+from arm_passes.program import COND, Operator, Program, body_of, evaluate
+from arm_passes.quantize.statistics import Statistics
+from arm_passes.quantize.structure import all_nodes, keeper_of, product_axis
+
+
+@dataclass
+class Calibration:
+    values: dict[Node, Statistics] = field(default_factory=dict)
+    probes: dict[Node, Statistics] = field(default_factory=dict)
+    """For a node whose rule has a probe: what the probe gave."""
+    notes: list[str] = field(default_factory=list)
+
+
+def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], rules: Mapping[Operator, Rule]) -> Calibration:
+    """Streams the samples in order. State carries over from one to the next."""
+    nodes = list(all_nodes(program.module))
+    taken, untaken = _Recorder(nodes, rules), _Recorder(nodes, rules)
+    branches = [node for node in nodes if node.target is COND]
+    needed = {source for branch in branches for source in nodes_arg(branch, 3)}
+    latest: dict[Node, Tensor] = {}
+
+    def observe(node: Node, value: Tensor) -> None:
+        taken.record(node, value)
+        if node in needed:
+            latest[node] = value
+
+    state, count = [entry.initial for entry in program.states], 0
+    for count, sample in enumerate(samples, 1):
+        try:
+            results = evaluate(program.module, [*sample, *state], observe)
+        except (IndexError, RuntimeError) as error:
+            raise ArmPassError(f"the model fails on calibration sample {count}: {error}") from error
+        state = results[len(results) - len(state) :]
+    if not count:
+        raise ArmPassError("the calibration data has no samples: give at least one")
+
+    calibration = taken.calibration
+    for branch in branches:
+        for body in map(body_of, branch.args[1:3]):
+            if not taken.saw(body.graph.nodes) and _try_branch(branch, body, latest, untaken):
+                calibration.notes.append(
+                    f"No calibration sample takes one branch of {origin_of(branch)}. Its ranges are guessed from "
+                    "the other branch's operands: add a sample that takes it."
+                )
+    guessed = untaken.calibration
+    return Calibration(guessed.values | calibration.values, guessed.probes | calibration.probes, calibration.notes)
+
+
+def _try_branch(branch: Node, body: GraphModule, latest: dict[Node, Tensor], recorder: "_Recorder") -> bool:
+    """Runs a branch on the operands that its `cond` last had. One that cannot run on them stays in float."""
+
+    def observe(node: Node, value: Tensor) -> None:
+        recorder.record(node, value)
+        latest.setdefault(node, value)
+
+    try:
+        operands = [latest.get(source, source.meta.get("constant")) for source in nodes_arg(branch, 3)]
+        evaluate(body, operands, observe)
+    except (IndexError, RuntimeError, TypeError):
+        return False
+    return True
+
+
+class _Recorder:
+    def __init__(self, nodes: Sequence[Node], rules: Mapping[Operator, Rule]) -> None:
+        self.calibration = Calibration()
+        self._seen: set[Node] = set()
+        self._axes = {node: product_axis(node) for node in nodes if is_float(node) and not keeper_of(node, rules)}
+        self._probes: dict[Node, list[tuple[Node, Probe]]] = defaultdict(list)
+        for node in nodes:
+            if callable(node.target) and node.target in rules and (probe := rules[node.target].probe):
+                self._probes[node_arg(node)].append((node, probe))
+
+    def saw(self, nodes: Iterable[Node]) -> bool:
+        return not self._seen.isdisjoint(nodes)
+
+    def record(self, node: Node, value: Tensor) -> None:
+        self._seen.add(node)
+        values, probes = self.calibration.values, self.calibration.probes
+        if node in self._axes:
+            if node not in values:
+                values[node] = Statistics(self._axes[node])
+            values[node].record(value)
+        for user, probe in self._probes.get(node, ()):
+            if user not in probes:
+                probes[user] = Statistics()
+            probes[user].record(probe(value, user))

@@ -1,0 +1,47 @@
+"""What the user asks of quantization."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from torch.fx import Node
+
+from arm_passes.origin import Origin, origin_of
+
+
+@dataclass(frozen=True)
+class QuantizationConfig:
+    """`precision` is "int8" or "a16w8". `io` is "float", "int8", "int16" or "uint8".
+
+    `overrides` maps a module path (with all below it), a glob, a module type or an operator to "int8", "a16w8",
+    "int4" or "float". The last one that matches wins. `widened` names nodes that run as "a16w8".
+    """
+
+    precision: str = "int8"
+    weight_bits: int = 8
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    io: str = "float"
+    widened: frozenset[Node] = frozenset()
+
+    def override_of(self, node: Node) -> str | None:
+        if not self.overrides or node.op != "call_function":
+            return None
+        origin = origin_of(node)
+        return next((to for key, to in reversed([*self.overrides.items()]) if matches(key, origin)), None)
+
+    def activation_bits(self, node: Node) -> int:
+        override = self.override_of(node)
+        if override in ("int8", "a16w8"):
+            return 16 if override == "a16w8" else 8
+        return 16 if self.precision == "a16w8" or node in self.widened else 8
+
+    def weight_bits_of(self, node: Node) -> int:
+        return {"int4": 4, "int8": 8, "a16w8": 8}.get(self.override_of(node) or "", self.weight_bits)
+
+
+def matches(key: str, origin: Origin) -> bool:
+    return (
+        key.lower() in (origin.operator, origin.module_type.lower())
+        or fnmatchcase(origin.module, key)
+        or fnmatchcase(origin.module, f"{key}.*")
+    )

@@ -1,0 +1,87 @@
+"""How integers stand for real numbers."""
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from tosa_spec import DType
+
+Floats: TypeAlias = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The integer q stands for `scale * (q - zero_point)`. TOSA gives only 8-bit values a zero point.
+
+    With `factors`, index c of `axis` has the finer scale `scale * factors[c]`.
+    """
+
+    bits: int
+    scale: float
+    zero_point: int = 0
+    factors: tuple[float, ...] | None = None
+    axis: int = 0
+
+    @staticmethod
+    def covering(low: float, high: float, bits: int) -> "Encoding":
+        """The finest encoding that holds `low`, `high` and zero."""
+        low, high = min(low, 0.0), max(high, 0.0)
+        if high - low < 1e-30:
+            high = 1.0
+        if bits == 16:
+            return Encoding(16, _as_float32(max(-low, high) / 32767))
+        scale = _as_float32((high - low) / 255)
+        return Encoding(8, scale, -128 - round(low / scale))
+
+    @property
+    def qmin(self) -> int:
+        return -(1 << (self.bits - 1))
+
+    @property
+    def qmax(self) -> int:
+        return (1 << (self.bits - 1)) - 1
+
+    @property
+    def low(self) -> float:
+        return self.scale * (self.qmin - self.zero_point)
+
+    @property
+    def high(self) -> float:
+        return self.scale * (self.qmax - self.zero_point)
+
+    @property
+    def dtype(self) -> DType:
+        return DType.INT8 if self.bits == 8 else DType.INT16
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        return torch.int8 if self.bits == 8 else torch.int16
+
+    @property
+    def scales(self) -> Floats:
+        """One scale for each channel, or a single one."""
+        return self.scale * np.array(self.factors or (1.0,))
+
+    def per_tensor(self) -> "Encoding":
+        return Encoding(self.bits, self.scale, self.zero_point)
+
+    def scaled(self, factor: float) -> "Encoding":
+        return replace(self, scale=self.scale * factor)
+
+    def quantize(self, real: ArrayLike) -> NDArray[np.signedinteger]:
+        """Rounds and saturates, by the per-tensor scale."""
+        bounded = np.clip(np.nan_to_num(np.asarray(real, np.float64)), self.low, self.high)
+        return np.asarray(np.rint(bounded / self.scale) + self.zero_point, np.int8 if self.bits == 8 else np.int16)
+
+    def dequantize(self, stored: NDArray[np.generic]) -> Floats:
+        shape = [-1 if axis == self.axis else 1 for axis in range(stored.ndim)]
+        scale = self.scales.reshape(shape) if self.factors else self.scale
+        return np.asarray((stored.astype(np.float64) - self.zero_point) * scale)
+
+
+def _as_float32(scale: float) -> float:
+    """Host kernels and firmware hold scales in single precision."""
+    return float(np.float32(scale))

@@ -1,0 +1,79 @@
+"""From what calibration saw to the range that an encoding covers."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from arm_passes.quantize.encoding import Encoding, Floats
+from arm_passes.quantize.statistics import Statistics
+
+Span = tuple[float, float]
+
+EVERYTHING: Span = (-math.inf, math.inf)
+
+# Clipping costs more than its squared error says: it has one sign, and hits the features that matter most.
+_CLIPPING_PENALTY = 4.0
+_CLIP_RATIOS = 2.0 ** -np.linspace(0, 4, 33)
+_ENOUGH_VALUES = 20_000
+_WIDE_HEADROOM = 1.25
+
+
+def choose_encoding(seen: Statistics, bits: int, bounds: Span = EVERYTHING) -> Encoding:
+    """The encoding with the least error on values like those seen. Nothing outside `bounds` needs to be held."""
+    low, high = (float(np.clip(end, *bounds)) for end in (seen.low, seen.high))
+    # Few values understate the range: the largest of n normal values grows as sqrt(log n).
+    room = min(math.sqrt(max(math.log(_ENOUGH_VALUES) / math.log(seen.count + 1), 1.0)), 2.0)
+    if bits == 16:
+        # A power of two costs a bit that is to spare, and lets layers share their 2 KiB tables.
+        reach = 2.0 ** math.ceil(math.log2(max(-low, high, 1e-30) * _WIDE_HEADROOM * room))
+        return Encoding(16, min(reach / 32768, Encoding.covering(*bounds, 16).scale if bounds[1] < reach else math.inf))
+    if room == 1.0:
+        low, high = _least_error(seen, min(low, 0.0), max(high, 0.0), bounds)
+    return Encoding.covering(max(low * room, bounds[0]), min(high * room, bounds[1]), 8)
+
+
+def _least_error(seen: Statistics, low: float, high: float, bounds: Span) -> Span:
+    values, shares = seen.histogram()
+    values = np.clip(values, *bounds)
+    lows, highs = low * _CLIP_RATIOS, high * _CLIP_RATIOS
+    below = np.square(np.maximum(lows[:, None] - values, 0)) @ shares
+    above = np.square(np.maximum(values - highs[:, None], 0)) @ shares
+    inexact = shares[np.abs(values) > 1e-30].sum()  # zero is always exact
+    rounding = inexact * np.square((highs[None, :] - lows[:, None]) / 255) / 12
+    errors = _CLIPPING_PENALTY * (below[:, None] + above[None, :]) + rounding
+    i, j = np.unravel_index(errors.argmin(), errors.shape)
+    return float(lows[i]), float(highs[j])
+
+
+def sqnr_db(seen: Statistics, encoding: Encoding) -> float:
+    """How well an encoding holds the values seen, by the size of its step."""
+    values, shares = seen.histogram()
+    power = np.square(np.clip(values, encoding.low, encoding.high)) @ shares
+    return 10 * math.log10(max(power, 1e-60) * 12 / np.square(encoding.scales).mean())
+
+
+def active_span(function: Callable[[Floats], Floats], seen: Statistics, tolerance: float) -> Span:
+    """Where the function still changes by more than `tolerance`, looking well beyond the values seen."""
+    grid = _grid(seen)
+    results = function(grid)
+    with np.errstate(invalid="ignore"):
+        leaves_first = np.flatnonzero(~(np.abs(results - results[0]) <= tolerance))
+        leaves_last = np.flatnonzero(~(np.abs(results - results[-1]) <= tolerance))
+    if not len(leaves_first) or not len(leaves_last):
+        return EVERYTHING
+    first, last = leaves_first[0] - 1, leaves_last[-1] + 1
+    return grid[first] if first > 0 else -math.inf, grid[last] if last < len(grid) - 1 else math.inf
+
+
+def image_span(function: Callable[[Floats], Floats], seen: Statistics) -> Span:
+    """The values that the function takes on and well beyond those seen."""
+    results = function(_grid(seen))
+    results = results[~np.isnan(results)]
+    return (float(results.min()), float(results.max())) if len(results) else EVERYTHING
+
+
+def _grid(seen: Statistics) -> Floats:
+    reach = min(4 * max(-seen.low, seen.high, 1e-6), 1e30)
+    far = np.geomspace(min(reach / 256, 1e-2), reach, 512)
+    return np.unique(np.concatenate([-far, far, np.linspace(-reach, reach, 1025)]))

@@ -1,0 +1,97 @@
+"""Finer scales for the quiet channels of a value that products with constant weights read.
+
+The weights absorb each channel's factor, so the factors cost nothing where a per-channel rescale happens anyway.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import int_arg, node_arg, nodes_arg, shape_of, sole_user
+from arm_passes.quantize import ranges
+from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.structure import weight_axis
+from arm_passes.quantize.widths import Widths
+
+aten = torch.ops.aten
+
+# The square root splits a channel's imbalance evenly between activations and weights, and leaves it room to grow.
+_STRENGTH = 0.5
+_QUIETEST = 1 / 256
+# A channel's range means little until this many of its values have been seen.
+_LEAST_COUNT = 128
+_COARSE_DB = 30.0
+_WORTHWHILE_DB = 4.0
+
+
+class Smoothing:
+    def __init__(self, calibration: Calibration, per_tensor: Callable[[Node, int], Encoding], enabled: bool) -> None:
+        self._seen = calibration.values if enabled else {}
+        self._per_tensor = per_tensor
+
+    def at_producers(self, node: Node, widths: Widths) -> dict[Node, Encoding]:
+        """Per-channel encodings for the node and what it is made from, if all its users and makers can have them."""
+        encoding = self._smoothed(node, widths.of(node))
+        readers = [
+            weight_axis(user) == encoding.axis and widths.operand_bits(user) == encoding.bits for user in node.users
+        ]
+        return (_trace(node, encoding) or {}) if encoding.factors and all(readers) else {}
+
+    def narrowed(self, node: Node, user: Node) -> Encoding:
+        """The 8-bit encoding of a wide value. Narrowing takes an operation either way."""
+        encoding = self._smoothed(node, 8)
+        return encoding if encoding.axis == weight_axis(user) else encoding.per_tensor()
+
+    def worth_an_operation(self, nodes: Iterable[Node]) -> set[Node]:
+        """The values whose outlier channels ruin one 8-bit scale. They are made wide, and narrowed by channel."""
+        found = set()
+        for node in nodes:
+            if (encoding := self._smoothed(node, 8)).factors and _trace(node, encoding) is None:
+                plain = ranges.sqnr_db(self._seen[node], encoding.per_tensor())
+                if plain < _COARSE_DB and ranges.sqnr_db(self._seen[node], encoding) > plain + _WORTHWHILE_DB:
+                    found.add(node)
+        return found
+
+    def _smoothed(self, node: Node, bits: int) -> Encoding:
+        encoding = self._per_tensor(node, bits)
+        channels = self._seen[node].channels if node in self._seen else None
+        if channels is None or channels.count < _LEAST_COUNT or len(channels.low) == 1:
+            return encoding
+        reference = self._per_tensor(node, 8)
+        used = np.maximum(
+            channels.high / max(reference.high, reference.scale),
+            channels.low / min(reference.low, -reference.scale) * (reference.low < 0),
+        )
+        factors = np.clip(used, _QUIETEST, 1.0) ** _STRENGTH
+        return replace(encoding, factors=tuple(factors.tolist()), axis=channels.axis)
+
+
+def _trace(node: Node, encoding: Encoding) -> dict[Node, Encoding] | None:
+    """The encodings that make `node` come out in `encoding` with no extra operation, or None."""
+    assert encoding.factors is not None
+    if weight_axis(node) == encoding.axis or (node.target is aten.addcmul.default and _runs_along(node, encoding.axis)):
+        return {node: encoding}
+    if node.target is aten.clamp.default and node.args[1] == 0:
+        parts = [(node_arg(node), encoding)]
+    elif node.target is aten.cat.default and int_arg(node, 1) == encoding.axis:
+        ends = np.cumsum([0, *(shape_of(part)[encoding.axis] for part in nodes_arg(node))])
+        shares = [replace(encoding, factors=encoding.factors[a:b]) for a, b in pairwise(ends)]
+        parts = list(zip(nodes_arg(node), shares, strict=True))
+    else:
+        return None
+    found = {node: encoding}
+    for part, share in parts:
+        traced = _trace(part, share) if sole_user(part) is node and part not in found else None
+        if traced is None:
+            return None
+        found |= traced
+    return found
+
+
+def _runs_along(affine: Node, axis: int) -> bool:
+    return shape_of(node_arg(affine, 2))[axis] > 1

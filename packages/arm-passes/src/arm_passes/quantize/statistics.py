@@ -1,0 +1,97 @@
+"""What calibration remembers of a value. Its size does not grow with the number of samples."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arm_passes.quantize.encoding import Floats
+
+# A bin is a float's sign, exponent and first four fraction bits, so the histogram needs no range in advance.
+_DROPPED_BITS = 19
+_BINS = 1 << (32 - _DROPPED_BITS)
+_MOST_BINNED = 1 << 15
+
+
+@dataclass
+class Channels:
+    axis: int
+    low: Floats
+    high: Floats
+    total: Floats
+    count: int
+
+    @property
+    def means(self) -> Floats:
+        return self.total / self.count
+
+
+@dataclass
+class Statistics:
+    """`low` and `high` ignore NaN. With a `channel_axis`, each channel's range and mean are kept too."""
+
+    channel_axis: int | None = None
+    low: float = math.inf
+    high: float = -math.inf
+    count: int = 0
+    has_nan: bool = False
+    channels: Channels | None = None
+    _weights: np.ndarray = field(default_factory=lambda: np.zeros(_BINS, np.float32))
+
+    def record(self, x: Tensor) -> None:
+        if not x.numel():
+            return
+        x = x.float()
+        extremes = self._extremes(x)
+        if np.isnan(extremes).any():
+            self.has_nan = True
+            x = torch.where(x.isnan(), 0.0, x)
+            extremes = self._extremes(x)
+        if self.channel_axis is not None:
+            self._record_channels(x, self.channel_axis, extremes)
+        self.low, self.high = min(self.low, float(extremes.min())), max(self.high, float(extremes.max()))
+        self.count += x.numel()
+
+        flat = x.permute(sorted(range(x.dim()), key=x.stride, reverse=True)).reshape(-1).numpy()
+        stride = _stride(flat.size)
+        self._weights += np.bincount(_bin_of(flat[::stride]), minlength=_BINS).astype(np.float32) * stride
+        if stride > 1:  # a rare outlier that the stride steps over still counts once
+            self._weights[_bin_of(extremes.ravel())] += 1
+
+    def histogram(self) -> tuple[Floats, Floats]:
+        """The values seen, to 3%, and their shares."""
+        bins = np.flatnonzero(self._weights)
+        with np.errstate(invalid="ignore"):
+            middles = ((bins << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1))).astype(np.uint32).view(np.float32)
+            values = np.where(np.isnan(middles), np.copysign(np.inf, middles), middles).astype(np.float64)
+        weights = self._weights[bins].astype(np.float64)
+        return np.clip(values, self.low, self.high), weights / weights.sum()
+
+    def _extremes(self, x: Tensor) -> np.ndarray:
+        others = [axis for axis in range(x.dim()) if axis != self.channel_axis]
+        if self.channel_axis is None:
+            return torch.stack(x.aminmax()).numpy()
+        return torch.stack((x.amin(others), x.amax(others)) if others else (x, x)).numpy()
+
+    def _record_channels(self, x: Tensor, axis: int, extremes: np.ndarray) -> None:
+        others = [other for other in range(x.dim()) if other != axis]
+        low, high = extremes.astype(np.float64)
+        total, count = (x.sum(others) if others else x).double().numpy(), x.numel() // x.shape[axis]
+        if (seen := self.channels) is not None:
+            low, high = np.minimum(low, seen.low), np.maximum(high, seen.high)
+            total, count = total + seen.total, count + seen.count
+        self.channels = Channels(axis, low, high, total, count)
+
+
+def _bin_of(values: np.ndarray) -> np.ndarray:
+    return values.view(np.uint32) >> _DROPPED_BITS
+
+
+def _stride(count: int) -> int:
+    """A step through the elements that shares no factor with any axis, so it visits every channel."""
+    stride = count // _MOST_BINNED or 1
+    while math.gcd(stride, count) > 1:
+        stride += 1
+    return stride

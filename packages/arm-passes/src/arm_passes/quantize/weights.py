@@ -1,0 +1,99 @@
+"""Integer weights and biases."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arm_passes.quantize.encoding import Encoding, Floats
+
+# The U55 accumulates 16-bit products in 40 bits. Half of each accumulator is left to the products.
+_BIAS_LIMIT = {8: 2.0**30, 16: 2.0**38}
+_INT4_CLIPS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Weights as (outputs, height, width, inputs of one group). `steps` is what one unit of each sum is worth."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    steps: Floats
+    bits: int = 8
+
+    def rows(self, rows: slice) -> "Filter":
+        return Filter(self.weights[rows], self.bias[rows], self.steps[rows], self.bits)
+
+    def ungrouped(self, groups: int) -> "Filter":
+        """The dense filter that equals this one with `groups` groups."""
+        outputs, height, width, depth = self.weights.shape
+        own_group = np.eye(groups, dtype=self.weights.dtype).repeat(outputs // groups, 0)
+        dense = self.weights[:, :, :, None, :] * own_group[:, None, None, :, None]
+        return replace(self, weights=dense.reshape(outputs, height, width, groups * depth))
+
+
+def float_filter(weight: Tensor, bias: Tensor | None) -> Filter:
+    """From PyTorch's (outputs, inputs, height, width)."""
+    offsets = np.zeros(len(weight)) if bias is None else bias.detach().numpy()
+    return Filter(weight.detach().numpy().transpose(0, 2, 3, 1), offsets, np.ones(len(weight)))
+
+
+def quantize_filter(
+    weight: Tensor,
+    bias: Tensor | None,
+    source: Encoding,
+    *,
+    bits: int = 8,
+    input_means: Floats | None = None,
+    given_scales: Floats | None = None,
+) -> Filter:
+    """Symmetric weights with a scale for each output, for inputs in `source`.
+
+    With each input channel's mean, the bias takes up the mean error of the rounding.
+    """
+    outputs, depth = weight.shape[:2]
+    exact = weight.detach().permute(0, 2, 3, 1).reshape(outputs, -1, depth)
+    factors = np.array(source.factors or 1.0)
+    if source.factors:
+        exact = exact * _per_output(factors, outputs, depth)[:, None]
+    offsets = np.zeros(outputs) if bias is None else bias.detach().double().numpy()
+
+    limit = (1 << (bits - 1)) - 1
+    scales = _scales(exact, limit) if given_scales is None else given_scales
+    scales = np.maximum(scales, np.abs(offsets) / (source.scale * _BIAS_LIMIT[source.bits]))
+    scales = np.where(scales > 1e-30, scales, 1e-6)  # a dead channel
+
+    real = exact / torch.from_numpy(scales).float()[:, None, None]
+    rounded = real.round().clamp_(-limit - (given_scales is not None), limit)
+    if input_means is not None and given_scales is None:
+        errors = real.sub_(rounded).sum(1) * _per_output(input_means / factors, outputs, depth)
+        offsets = offsets + errors.sum(1).numpy() * scales
+    steps = scales * source.scale
+    integers = rounded.to(torch.int8).numpy().reshape(outputs, *weight.shape[2:], depth)
+    return Filter(integers, np.rint(offsets / steps), steps, bits)
+
+
+def channel_filter(gains: Floats, offsets: Floats, source: Encoding) -> Filter:
+    """The exact 1x1 depthwise filter for `x * gains + offsets`: the weights are signs, and the steps do the rest."""
+    units = np.abs(gains) * source.scales
+    steps = np.maximum(units / 64, np.abs(offsets) / _BIAS_LIMIT[source.bits])
+    steps = np.where(steps > 1e-30, steps, 1e-6)
+    weights = np.rint(np.sign(gains) * units / steps).astype(np.int8)
+    return Filter(weights.reshape(-1, 1, 1, 1), np.rint(offsets / steps), steps)
+
+
+def _scales(weights: Tensor, limit: int) -> Floats:
+    flat = weights.flatten(1)
+    scales = torch.maximum(flat.amax(1), -flat.amin(1)) / limit
+    if limit < 127:  # with so few levels, clipping the largest weights pays
+        tried = torch.stack([scales.clamp(min=1e-30) * clip for clip in _INT4_CLIPS])
+        errors = [((flat / s[:, None]).round().clamp(-limit, limit) * s[:, None] - flat).norm(dim=1) for s in tried]
+        scales = tried.gather(0, torch.stack(errors).argmin(0, keepdim=True))[0]
+    return scales.double().numpy()
+
+
+def _per_output(per_input: Floats, outputs: int, depth: int) -> Tensor:
+    """For each output, the entries of its group's input channels."""
+    groups = torch.from_numpy(per_input).float().reshape(-1, depth)
+    return groups if len(groups) == 1 else groups.repeat_interleave(outputs // len(groups), 0)

@@ -1,0 +1,130 @@
+"""Automatic precision: widens the fewest, cheapest layers that reach an accuracy target."""
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import is_float, shape_of
+from arm_passes.lowering.rule import Role
+from arm_passes.origin import Origin, origin_of
+from arm_passes.prepared import PreparedProgram
+from arm_passes.program import constant_of
+from arm_passes.quantize.accuracy import layer_errors, measure_sqnr, output_sqnr, stateful
+from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.structure import all_nodes, keeper_of, role_of, weight_axis
+
+Samples = Sequence[Sequence[Tensor]]
+
+
+@dataclass(frozen=True)
+class Widening:
+    """`obstacles` is empty if the target was met. Otherwise it names the layers that lose the most."""
+
+    nodes: frozenset[Node]
+    target_db: float
+    sqnr_db: float
+    obstacles: tuple[Origin, ...] = ()
+
+    def __str__(self) -> str:
+        outcome = f"{self.sqnr_db:.1f} dB with {len({origin_of(node) for node in self.nodes})} operators at 16 bits"
+        if self.sqnr_db >= self.target_db:
+            return f"The accuracy target of {self.target_db:g} dB is met: {outcome}."
+        return (
+            f"The accuracy target of {self.target_db:g} dB is not met: the best is {outcome}. "
+            f"The most is lost in {'; '.join(map(str, self.obstacles))}. An override can leave those in float."
+        )
+
+
+def widen_until(
+    prepared: PreparedProgram, target_db: float, samples: Samples, progress: Callable[[str], None]
+) -> Widening:
+    """Ranks the 8-bit values by the noise that each adds per unit of work, and bisects on how many to widen."""
+    plan = prepared.plan()
+    assert plan is not None
+
+    @cache
+    def score(nodes: frozenset[Node]) -> float:
+        progress(f"Trying {len(nodes)} operators at 16 bits")
+        sqnr = measure_sqnr(prepared.program, prepared.lower(nodes), samples)[0]
+        return math.inf if sqnr is None else sqnr
+
+    if (plain := score(frozenset())) >= target_db:
+        return Widening(frozenset(), target_db, plain)
+    values = [node for node in all_nodes(prepared.program.module) if plan.covers(node) and plan.widths.of(node) == 8]
+    values += [node for node in all_nodes(prepared.program.module) if _is_narrowed(node, plan)]
+    readers = {node: _readers(node, prepared) for node in values if keeper_of(node, prepared.rules) is None}
+    gains = {}
+    for done, node in enumerate(readers):
+        progress(f"Measuring the sensitivity of value {done + 1} of {len(readers)}")
+        gains[node] = _noise_from(node, prepared, plan, samples[:1]) / max(sum(map(_work, readers[node])), 1)
+    ranked = sorted(readers, key=gains.__getitem__, reverse=True)
+
+    def first(count: int) -> frozenset[Node]:
+        return frozenset(reader for node in ranked[:count] for reader in readers[node])
+
+    if (best := score(first(len(ranked)))) < target_db:
+        return Widening(first(len(ranked)), target_db, best, _obstacles(prepared, first(len(ranked)), samples[:1]))
+    count = bisect.bisect_left(range(len(ranked)), True, lo=1, key=lambda n: score(first(n)) >= target_db)
+    return Widening(first(count), target_db, score(first(count)))
+
+
+def _is_narrowed(node: Node, plan: Plan) -> bool:
+    wide = plan.covers(node) and plan.widths.of(node) == 16
+    return wide and any(user.op == "call_function" and plan.widths.operand_bits(user) == 8 for user in node.users)
+
+
+def _readers(node: Node, prepared: PreparedProgram) -> set[Node]:
+    """The operators that must take 16 bits for the value to reach them whole. For an output, its own producer."""
+    found, pending = set[Node](), [node]
+    while pending:
+        value = pending.pop()
+        for user in value.users:
+            if role_of(user, prepared.rules) in (Role.MOVES, Role.SELECTS) and is_float(user):
+                pending.append(user)
+            else:
+                found.add(value if user.op == "output" else user)
+    return found
+
+
+def _work(node: Node) -> int:
+    """Roughly the multiply-accumulates, of which 16-bit operands double the time."""
+    if not is_float(node):
+        return 0
+    weight = constant_of(node.args[1]) if weight_axis(node) is not None else None
+    depth = weight[0].numel() if weight is not None else 0
+    return math.prod(shape_of(node)) * max(depth, 64)
+
+
+def _noise_from(node: Node, prepared: PreparedProgram, plan: Plan, samples: Samples) -> float:
+    """The share of noise in the output when only this value is rounded to 8 bits."""
+    encoding = plan.encoding(node, 8)
+
+    def round_it(seen: Node, value: Tensor) -> None:
+        if seen is node:
+            # Views share memory with inputs and weights, so the tensor gets new storage instead of new contents.
+            value.set_(torch.from_numpy(encoding.per_tensor().dequantize(encoding.quantize(value.numpy()))).float())
+
+    def noisy(inputs: Sequence[Tensor]) -> list[Tensor]:
+        return stateful(prepared.program, observe=round_it)([x.clone() for x in inputs])
+
+    sqnr = output_sqnr(stateful(prepared.program), noisy, samples)[0]
+    return 0.0 if sqnr is None else math.pow(10, -max(sqnr, -100) / 10)
+
+
+def _obstacles(prepared: PreparedProgram, nodes: frozenset[Node], samples: Samples) -> tuple[Origin, ...]:
+    """The layers across which the SQNR falls furthest."""
+    scores = {e.origin: e.sqnr_db for e in layer_errors(prepared.program, prepared.lower(nodes), samples)}
+    reached: dict[Node, float] = {}
+    added: dict[Origin, float] = {}
+    for node in prepared.program.module.graph.nodes:
+        before = max((reached[source] for source in node.all_input_nodes), default=0.0)
+        origin = origin_of(node)
+        reached[node] = math.pow(10, -max(scores[origin], -100) / 10) if origin in scores else before
+        added[origin] = max(added.get(origin, 0.0), reached[node] - before)
+    return tuple(sorted(scores, key=added.__getitem__, reverse=True)[:5])

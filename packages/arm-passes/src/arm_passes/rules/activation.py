@@ -1,0 +1,89 @@
+"""Functions of one operand."""
+
+import math
+
+import torch
+from torch.fx import Node
+
+from arm_passes.forms.pointwise import function_of, pointwise
+from arm_passes.lowering.arguments import float_arg, node_arg
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.fixed_point import tabulate
+from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.quantize.given import FAKE_QUANTIZE, given_span
+from tosa_spec import DType, Op, Value
+
+aten = torch.ops.aten
+
+_PRIMITIVES = {
+    aten.abs.default: Op.ABS,
+    aten.ceil.default: Op.CEIL,
+    aten.cos.default: Op.COS,
+    aten.erf.default: Op.ERF,
+    aten.exp.default: Op.EXP,
+    aten.floor.default: Op.FLOOR,
+    aten.log.default: Op.LOG,
+    aten.neg.default: Op.NEGATE,
+    aten.reciprocal.default: Op.RECIPROCAL,
+    aten.rsqrt.default: Op.RSQRT,
+    aten.sigmoid.default: Op.SIGMOID,
+    aten.sin.default: Op.SIN,
+    aten.tanh.default: Op.TANH,
+}
+
+
+@rule(*_PRIMITIVES)
+def primitive(lowering: Lowering, node: Node) -> Operand:
+    emit, x, op = lowering.emit, lowering.plain(node_arg(node)), _PRIMITIVES[node.target]
+    return emit.op(op, x, *[emit.const([0], x.dtype)] * (2 * (op is Op.NEGATE)))
+
+
+@rule(pointwise)
+def table(lowering: Lowering, node: Node) -> Operand:
+    if not lowering.quantizing:
+        raise Refused("a table needs a quantized operand")
+    bits = max(lowering.quantized(node_arg(node)).encoding.bits, lowering.encoding(node).bits)
+    if lowering.plan.widths.operand_bits(node) == 8:
+        bits = 8
+    return tabulate(
+        lowering.emit, lowering.quantized(node_arg(node), bits), function_of(node), lowering.encoding(node, bits)
+    )
+
+
+@rule(aten.clamp.default, role=Role.SELECTS)
+def clamp(lowering: Lowering, node: Node) -> Operand:
+    source, low, high = node_arg(node), float_arg(node, 1, -math.inf), float_arg(node, 2, math.inf)
+    low = min(low, high)
+    if not lowering.quantizing:
+        return _clamp(lowering.emit, lowering.plain(source), low, high)
+    out = lowering.plan.encoding(node)
+    return _clamp_quantized(lowering.emit, lowering.convert(source, out), low, high)
+
+
+@rule(FAKE_QUANTIZE, role=Role.SELECTS)
+def given_quantization(lowering: Lowering, node: Node) -> Operand:
+    if not lowering.quantizing:
+        raise Refused("the target has no integers to quantize to")
+    return _clamp_quantized(lowering.emit, lowering.convert(node_arg(node), lowering.encoding(node)), *given_span(node))
+
+
+def _clamp_quantized(emit: Builder, x: Quantized, low: float, high: float) -> Quantized:
+    """Most often the encoding's own saturation has done it."""
+    encoding = x.encoding
+    least, most = (int(bound) for bound in encoding.quantize([low, high]))
+    if (least, most) == (encoding.qmin, encoding.qmax):
+        return x
+    if encoding.bits == 16 and not emit.spec.support_extension("int16"):
+        return Quantized(emit.cast(_clamp(emit, emit.cast(x.value, DType.INT32), least, most), DType.INT16), encoding)
+    return Quantized(_clamp(emit, x.value, least, most), encoding)
+
+
+def _clamp(emit: Builder, x: Value, low: float, high: float) -> Value:
+    if x.dtype in (DType.INT8, DType.INT16):
+        limit = 1 << (x.dtype.bits - 1)
+        return emit.op(Op.CLAMP, x, min_val=int(max(low, -limit)), max_val=int(min(high, limit - 1)))
+    if x.dtype is not DType.INT32:
+        return emit.op(Op.CLAMP, x, min_val=low, max_val=high)
+    x = emit.binary(Op.MAXIMUM, x, low) if low > -(2**31) else x
+    return emit.binary(Op.MINIMUM, x, high) if high < 2**31 else x

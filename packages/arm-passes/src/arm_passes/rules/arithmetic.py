@@ -1,0 +1,103 @@
+"""Arithmetic on two operands."""
+
+import torch
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import is_float, node_arg, scalar_of
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.fixed_point import combine, multiply
+from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.program import constant_of
+from arm_passes.quantize.encoding import Encoding
+from tosa_spec import Op, Value
+
+aten = torch.ops.aten
+
+_SUMS = {aten.add.Tensor: Op.ADD, aten.sub.Tensor: Op.SUB}
+_EXTREMES = {aten.maximum.default: Op.MAXIMUM, aten.minimum.default: Op.MINIMUM}
+
+
+def plain_pair(lowering: Lowering, node: Node) -> list[Value]:
+    return lowering.emit.ranked(lowering.plain(node_arg(node)), lowering.plain(node_arg(node, 1)))
+
+
+def _pair_bits(lowering: Lowering, node: Node) -> int:
+    """The NPU wants both operands equally wide. Widening gains nothing, so it is done only to match the other."""
+    widths = [lowering.quantized(source).encoding.bits for source in node.all_input_nodes if source.op != "get_attr"]
+    return max(widths, default=16) if lowering.plan.widths.operand_bits(node) == 16 else min(widths, default=8)
+
+
+@rule(*_SUMS)
+def add(lowering: Lowering, node: Node) -> Operand:
+    op = _SUMS[node.target]
+    if not lowering.quantizing:
+        return lowering.emit.op(op, *plain_pair(lowering, node))
+    out, sources = lowering.encoding(node), [node_arg(node), node_arg(node, 1)]
+    bits = max(_pair_bits(lowering, node), out.bits if any(s.op == "get_attr" for s in sources) else 8)
+    a, b = (_summand(lowering, source, other, bits, out) for source, other in (sources, sources[::-1]))
+    return combine(lowering.emit, op, a, b, out)
+
+
+def _summand(lowering: Lowering, node: Node, other: Node, bits: int, out: Encoding) -> Quantized:
+    """A constant is cut to where it saturates the sum, so that a mask's huge value takes no range."""
+    constant = constant_of(node)
+    if constant is None:
+        return lowering.quantized(node, bits)
+    reach = sum(max(-e.low, e.high) for e in (lowering.quantized(other, bits).encoding, out))
+    low, high = (float(end.clamp(-reach, reach)) for end in constant.aminmax())
+    return lowering.convert(node, Encoding.covering(low, high, bits))
+
+
+@rule(aten.mul.Tensor)
+def mul(lowering: Lowering, node: Node) -> Operand:
+    if not lowering.quantizing:
+        return lowering.emit.mul(*plain_pair(lowering, node))
+    for source, other in (node_arg(node), node_arg(node, 1)), (node_arg(node, 1), node_arg(node)):
+        factor = scalar_of(other)
+        if factor is not None and 0 < factor < 1e6:
+            x = lowering.quantized(source)
+            return Quantized(
+                lowering.emit.ranked(x.value, lowering.quantized(other).value)[0], x.encoding.scaled(factor)
+            )
+    bits = _pair_bits(lowering, node)
+    a, b = lowering.quantized(node_arg(node), bits), lowering.quantized(node_arg(node, 1), bits)
+    return multiply(lowering.emit, a, b, lowering.encoding(node))
+
+
+@rule(*_EXTREMES, role=Role.SELECTS)
+def extreme_of_two(lowering: Lowering, node: Node) -> Operand:
+    op = _EXTREMES[node.target]
+    if not lowering.quantizing:
+        return lowering.emit.op(op, *plain_pair(lowering, node))
+    out = lowering.encoding(node)
+    return combine(
+        lowering.emit, op, lowering.convert(node_arg(node), out), lowering.convert(node_arg(node, 1), out), out
+    )
+
+
+@rule(aten.div.Tensor, aten.pow.Tensor_Tensor)
+def float_only(lowering: Lowering, node: Node) -> Operand:
+    if lowering.quantizing or not is_float(node):
+        raise Refused("this has no integer form")
+    a, b = plain_pair(lowering, node)
+    if node.target is aten.div.Tensor:
+        return lowering.emit.mul(a, lowering.emit.op(Op.RECIPROCAL, b))
+    return lowering.emit.op(Op.POW, a, b)
+
+
+@rule(aten.div.Tensor_mode, aten.remainder.Tensor)
+def integer_division(lowering: Lowering, node: Node) -> Operand:
+    if is_float(node):
+        raise Refused("rounded division of floats is not exact on the NPU")
+    emit, (a, b) = lowering.emit, plain_pair(lowering, node)
+    quotient = emit.op(Op.INTDIV, a, b)
+    if node.kwargs.get("rounding_mode") == "trunc":
+        return quotient
+    # INTDIV rounds toward zero: one less where something remains and its sign is not the divisor's.
+    rest = emit.op(Op.SUB, a, emit.mul(quotient, b))
+    signs_differ = emit.op(Op.GREATER, emit.scalar(0, rest), emit.op(Op.BITWISE_XOR, rest, b))
+    inexact = emit.op(Op.LOGICAL_NOT, emit.binary(Op.EQUAL, rest, 0))
+    below = emit.cast(emit.op(Op.LOGICAL_AND, signs_differ, inexact), a.dtype)
+    if node.target is aten.remainder.Tensor:
+        return emit.op(Op.ADD, rest, emit.mul(below, b))
+    return emit.op(Op.SUB, quotient, below)

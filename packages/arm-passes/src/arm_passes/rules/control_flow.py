@@ -1,0 +1,80 @@
+"""Branches and loops, where the target has TOSA's control flow and every operator inside lowers."""
+
+import operator
+from collections.abc import Sequence
+
+from torch.fx import GraphModule, Node
+
+from arm_passes.lowering.arguments import int_arg, is_float, node_arg, nodes_arg
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.rule import Operand, Quantized, Refused, like, rule, stored
+from arm_passes.origin import origin_of
+from arm_passes.program import COND, WHILE_LOOP, body_of, outputs_of, placeholders_of
+from arm_passes.quantize.encoding import Encoding
+from tosa_spec import Graph, Op
+
+
+@rule(operator.getitem)
+def result(lowering: Lowering, node: Node) -> Operand:
+    results = lowering.results.get(node_arg(node))
+    if not isinstance(results, list):
+        raise Refused("its operator runs on the CPU")
+    return results[int_arg(node, 1)]
+
+
+@rule(COND)
+def branch(lowering: Lowering, node: Node) -> list[Operand]:
+    bodies = _bodies(lowering, node.args[1:3])
+    operands = [lowering.operand(source) for source in nodes_arg(node, 3)]
+    encodings = [_shared(lowering, list(values)) for values in zip(*map(outputs_of, bodies), strict=True)]
+    then_graph, else_graph = (_lower_body(lowering, body, operands, encodings) for body in bodies)
+    inputs = lowering.plain(node_arg(node)), *map(stored, operands)
+    results = lowering.emit.multi(Op.COND_IF, *inputs, then_graph=then_graph, else_graph=else_graph)
+    return [value if out is None else Quantized(value, out) for value, out in zip(results, encodings, strict=True)]
+
+
+@rule(WHILE_LOOP)
+def loop(lowering: Lowering, node: Node) -> list[Operand]:
+    test, body = _bodies(lowering, node.args[:2])
+    stages = zip(nodes_arg(node, 2), placeholders_of(body), outputs_of(body), strict=False)
+    encodings = [_shared(lowering, list(values)) for values in stages]
+    carried = [
+        lowering.plain(source) if out is None else lowering.convert(source, out)
+        for source, out in zip(nodes_arg(node, 2), encodings, strict=True)
+    ]
+    operands = [*carried, *map(lowering.operand, nodes_arg(node, 3))]
+    cond_graph, body_graph = (
+        _lower_body(lowering, test, operands, [None]),
+        _lower_body(lowering, body, operands, encodings),
+    )
+    body_graph.outputs += body_graph.inputs[len(carried) :]
+    results = lowering.emit.multi(Op.WHILE_LOOP, *map(stored, operands), cond_graph=cond_graph, body_graph=body_graph)
+    return [like(before, after) for before, after in zip(carried, results, strict=False)]
+
+
+def _bodies(lowering: Lowering, arguments: Sequence[object]) -> list[GraphModule]:
+    if not lowering.spec.support_extension("cf"):
+        raise Refused("the target has no control flow")
+    lowering.quantizing = lowering.setting.plan is not None
+    return [body_of(argument) for argument in arguments if isinstance(argument, Node)]
+
+
+def _shared(lowering: Lowering, values: list[Node]) -> Encoding | None:
+    return lowering.plan.spanning(values, 16) if lowering.quantizing and is_float(values[0]) else None
+
+
+def _lower_body(
+    outer: Lowering, body: GraphModule, operands: Sequence[Operand], outs: Sequence[Encoding | None]
+) -> Graph:
+    inner = Lowering(outer.setting)
+    for placeholder, operand in zip(placeholders_of(body), operands, strict=True):
+        inner.declare_input(placeholder, operand.encoding if isinstance(operand, Quantized) else None)
+    for node in body.graph.nodes:
+        if node.op == "call_function":
+            try:
+                inner.lower(node)
+            except Refused as refusal:
+                raise Refused(f"{origin_of(node)} inside it: {refusal}") from None
+    inner.emit.location = outer.emit.location
+    results = zip(outputs_of(body), outs, strict=True)
+    return inner.emit.finish([inner.plain(n) if out is None else inner.convert(n, out).value for n, out in results])

@@ -1,0 +1,35 @@
+"""Changes of element type."""
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import is_float, node_arg
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.fixed_point import encode
+from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.program import value_of
+from arm_passes.quantize.encoding import Encoding
+from arm_passes.rules.logic import truth_of
+from tosa_spec import DType, Op
+
+
+@rule(torch.ops.aten._to_copy.default, role=Role.AMPLIFIES)
+def cast(lowering: Lowering, node: Node) -> Operand:
+    emit, source = lowering.emit, node_arg(node)
+    if value_of(node).dtype == torch.bool:
+        return truth_of(lowering, source)
+    if is_float(source) and lowering.quantizing:
+        raise Refused("a quantized value cannot be cast exactly")
+    x = lowering.plain(source)
+    if x.dtype is DType.BOOL and is_float(node):
+        if not lowering.quantizing:
+            return emit.op(Op.SELECT, x, *(emit.const(np.full([1] * len(x.shape), n), DType.FP32) for n in (1, 0)))
+        x = emit.cast(x, DType.INT8)
+    if lowering.quantizing:
+        if x.dtype is DType.INT32:
+            return encode(emit, x, 1.0, lowering.encoding(node))
+        return Quantized(x, Encoding(x.dtype.bits, 1.0))
+    if is_float(source) and not is_float(node):  # CAST rounds to the nearest, and PyTorch toward zero
+        x = emit.op(Op.SELECT, emit.binary(Op.GREATER, x, 0), emit.op(Op.FLOOR, x), emit.op(Op.CEIL, x))
+    return emit.cast(x, lowering.setting.dtype_of(node))

@@ -1,0 +1,136 @@
+"""Products with constant weights: convolutions, linear layers, and scales and shifts by channel."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import ints_arg, node_arg, shape_of
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
+from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
+from arm_passes.program import constant_of
+from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.weights import Filter, channel_filter, float_filter, quantize_filter
+from tosa_spec import Value
+
+aten = torch.ops.aten
+
+_LONGEST_STRIDE = 3
+_MAC_DEPTH = 8
+
+
+@rule(aten.convolution.default, role=Role.MULTIPLIES)
+def convolution(lowering: Lowering, node: Node) -> Operand:
+    if node.args[6]:
+        raise Refused("a transposed convolution needs constant weights")
+    emit = lowering.emit
+    x, kernel, out = _operands(lowering, node, axis=1)
+    rows, columns = ints_arg(node, 4)
+    window = Window(
+        pair(kernel.weights.shape[1:3]),
+        pair(ints_arg(node, 3)),
+        ((rows, rows), (columns, columns)),
+        pair(ints_arg(node, 5)),
+    )
+    outputs = pair(shape_of(node)[2:])
+    image = emit.transpose(stored(x), (0, 2, 3, 1))
+    if out is not None and node.args[8] == 1 and window.dilation == (1, 1):
+        fill = x.encoding.zero_point if isinstance(x, Quantized) else 0
+        image, kernel, window = _fold_strides(lowering, image, kernel, window, fill)
+    result = convolve(emit, like(x, (fitted := fit(emit, image, window, outputs))[0]), kernel, fitted[1], out)
+    return like(result, emit.transpose(stored(result), (0, 3, 1, 2)))
+
+
+@rule(aten.linear.default, role=Role.MULTIPLIES)
+def linear(lowering: Lowering, node: Node) -> Operand:
+    emit = lowering.emit
+    x, kernel, out = _operands(lowering, node, axis=len(shape_of(node)) - 1)
+    image = as_image(emit, stored(x))
+    if lowering.setting.strategy.rows_as_height and image.shape[1] == 1:
+        image = emit.reshape(image, (1, -1, math.gcd(image.shape[2], 4), image.shape[3]))
+    result = convolve(emit, like(x, image), kernel, Window((1, 1)), out)
+    return like(result, emit.reshape(stored(result), shape_of(node)))
+
+
+@rule(aten.addcmul.default)
+def channel_affine(lowering: Lowering, node: Node) -> Operand:
+    """`offsets + x * gains`, where the constants vary along one axis."""
+    offsets, gains = constant_of(node.args[0]), constant_of(node.args[2])
+    if offsets is None or gains is None or not lowering.quantizing:
+        raise Refused("only a quantized value can be scaled and shifted by channel")
+    axis = gains.shape.index(gains.numel())
+    x, out = lowering.quantized(node_arg(node, 1)), lowering.plan.encoding(node)
+    factors = gains.double().flatten().numpy()
+    reach = np.abs(factors) * (x.encoding.high - x.encoding.low)
+    shifts = np.clip(offsets.double().flatten().numpy(), out.low - reach, out.high + reach)  # a mask saturates
+    return scale_channels(lowering.emit, x, axis, channel_filter(factors, shifts, x.encoding), out)
+
+
+def _operands(lowering: Lowering, node: Node, axis: int) -> tuple[Operand, Filter, Encoding | None]:
+    source, weight, bias = node_arg(node), constant_of(node.args[1]), constant_of(node.args[2])
+    if weight is None or (bias is None and node.args[2] is not None):
+        raise Refused("the weights or the bias are not constant")
+    weight = _as_convolution(weight)
+    if not lowering.quantizing:
+        return lowering.plain(source), float_filter(weight, bias), None
+    plan, produced = lowering.plan, lowering.produced(source)
+    if not isinstance(produced, Quantized):
+        produced = lowering.quantized(source)
+    x = lowering.convert(source, plan.product_operand(source, node, produced.encoding))
+    kernel = quantize_filter(
+        weight,
+        bias,
+        x.encoding,
+        bits=plan.config.weight_bits_of(node),
+        input_means=plan.channel_means(source, axis),
+        given_scales=node.meta.get("weight_scales"),
+    )
+    return x, kernel, plan.encoding(node)
+
+
+def _as_convolution(weight: Tensor) -> Tensor:
+    return weight if weight.dim() == 4 else weight[:, :, None, None]
+
+
+def _fold_strides(
+    lowering: Lowering, x: Value, kernel: Filter, window: Window, fill: int
+) -> tuple[Value, Filter, Window]:
+    """Reads each stride's pixels as channels, where the NPU lacks the stride or a shallow input would idle it."""
+    shallow = lowering.setting.strategy.fold_strides and x.shape[3] * 2 <= _MAC_DEPTH
+    if window.stride[1] > _LONGEST_STRIDE or (shallow and x.shape[2] % window.stride[1] == 0):
+        x, kernel, window = _fold(lowering.emit, x, kernel, window, 1, fill)
+    if window.stride[0] > _LONGEST_STRIDE:
+        x, kernel, window = _fold(lowering.emit, x, kernel, window, 0, fill)
+    return x, kernel, window
+
+
+def _fold(
+    emit: Builder, x: Value, kernel: Filter, window: Window, side: int, fill: int
+) -> tuple[Value, Filter, Window]:
+    axis, stride, before = side + 1, window.stride[side], window.padding[side][0]
+    lead = -before % stride
+    size = math.ceil((lead + window.size[side]) / stride)
+    growth = [(lead, size * stride - lead - window.size[side]) if i == axis else (0, 0) for i in range(4)]
+    weights = np.pad(kernel.weights, growth)
+    x = emit.pad(x, {axis: (0, -x.shape[axis] % stride)}, fill)
+
+    def split(shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[:axis], -1, stride, *shape[axis + 1 :])
+
+    def merged(shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*(extent // stride if i == axis else extent for i, extent in enumerate(shape[:3])), -1)
+
+    x = emit.reshape(emit.move_axis(emit.reshape(x, split(x.shape)), axis + 1, 3), merged(x.shape))
+    weights = np.moveaxis(weights.reshape(split(weights.shape)), axis + 1, 3).reshape(merged(weights.shape))
+    padding = [((before + lead) // stride, 0) if i == side else window.padding[i] for i in range(2)]
+    strides = [1 if i == side else window.stride[i] for i in range(2)]
+    return (
+        x,
+        replace(kernel, weights=weights),
+        Window(pair(weights.shape[1:3]), pair(strides), (padding[0], padding[1])),
+    )

@@ -1,0 +1,67 @@
+"""Reads and writes at positions that a tensor gives."""
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import int_arg, node_arg, shape_of
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.rule import Operand, Role, like, rule, stored
+from arm_passes.program import constant_of
+from arm_passes.rules.movement import around
+from tosa_spec import DType, Op, Value
+
+aten = torch.ops.aten
+
+INDEXED = (aten.index_select.default, aten.gather.default, aten.index_copy.default)
+"""Each takes its positions as the third argument."""
+
+# Constant positions are slices if there are few runs of them, or if the target has no GATHER.
+_FEW_RUNS, _MOST_RUNS = 4, 512
+
+
+def _positions(lowering: Lowering, node: Node) -> Value:
+    constant = constant_of(node.args[2])
+    if constant is not None:
+        return lowering.emit.const(constant.numpy(), DType.INT32)
+    return lowering.emit.cast(lowering.plain(node_arg(node, 2)), DType.INT32)
+
+
+@rule(aten.index_select.default, role=Role.MOVES)
+def index_select(lowering: Lowering, node: Node) -> Operand:
+    emit, x, axis = lowering.emit, lowering.operand(node_arg(node)), int_arg(node, 1)
+    positions = _positions(lowering, node)
+    if positions.data is not None:
+        runs = np.split(positions.data, np.flatnonzero(np.diff(positions.data) != 1) + 1)
+        if len(runs) <= (_MOST_RUNS if lowering.spec.is_U55_subset else _FEW_RUNS):
+            return like(x, emit.concat([emit.slice(stored(x), axis, int(r[0]), int(r[-1]) + 1) for r in runs], axis))
+    rows = emit.move_axis(stored(x), axis, 0)
+    taken = emit.op(Op.GATHER, around(emit, rows, 0), emit.reshape(positions, (1, -1)))
+    return like(x, emit.move_axis(emit.reshape(taken, (-1, *rows.shape[1:])), 0, axis))
+
+
+@rule(aten.gather.default, role=Role.MOVES)
+def gather(lowering: Lowering, node: Node) -> Operand:
+    emit, x, axis = lowering.emit, lowering.operand(node_arg(node)), int_arg(node, 1)
+    value = stored(x)
+    for other, extent in enumerate(shape_of(node)):
+        value = value if other == axis else emit.slice(value, other, 0, extent)
+    rows, positions = emit.move_axis(value, axis, -1), emit.move_axis(_positions(lowering, node), axis, -1)
+    taken = emit.op(
+        Op.GATHER, emit.reshape(rows, (-1, rows.shape[-1], 1)), emit.reshape(positions, (-1, positions.shape[-1]))
+    )
+    return like(x, emit.move_axis(emit.reshape(taken, positions.shape), -1, axis))
+
+
+@rule(aten.index_copy.default, role=Role.MOVES)
+def index_copy(lowering: Lowering, node: Node) -> Operand:
+    emit, axis, sources = lowering.emit, int_arg(node, 1), (node_arg(node), node_arg(node, 3))
+    old, new = (
+        lowering.convert(s, lowering.encoding(node)) if lowering.quantizing else lowering.plain(s) for s in sources
+    )
+    target = around(emit, stored(old), axis)
+    positions = emit.reshape(_positions(lowering, node), (1, -1))
+    positions = emit.tile(positions, (target.shape[0], positions.shape[1]))
+    return like(
+        old, emit.reshape(emit.op(Op.SCATTER, target, positions, around(emit, stored(new), axis)), shape_of(node))
+    )

@@ -1,0 +1,123 @@
+"""Comparisons, selection, and operators on truth values and bits."""
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import is_float, node_arg
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.fixed_point import align, combine, to_int32
+from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
+from arm_passes.program import constant_of, value_of
+from arm_passes.rules.arithmetic import plain_pair
+from tosa_spec import DType, Op, Value
+
+aten = torch.ops.aten
+
+# The operator, whether its operands swap, and whether its result is negated.
+_COMPARISONS = {
+    aten.eq.Tensor: (Op.EQUAL, False, False),
+    aten.ne.Tensor: (Op.EQUAL, False, True),
+    aten.gt.Tensor: (Op.GREATER, False, False),
+    aten.lt.Tensor: (Op.GREATER, True, False),
+    aten.ge.Tensor: (Op.GREATER_EQUAL, False, False),
+    aten.le.Tensor: (Op.GREATER_EQUAL, True, False),
+}
+# For bool, and for integers.
+_CONNECTIVES = {
+    aten.logical_and.default: (Op.LOGICAL_AND, None),
+    aten.logical_or.default: (Op.LOGICAL_OR, None),
+    aten.logical_xor.default: (Op.LOGICAL_XOR, None),
+    aten.logical_not.default: (Op.LOGICAL_NOT, None),
+    aten.bitwise_and.Tensor: (Op.LOGICAL_AND, Op.BITWISE_AND),
+    aten.bitwise_or.Tensor: (Op.LOGICAL_OR, Op.BITWISE_OR),
+    aten.bitwise_xor.Tensor: (Op.LOGICAL_XOR, Op.BITWISE_XOR),
+    aten.bitwise_not.default: (Op.LOGICAL_NOT, Op.BITWISE_NOT),
+}
+
+
+@rule(*_COMPARISONS, role=Role.AMPLIFIES)
+def compare(lowering: Lowering, node: Node) -> Operand:
+    emit, (op, swapped, negated) = lowering.emit, _COMPARISONS[node.target]
+    if lowering.quantizing:
+        operands = _comparable(lowering, node_arg(node), node_arg(node, 1))
+    else:
+        operands = [x if x.dtype is DType.FP32 else emit.cast(x, DType.INT32) for x in plain_pair(lowering, node)]
+    result = emit.op(op, *(operands[::-1] if swapped else operands))
+    return emit.op(Op.LOGICAL_NOT, result) if negated else result
+
+
+def _comparable(lowering: Lowering, a: Node, b: Node) -> list[Value]:
+    emit = lowering.emit
+    for variable, other in (a, b), (b, a):
+        if (constant := constant_of(other)) is not None:
+            x = lowering.quantized(variable)
+            steps = np.clip(np.rint(constant.double().numpy() / x.encoding.scale), -(2**20), 2**20)
+            pair = emit.ranked(to_int32(emit, x), emit.const(steps, DType.INT32))
+            return pair if variable is a else pair[::-1]
+    return list(align(emit, lowering.quantized(a, 16), lowering.quantized(b, 16))[:2])
+
+
+@rule(*_CONNECTIVES, role=Role.AMPLIFIES)
+def connective(lowering: Lowering, node: Node) -> Operand:
+    emit, (on_bools, on_integers) = lowering.emit, _CONNECTIVES[node.target]
+    sources = [node_arg(node, index) for index in range(len(node.args))]
+    if on_integers is not None and value_of(node).dtype != torch.bool:
+        return emit.op(on_integers, *emit.ranked(*map(lowering.plain, sources)))
+    return emit.op(on_bools, *emit.ranked(*(truth_of(lowering, source) for source in sources)))
+
+
+def truth_of(lowering: Lowering, node: Node) -> Value:
+    """Whether each element is not zero."""
+    emit, x = lowering.emit, lowering.operand(node)
+    value = to_int32(emit, x) if isinstance(x, Quantized) else x
+    if value.dtype is DType.FP32:
+        return emit.op(Op.LOGICAL_NOT, emit.binary(Op.EQUAL, value, 0))
+    return emit.cast(value, DType.BOOL)
+
+
+@rule(aten.bitwise_left_shift.Tensor, aten.bitwise_right_shift.Tensor)
+def shift(lowering: Lowering, node: Node) -> Operand:
+    emit, (x, distance) = lowering.emit, plain_pair(lowering, node)
+    longest = x.dtype.bits - 1
+    if distance.data is None:  # PyTorch defines longer shifts, and TOSA does not
+        too_far = emit.binary(Op.GREATER, emit.cast(distance, DType.INT32), longest)
+        distance = emit.op(Op.SELECT, too_far, emit.scalar(longest, distance), distance)
+        if node.target is aten.bitwise_left_shift.Tensor:
+            x = emit.op(Op.SELECT, too_far, emit.scalar(0, x), x)
+    elif not 0 <= distance.data.min() <= distance.data.max() <= longest:
+        raise Refused(f"TOSA shifts by 0 to {longest} bits")
+    if node.target is aten.bitwise_left_shift.Tensor:
+        return emit.op(Op.LOGICAL_LEFT_SHIFT, x, distance)
+    return emit.op(Op.ARITHMETIC_RIGHT_SHIFT, x, distance, round=False)
+
+
+@rule(aten.where.self, role=Role.MOVES)
+def where(lowering: Lowering, node: Node) -> Operand:
+    emit, condition, sources = lowering.emit, lowering.plain(node_arg(node)), (node_arg(node, 1), node_arg(node, 2))
+    quantized = lowering.quantizing and is_float(node)
+    a, b = (lowering.convert(s, lowering.encoding(node)) if quantized else lowering.plain(s) for s in sources)
+    if lowering.spec.is_U55_subset and isinstance(a, Quantized) and isinstance(b, Quantized):
+        return _select_by_order(emit, condition, a, b)
+    return like(a, emit.op(Op.SELECT, *emit.ranked(condition, stored(a), stored(b))))
+
+
+def _select_by_order(emit: Builder, condition: Value, a: Quantized, b: Quantized) -> Quantized:
+    """The U55 has no SELECT. Each side is pushed to the lowest value where it is not chosen, and the larger wins."""
+    out, kept = a.encoding, []
+    shape = np.broadcast_shapes(condition.shape, a.value.shape, b.value.shape)
+    for side, chosen in (a, 1), (b, 0):
+        if side.value.data is not None and (side.value.data == out.qmin).all() and len(kept) + chosen > 0:
+            continue
+        limits = np.where((np.arange(-128, 128) == 1) == chosen, 127, -128)
+        limit = emit.op(Op.TABLE, condition, emit.const(limits, DType.INT8))
+        limit = limit if out.bits == 8 else emit.rescale(limit, 512.0, DType.INT16)
+        kept.append(combine(emit, Op.MINIMUM, side, Quantized(limit, out), out))
+    result = kept[0] if len(kept) == 1 else combine(emit, Op.MAXIMUM, kept[0], kept[1], out)
+    return Quantized(
+        emit.tile(
+            emit.reshape(result.value, (1,) * (len(shape) - len(result.value.shape)) + result.value.shape), shape
+        ),
+        out,
+    )

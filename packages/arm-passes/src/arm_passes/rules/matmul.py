@@ -1,0 +1,71 @@
+"""Products of two run-time tensors, attention's among them."""
+
+import math
+
+import torch
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import int_arg, node_arg
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.fixed_point import combine, encode, requantize, scale_rows
+from arm_passes.lowering.rule import Operand, Quantized, Role, rule
+from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.given import FAKE_QUANTIZE
+from arm_passes.rules.softmax import exponentials, reciprocal_sums
+from tosa_spec import DType, Op, Value
+
+aten = torch.ops.aten
+
+
+@rule(aten.bmm.default, role=Role.MULTIPLIES)
+def batched_product(lowering: Lowering, node: Node) -> Operand:
+    emit, left, right = lowering.emit, node_arg(node), node_arg(node, 1)
+    if not lowering.quantizing:
+        return _matmul(emit, lowering.plain(left), lowering.plain(right), 0, 0)
+    bits, out = lowering.plan.widths.operand_bits(node), lowering.encoding(node)
+    if left.target is FAKE_QUANTIZE:
+        bits = min(lowering.quantized(left).encoding.bits, lowering.kernel_bits)
+    b = lowering.quantized(right, bits)
+    if (
+        left.target is aten._softmax.default
+        and int_arg(left, 1) == 2
+        and isinstance(lowering.results.get(left), Quantized)
+    ):
+        # Dividing after the product keeps each row's largest weight at full scale, and divides fewer values.
+        weights = exponentials(lowering, left, bits)
+        sums, step = _product(emit, weights, b, int32=True)
+        factors = reciprocal_sums(emit, weights, 2, unit=step / weights.encoding.scale / out.scale)
+        return scale_rows(emit, sums, *factors, out)
+    return encode(emit, *_product(emit, lowering.quantized(left, bits), b, int32=False), out)
+
+
+def _matmul(emit: Builder, a: Value, b: Value, zero_a: int, zero_b: int) -> Value:
+    return emit.op(Op.MATMUL, a, b, emit.const([zero_a], a.dtype), emit.const([zero_b], b.dtype))
+
+
+def _product(emit: Builder, a: Quantized, b: Quantized, int32: bool) -> tuple[Value, float]:
+    """The sums, and what one unit of them is worth."""
+    step = a.encoding.scale * b.encoding.scale
+    if a.encoding.bits == 8:
+        return _matmul(emit, a.value, b.value, a.encoding.zero_point, b.encoding.zero_point), step
+    coarser = 2.0 ** (math.ceil(math.log2(a.value.shape[2])) + 2)
+    if emit.spec.is_U55_subset:
+        return _product_of_bytes(emit, a, b, coarser), step * coarser
+    sums = _matmul(emit, a.value, b.value, 0, 0)
+    return (emit.rescale(sums, 1 / coarser, DType.INT32), step * coarser) if int32 else (sums, step)
+
+
+def _product_of_bytes(emit: Builder, a: Quantized, b: Quantized, coarser: float) -> Value:
+    """A 16-bit product from three 8-bit ones, for the U55. The product of the two low bytes is too small to count."""
+    (a_high, a_low), (b_high, b_low) = _bytes(emit, a), _bytes(emit, b)
+    first, second, third = (
+        emit.rescale(_matmul(emit, x, y, 0, 0), weight / coarser, DType.INT32)
+        for x, y, weight in ((a_high, b_high, 65536), (a_high, b_low, 256), (a_low, b_high, 256))
+    )
+    return emit.op(Op.ADD, first, emit.op(Op.ADD, second, third))
+
+
+def _bytes(emit: Builder, x: Quantized) -> tuple[Value, Value]:
+    high = requantize(emit, x, Encoding(8, x.encoding.scale * 256))
+    return high.value, combine(emit, Op.SUB, x, requantize(emit, high, x.encoding), Encoding(8, x.encoding.scale)).value

@@ -1,0 +1,65 @@
+"""Integer layer and RMS norm over the last axis. Group and instance norms arrive reshaped to these."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import float_arg, node_arg
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.fixed_point import combine, encode, inverse_root, multiply, scale_rows, to_int32
+from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.quantize.encoding import Encoding
+from arm_passes.rules.reduction import sum_axis, sum_steps
+from tosa_spec import Op
+
+aten = torch.ops.aten
+
+_LONGEST_ROW = 1 << 20
+# A 16-bit gain halves the cost of the last step. It serves if rows this much quieter than any seen still fit,
+# and the loudest row keeps at least 8 bits.
+_GAIN_HEADROOM = 8.0
+_WIDEST_SPREAD = 128 / _GAIN_HEADROOM
+
+
+def _epsilon(node: Node) -> float:
+    return float_arg(node, 4, 1e-5) if node.target is aten.layer_norm.default else float_arg(node, 3, 2.0**-23)
+
+
+def _deviations(x: Tensor, node: Node) -> Tensor:
+    centred = x - x.mean(-1, keepdim=True) if node.target is aten.layer_norm.default else x
+    return (centred.square().mean(-1) + _epsilon(node)).sqrt()
+
+
+@rule(aten.layer_norm.default, aten.rms_norm.default, role=Role.AMPLIFIES, probe=_deviations)
+def normalize(lowering: Lowering, node: Node) -> Operand:
+    if not lowering.quantizing:
+        raise Refused("a float norm must be expanded first")
+    emit, out = lowering.emit, lowering.encoding(node)
+    x = lowering.quantized(node_arg(node), 16)
+    if node.target is aten.layer_norm.default:
+        x = _centre(emit, x)
+    axis, length = len(x.value.shape) - 1, x.value.shape[-1]
+
+    shift = math.ceil(math.log2(length))  # so that no sum of squares can overflow
+    squares = emit.mul(to_int32(emit, x), to_int32(emit, x), shift)
+    unit_variance = x.encoding.scale**2 * 2**shift / length
+    floor = max(round(_epsilon(node) / unit_variance), 1)
+    if floor >= 2**30 or length > _LONGEST_ROW:
+        raise Refused("the sum of squares and epsilon would overflow")
+    variances, span = sum_axis(emit, squares, axis), (floor, 2**31 - 1)
+
+    seen, unit = lowering.plan.calibration.probes[node], 1 / math.sqrt(unit_variance)
+    if seen.high > seen.low * _WIDEST_SPREAD:
+        factors = inverse_root(emit, variances, 2, unit * x.encoding.scale / out.scale, span, floor)
+        return scale_rows(emit, to_int32(emit, x), *factors, out)
+    gain = Encoding.covering(0, _GAIN_HEADROOM / seen.low, 16)
+    return multiply(emit, x, Quantized(inverse_root(emit, variances, 2, unit, span, floor, gain)[0], gain), out)
+
+
+def _centre(emit: Builder, x: Quantized) -> Quantized:
+    total, step = sum_steps(emit, x, [len(x.value.shape) - 1])
+    mean = encode(emit, total, step / x.value.shape[-1], x.encoding)
+    return combine(emit, Op.SUB, x, mean, x.encoding)

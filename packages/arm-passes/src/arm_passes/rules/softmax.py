@@ -1,0 +1,54 @@
+"""Integer softmax."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.lowering.arguments import int_arg, node_arg
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.fixed_point import combine, inverse_root, scale_rows, tabulate, to_int32
+from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.quantize.encoding import Encoding
+from tosa_spec import Op, Value
+
+_LONGEST_ROW = 32768
+_MASKED = -1e4
+# Each reaches down to where the exponential rounds to zero.
+_EXPONENTS = {8: Encoding(8, math.log(2 * 256) / 255, 127), 16: Encoding(16, 12 / 32768)}
+_POWERS = {8: Encoding(8, 1 / 255, -128), 16: Encoding(16, 1 / 32512)}
+
+
+def _row_maxima(x: Tensor, node: Node) -> Tensor:
+    """Of the rows that are not masked out altogether."""
+    maxima = x.amax(int_arg(node, 1))
+    return maxima[maxima > _MASKED] if maxima.max() > _MASKED else maxima
+
+
+@rule(torch.ops.aten._softmax.default, role=Role.AMPLIFIES, probe=_row_maxima)
+def softmax(lowering: Lowering, node: Node) -> Operand:
+    if not lowering.quantizing:
+        raise Refused("a float softmax must be expanded first")
+    emit, out = lowering.emit, lowering.encoding(node)
+    powers = exponentials(lowering, node, 16)
+    factors = reciprocal_sums(emit, powers, int_arg(node, 1), unit=1 / out.scale)
+    return scale_rows(emit, to_int32(emit, powers), *factors, out)
+
+
+def exponentials(lowering: Lowering, node: Node, bits: int) -> Quantized:
+    """exp(x - max(x)) for a softmax node."""
+    emit, x = lowering.emit, lowering.quantized(node_arg(node))
+    maxima = Quantized(emit.op(Op.REDUCE_MAX, x.value, axis=int_arg(node, 1)), x.encoding)
+    return tabulate(emit, combine(emit, Op.SUB, x, maxima, _EXPONENTS[bits]), np.exp, _POWERS[bits])
+
+
+def reciprocal_sums(emit: Builder, powers: Quantized, axis: int, unit: float) -> tuple[Value, int]:
+    """`unit` over each row's sum in steps. The largest of a row is exactly one, which bounds the sum from below."""
+    length, one = powers.value.shape[axis], round(1 / powers.encoding.scale)
+    if length > _LONGEST_ROW:
+        raise Refused(f"a softmax over more than {_LONGEST_ROW} elements would overflow")
+    sums = emit.op(Op.REDUCE_SUM, to_int32(emit, powers), axis=axis)
+    return inverse_root(emit, sums, 1, unit, (one, one * length))

@@ -1,0 +1,36 @@
+"""Shows and times the stages, and dumps the graph after each pass."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torch.fx import GraphModule
+
+from tosac.output import write_file
+
+
+@dataclass
+class Clock:
+    progress: Callable[[str], None]
+    dump_folder: Path | None
+    timings: dict[str, float] = field(default_factory=dict)
+    prefix: str = ""
+    _passes: int = 0
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        self.progress(self.prefix + name)
+        start = time.perf_counter()
+        yield
+        self._add(name, time.perf_counter() - start)
+
+    def after_pass(self, name: str, seconds: float, module: GraphModule) -> None:
+        self._add(name, seconds)
+        if self.dump_folder is not None:
+            write_file(self.dump_folder / f"{self._passes:02}-{name}.txt", f"{module.graph}\n".encode())
+        self._passes += 1
+
+    def _add(self, name: str, seconds: float) -> None:
+        self.timings[name] = self.timings.get(name, 0.0) + seconds

@@ -1,0 +1,92 @@
+"""What the pipeline makes."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch.fx import Node
+
+import exir_schema
+from arm_passes import Format, LayerError, LoweredProgram, NodePlacement, Origin, Program
+from arm_passes.program import outputs_of, placeholders_of, value_of
+from tosa_spec import Graph
+from tosac.backends import Estimate
+from tosac.build import Payload
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One delegate. `tosa` is the file that the back end compiled, and `graph` is that file's graph."""
+
+    tosa: bytes
+    graph: Graph
+    payload: Payload
+    estimate: Estimate | None
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one of the user's operators runs: in that delegate, or with None on the CPU for that reason."""
+
+    origin: Origin
+    delegate: int | None
+    reason: str
+    cycles: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the program. An integer one that stands for floats has a scale and a zero point."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float | None
+    zero_point: int | None
+
+
+@dataclass
+class Outcome:
+    program: exir_schema.Program
+    source: Program
+    partitions: list[Partition]
+    placements: list[Placement]
+    inputs: list[Port]
+    outputs: list[Port]
+    sqnr_db: float | None
+    sqnr_samples: int
+    layer_errors: Callable[[], list[LayerError]]
+    notes: list[str]
+    timings: dict[str, float]
+
+
+def ports_of(lowered: LoweredProgram) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs."""
+
+    def port(name: str, form: Format, node: Node) -> Port:
+        scale, zero_point = (None, None) if form.encoding is None else form.parameters[:2]
+        return Port(name, tuple(value_of(node).shape), str(form.dtype).removeprefix("torch."), scale, zero_point)
+
+    module, names = lowered.program.module, (f"output{index}" for index in range(len(lowered.outputs)))
+    return (
+        list(map(port, lowered.program.input_names, lowered.inputs, placeholders_of(module))),
+        list(map(port, names, lowered.outputs, outputs_of(module))),
+    )
+
+
+def place_operators(nodes: Sequence[NodePlacement], partitions: Sequence[Partition]) -> list[Placement]:
+    """Gathers nodes under the user's operators, each with the cycles of the layers that it became."""
+    cycles: Counter[str] = Counter()
+    for partition in partitions:
+        for layer in partition.estimate.layers if partition.estimate else ():
+            cycles[node_behind(layer.name)] += layer.cycles
+    totals: dict[tuple[Origin, int | None], tuple[str, int]] = {}
+    for node in nodes:
+        reason, total = totals.get((node.origin, node.delegate), (node.reason, 0))
+        totals[node.origin, node.delegate] = reason, total + cycles[node.name]
+    return [Placement(origin, delegate, reason, total) for (origin, delegate), (reason, total) in totals.items()]
+
+
+def node_behind(tensor: str) -> str:
+    """Tensors are named `node.number`, and Vela only appends to a name."""
+    return tensor.partition(".")[0]
