@@ -59,8 +59,9 @@ class DType(Enum):
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The least and greatest value of an integer type."""
-        return -(1 << (self.bits - 1)), (1 << (self.bits - 1)) - 1
+        """The least and greatest value of an integer type. TOSA's INT4 is symmetric: it has no -8."""
+        high = (1 << (self.bits - 1)) - 1
+        return -high if self is DType.INT4 else -high - 1, high
 
     def array(self, data: ArrayLike) -> Array:
         """`data` in this type's storage, copied only if it must be. Floats round; integers must fit."""

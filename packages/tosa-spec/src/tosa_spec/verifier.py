@@ -152,6 +152,8 @@ def _tensors(values: Iterable[Value], spec: TosaSpecification | None) -> Iterato
     for value in values:
         if value.data is not None and (value.data.shape != value.shape or value.data.dtype != value.dtype.numpy):
             yield f"a constant of {value.type} holds {value.data.dtype}{list(value.data.shape)}"
+        elif value.data is not None and value.dtype is DType.INT4 and value.data.min(initial=0) < DType.INT4.bounds[0]:
+            yield "int4 values must be from -7 to 7"
         if value.dtype is not DType.SHAPE and min(value.shape, default=1) < 1:
             yield f"every dimension of {value.type} must be at least 1"
     if spec:
