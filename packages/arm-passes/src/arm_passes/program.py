@@ -181,13 +181,17 @@ def type_of(value: object) -> object:
     return map_tensors(value, lambda tensor: meta_tensor(tensor.shape, tensor.dtype))
 
 
+def without_data(arg: object) -> object:
+    return torch.device("meta") if isinstance(arg, torch.device) else type_of(arg)
+
+
 def infer(target: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
     """The type of a call's result. Torch's meta kernels are slow, so each signature is worked out once."""
     key = target, signature_of(args), signature_of(kwargs) if kwargs else None
     value = _inferred.get(key)
     if value is None:
-        keywords = {name: "meta" if name == "device" else type_of(arg) for name, arg in kwargs.items()}
-        value = type_of(target(*map(type_of, args), **keywords))
+        keywords = {name: without_data(arg) for name, arg in kwargs.items()}
+        value = type_of(target(*map(without_data, args), **keywords))
         if len(_inferred) >= _MAX_CACHED_TYPES:
             _inferred.clear()
         _inferred[key] = value

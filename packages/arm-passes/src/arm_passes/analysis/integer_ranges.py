@@ -1,0 +1,2 @@
+def integer_ranges(module):
+    return {}

@@ -1,0 +1,213 @@
+"""Makes calls in canonical form. Each new call is folded, reduced by its rule and merged with an equal one.
+
+An operator is reduced by a `@rule`, which sees nodes and so can look at constants and producers, or by a
+`@decomposition`, which is plain torch code. With neither, torch's own decomposition is tried.
+"""
+
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverloadPacket
+from torch.fx import Node
+from torch.fx.node import Argument, map_arg
+
+from arm_passes.arm_pass import ArmPass, NodeMetadata, Result
+from arm_passes.canonical.constants import SCALES, call_on, fold
+from arm_passes.canonical.schemas import aten, bind, has_tag, is_view, plain_spelling
+from arm_passes.canonical.tracing import Recipe, Slot, recipe_for
+from arm_passes.program import Operator, add_constant, signature_of, value_of
+
+Rule: TypeAlias = Callable[..., Result | None]
+"""Takes a builder and a call's bound arguments. None keeps the call as it is."""
+
+Function = TypeVar("Function", bound=Operator)
+
+RULES: dict[Operator, Rule] = {}
+DECOMPOSITIONS: dict[Operator, Operator] = {}
+FLOAT_EXPANSIONS: dict[Operator, Operator] = {}
+
+# Folding these directly would copy a weight, depend on strides or read uninitialized memory: their rules go first.
+_RULE_BEFORE_FOLDING = {
+    *(aten.clone.default, aten.repeat.default, aten._unsafe_view.default, aten._to_copy.default),
+    *(aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default, aten.empty_strided.default),
+    *(aten.full.default, aten.zeros.default, aten.ones.default),
+}
+_MOVES_SCALES = {aten.reshape.default, aten.permute.default, aten.slice.Tensor, aten.expand.default, aten.flip.default}
+
+
+def overloads_of(ops: Iterable[Operator]) -> list[Operator]:
+    """`ops`, with every overload in place of a packet such as `aten.add`."""
+    return [
+        overload
+        for op in ops
+        for overload in ([getattr(op, name) for name in op.overloads()] if isinstance(op, OpOverloadPacket) else [op])
+    ]
+
+
+def _register(table: dict[Operator, Function], ops: Iterable[Operator]) -> Callable[[Function], Function]:
+    def add(function: Function) -> Function:
+        table.update(dict.fromkeys(overloads_of(ops), function))
+        return function
+
+    return add
+
+
+def rule(*ops: Operator) -> Callable[[Function], Function]:
+    return _register(cast(dict[Operator, Function], RULES), ops)
+
+
+def decomposition(*ops: Operator) -> Callable[[Function], Function]:
+    return _register(cast(dict[Operator, Function], DECOMPOSITIONS), ops)
+
+
+def float_expansion(*ops: Operator) -> Callable[[Function], Function]:
+    """Registers how a core operator is computed from the primitives of TOSA's floating-point profile."""
+    return _register(cast(dict[Operator, Function], FLOAT_EXPANSIONS), ops)
+
+
+def shape_of(node: Node) -> list[int]:
+    return list(value_of(node).shape)
+
+
+def dtype_of(node: Node) -> torch.dtype:
+    return value_of(node).dtype
+
+
+def rank_of(node: Node) -> int:
+    return value_of(node).ndim
+
+
+def source_of(node: Node, position: int = 0) -> Node:
+    return cast(Node, node.args[position])
+
+
+def ints_of(node: Node, position: int = 1) -> list[int]:
+    return cast(list[int], node.args[position])
+
+
+def operands_of(args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> list[Node]:
+    operands: list[Node] = []
+    map_arg((tuple(args), tuple(kwargs.values())), operands.append)
+    return operands
+
+
+class Builder:
+    """Adds canonical nodes in front of the call that a pass is visiting. One builder serves one graph."""
+
+    def __init__(self, owner: ArmPass, expand_floats: bool) -> None:
+        self.owner = owner
+        self.meta = NodeMetadata()
+        self._expansions = FLOAT_EXPANSIONS if expand_floats else {}
+        self._made: dict[Hashable, Result] = {}
+
+    def __call__(self, op: Operator, *args: Argument, **kwargs: Argument) -> Node:
+        return cast(Node, self.emit(op, args, kwargs))
+
+    def emit(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Result:
+        op = plain_spelling(op)
+        args, kwargs = bind(op, args, kwargs)
+        if not (is_view(op) or op in _RULE_BEFORE_FOLDING) and (folded := self._fold(op, args, kwargs)) is not None:
+            return folded
+        if op in RULES:
+            result = RULES[op](self, *args, **kwargs)
+        else:
+            result = self.decompose(op, DECOMPOSITIONS.get(op), args, kwargs)
+        return self._keep(op, args, kwargs) if result is None else result
+
+    def keep(self, op: Operator, *args: Argument, **kwargs: Argument) -> Node:
+        """Adds a call that is canonical already."""
+        return cast(Node, self._keep(op, args, kwargs))
+
+    def decompose(
+        self, op: Operator, function: Operator | None, args: Sequence[Argument], kwargs: Mapping[str, Argument]
+    ) -> Result | None:
+        """Adds the calls that `function` makes, or else torch's decomposition of `op` if there is one."""
+        recipe = recipe_for(op, function, args, kwargs)
+        return None if recipe is None else self._replay(recipe, operands_of(args, kwargs))
+
+    def trace(self, function: Operator, *args: Argument) -> Node:
+        """Adds the calls that `function` makes, for a rule that is in part a decomposition."""
+        return cast(Node, self.decompose(function, function, args, {}))
+
+    def constant(self, data: Tensor) -> Node:
+        graph = self.owner.current_node.graph
+        if data.ndim:
+            return add_constant(graph, data)
+        key = data.dtype, repr(data.item())
+        if key not in self._made:
+            self._made[key] = add_constant(graph, data)
+        return cast(Node, self._made[key])
+
+    def scalar(self, value: float, dtype: torch.dtype) -> Node:
+        exact = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+        return self.constant(exact.to(dtype))
+
+    def full(self, shape: Sequence[int], value: float, dtype: torch.dtype) -> Node:
+        return self.expand(self.scalar(value, dtype), shape)
+
+    def cast(self, x: Node, dtype: torch.dtype) -> Node:
+        return x if dtype_of(x) == dtype else self.keep(aten._to_copy.default, x, dtype=dtype)
+
+    def reshape(self, x: Node, shape: Sequence[int]) -> Node:
+        return cast(Node, RULES[aten.reshape.default](self, x, shape))
+
+    def permute(self, x: Node, dims: Sequence[int]) -> Node:
+        return cast(Node, RULES[aten.permute.default](self, x, dims))
+
+    def expand(self, x: Node, shape: Sequence[int]) -> Node:
+        return cast(Node, RULES[aten.expand.default](self, x, shape))
+
+    def slice(self, x: Node, dim: int, start: int, end: int, step: int = 1) -> Node:
+        return cast(Node, RULES[aten.slice.Tensor](self, x, dim, start, end, step))
+
+    def _keep(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Result:
+        key = op, signature_of(args, True), signature_of(kwargs, True) if kwargs else None
+        result = self._made.get(key) or self._fold(op, args, kwargs)
+        if result is None and op in self._expansions and dtype_of(cast(Node, args[0])).is_floating_point:
+            result = self.decompose(op, self._expansions[op], args, kwargs)
+        if result is None:
+            result = ArmPass.call_operator(self.owner, op, tuple(args), kwargs, self.meta)
+        if not has_tag(op, torch.Tag.nondeterministic_seeded):
+            self._made[key] = result
+        return result
+
+    def _fold(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Result | None:
+        if args and isinstance(args[0], Node) and args[0].op != "get_attr":
+            return None
+        operands = operands_of(args, kwargs)
+        if not all("constant" in node.meta for node in operands) or has_tag(op, torch.Tag.nondeterministic_seeded):
+            return None
+        result = fold(op, args, kwargs, operands)
+        if isinstance(result, list | tuple):
+            return [self.constant(data) for data in result]
+        if not isinstance(result, Tensor):
+            return None
+        node = self.constant(result)
+        if op in _MOVES_SCALES and SCALES in operands[0].meta:
+            node.meta[SCALES] = call_on(op, args, kwargs, lambda weight: weight.meta[SCALES])
+        return node
+
+    def results_of(self, result: Result) -> list[Node]:
+        """One node for each tensor that a call gives."""
+        if not isinstance(result, Node):
+            return list(result)
+        value = result.meta["val"]
+        if not isinstance(value, list):
+            return [] if value is None else [result]
+        return [self.keep(operator.getitem, result, i) for i, item in enumerate(value) if item is not None]
+
+    def _replay(self, recipe: Recipe, slots: list[Node]) -> Result:
+        def fill(template: object) -> Argument:
+            if isinstance(template, Slot):
+                return slots[template.number]
+            if isinstance(template, list):
+                return [fill(item) for item in template]
+            return self.constant(template) if isinstance(template, Tensor) else cast(Argument, template)
+
+        for op, args, kwargs in recipe.steps:
+            result = self.emit(op, [fill(arg) for arg in args], {name: fill(arg) for name, arg in kwargs.items()})
+            slots.extend(self.results_of(result))
+        return cast(Result, fill(recipe.result))

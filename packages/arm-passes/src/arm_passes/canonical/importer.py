@@ -1,0 +1,295 @@
+"""Copies an exported graph into a functional one with static shapes and float32 as its only float type."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.fx import GraphModule, Node
+from torch.fx.node import Argument, map_aggregate, map_arg
+
+from arm_passes.canonical.aliasing import Memory, view_operator
+from arm_passes.canonical.builder import dtype_of, operands_of, overloads_of, rank_of, source_of
+from arm_passes.canonical.constants import call_on
+from arm_passes.canonical.schemas import aten, bind, functional_spelling, is_mutating, parameters_of
+from arm_passes.canonical.sizes import Sizes
+from arm_passes.errors import ArmPassError
+from arm_passes.origin import PROVENANCE_KEYS, origin_of
+from arm_passes.program import (
+    COND,
+    WHILE_LOOP,
+    Operator,
+    add_constant,
+    infer,
+    meta_tensor,
+    new_module,
+    outputs_of,
+    placeholders_of,
+    remove_dead_code,
+    signature_of,
+    type_of,
+    value_of,
+)
+
+OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
+
+_BODY_POSITIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+_CHECKS = set(
+    overloads_of(
+        [aten._assert_tensor_metadata, aten._assert_async, aten.sym_constrain_range_for_size, aten.sym_constrain_range]
+    )
+)
+_ITEMS = (aten.item.default, aten._local_scalar_dense.default, aten.is_nonzero.default)
+_SHAPE_QUERIES = (aten.sym_size.int, aten.sym_numel.default)
+# What `.item()` gives stays a rank-0 tensor, so Python's arithmetic on it becomes ATen's.
+_ON_TENSORS: dict[object, Operator] = {
+    **{
+        getattr(operator, name): getattr(aten, name).Tensor
+        for name in ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge")
+    },
+    operator.truediv: aten.div.Tensor,
+    operator.floordiv: aten.floor_divide.default,
+    operator.mod: aten.remainder.Tensor,
+    operator.pow: aten.pow.Tensor_Tensor,
+    operator.neg: aten.neg.default,
+    operator.and_: aten.bitwise_and.Tensor,
+    operator.or_: aten.bitwise_or.Tensor,
+    math.trunc: aten.trunc.default,
+    torch.sym_not: aten.logical_not.default,
+    torch.sym_max: aten.maximum.default,
+    torch.sym_min: aten.minimum.default,
+}
+_DEPENDS_ON_DATA = (
+    "its shape depends on the values in a tensor, and an NPU needs fixed shapes: use a mask with torch.where"
+)
+
+
+def working_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in OTHER_FLOATS else dtype
+
+
+class Importer:
+    """Builds one graph: the model's, or a branch or loop body's."""
+
+    def __init__(self, sizes: Sizes, current: Node) -> None:
+        self.module = new_module()
+        self.memory = Memory(self.call, sizes)
+        self.frozen: set[Node] = set()
+        """Constants whose values have decided something, and so must not turn out to be state."""
+        self._sizes = sizes
+        self._inlined: dict[Node, list[Node]] = {}
+        self.stand_at(current)
+
+    def stand_at(self, node: Node) -> None:
+        """Makes what is added next a part of `node`."""
+        self._provenance = {key: node.meta[key] for key in PROVENANCE_KEYS if key in node.meta}
+        self._provenance["origin"] = origin_of(node)
+
+    def placeholder(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Node:
+        node = self.module.graph.placeholder(name)
+        node.meta["val"] = meta_tensor(tuple(shape), dtype)
+        return node
+
+    def constant(self, data: Tensor) -> Node:
+        return add_constant(self.module.graph, data.detach().to("cpu", working_type(data.dtype)))
+
+    def as_tensor(self, value: Argument) -> Node:
+        return value if isinstance(value, Node) else self.constant(torch.tensor(value))
+
+    def cast(self, x: Node, dtype: torch.dtype) -> Node:
+        return x if dtype_of(x) == dtype else self.call(aten._to_copy.default, x, dtype=dtype)
+
+    def call(self, op: Operator, *args: Argument, **kwargs: Argument) -> Node:
+        return self._add(op, args, kwargs, None)
+
+    def run(self, source: GraphModule) -> None:
+        """Imports the calls of `source`, whose placeholders are defined already."""
+        for node in source.graph.nodes:
+            if node.op == "get_attr":
+                value = operator.attrgetter(node.target)(source)
+                self.memory.define(node, self.constant(value) if isinstance(value, Tensor) else value)
+            elif node.op == "call_function" and getattr(node.target, "__name__", "") in _BODY_POSITIONS:
+                self._inline(node)
+            elif node.op == "call_function" and node.target not in _CHECKS:
+                self.stand_at(node)
+                try:
+                    self._import(node, node.target)
+                except ArmPassError as error:
+                    raise ArmPassError(f"{origin_of(node)}: {error}") from None
+
+    def _inline(self, wrapper: Node) -> None:
+        position = _BODY_POSITIONS[cast(Operator, wrapper.target).__name__]
+        body = cast(GraphModule, self.memory.read(source_of(wrapper, position)))
+        for inner, outer in zip(placeholders_of(body), wrapper.args[position + 1 :], strict=True):
+            self.memory.rename(inner, cast(Node, outer))
+        self.run(body)
+        self._inlined[wrapper] = outputs_of(body)
+
+    def _import(self, node: Node, op: Operator) -> None:
+        if op is operator.getitem and node.args[0] in self._inlined:
+            self.memory.rename(node, self._inlined[source_of(node)][cast(int, node.args[1])])
+            return
+        if view_operator(node) and (op is aten.as_strided.default or is_mutating(op)):
+            self.memory.define(node, self.memory.take_view(node))
+            return
+        args = map_aggregate(node.args, self._argument)
+        kwargs = {name: map_aggregate(arg, self._argument) for name, arg in node.kwargs.items()}
+        if is_mutating(op):
+            self._write(node, op, args, kwargs)
+        else:
+            self.memory.define(node, self._result(node, op, args, kwargs))
+
+    def _argument(self, arg: Argument) -> Argument:
+        if isinstance(arg, Node):
+            return self.memory.read(arg)
+        return working_type(arg) if isinstance(arg, torch.dtype) else arg
+
+    def _result(self, node: Node, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Argument:
+        if op is COND or op is WHILE_LOOP:
+            return self._control_flow(node, op, args)
+        if isinstance(op, HigherOrderOperator):
+            raise ArmPassError(
+                "only cond and while_loop are supported as control flow: rewrite it with those, or as a Python loop"
+            )
+        if op is aten._assert_scalar.default:
+            if args[0] is False:
+                raise ArmPassError(f"the input sizes break a condition of the export: {args[1]}")
+            return None
+        if op in _SHAPE_QUERIES:
+            return cast(int, op(value_of(args[0]), *args[1:]))
+        if op in _ITEMS:
+            number = self.call(aten.reshape.default, args[0], [])
+            if op is aten.is_nonzero.default or dtype_of(number) == torch.bool:
+                return self.cast(number, torch.bool)
+            return number if dtype_of(number).is_floating_point else self.cast(number, torch.int64)
+        if op is aten.view.dtype and {dtype_of(node), dtype_of(source_of(node))} & set(OTHER_FLOATS):
+            raise ArmPassError("it reads the bits of a float that is not float32: convert the model with .float()")
+        if op is operator.getitem and isinstance(args[0], Node):
+            return self.call(op, *args)
+        if not isinstance(op, OpOverload):
+            return self._python_call(op, args)
+        return self._add(op, args, kwargs, _static_type(node.meta.get("val")))
+
+    def _python_call(self, op: Operator, args: Sequence[Argument]) -> Argument:
+        if not operands_of(args, {}):
+            return cast(Argument, op(*args))
+        if op is torch.sym_float:
+            return self.cast(self.as_tensor(args[0]), torch.float32)
+        if op not in _ON_TENSORS:
+            raise ArmPassError("it works on a Python number taken from a tensor: keep that number as a tensor")
+        result = self.call(_ON_TENSORS[op], *map(self.as_tensor, args))
+        return self.cast(result, torch.int64) if op is math.trunc else result
+
+    def _write(self, node: Node, op: Operator, args: Sequence[Argument], kwargs: dict[str, Argument]) -> None:
+        pure = functional_spelling(op)
+        if pure is None:
+            if "fake_quant" in op.__name__:
+                raise ArmPassError("the model still has its observers: call convert_pt2e before exporting it")
+            raise ArmPassError("it changes its arguments in a way that has no functional form: return new tensors")
+        target = cast(Node, node.kwargs["out"] if kwargs.pop("out", None) else node.args[0])
+        value = self.cast(self.call(pure, *args, **kwargs), working_type(dtype_of(target)))
+        self.memory.write(target, value)
+        self.memory.rename(node, target)
+
+    def _add(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument], value: object) -> Node:
+        if any(isinstance(arg, Node) and rank_of(arg) == 0 for arg in args if op is not operator.getitem):
+            op, args, kwargs = self._with_numbers(op, *bind(op, args, kwargs))
+        if value is None:
+            if op is aten.index.Tensor:
+                args = [args[0], self._without_masks(cast(list[Node | None], args[1]))]
+            try:
+                value = infer(op, args, kwargs)
+            except (RuntimeError, TypeError) as error:
+                data_dependent = isinstance(error, TypeError) or torch.Tag.dynamic_output_shape in getattr(
+                    op, "tags", ()
+                )
+                raise ArmPassError(_DEPENDS_ON_DATA if data_dependent else str(error).partition("\n")[0]) from None
+        node = self.module.graph.create_node("call_function", op, tuple(args), dict(kwargs))
+        node.meta.update(self._provenance, val=value)
+        return node
+
+    def _with_numbers(
+        self, op: Operator, args: list[Argument], kwargs: dict[str, Argument]
+    ) -> tuple[Operator, list[Argument], dict[str, Argument]]:
+        """The call, fitted for the result of `.item()` standing where the schema wants a number."""
+        for position, (parameter, arg) in enumerate(zip(parameters_of(op), args, strict=False)):
+            if not isinstance(arg, Node) or "Tensor" in str(parameter.type):
+                continue
+            if op in (aten.select.int, aten.select_scatter.default):
+                index = [*[None] * (cast(int, args[-2]) % rank_of(cast(Node, args[0]))), arg]
+                if op is aten.select.int:
+                    return aten.index.Tensor, [args[0], index], {}
+                return aten.index_put.default, [args[0], index, args[1]], {}
+            if isinstance(op, OpOverload) and op._overloadname == "Scalar" and hasattr(op.overloadpacket, "Tensor"):
+                return op.overloadpacket.Tensor, args, kwargs
+            args[position] = self._known(arg).item()
+        return op, args, kwargs
+
+    def _without_masks(self, indices: Sequence[Node | None]) -> list[Node | None]:
+        plain: list[Node | None] = []
+        for index in indices:
+            if index is not None and dtype_of(index) == torch.bool:
+                plain.extend(map(self.constant, self._known(index).nonzero().unbind(1)))
+            else:
+                plain.append(index)
+        return plain
+
+    def _known(self, node: Node) -> Tensor:
+        """The value of a node that depends on constants alone."""
+        if node.op == "placeholder":
+            raise ArmPassError(_DEPENDS_ON_DATA)
+        if node.op == "get_attr":
+            self.frozen.add(node)
+            return cast(Tensor, node.meta["constant"])
+        return cast(Tensor, call_on(cast(Operator, node.target), node.args, node.kwargs, self._known))
+
+    def _control_flow(self, node: Node, op: Operator, args: Sequence[Argument]) -> Node:
+        if op is COND:
+            sources, operands = args[1:3], list(cast(Sequence[Argument], args[3]))
+        else:
+            carried = [self.as_tensor(value) for value in cast(Sequence[Argument], args[2])]
+            sources, operands = args[:2], [*carried, *cast(Sequence[Argument], args[3])]
+        bodies = [self._body(node, cast(GraphModule, source), operands) for source in sources]
+        graph, names = self.module.graph, []
+        for body in bodies:
+            names.append(f"body_{len(self.module._modules)}")
+            self.module.add_module(names[-1], body)
+        first, second = map(graph.get_attr, names)
+        tensors = [operand for operand in operands if isinstance(operand, Node)]
+        if op is COND:
+            args = self.as_tensor(args[0]), first, second, tensors
+            if signature_of(outputs_of(bodies[0])) != signature_of(outputs_of(bodies[1])):
+                raise ArmPassError("its branches give different shapes: pad them to one shape")
+        else:
+            args = first, second, carried, tensors[len(carried) :]
+        result = graph.create_node("call_function", op, args)
+        result.meta.update(self._provenance, val=type_of(outputs_of(bodies[1])))
+        return result
+
+    def _body(self, node: Node, source: GraphModule, operands: Sequence[Argument]) -> GraphModule:
+        inner = Importer(self._sizes, node)
+        inputs = {
+            old: inner.placeholder(old.name, value_of(new).shape, dtype_of(new)) if isinstance(new, Node) else new
+            for old, new in zip(placeholders_of(source), operands, strict=True)
+        }
+        for old, value in inputs.items():
+            inner.memory.define(old, value)
+        inner.run(source)
+        if any(inner.memory.read(old) is not value for old, value in inputs.items()):
+            raise ArmPassError("a body changes its operands in place: return new tensors")
+        inner.module.graph.output([inner.as_tensor(map_arg(old, inner.memory.read)) for old in outputs_of(source)])
+        remove_dead_code(inner.module)
+        return inner.module
+
+
+def _static_type(value: object) -> object:
+    """The type that the export recorded; None if it has to be inferred for the chosen sizes."""
+    if isinstance(value, list | tuple):
+        items = [_static_type(item) for item in value]
+        return None if any(item is None for item in items) else items
+    if isinstance(value, Tensor) and all(isinstance(size, int) for size in value.shape):
+        return meta_tensor(value.shape, working_type(value.dtype))
+    return None

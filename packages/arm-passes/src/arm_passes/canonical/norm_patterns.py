@@ -1,0 +1,41 @@
+"""Finds RMS norms and layer norms that are written out by hand."""
+
+import math
+
+from torch.fx import Node
+
+from arm_passes.canonical.builder import Builder, ints_of, rank_of, shape_of, source_of
+from arm_passes.canonical.operators.normalization import LAYER_NORM, RMS_NORM, normalized
+from arm_passes.canonical.reduce import ReducePass
+from arm_passes.canonical.schemas import aten
+from arm_passes.program import constant_of
+
+
+class RecognizeNormsPass(ReducePass):
+    """`x * rsqrt(mean(x ** 2) + eps)` is an RMS norm, and a layer norm if `x` is `y - mean(y)`."""
+
+    target_ops = frozenset({aten.mul.Tensor})
+
+    def rewrite(self, builder: Builder, node: Node) -> Node:
+        left, right = source_of(node), source_of(node, 1)
+        return _norm(builder, left, right) or _norm(builder, right, left) or node
+
+
+def _is_square(square: Node, x: Node) -> bool:
+    return (square.target, square.args) in ((aten.pow.Tensor_Scalar, (x, 2.0)), (aten.mul.Tensor, (x, x)))
+
+
+def _norm(b: Builder, x: Node, factor: Node) -> Node | None:
+    if factor.target is not aten.rsqrt.default or (total := source_of(factor)).target is not aten.add.Tensor:
+        return None
+    mean, eps = source_of(total), constant_of(total.args[1])
+    if mean.target is not aten.mean.dim or eps is None or eps.ndim or eps <= 0 or not _is_square(source_of(mean), x):
+        return None
+    axes, op = ints_of(mean), RMS_NORM
+    if x.target is aten.sub.Tensor:
+        y, centre = source_of(x), source_of(x, 1)
+        if centre.target is aten.mean.dim and centre.args[:2] == (y, axes):
+            x, op = y, LAYER_NORM
+    order = [axis for axis in range(rank_of(x)) if axis not in axes] + axes
+    rows = normalized(b, op, b.permute(x, order), math.prod(shape_of(x)[axis] for axis in axes), eps.item())
+    return b.permute(rows, [order.index(axis) for axis in range(len(order))])

@@ -1,0 +1,110 @@
+"""Every convolution becomes a two-dimensional one."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.canonical.builder import Builder, rank_of, rule, shape_of
+from arm_passes.canonical.operators.quantized import with_weight_scales
+from arm_passes.canonical.operators.rearranging import sliced
+from arm_passes.canonical.schemas import aten
+
+Ints: TypeAlias = Sequence[int]
+
+
+@rule(aten.convolution.default, aten._convolution.default)
+def _convolution(
+    b: Builder,
+    x: Node,
+    weight: Node,
+    bias: Node | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+    *_cudnn_flags: bool,
+) -> Node:
+    axes = rank_of(weight) - 2
+    stride, padding, dilation, output_padding = (
+        list(values) * (axes // len(values)) for values in (stride, padding, dilation, output_padding)
+    )
+    geometry = stride, padding, dilation, transposed, output_padding, groups
+    if rank_of(x) == axes + 1:
+        y = _convolution(b, b.reshape(x, [1, *shape_of(x)]), weight, bias, *geometry)
+        return b.reshape(y, shape_of(y)[1:])
+    if axes == 1:
+        x, weight = (b(aten.unsqueeze.default, operand, 2) for operand in (x, weight))
+        y = _convolution(
+            b, x, weight, bias, [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *output_padding], groups
+        )
+        return b(aten.squeeze.dim, y, 2)
+    if axes == 3:
+        return b.trace(_by_depth_slices, x, weight, bias, *geometry)
+    return with_weight_scales(b.keep(aten.convolution.default, x, weight, bias, *geometry))
+
+
+def _by_depth_slices(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+) -> Tensor:
+    """Output depths go on the batch axis, and the kernel's depth on the channels."""
+    batch, channels, depth, height, width = x.shape
+    taps, step, pads = weight.shape[2], stride[0], [padding[0]] * 2
+    reach = (taps - 1) * dilation[0]
+    x = x.flatten(3)
+    if transposed:  # along the depth it is a plain convolution of the input, spread out, with the kernel reversed
+        spread = torch.constant_pad_nd(x, [0, (step - 1) * height * width])
+        x = spread.reshape(batch, channels, depth * step, -1)[:, :, : (depth - 1) * step + 1]
+        step, pads = 1, [reach - padding[0], reach - padding[0] + output_padding[0]]
+        weight = weight.flip(2).transpose(1, 2).flatten(0, 1)
+    else:
+        weight = weight.flatten(1, 2)
+    x = torch.constant_pad_nd(x, [0, 0, *pads])
+    starts = range(0, reach + 1, dilation[0])
+    slices = torch.cat([sliced(x, 2, start, x.shape[2] - reach + start, step) for start in starts], 3)
+    planes = slices.transpose(1, 2).reshape(-1, channels * taps, height, width)
+    y = torch.convolution(
+        planes, weight, bias, stride[1:], padding[1:], dilation[1:], transposed, output_padding[1:], groups
+    )
+    return y.unflatten(0, (batch, -1)).transpose(1, 2)
+
+
+@rule(aten.conv1d, aten.conv2d, aten.conv3d)
+def _conv(
+    b: Builder, x: Node, weight: Node, bias: Node | None, stride: Ints, padding: Ints | str, dilation: Ints, groups: int
+) -> Node:
+    if isinstance(padding, str):
+        kernel = shape_of(weight)[2:]
+        totals = [(size - 1) * gap if padding == "same" else 0 for size, gap in zip(kernel, dilation, strict=True)]
+        padding = [total // 2 for total in totals]
+        if any(total % 2 for total in totals):
+            pads = [pad for total in reversed(totals) for pad in (total // 2, total - total // 2)]
+            x, padding = b(aten.constant_pad_nd.default, x, pads), [0]
+    return _convolution(b, x, weight, bias, stride, padding, dilation, False, [0], groups)
+
+
+@rule(aten.conv_transpose1d.default, aten.conv_transpose2d.input, aten.conv_transpose3d.input)
+def _conv_transpose(
+    b: Builder,
+    x: Node,
+    weight: Node,
+    bias: Node | None,
+    stride: Ints,
+    padding: Ints,
+    output_padding: Ints,
+    groups: int,
+    dilation: Ints,
+) -> Node:
+    return _convolution(b, x, weight, bias, stride, padding, dilation, True, output_padding, groups)

@@ -1,0 +1,123 @@
+"""The core operators that only move data. Those that do nothing vanish, and neighbours of one kind merge."""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch.fx import Node
+
+from arm_passes.canonical.builder import Builder, dtype_of, ints_of, rank_of, rule, shape_of, source_of
+from arm_passes.canonical.schemas import aten
+from arm_passes.program import infer, value_of
+
+
+@rule(aten.reshape.default, aten.view.default, aten._unsafe_view.default)
+def _reshape(b: Builder, x: Node, shape: Sequence[int]) -> Node:
+    if -1 in shape:
+        rest = value_of(x).numel() // max(1, -math.prod(shape))
+        shape = [rest if size == -1 else size for size in shape]
+    if x.target is aten.reshape.default:
+        x = source_of(x)
+    return x if list(shape) == shape_of(x) else b.keep(aten.reshape.default, x, list(shape))
+
+
+def _as_reshape(op: torch._ops.OpOverload) -> None:
+    @rule(op)
+    def reshape(b: Builder, x: Node, *args: int) -> Node:
+        return b.reshape(x, cast(torch.Tensor, infer(op, (x, *args), {})).shape)
+
+
+for _op in (
+    *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default),
+    *(aten.flatten.using_ints, aten.unflatten.int, aten.view_as.default, aten.reshape_as.default),
+):
+    _as_reshape(_op)
+
+
+@rule(aten.permute.default)
+def _permute(b: Builder, x: Node, dims: Sequence[int]) -> Node:
+    dims = [dim % len(dims) for dim in dims]
+    if x.target is aten.permute.default:
+        x, dims = source_of(x), [ints_of(x)[dim] for dim in dims]
+    shape = shape_of(x)
+    moved = [dim for dim in dims if shape[dim] != 1]
+    if moved == sorted(moved):
+        return b.reshape(x, [shape[dim] for dim in dims])
+    return b.keep(aten.permute.default, x, dims)
+
+
+@rule(aten.transpose.int)
+def _transpose(b: Builder, x: Node, first: int, second: int) -> Node:
+    dims = list(range(rank_of(x)))
+    if dims:
+        dims[first], dims[second] = dims[second], dims[first]
+    return b.permute(x, dims)
+
+
+@rule(aten.t.default)
+def _t(b: Builder, x: Node) -> Node:
+    return _transpose(b, x, 0, -1)
+
+
+@rule(aten.expand.default)
+def _expand(b: Builder, x: Node, shape: Sequence[int], **_: object) -> Node:
+    if x.target is aten.expand.default and -1 not in shape:
+        x = source_of(x)
+    own = [1] * (len(shape) - rank_of(x)) + shape_of(x)
+    shape = [kept if size == -1 else size for kept, size in zip(own, shape, strict=True)]
+    x = b.reshape(x, own)
+    return x if shape == own else b.keep(aten.expand.default, x, shape)
+
+
+@rule(aten.slice.Tensor)
+def _slice(b: Builder, x: Node, dim: int, start: int | None, end: int | None, step: int) -> Node:
+    shape = shape_of(x)
+    dim %= len(shape)
+    taken = range(shape[dim])[start:end:step]
+    if len(taken) == shape[dim]:
+        return x
+    if not taken:
+        return b.full([*shape[:dim], 0, *shape[dim + 1 :]], 0, dtype_of(x))
+    if x.target is aten.slice.Tensor and x.args[1] == dim:
+        first = range(*cast(tuple[int, int, int], x.args[2:]))
+        x, taken = source_of(x), first[taken.start : taken.stop : taken.step]
+    elif x.target is aten.cat.default and x.args[1] == dim:
+        offset = 0
+        for piece in cast(list[Node], x.args[0]):
+            if offset <= taken[0] and taken[-1] < offset + shape_of(piece)[dim]:
+                return _slice(b, piece, dim, taken[0] - offset, taken[-1] + 1 - offset, step)
+            offset += shape_of(piece)[dim]
+    return b.keep(aten.slice.Tensor, x, dim, taken[0], taken[-1] + 1, taken.step if len(taken) > 1 else 1)
+
+
+@rule(aten.select.int)
+def _select(b: Builder, x: Node, dim: int, index: int) -> Node:
+    shape = shape_of(x)
+    index %= shape.pop(dim)
+    return b.reshape(b.slice(x, dim, index, index + 1), shape)
+
+
+@rule(aten.cat.default)
+def _cat(b: Builder, pieces: Sequence[Node], dim: int) -> Node:
+    result = cast(torch.Tensor, infer(aten.cat.default, (pieces, dim), {}))
+    pieces = [b.cast(piece, result.dtype) for piece in pieces if value_of(piece).numel()]
+    if not pieces:
+        return b.full(result.shape, 0, result.dtype)
+    return pieces[0] if len(pieces) == 1 else b.keep(aten.cat.default, pieces, dim % result.ndim)
+
+
+@rule(aten.flip.default)
+def _flip(b: Builder, x: Node, dims: Sequence[int]) -> Node:
+    axes = sorted(dim % rank_of(x) for dim in dims if rank_of(x) and shape_of(x)[dim] > 1)
+    return b.keep(aten.flip.default, x, axes) if axes else x
+
+
+@rule(aten.constant_pad_nd.default)
+def _pad(b: Builder, x: Node, pads: Sequence[int], value: float) -> Node:
+    if any(pad > 0 for pad in pads):
+        number = float(value) if dtype_of(x).is_floating_point else int(value)
+        x = b.keep(aten.constant_pad_nd.default, x, [max(pad, 0) for pad in pads], number)
+    for axis, (before, after) in enumerate(zip(pads[::2], pads[1::2], strict=True), start=1):
+        x = b.slice(x, -axis, max(-before, 0), shape_of(x)[-axis] + min(after, 0))
+    return x

@@ -1,0 +1,141 @@
+"""Every pooling becomes two-dimensional pooling of a rank-4 tensor, or a reduction."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import Argument
+from torch.nn import functional
+
+from arm_passes.canonical.builder import Builder, decomposition, rank_of, rule, shape_of
+from arm_passes.canonical.schemas import aten
+from arm_passes.program import Operator
+
+Ints: TypeAlias = Sequence[int]
+
+
+def on_images(b: Builder, op: Operator, x: Node, *args: Argument) -> Node:
+    """Keeps a two-dimensional operator, on `x` with a batch axis if it has none."""
+    if rank_of(x) == 4:
+        return b.keep(op, x, *args)
+    y = b.keep(op, b.reshape(x, [1, *shape_of(x)]), *args)
+    return b.reshape(y, shape_of(y)[1:])
+
+
+@rule(aten.avg_pool2d.default)
+def _average(
+    b: Builder,
+    x: Node,
+    kernel: Ints,
+    stride: Ints,
+    padding: Ints,
+    ceil_mode: bool,
+    count_padding: bool,
+    divisor: int | None,
+) -> Node:
+    if list(kernel) == shape_of(x)[-2:] and not any(padding) and divisor is None:
+        return b(aten.mean.dim, x, [-2, -1], True)
+    if max(*kernel, *stride) == 1 and divisor is None:
+        return x
+    return on_images(
+        b, aten.avg_pool2d.default, x, kernel, stride or kernel, padding, ceil_mode, count_padding, divisor
+    )
+
+
+@rule(aten.max_pool2d.default)
+def _maximum(b: Builder, x: Node, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Node:
+    if max(*kernel, *stride) == 1:
+        return x
+    return on_images(b, aten.max_pool2d.default, x, kernel, stride or kernel, padding, dilation, ceil_mode)
+
+
+def _split_from_indices(op: Operator, values: Operator) -> None:
+    """Takes the values from the plain operator. The host's call for the indices goes if they are not used."""
+
+    @rule(op)
+    def split(b: Builder, *args: Argument) -> list[Node]:
+        return [b.trace(values, *args), b.keep(operator.getitem, b.keep(op, *args), 1)]
+
+
+@decomposition(aten.avg_pool1d.default)
+def _average_1d(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, *flags: bool) -> Tensor:
+    return functional.avg_pool2d(
+        x.unsqueeze(-2), [1, *kernel], [1, *(stride or kernel)], [0, *padding], *flags
+    ).squeeze(-2)
+
+
+@decomposition(aten.max_pool1d.default)
+def _maximum_1d(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Tensor:
+    y = torch.max_pool2d(
+        x.unsqueeze(-2), [1, *kernel], [1, *(stride or kernel)], [0, *padding], [1, *dilation], ceil_mode
+    )
+    return y.squeeze(-2)
+
+
+def _planes_then_depth(x: Tensor, planes: Callable[[Tensor], Tensor], depth: Callable[[Tensor], Tensor]) -> Tensor:
+    y = planes(x.reshape(1, -1, *x.shape[-2:]))
+    return depth(y.reshape(1, -1, x.shape[-3], y.shape[2] * y.shape[3])).reshape(*x.shape[:-3], -1, *y.shape[2:])
+
+
+@decomposition(aten.avg_pool3d.default)
+def _average_3d(
+    x: Tensor, kernel: Ints, stride: Ints, padding: Ints, ceil_mode: bool, count_padding: bool, divisor: int | None
+) -> Tensor:
+    stride, flags = stride or kernel, (ceil_mode, count_padding)
+    return _planes_then_depth(
+        x,
+        lambda y: functional.avg_pool2d(y, kernel[1:], stride[1:], padding[1:], *flags, divisor),
+        lambda y: functional.avg_pool2d(y, [kernel[0], 1], [stride[0], 1], [padding[0], 0], *flags, divisor and 1),
+    )
+
+
+@decomposition(aten.max_pool3d.default)
+def _maximum_3d(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Tensor:
+    stride = stride or kernel
+    return _planes_then_depth(
+        x,
+        lambda y: torch.max_pool2d(y, kernel[1:], stride[1:], padding[1:], dilation[1:], ceil_mode),
+        lambda y: torch.max_pool2d(y, [kernel[0], 1], [stride[0], 1], [padding[0], 0], [dilation[0], 1], ceil_mode),
+    )
+
+
+def _windows(size: int, count: int) -> list[range]:
+    return [range(i * size // count, math.ceil((i + 1) * size / count)) for i in range(count)]
+
+
+def _regular(windows: Sequence[range]) -> tuple[int, int] | None:
+    """The kernel and the stride that give these windows, if any do."""
+    kernel, stride = len(windows[0]), windows[1].start if len(windows) > 1 else 1
+    same = stride > 0 and all(window == range(i * stride, i * stride + kernel) for i, window in enumerate(windows))
+    return (kernel, stride) if same else None
+
+
+def _adaptive(average: bool, x: Tensor, sizes: Ints) -> Tensor:
+    reduce = torch.mean if average else torch.amax
+    dims = list(range(-len(sizes), 0))
+    if max(sizes) == 1:
+        return reduce(x, dims, True)
+    windows = [_windows(x.shape[dim], sizes[dim]) for dim in dims]
+    shapes = [shape for shape in map(_regular, windows) if shape is not None]
+    if len(shapes) == len(sizes):
+        pool = getattr(aten, f"{'avg' if average else 'max'}_pool{len(sizes)}d").default
+        pooled: Tensor = pool(x, *map(list, zip(*shapes, strict=True)))
+        return pooled
+    for dim in dims:
+        x = torch.cat([reduce(x.narrow(dim, window.start, len(window)), [dim], True) for window in windows[dim]], dim)
+    return x
+
+
+decomposition(
+    *(getattr(aten, f"adaptive_avg_pool{rank}d").default for rank in (1, 2, 3)),
+    *(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default),
+)(functools.partial(_adaptive, True))
+for _op in (aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default):
+    _split_from_indices(_op, functools.partial(_adaptive, False))
+_split_from_indices(aten.max_pool2d_with_indices.default, aten.max_pool2d.default)
+_split_from_indices(aten.max_pool3d_with_indices.default, aten.max_pool3d.default)

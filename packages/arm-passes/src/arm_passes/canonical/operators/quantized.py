@@ -1,0 +1,91 @@
+"""Programs that PT2E has quantized keep their own scales.
+
+Torchao registers these operators when it is imported, which may be never, so they are known by name.
+"""
+
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.fx.node import Argument
+
+from arm_passes.canonical.builder import Builder, rule, source_of
+from arm_passes.canonical.constants import SCALES, call_on, shrunk
+from arm_passes.canonical.schemas import aten
+from arm_passes.program import Operator, constant_of
+
+FAKE_QUANTIZE = aten.fake_quantize_per_tensor_affine.default
+
+_QUANTIZE = "quantized_decomposed::quantize_per_tensor"
+_DEQUANTIZE = "quantized_decomposed::dequantize_per_tensor"
+_DEQUANTIZE_CHANNELS = "quantized_decomposed::dequantize_per_channel"
+
+
+def _name(op: object) -> str:
+    return op._schema.name if isinstance(op, torch._ops.OpOverload) else ""
+
+
+def is_prequantized(exported: ExportedProgram) -> bool:
+    """Whether the program's activations have scales of their own. Quantized weights alone do not count."""
+    return any(
+        node.target is FAKE_QUANTIZE or (_name(node.target) == _QUANTIZE and not isinstance(node.args[1], Node))
+        for module in exported.graph_module.modules()
+        if isinstance(module, GraphModule)
+        for node in module.graph.nodes
+    )
+
+
+def dequantized(b: Builder, node: Node) -> Node | None:
+    """What replaces `node`, if it dequantizes by constant scales."""
+    name = _name(node.target)
+    if name not in (_DEQUANTIZE, _DEQUANTIZE_CHANNELS):
+        return None
+    x, parameters = source_of(node), node.args[1:]
+    if any(isinstance(arg, Node) and constant_of(arg) is None for arg in parameters):
+        return None
+    scale, zero_point = (_tensor(arg) for arg in parameters[:2])
+    if constant_of(x) is not None:
+        data = cast(Tensor, call_on(cast(Operator, node.target), node.args, node.kwargs, _tensor)).float()
+        weight = b.constant(data)
+        if name == _DEQUANTIZE_CHANNELS:
+            scale = scale.reshape(-1, *[1] * (data.ndim - 1 - cast(int, parameters[2]) % data.ndim))
+        if not zero_point.any() and data.ndim:
+            weight.meta[SCALES] = scale.double().expand(data.shape)
+        return weight
+    if name == _DEQUANTIZE_CHANNELS:
+        return None
+    if _name(x.target) == _QUANTIZE and x.args[1:5] == parameters[:4]:
+        real = source_of(x)
+    else:
+        real = b(aten.mul.Tensor, b(aten.sub.Tensor, b.cast(x, torch.float32), int(zero_point)), float(scale))
+    return _fake_quantize(b, real, float(scale), int(zero_point), *cast(tuple[int, int], parameters[2:4]))
+
+
+def _tensor(arg: Argument) -> Tensor:
+    data = constant_of(arg)
+    return torch.tensor(arg or 0, dtype=torch.float64) if data is None else data
+
+
+@rule(FAKE_QUANTIZE)
+def _fake_quantize(b: Builder, x: Node, scale: float, zero_point: int, low: int, high: int) -> Node:
+    if x.target is FAKE_QUANTIZE and x.args[1:] == (scale, zero_point, low, high):
+        return x
+    return b.keep(FAKE_QUANTIZE, x, scale, zero_point, low, high)
+
+
+def output_channels_first(weight: Tensor, node: Node) -> Tensor:
+    """The weight of a convolution or a linear layer as a matrix with one row for each output channel."""
+    if node.target is aten.convolution.default and node.args[6]:
+        weight = weight.unflatten(0, (cast(int, node.args[8]), -1)).transpose(1, 2).flatten(0, 1)
+    return weight.flatten(1)
+
+
+def with_weight_scales(node: Node) -> Node:
+    """Notes on a convolution or a linear layer the scale that each output channel's weights were quantized with."""
+    if node.op == "call_function" and SCALES in source_of(node, 1).meta:
+        scales = output_channels_first(source_of(node, 1).meta[SCALES], node)
+        if shrunk(scales).shape[1] == 1:
+            node.meta["weight_scales"] = scales[:, 0].clone().numpy()
+    return node

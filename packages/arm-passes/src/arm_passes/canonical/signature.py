@@ -1,0 +1,124 @@
+"""Turns an exported program's inputs, weights, buffers and outputs into those of a `Program`."""
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+import torch
+from torch import SymInt, Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+from torch.fx.node import Argument, map_arg
+
+from arm_passes.canonical.builder import dtype_of
+from arm_passes.canonical.importer import OTHER_FLOATS, Importer, working_type
+from arm_passes.canonical.sizes import Sizes
+from arm_passes.errors import ArmPassError
+from arm_passes.program import Program, State, outputs_of, placeholders_of, remove_dead_code
+
+MAX_OPERATORS = 50_000
+
+
+def import_program(exported: ExportedProgram, given_sizes: Mapping[str, Sequence[int]]) -> Program:
+    """A functional copy of `exported`, which shares its weights."""
+    source = exported.graph_module
+    count = len(source.graph.nodes) - len(placeholders_of(source)) - 1
+    if count > MAX_OPERATORS:
+        raise ArmPassError(f"the model has {count} operators, and the limit is {MAX_OPERATORS}: compile it in parts")
+    specs = list(zip(placeholders_of(source), exported.graph_signature.input_specs, strict=True))
+    inputs = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
+    stored = {str(spec.target): node for node, spec in specs if spec.kind != InputKind.USER_INPUT}
+    sizes = Sizes(exported, inputs, given_sizes)
+    importer = Importer(sizes, source.graph.output_node())
+    call = exported.call_spec
+    program = Program(importer.module, [], [], call.in_spec, call.out_spec, list(sizes.notes))
+
+    _define_inputs(program, importer, inputs, sizes)
+    _define_weights(exported, importer, stored)
+    before = {node: importer.memory.read(node) for node in placeholders_of(source)}
+    importer.run(source)
+    outputs = _collect_outputs(exported, program, importer, stored | {node.name: node for node in inputs})
+
+    changed = {node for node, value in before.items() if importer.memory.read(node) is not value}
+    states = {cast(Node, before[node]): (name, node) for name, node in stored.items() if node in changed}
+    program.module.graph.output([*outputs, *(importer.memory.read(node) for _, node in states.values())])
+    for constant, (name, _) in states.items():
+        _make_state(program, importer, name, constant)
+    program.notes += [
+        f"the model changes its input {node.name} in place; the program only reads it, so return it if you need it"
+        for node in inputs
+        if node in changed
+    ]
+    if others := {str(node.meta["val"].dtype) for node in source.graph.nodes if _is_other_float(node)}:
+        program.notes.append(f"{' and '.join(sorted(others))} values are computed in float32")
+    remove_dead_code(program.module)
+    return program
+
+
+def _is_other_float(node: Node) -> bool:
+    return isinstance(value := node.meta.get("val"), Tensor) and value.dtype in OTHER_FLOATS
+
+
+def _define_inputs(program: Program, importer: Importer, inputs: Sequence[Node], sizes: Sizes) -> None:
+    tensors: dict[Node, Node] = {}
+    for position, node in enumerate(inputs):
+        value = node.meta["val"]
+        if isinstance(value, Tensor):
+            program.input_names.append(node.name)
+            tensors[node] = importer.placeholder(node.name, sizes.of(value.shape), value.dtype)
+        else:
+            value = sizes.of([value])[0] if isinstance(value, SymInt) else value
+            program.fixed_inputs[position] = value
+            importer.memory.define(node, value)
+    for node, placeholder in tensors.items():
+        importer.stand_at(node)
+        importer.memory.define(node, importer.cast(placeholder, working_type(dtype_of(node))))
+
+
+def _define_weights(exported: ExportedProgram, importer: Importer, stored: Mapping[str, Node]) -> None:
+    weights = {**exported.constants, **exported.state_dict}
+    first_names: dict[int, Node] = {}
+    for name, node in stored.items():
+        data = weights.get(name)
+        if not isinstance(data, Tensor):
+            raise ArmPassError(f"the model holds {node.name}, which is not a tensor: only tensors can be compiled")
+        if data.is_meta or data.layout != torch.strided:
+            raise ArmPassError(f"{name} has no dense data: load the weights onto the CPU, then export again")
+        if (first := first_names.setdefault(id(data), node)) is node:
+            importer.memory.define(node, importer.constant(data))
+        else:
+            importer.memory.rename(node, first)
+
+
+def _collect_outputs(
+    exported: ExportedProgram, program: Program, importer: Importer, writable: Mapping[str, Node]
+) -> list[Node]:
+    """The user's outputs. In a program that was made functional before, the others are the new values of buffers."""
+    results: list[tuple[Node, Argument]] = [
+        (old, map_arg(old, importer.memory.read)) for old in outputs_of(exported.graph_module)
+    ]
+    outputs: list[Node] = []
+    for (old, new), spec in zip(results, exported.graph_signature.output_specs, strict=True):
+        if spec.kind != OutputKind.USER_OUTPUT:
+            if spec.target not in writable:
+                raise ArmPassError("the program was exported with gradients or effects: export it for inference")
+            target = writable[spec.target]
+            importer.memory.write(target, importer.cast(cast(Node, new), working_type(dtype_of(target))))
+        elif isinstance(new, Node):
+            importer.stand_at(old)
+            outputs.append(importer.cast(new, dtype_of(old)) if _is_other_float(old) else new)
+        else:
+            program.fixed_outputs[len(outputs) + len(program.fixed_outputs)] = new
+    return outputs
+
+
+def _make_state(program: Program, importer: Importer, name: str, constant: Node) -> None:
+    if constant in importer.frozen:
+        raise ArmPassError(f"{name} changes between calls, but is used as a size or a Python number: keep it a tensor")
+    initial = constant.meta["constant"]
+    program.states.append(State(name, initial.clone(memory_format=torch.contiguous_format)))
+    graph = program.module.graph
+    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+        constant.replace_all_uses_with(
+            importer.placeholder(f"state_{len(program.states)}", initial.shape, initial.dtype)
+        )

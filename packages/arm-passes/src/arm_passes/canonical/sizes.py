@@ -1,0 +1,62 @@
+"""Chooses one size for each dynamic dimension of an exported program."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import SymInt
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from arm_passes.errors import ArmPassError
+
+
+class Sizes:
+    """The values of the program's symbols: those that the user's shapes imply, and otherwise the example's."""
+
+    def __init__(self, exported: ExportedProgram, inputs: Sequence[Node], given: Mapping[str, Sequence[int]]) -> None:
+        self._ranges = exported.range_constraints
+        self._values: dict[object, int] = {}
+        self.notes: list[str] = []
+        shapes = {node.name: list(node.meta["val"].shape) for node in inputs if torch.is_tensor(node.meta["val"])}
+        for name, shape in given.items():
+            if name not in shapes:
+                raise ArmPassError(f"sizes are given for {name!r}, but the inputs are {', '.join(shapes)}")
+            if len(shape) != len(shapes[name]):
+                raise ArmPassError(f"input {name} has {len(shapes[name])} dimensions, so it cannot be {list(shape)}")
+            for extent, size in zip(shapes[name], shape, strict=True):
+                self._solve(extent, size)
+        for node in inputs:
+            for extent in shapes.get(node.name, [node.meta["val"]]):
+                if isinstance(extent, SymInt):
+                    self._solve(extent, extent.node.hint)
+        for name, shape in given.items():
+            for axis, (extent, size) in enumerate(zip(shapes[name], shape, strict=True)):
+                self._check(f"dimension {axis} of input {name}", extent, size)
+        for name, extents in shapes.items():
+            if any(isinstance(extent, SymInt) for extent in extents):
+                whose = "the given" if given else "the example's"
+                self.notes.append(f"input {name} is dynamic: specialized to {whose} sizes, {self.of(extents)}")
+
+    def of(self, extents: Sequence[int | SymInt]) -> list[int]:
+        return [int(e.node.expr.subs(self._values)) if isinstance(e, SymInt) else e for e in extents]
+
+    def _solve(self, extent: int | SymInt, size: int) -> None:
+        """Export allows only `a * symbol + b` as the size of an input."""
+        if isinstance(extent, SymInt) and len(symbols := extent.node.expr.free_symbols) == 1:
+            (symbol,) = symbols
+            offset, at_one = (int(extent.node.expr.subs(symbol, value)) for value in (0, 1))
+            self._values.setdefault(symbol, (size - offset) // (at_one - offset))
+
+    def _check(self, what: str, extent: int | SymInt, size: int) -> None:
+        if not isinstance(extent, SymInt):
+            if extent != size:
+                raise ArmPassError(f"{what} was exported as {extent}, so it cannot be {size}: export it as dynamic")
+            return
+        if self.of([extent]) != [size]:
+            raise ArmPassError(
+                f"{what} cannot be {size}: the export ties it to other sizes, making it {self.of([extent])[0]}"
+            )
+        if bounds := self._ranges.get(extent.node.expr):
+            lowest = 1 if bounds.lower <= 2 else bounds.lower  # export assumes that what holds for 2 holds for 1
+            if not lowest <= size <= bounds.upper:
+                raise ArmPassError(f"{what} cannot be {size}: it was exported for {lowest} to {bounds.upper}")

@@ -1,0 +1,134 @@
+"""Turns a decomposition, written with ordinary torch calls, into a list of ATen calls.
+
+It runs once for each signature, on tensors without data. Unlike `make_fx` it patches nothing global.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from arm_passes.canonical.schemas import aten, functional_spelling, has_tag, is_mutating, is_view
+from arm_passes.program import Operator, infer, map_tensors, signature_of
+
+_MAX_CACHED_RECIPES = 4096
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor in a recipe. The inputs are numbered first, then the results of each step."""
+
+    number: int
+
+
+class Step(NamedTuple):
+    op: Operator
+    args: list[object]
+    kwargs: dict[str, object]
+
+
+class Recipe(NamedTuple):
+    steps: list[Step]
+    result: object
+
+
+_recipes: dict[Hashable, Recipe | None] = {}
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self._tensors: list[Tensor] = []  # kept alive, so that their ids stay unique
+        self._slots: dict[int, Slot] = {}
+        self._shared: set[int] = set()
+
+    def define(self, like: Tensor, shared: bool = True) -> Tensor:
+        tensor = torch.empty(like.shape, dtype=like.dtype, device="meta")
+        self._slots[id(tensor)] = Slot(len(self._tensors))
+        self._tensors.append(tensor)
+        if shared:
+            self._shared.add(id(tensor))
+        return tensor
+
+    def template(self, value: object) -> object:
+        """`value` with slots for its tensors. A tensor that has no slot is a constant, and stays."""
+        return map_tensors(value, lambda tensor: self._slots.get(id(tensor), tensor))
+
+    def __torch_dispatch__(
+        self, func: Operator, types: object, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
+    ) -> object:
+        if not is_mutating(func):
+            return self._record(func, args, kwargs or {})
+        pure, target = functional_spelling(func), args[0]
+        if pure is None or "out" in (kwargs or {}) or id(target) in self._shared or not isinstance(target, Tensor):
+            raise NotImplementedError(f"{func} writes to a tensor that has other names")
+        result = self._record(pure, args, kwargs or {})
+        result = self._record(aten._to_copy.default, (result,), {"dtype": target.dtype})
+        self._slots[id(target)] = self._slots[id(result)]
+        return target
+
+    def _record(self, op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+        keywords = {name: self.template(arg) for name, arg in kwargs.items()}
+        self.steps.append(Step(op, [self.template(arg) for arg in args], keywords))
+        if is_view(op):
+            self._shared.add(id(args[0]))
+        result = map_tensors(infer(op, args, kwargs), lambda like: self.define(like, is_view(op)))
+        several = isinstance(op, OpOverload) and len(op._schema.returns) > 1
+        return tuple(result) if several and isinstance(result, list) else result
+
+
+def _trace(function: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> Recipe:
+    recorder = _Recorder()
+    with torch.inference_mode():  # without autograd, composite operators reach the recorder whole
+        tensors = [map_tensors(arg, recorder.define) for arg in args]
+        keywords = {name: map_tensors(arg, recorder.define) for name, arg in kwargs.items()}
+        with recorder:
+            result = function(*tensors, **keywords)
+    return Recipe(recorder.steps, recorder.template(result))
+
+
+def _trace_torch(op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> Recipe | None:
+    for function in _torch_decompositions(op):
+        try:
+            recipe = _trace(function, args, kwargs)
+        except (RuntimeError, AssertionError, TypeError, ValueError):  # it looks at data, or lacks this case
+            continue
+        if recipe.result is not NotImplemented and all(_is_progress(step.op, op) for step in recipe.steps):
+            return recipe
+    return None
+
+
+def _is_progress(step: Operator, op: Operator) -> bool:
+    return step is not op and getattr(step, "namespace", "") != "prims"
+
+
+@functools.cache
+def _torch_decompositions(op: Operator) -> list[Callable[..., object]]:
+    if not isinstance(op, OpOverload):
+        return []
+    found: list[Callable[..., object]] = [op.decompose] if op._can_decompose() else []
+    if op in decomposition_table and not has_tag(op, torch.Tag.nondeterministic_seeded):
+        found.append(decomposition_table[op])
+    return found
+
+
+def recipe_for(
+    op: Operator, function: Operator | None, args: Sequence[object], kwargs: Mapping[str, object]
+) -> Recipe | None:
+    """The calls that `function` makes. Without one, those of torch's own decomposition, if it has a usable one."""
+    key = op, function, signature_of(args), signature_of(kwargs)
+    try:
+        return _recipes[key]
+    except KeyError:
+        recipe = _trace_torch(op, args, kwargs) if function is None else _trace(function, args, kwargs)
+    if len(_recipes) >= _MAX_CACHED_RECIPES:
+        _recipes.clear()
+    _recipes[key] = recipe
+    return recipe
