@@ -187,6 +187,8 @@ def without_data(arg: object) -> object:
 
 def infer(target: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
     """The type of a call's result. Torch's meta kernels are slow, so each signature is worked out once."""
+    if target is torch.ops.aten.fake_quantize_per_tensor_affine.default:  # it has no meta kernel
+        return type_of(args[0])
     key = target, signature_of(args), signature_of(kwargs) if kwargs else None
     value = _inferred.get(key)
     if value is None:

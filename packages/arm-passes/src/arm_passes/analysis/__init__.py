@@ -1,5 +1,1 @@
 """Facts about canonical graphs."""
-
-from arm_passes.analysis.ranges import integer_ranges
-
-__all__ = ["integer_ranges"]
