@@ -53,6 +53,12 @@ def _linear(build: Builder, node: Node, x: Node, weight: Node, bias: Node | None
     return build.reshape(product, shape_of(node))
 
 
+@_form(aten.bmm.default)
+def _bmm(build: Builder, node: Node, x: Node, _: Node) -> Node | None:
+    """With nothing to add up, the kernel leaves its output unwritten."""
+    return None if shape_of(x)[2] else build.full(shape_of(node), 0, dtype_of(node))
+
+
 @_form(aten.max_pool2d.default)
 def _max_pool(build: Builder, node: Node, *args: Argument) -> Node:
     return _first(build, aten.max_pool2d_with_indices.default, *args)

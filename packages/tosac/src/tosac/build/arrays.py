@@ -2,8 +2,11 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from vm_builder import TensorType
+
+Array = NDArray[np.generic]
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -14,13 +17,13 @@ def tensor_type(tensor: torch.Tensor) -> TensorType:
     return TensorType(tuple(tensor.shape), dtype_name(tensor.dtype))
 
 
-def to_array(tensor: torch.Tensor) -> np.ndarray:
+def to_array(tensor: torch.Tensor) -> Array:
     if tensor.dtype == torch.bfloat16:
         return to_array(tensor.view(torch.int16)).view(tensor_type(tensor).dtype)
     return tensor.numpy(force=True)
 
 
-def to_tensor(array: np.ndarray) -> torch.Tensor:
+def to_tensor(array: Array) -> torch.Tensor:
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

@@ -71,10 +71,11 @@ class GraphEmitter:
         if value is None or isinstance(value, torch.memory_format):
             return None
         if isinstance(value, list | tuple):
-            items = [self._argument(kind, item) for item in value]
-            return OptionalTensors(items) if kind == "List[Optional[Tensor]]" else items
+            if kind == "List[Optional[Tensor]]":
+                return OptionalTensors([None if item is None else self._operand(item) for item in value])
+            return [self._argument(kind, item) for item in value]
         for python_type in (bool, int, float):
-            if python_type.__name__ in kind:
+            if python_type.__name__ in kind and isinstance(value, int | float):
                 return python_type(value)
         return value
 
@@ -83,7 +84,9 @@ class GraphEmitter:
         if node not in self._results:
             data = constant_of(node)
             assert data is not None
-            self._results[node] = [self._builder.convert_constant(to_array(data.contiguous()))]
+            # A copy, so that training the model further does not change the program.
+            snapshot = to_array(data.clone(memory_format=torch.contiguous_format))
+            self._results[node] = [self._builder.convert_constant(snapshot, copy=False)]
         return self._results[node][0]
 
     def _operands(self, nodes: Argument) -> list[Operand]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tosa_spec import Graph, Interpreter, Value
+from tosac.build.arrays import Array
 from tosac.errors import TosacError
 
 
@@ -17,7 +18,7 @@ class InterpretedDelegate:
         self._input_count = len(graph.inputs)
         self._interpreter = Interpreter(graph)
 
-    def __call__(self, *arrays: np.ndarray) -> None:
+    def __call__(self, *arrays: Array) -> None:
         self._check(arrays)
         count = self._input_count
         inputs = [
@@ -27,7 +28,7 @@ class InterpretedDelegate:
         for out, result in zip(arrays[count:], self._interpreter.run(inputs), strict=True):
             out[...] = result.view(out.dtype).reshape(out.shape)
 
-    def _check(self, arrays: Sequence[np.ndarray]) -> None:
+    def _check(self, arrays: Sequence[Array]) -> None:
         if len(arrays) != len(self._ports):
             raise TosacError(f"A delegate is called with {len(arrays)} tensors, but its graph has {len(self._ports)}.")
         for array, port in zip(arrays, self._ports, strict=True):
@@ -38,7 +39,7 @@ class InterpretedDelegate:
                 )
 
 
-def _fits(array: np.ndarray, port: Value) -> bool:
+def _fits(array: Array, port: Value) -> bool:
     """A device copies raw bytes, and TOSA's integers have no sign, so uint8 stands for int8."""
     signed = np.dtype(f"i{array.itemsize}") if array.dtype.kind == "u" else array.dtype
     return signed == port.dtype.numpy and array.size == math.prod(port.shape)

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 
 from arm_passes.host import dequantize_per_tensor, quantize_per_tensor
 from exir_schema import STOCK_KERNELS, ScalarType
-from tosac.build.arrays import to_array, to_tensor
+from tosac.build.arrays import Array, to_array, to_tensor
 
 # Takes a kernel call's arguments and gives its results, without writing them to the outputs among the arguments.
 _Compute = Callable[..., Sequence[torch.Tensor]]
@@ -22,7 +22,7 @@ def torch_dtype(code: int) -> torch.dtype:
     return dtype
 
 
-def host_kernel(name: str, static: bool) -> Callable[..., list[np.ndarray]] | None:
+def host_kernel(name: str, static: bool) -> Callable[..., list[Array]] | None:
     """The kernel as the virtual machine calls it, with arrays, of which the last are the outputs.
 
     Unless the program is `static`, a result may be smaller than its output, and the machine puts it in place.
@@ -31,7 +31,7 @@ def host_kernel(name: str, static: bool) -> Callable[..., list[np.ndarray]] | No
     if compute is None:
         return None
 
-    def kernel(*args: object) -> list[np.ndarray]:
+    def kernel(*args: object) -> list[Array]:
         results = [to_array(result) for result in compute(*map(_to_torch, args))]
         outs = args[-1] if isinstance(args[-1], tuple) else args[len(args) - len(results) :]
         for result, out in zip(results, outs, strict=True):
@@ -65,6 +65,7 @@ def _aten_kernel(name: str) -> _Compute | None:
         results: list[torch.Tensor] = []
         for (parameter, is_out, kind), arg in zip(parameters, args, strict=True):
             if is_out:
+                assert isinstance(arg, list | torch.Tensor)
                 # Torch sizes an empty output itself, and its kernels differ in how they treat a strided one.
                 fresh = [out.new_empty(0) for out in (arg if isinstance(arg, list) else [arg])]
                 results += fresh

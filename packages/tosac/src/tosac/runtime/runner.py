@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 from typing import cast
 
-import numpy as np
 import torch
 
 import exir_schema
 import tosa_spec
-from tosac.build.arrays import dtype_name, to_array, to_tensor
+from tosac.build.arrays import Array, dtype_name, to_array, to_tensor
 from tosac.errors import TosacError
 from tosac.runtime.delegates import InterpretedDelegate
 from tosac.runtime.kernels import host_kernel, torch_dtype
@@ -70,7 +69,7 @@ class HostRunner:
         with _reported("The program failed on these inputs"), warnings.catch_warnings():
             # Constants are read-only arrays, which kernels only read.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return [to_tensor(array) for array in cast(Sequence[np.ndarray], self._machine["forward"](*arguments))]
+            return [to_tensor(array) for array in cast(Sequence[Array], self._machine["forward"](*arguments))]
 
     def reset(self) -> None:
         """Gives every state its initial value again."""
