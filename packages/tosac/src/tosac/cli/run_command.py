@@ -33,11 +33,11 @@ def run_command(
     from tosac.runtime import load_runner
 
     runner = load_runner(program, tosa, data)
-    ports = [Input(t.name or f"input_{i}", t.shape, t.dtype, infinite=True) for i, t in enumerate(runner.inputs)]
+    ports = [Input(t.name or f"input{i}", t.shape, t.dtype, infinite=True) for i, t in enumerate(runner.inputs)]
     runs = [runner.run(sample) for sample in Samples(inputs, Signature(ports), "input", exact=True)]
     stacked = [torch.stack(results) if len(runs) > 1 else results[0] for results in zip(*runs, strict=True)]
     # NumPy has no bfloat16.
-    arrays = {f"output_{i}": (t.float() if t.dtype == torch.bfloat16 else t).numpy() for i, t in enumerate(stacked)}
+    arrays = {f"output{i}": (t.float() if t.dtype == torch.bfloat16 else t).numpy() for i, t in enumerate(stacked)}
     if output:
         archive = io.BytesIO()
         np.savez(archive, **arrays)

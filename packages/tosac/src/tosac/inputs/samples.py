@@ -10,7 +10,7 @@ import torch
 
 from tosac.errors import TosacError
 from tosac.inputs.data_files import list_files, read_file
-from tosac.inputs.signature import Array, Input, Signature
+from tosac.inputs.signature import ARRAYS, Array, Input, Signature
 
 Data = Iterable[object] | str | os.PathLike[str]
 
@@ -29,7 +29,7 @@ class Samples:
         if isinstance(data, str | os.PathLike):
             self._files = list_files(Path(data).expanduser())
         else:
-            self._data = [data] if isinstance(data, Array | Mapping) else data
+            self._data = [data] if isinstance(data, (*ARRAYS, Mapping)) else data
         self.done: float | None = None
         self.notes: list[str] = []
 
@@ -87,10 +87,10 @@ class Samples:
         """A saved list holds samples, unless it is one array for each input, perhaps followed by labels."""
         if not isinstance(content, list | tuple):
             return [content]
-        if not content or not isinstance(content[0], Array):
+        if not content or not isinstance(content[0], ARRAYS):
             return content
         match self._signature.inputs:
-            case [only] if all(isinstance(item, Array) and only.rows(item) is not None for item in content):
+            case [only] if all(isinstance(item, ARRAYS) and only.rows(item) is not None for item in content):
                 return content
         return [content]
 

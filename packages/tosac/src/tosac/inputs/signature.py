@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
+from arm_passes.canonical.sizes import Sizes
 from tosac.errors import TosacError
 
-Array = np.ndarray | torch.Tensor
+Array = NDArray[np.generic] | torch.Tensor
+ARRAYS = (np.ndarray, torch.Tensor)
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,9 @@ class Signature:
         if isinstance(sample, Mapping):
             return self._follow(sample) or self._by_name(sample)
         values = list(sample) if isinstance(sample, tuple | list) else [sample]
-        if len(values) == len(self.inputs) and all(isinstance(value, Array) for value in values):
-            return values
+        arrays: list[Array] = [value for value in values if isinstance(value, ARRAYS)]
+        if len(arrays) == len(values) == len(self.inputs):
+            return arrays
         arguments = dict(zip(self.parameters, values, strict=False))
         if found := self._follow(arguments):
             return found
@@ -77,11 +81,11 @@ class Signature:
             found = [pytree.key_get(arguments, wanted.path) for wanted in self.inputs]
         except (LookupError, TypeError, AttributeError):
             return None
-        return found if all(isinstance(value, Array) for value in found) else None
+        return found if all(isinstance(value, ARRAYS) for value in found) else None
 
     def _by_name(self, named: Mapping[str, object]) -> list[Array]:
         """Arrays go to the inputs of their names, and the others to the remaining inputs in order."""
-        spare = {name: value for name, value in named.items() if isinstance(value, Array)}
+        spare = {name: value for name, value in named.items() if isinstance(value, ARRAYS)}
         found: dict[Input, Array] = {}
         for wanted in self.inputs:
             aliases = [wanted.name, *(key.key for key in wanted.path[-1:] if isinstance(key, pytree.MappingKey))]
@@ -92,7 +96,7 @@ class Signature:
         if len(unnamed) != len(missing):
             unnamed = [array for array in unnamed if any(wanted.rows(array) is not None for wanted in missing)]
         if len(unnamed) != len(missing):
-            held = ", ".join(f"{k} {tuple(v.shape)}" for k, v in named.items() if isinstance(v, Array)) or "no array"
+            held = ", ".join(f"{k} {tuple(v.shape)}" for k, v in named.items() if isinstance(v, ARRAYS)) or "no array"
             raise TosacError(f"it holds {held}, but the model takes {self}. Save one array under each input's name.")
         found |= zip(missing, unnamed, strict=True)
         return [found[wanted] for wanted in self.inputs]
@@ -107,13 +111,15 @@ def signature_of(exported: ExportedProgram, sizes: Mapping[str, Sequence[int]], 
     call = exported.module_call_graph[0].signature
     names = (call.forward_arg_names if call else None) or [f"args_{index}" for index in range(len(args))]
     arguments = dict(zip(names, args, strict=False)) | kwargs
-    values = {node.name: node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")}
+    nodes = {node.name: node for node in exported.graph.find_nodes(op="placeholder")}
+    fixed = Sizes(exported, [nodes[spec.name] for spec in specs if spec.name in nodes], sizes)
     examples = dict(enumerate(pytree.tree_leaves(exported.example_inputs)))
     inputs = []
     for path, index in pytree.tree_leaves_with_path(arguments):
         if isinstance(specs[index], TensorArgument):
             name, example = specs[index].name, examples.get(index)
-            shape = tuple(sizes.get(name) or (n if isinstance(n, int) else n.node.hint for n in values[name].shape))
+            value = nodes[name].meta["val"]
+            shape = tuple(fixed.of(value.shape))
             infinite = type(example) is torch.Tensor and bool(example.isinf().any())
-            inputs.append(Input(name, shape, values[name].dtype, path, channels_last and len(shape) == 4, infinite))
+            inputs.append(Input(name, shape, value.dtype, path, channels_last and len(shape) == 4, infinite))
     return Signature(inputs, list(arguments))

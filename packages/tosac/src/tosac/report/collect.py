@@ -10,7 +10,7 @@ from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
 from tosac.guard import guarded
 from tosac.options import Options
-from tosac.pipeline import Outcome
+from tosac.pipeline import Outcome, Partition
 from tosac.report.records import Arena, Block, Delegate, Memory, PlacedLayer, ScoredLayer, Speed
 from tosac.report.report import Report
 from tosac.targets import Target
@@ -32,10 +32,7 @@ def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
         target=target.name,
         inputs=outcome.inputs,
         outputs=outcome.outputs,
-        delegates=[
-            Delegate(p.payload.backend, len(p.payload.data), len(p.graph.operators), p.estimate and p.estimate.cycles)
-            for p in outcome.partitions
-        ],
+        delegates=list(map(_delegate, outcome.partitions)),
         cpu_kernels=sorted(map(str, plan.operators)),
         speed=_speed(estimates, target, options),
         memory=Memory(
@@ -56,6 +53,11 @@ def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
         timings=outcome.timings,
         score_layers=score_layers,
     )
+
+
+def _delegate(partition: Partition) -> Delegate:
+    payload, cycles = partition.payload, partition.estimate.cycles if partition.estimate else None
+    return Delegate(payload.backend, len(payload.data), len(partition.graph.operators), cycles)
 
 
 def _decibels(sqnr: float | None) -> float | None:
