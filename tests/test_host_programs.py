@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 from collections import namedtuple
 
 import pytest
@@ -18,6 +19,7 @@ from exir_schema import read_program, serialize_program
 from tosac.build import build_program
 from tosac_tests.cases import CASES
 from tosac_tests.host import pte_of, run_both
+from tosac_tests.operator_samples import SAMPLES
 
 
 class Net(nn.Module):
@@ -59,6 +61,13 @@ def test_case(stock_runtime, name):
     model, inputs = CASES[name]()
     negated = tuple(-x if x.is_floating_point() else x + 1 for x in inputs)
     check(stock_runtime, model, [inputs, negated, inputs])
+
+
+# Exporting is slow, so by default a third of the samples stand for all.
+@pytest.mark.parametrize("name", list(SAMPLES)[:: 1 if os.environ.get("TOSAC_ALL_SAMPLES") else 3])
+def test_operator_sample(stock_runtime, name):
+    model, inputs = SAMPLES[name]()
+    check(stock_runtime, model, [inputs])
 
 
 def test_states_that_take_each_others_old_values(stock_runtime):

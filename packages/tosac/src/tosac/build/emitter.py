@@ -84,9 +84,7 @@ class GraphEmitter:
         if node not in self._results:
             data = constant_of(node)
             assert data is not None
-            # A copy, so that training the model further does not change the program.
-            snapshot = to_array(data.clone(memory_format=torch.contiguous_format))
-            self._results[node] = [self._builder.convert_constant(snapshot, copy=False)]
+            self._results[node] = [self._builder.convert_constant(to_array(data.contiguous()))]
         return self._results[node][0]
 
     def _operands(self, nodes: Argument) -> list[Operand]:
