@@ -122,13 +122,13 @@ INEXPRESSIBLE = {
     "functions and the machine": lambda b, x: b.emit_call("my::op.out", [b.vm_state(), x]),
     "parameter %0 has no type": lambda b, x: b.emit_call("my::op.out", [b.r(0), x]),
     "writing to parameter": lambda b, x: b.emit_move(b.r(0), x),
-    r"float32\[4\] in one place and number": lambda b, x: moved_twice(b, x, 1),
+    r"float32\[4\] in one place and int": lambda b, x: moved_twice(b, x, 1),
     "shape that is chosen": lambda b, x: moved_twice(b, (1,), (2,)),
     "written twice": lambda b, x: moved_twice(b, *[b.emit_value("vm.builtin.make_tuple", [x])] * 2),
     "nested tuple": lambda b, x: b.emit_return([b.emit_value("vm.builtin.make_tuple", [x])]),
     "a list of string": lambda b, x: b.emit_kernel("my::op.out", [["a"]], [x]),
     r"branch on float32\[4\]": lambda b, x: b.emit_cond(x, list, list),
-    "branch on number": lambda b, x: (b.emit_if(b.emit_value("vm.builtin.copy", [1]), 2), b.emit_free(b.r(9))),
+    "branch on int": lambda b, x: (b.emit_if(b.emit_value("vm.builtin.copy", [1]), 2), b.emit_free(b.r(9))),
     "returning 1 values here and 0": lambda b, x: b.emit_cond(np.array(True), lambda: b.emit_return([]) or [], list),
     "'s' is declared 2 times": lambda b, x: (b.emit_state("s", X), b.emit_state("s", X)),
     "extents go from 0": lambda b, x: b.emit_alloc(TensorType((2**31,), "int8")),
@@ -176,6 +176,22 @@ def test_a_bad_plan_shows_as_a_wrong_number(b, machine):
     x, negated, _ = program.tensors()
     negated.allocation_info = x.allocation_info
     np.testing.assert_equal(machine(from_program(program))["forward"](X), (-2 * X,))
+
+
+@pytest.mark.parametrize("delegated", [False, True])
+def test_a_result_of_another_shape_needs_a_dynamic_tensor(b, machine, delegated):
+    with b.method("forward", [T]) as inputs:
+        call = (b.emit_delegate, b.declare_delegate("Neg", b"")) if delegated else (b.emit_kernel, "my::neg.out")
+        b.emit_return(call[0](call[1], inputs, [T]))
+    program = to_program(b.get())
+    x, out = program.tensors()
+    options = {"registry": {"my::neg.out": lambda x, out: -x}, "backends": {"Neg": lambda _: lambda x, out: -x}}
+    x.shape_dynamism = et.TensorShapeDynamism.DYNAMIC_BOUND
+    with pytest.raises(ExecutionError, match=r"shape \[3\] does not fit the static float32\[4\]"):
+        machine(from_program(program), **options)["forward"](X[:3])
+    out.shape_dynamism = x.shape_dynamism
+    run = machine(from_program(program), **options)["forward"]
+    np.testing.assert_equal([run(X[:3]), run(X)], [(-X[:3],), (-X,)])
 
 
 def test_planned_tensors(counter):

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import ClassVar, Self
 
 from vm_builder.bytecode.constants import ConstantPool, to_constant
@@ -22,6 +23,9 @@ from vm_builder.bytecode.operands import (
 )
 from vm_builder.bytecode.verifier import check_signature
 from vm_builder.errors import InternalError, UsageError
+
+# Reusing operands keeps the garbage collector's work down in long functions.
+_immediate = lru_cache(maxsize=1024, typed=True)(Immediate.of)
 
 
 class VMFuncScope:
@@ -72,15 +76,18 @@ class Assembler:
         self._bodies: dict[str, _Body] = {}
         self._open: _Body | None = None
         self._temporaries = 0
+        self._registers: dict[int, Register] = {}
 
     def r(self, idx: int) -> Register:
-        idx = operator.index(idx)
-        if not (0 <= idx < FIRST_TEMPORARY or idx in (VOID, VM_STATE)):
-            raise InternalError(f"there is no register {idx}")
-        return Register(idx)
+        register = self._registers.get(idx)
+        if register is None:
+            if not (0 <= operator.index(idx) < FIRST_TEMPORARY or idx in (VOID, VM_STATE)):
+                raise InternalError(f"there is no register {idx}")
+            register = self._registers[idx] = Register(idx)
+        return register
 
     def imm(self, value: int) -> Immediate:
-        return Immediate.of(value)
+        return _immediate(value)
 
     def c(self, idx: int) -> ConstantRef:
         return ConstantRef.of(idx)
@@ -113,7 +120,7 @@ class Assembler:
             return VOID
         value = to_constant(const)
         if type(value) is int and abs(value) <= MAX_VALUE:
-            return Immediate.of(value)
+            return _immediate(value)
         return ConstantRef.of(self._pool.add(value, copy))
 
     def declare_function(self, func_name: str, kind: VMFuncKind = VMFuncKind.PACKED_FUNC) -> None:
@@ -136,11 +143,11 @@ class Assembler:
         self, name: str, args: Iterable[object] | None = None, dst: Register | SpecialReg | None = None
     ) -> None:
         """Calls `name`. An argument that is not an operand goes through `convert_constant`."""
-        code = self._body().code
-        target = VOID if dst is None else _register(dst, "a destination")
-        convert = self.convert_constant
-        operands = () if args is None else tuple([arg if isinstance(arg, Operand) else convert(arg) for arg in args])
-        code.append(Call(self._index(name), operands, target))
+        body = self._open or self._body()
+        if not isinstance(dst, Register):
+            dst = VOID if dst is None else _register(dst, "a destination")
+        operands = () if args is None else tuple(map(self.convert_constant, args))
+        body.code.append(Call(self._indices[name] if name in self._indices else self._index(name), operands, dst))
 
     def emit_value(self, name: str, args: Iterable[object] | None = None) -> Register:
         """Calls `name`, and returns the new register that gets its result."""

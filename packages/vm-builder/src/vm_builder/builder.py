@@ -14,7 +14,7 @@ from vm_builder.bytecode import names
 from vm_builder.bytecode.constants import Array
 from vm_builder.bytecode.operands import VM_STATE, ConstantRef, Operand, Register
 from vm_builder.errors import UsageError
-from vm_builder.tensor_type import TensorType
+from vm_builder.tensor_type import TensorType, scalar_type
 
 TensorOperand: TypeAlias = Operand | Array
 
@@ -103,7 +103,8 @@ class ExecBuilder(Assembler):
     ) -> list[Register]:
         """Calls an out variant with `args` and then `outs`, which `out_list` passes as one list.
 
-        An out given as a type is allocated first. A list among the arguments may hold numbers or tensors.
+        An out given as a type is allocated first. A list among the arguments may hold numbers or tensors; a dtype
+        becomes its ScalarType number.
         """
         operands = [self._argument(arg) for arg in args]
         results = self._outs(outs)
@@ -216,6 +217,8 @@ class ExecBuilder(Assembler):
     def _argument(self, value: object) -> Operand:
         if isinstance(value, OptionalTensors):
             return self.emit_value(names.OPTIONAL_TENSORS, value.items)
+        if isinstance(value, np.dtype | type):
+            return self.imm(scalar_type(value))
         if not isinstance(value, list | tuple):
             return self.convert_constant(value)
         if all(isinstance(item, Integral) and not isinstance(item, bool | Operand) for item in value):

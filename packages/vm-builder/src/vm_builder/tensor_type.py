@@ -4,9 +4,11 @@ import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from numpy.typing import DTypeLike
 
+from exir_schema import ScalarType
 from vm_builder.bytecode.constants import DType, Shape, element_type
 from vm_builder.errors import UsageError
 
@@ -34,3 +36,9 @@ class TensorType:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+
+@cache
+def scalar_type(dtype: DTypeLike) -> ScalarType:
+    """ExecuTorch's number for an element type."""
+    return ScalarType.from_dtype_name(element_type(dtype).name)

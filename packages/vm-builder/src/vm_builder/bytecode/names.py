@@ -25,6 +25,7 @@ SET_INPUT = "vm.program.set_input"  # (value, place, dim order, whether it may b
 EXPECT = "vm.program.expect"  # (value, the value at export)
 PICK = "vm.program.pick"  # (what a call returned, position from the end, default)
 FIT = "vm.program.fit"  # (value, place, dim order)
+OVERWRITE = "vm.program.overwrite"  # (value, tensor)
 ALL = "vm.program.all"  # (condition)
 
 CHOOSE = "executorch_prim::sym_ite.Scalar"

@@ -19,35 +19,35 @@ from vm_builder.bytecode.instructions import (
     Instruction,
     Ret,
     VMFuncKind,
-    operands_of,
     registers_read,
 )
 from vm_builder.bytecode.operands import VM_STATE, VOID, ConstantRef, FunctionRef, Operand, Register
+from vm_builder.collector import collector_paused
 from vm_builder.errors import InternalError
 
 MAX_INPUTS = 1 << 20
 
 
+@collector_paused()
 def verify(functions: Sequence[Function], num_constants: int) -> tuple[Function, ...]:
     """Checks the table, then returns it with each function's own registers numbered in order of first write."""
     for name, count in Counter(function.name for function in functions).items():
         if count > 1:
             raise InternalError(f"{count} functions are named {name!r}")
     frees = {index for index, function in enumerate(functions) if function.name == names.FREE}
+    packed = {index for index, function in enumerate(functions) if function.kind == VMFuncKind.PACKED_FUNC}
     verified = []
     for function in functions:
         if function.kind == VMFuncKind.VM_FUNC:
             check_signature(function)
             if not function.code:
                 raise InternalError(f"function {function.name!r} is declared but has no instructions")
-            for pc, instruction in enumerate(function.code):
-                if problem := _problem(instruction, pc, len(function.code), functions, num_constants):
-                    raise InternalError(f"{function.locate(pc)}: {problem}")
+            _check_instructions(function, functions, packed, num_constants)
             flow = FlowGraph(function.code)
             _check_paths(function, flow)
             if frees:
                 _check_frees(function, flow, frees)
-            function = _renumber(function)
+            function = _renumber(function, flow)
         verified.append(function)
     return tuple(verified)
 
@@ -62,34 +62,55 @@ def check_signature(function: Function) -> None:
         )
 
 
-def _problem(instruction: Instruction, pc: int, length: int, functions: Sequence[Function], constants: int) -> str:
-    for operand in operands_of(instruction):
-        if operand <= VM_STATE:
+def _check_instructions(
+    function: Function, functions: Sequence[Function], packed: set[int], num_constants: int
+) -> None:
+    code = function.code
+    # Each distinct operand is checked once, and a call needs a closer look only if it is not to a packed function.
+    operands = {operand for each in code if isinstance(each, Call) for operand in each.args if operand > VM_STATE}
+    problems = {each: found for each in operands if (found := _operand_problem(each, len(functions), num_constants))}
+    for pc, each in enumerate(code):
+        if not isinstance(each, Call):
+            problem = None if isinstance(each, Ret) else _jump_problem(each, pc, len(code))
+        elif problems or each.dst > VOID or each.callee not in packed:
+            problem = next(filter(None, map(problems.get, each.args)), None) or _call_problem(each, functions)
+        else:
             continue
-        if isinstance(operand, Register):
-            return f"there is no register {operand.value}"
-        if isinstance(operand, ConstantRef) and not 0 <= operand.value < constants:
-            return f"there is no constant {operand.value}; the pool holds {constants}"
-        if isinstance(operand, FunctionRef) and not 0 <= operand.value < len(functions):
-            return f"there is no function {operand.value}"
-    if isinstance(instruction, Call):
-        if not 0 <= instruction.callee < len(functions):
-            return f"there is no function {instruction.callee}"
-        if instruction.dst > VOID:
-            return f"{instruction.dst} cannot be written"
-        callee = functions[instruction.callee]
-        if callee.kind and len(instruction.args) != callee.num_inputs:
-            return f"{callee.name!r} takes {callee.num_inputs} arguments, not {len(instruction.args)}"
-    elif not isinstance(instruction, Ret):
-        if isinstance(instruction, If) and instruction.cond >= VOID:
-            return f"{instruction.cond} cannot be a condition"
-        if isinstance(instruction, If) and instruction.offset <= 1:
-            return f"an if must jump forward by 2 or more, not by {instruction.offset}; loop with a goto"
-        if instruction.offset == 0:
-            return "goto 0 never ends"
-        if not 0 <= pc + instruction.offset < length:
-            return f"the jump to {pc + instruction.offset} leaves the function, which has {length} instructions"
-    return ""
+        if problem:
+            raise InternalError(f"{function.locate(pc)}: {problem}")
+
+
+def _operand_problem(operand: Operand, num_functions: int, num_constants: int) -> str | None:
+    if isinstance(operand, Register):
+        return f"there is no register {operand.value}"
+    if isinstance(operand, ConstantRef) and not 0 <= operand.value < num_constants:
+        return f"there is no constant {operand.value}; the pool holds {num_constants}"
+    if isinstance(operand, FunctionRef) and not 0 <= operand.value < num_functions:
+        return f"there is no function {operand.value}"
+    return None
+
+
+def _call_problem(call: Call, functions: Sequence[Function]) -> str | None:
+    if not 0 <= call.callee < len(functions):
+        return f"there is no function {call.callee}"
+    if call.dst > VOID:
+        return f"{call.dst} cannot be written"
+    callee = functions[call.callee]
+    if callee.kind == VMFuncKind.VM_FUNC and len(call.args) != callee.num_inputs:
+        return f"{callee.name!r} takes {callee.num_inputs} arguments, not {len(call.args)}"
+    return None
+
+
+def _jump_problem(jump: Goto | If, pc: int, length: int) -> str | None:
+    if isinstance(jump, If) and jump.cond >= VOID:
+        return f"{jump.cond} cannot be a condition"
+    if isinstance(jump, If) and jump.offset <= 1:
+        return f"an if must jump forward by 2 or more, not by {jump.offset}; loop with a goto"
+    if jump.offset == 0:
+        return "goto 0 never ends"
+    if not 0 <= pc + jump.offset < length:
+        return f"the jump to {pc + jump.offset} leaves the function, which has {length} instructions"
+    return None
 
 
 def _check_paths(function: Function, flow: FlowGraph) -> None:
@@ -99,7 +120,7 @@ def _check_paths(function: Function, flow: FlowGraph) -> None:
     for start, block in sorted(flow.blocks.items()):
         if len(function.code) in block.successors:
             raise InternalError(f"{function.locate(block.pcs[-1])}: the function ends without a ret")
-        if farthest <= start:
+        if farthest <= start and block.successors:
             settled.update(dict.fromkeys(block.written.difference(settled), start))
         farthest = max((farthest, *block.successors))
     for register, reads in flow.exposed.items():
@@ -125,21 +146,24 @@ def _check_frees(function: Function, flow: FlowGraph, frees: set[int]) -> None:
             raise InternalError(f"{function.locate(pc)}: {register} is read after it was freed")
 
 
-def _renumber(function: Function) -> Function:
-    inputs = function.num_inputs
-    written = dict.fromkeys(each.dst for each in function.code if isinstance(each, Call) and inputs <= each.dst < VOID)
-    numbers: dict[Operand, Register] = {old: Register(new) for new, old in enumerate(written, inputs)}
-    code: list[Instruction] = []
-    try:
-        for each in function.code:
-            if not isinstance(each, Goto):
-                args = [numbers[arg] if inputs <= arg < VOID else arg for arg in operands_of(each)]
-                if isinstance(each, Call):
-                    each = Call(each.callee, tuple(args), numbers.get(each.dst, each.dst))
-                else:
-                    each = If(Register(args[0]), each.offset) if isinstance(each, If) else Ret(Register(args[0]))
-            code.append(each)
-    except KeyError as error:
-        # Only unreachable code gets this far with such a read.
-        raise InternalError(f"{function.locate(len(code))}: {error} is read but never written") from None
-    return replace(function, code=tuple(code), num_registers=inputs + len(numbers))
+def _renumber(function: Function, flow: FlowGraph) -> Function:
+    inputs, code = function.num_inputs, function.code
+    written = dict.fromkeys([each.dst for each in code if isinstance(each, Call) and inputs <= each.dst < VOID])
+    if sum(len(block.pcs) for block in flow.blocks.values()) < len(code):
+        # Flow analysis has not seen the unreachable instructions, but their registers need numbers too.
+        for pc, instruction in enumerate(code):
+            for register in registers_read(instruction):
+                if register >= inputs and register not in written:
+                    raise InternalError(f"{function.locate(pc)}: {register} is read but never written")
+    numbers: dict[Operand, Register] = {old: Register(new) for new, old in enumerate(written, inputs) if old != new}
+    if numbers:
+        code = tuple([_renumbered(instruction, numbers) for instruction in code])
+    return replace(function, code=code, num_registers=inputs + len(written))
+
+
+def _renumbered(each: Instruction, numbers: dict[Operand, Register]) -> Instruction:
+    if isinstance(each, Call):
+        return Call(each.callee, tuple(map(numbers.get, each.args, each.args)), numbers.get(each.dst, each.dst))
+    if isinstance(each, If):
+        return If(numbers.get(each.cond, each.cond), each.offset)
+    return Ret(numbers.get(each.result, each.result)) if isinstance(each, Ret) else each

@@ -35,6 +35,7 @@ class _Loader:
         self.builder, self.program, self.plan = builder, program, plan
         self.effects = Effects(plan)
         self.values = self.effects.values
+        self.shapes_vary = any(map(self._is_dynamic, range(len(self.values))))
         self.arenas: dict[int, Register] = {}
         self.homes: dict[int, Operand] = {}
         self.registers: dict[int, Register] = {}
@@ -119,13 +120,8 @@ class _Loader:
             return list(filter(self._is_dynamic, call.args))
         if not isinstance(call, et.KernelCall):
             return []
-        name, args, results = self.effects.of_kernel(call)
-        given = set(self.effects.flatten(args))
-        return [
-            each
-            for each in results
-            if name == names.VIEW or self._is_dynamic(each) or each not in given or each not in self.homes
-        ]
+        name, _, results = self.effects.of_kernel(call)
+        return [each for each in results if name == names.VIEW or self._is_dynamic(each) or each not in self.homes]
 
     def _emit_instruction(self, call: et.InstructionArguments, pc: int, labels: Sequence[Label]) -> None:
         builder = self.builder
@@ -135,7 +131,7 @@ class _Loader:
             case et.DelegateCall(index, args):
                 delegate = builder.emit_value(names.LOAD_DELEGATE, self.delegates[index])
                 returned = builder.emit_value(names.CALL_DELEGATE, [delegate, *map(self._read, args)])
-                self._emit_results(returned, args, self._replaced_by(call))
+                self._emit_results(returned, args if self.shapes_vary else ())
             case et.MoveCall(source, target):
                 builder.emit_call(names.COPY, [self._read(source)], self.registers[target])
             case et.JumpFalseCall(condition, target):
@@ -150,23 +146,30 @@ class _Loader:
 
     def _emit_kernel(self, call: et.KernelCall) -> None:
         name, args, results = self.effects.of_kernel(call)
-        operands, replaced = list(map(self._read, args)), self._replaced_by(call)
-        if name == names.COPY_INDEX and replaced:
+        operands = list(map(self._read, args))
+        if name == names.COPY_INDEX and results and self._is_dynamic(results[0]):
             # This operator grows its target, one row at a time.
-            operands[0] = self.homes.get(args[0], operands[0])
+            operands[0] = self.homes[results[0]]
+        elif name == names.COPY_INDEX:
+            results = []
         if len(results) == 1 and (name == names.VIEW or results[0] not in self.homes):
             self.builder.emit_call(name, operands, self.registers[results[0]])
+        elif self.shapes_vary or not set(results).issubset(self.effects.flatten(args)):
+            self._emit_results(self.builder.emit_value(name, operands), results)
         else:
-            self._emit_results(self.builder.emit_value(name, operands), results, replaced)
+            self.builder.emit_call(name, operands)
 
-    def _emit_results(self, returned: Register, results: Sequence[int], replaced: Sequence[int]) -> None:
-        """Stores what a call returned for the tensors that it could not simply write in place."""
+    def _emit_results(self, returned: Register, results: Sequence[int]) -> None:
+        """Stores what a call returned, which it could not write in place without knowing the shapes."""
         for from_end, index in enumerate(reversed(results), 1):
             tensor = self.values[index]
-            if index in replaced and isinstance(tensor, et.Tensor):
-                value = self.builder.emit_value(names.PICK, [returned, from_end, self.registers[index]])
-                args = [value, self.homes[index], tuple(tensor.dim_order)]
-                self.builder.emit_call(names.FIT, args, self.registers[index])
+            if isinstance(tensor, et.Tensor):
+                value = self.builder.emit_value(names.PICK, [returned, from_end, self._read(index)])
+                if self._is_dynamic(index):
+                    args = [value, self.homes[index], tuple(tensor.dim_order)]
+                    self.builder.emit_call(names.FIT, args, self.registers[index])
+                else:
+                    self.builder.emit_call(names.OVERWRITE, [value, self._read(index)])
 
 
 def _dtype(scalar_type: et.ScalarType) -> DType:

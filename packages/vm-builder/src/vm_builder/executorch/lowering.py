@@ -10,6 +10,7 @@ from vm_builder.bytecode.executable import Executable
 from vm_builder.bytecode.flow import FlowGraph
 from vm_builder.bytecode.instructions import Call, Goto, If, Ret, operands_of
 from vm_builder.bytecode.operands import Operand
+from vm_builder.collector import collector_paused
 from vm_builder.errors import LoweringError, UsageError
 from vm_builder.executorch.calls import CallLowering
 from vm_builder.executorch.registers import Items
@@ -19,6 +20,7 @@ from vm_builder.memory.proof import check_plan
 from vm_builder.memory.storage import calls
 
 
+@collector_paused()
 def to_program(executable: Executable, methods: Sequence[str] | None = None, alignment: int = 16) -> et.Program:
     """Lowers `methods`, by default every function, each with a planned and proved arena of its own."""
     program = et.Program()

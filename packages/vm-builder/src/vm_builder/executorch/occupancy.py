@@ -25,7 +25,7 @@ class PlannedTensor:
 
 
 def planned_tensors(program: et.Program, method: str = "forward") -> list[PlannedTensor]:
-    """The tensors that the method keeps in its arenas, in order of first use, with views folded into their sources.
+    """The tensors that the method uses in its arenas, in order of first use, with views folded into their sources.
 
     A program does not record views, nor which arguments a delegate writes. A tensor that is first seen as an
     argument, in the very place of an intact one, is taken for a view of it, unless it is a delegate's last argument.
@@ -49,6 +49,8 @@ class _Occupancy:
             if isinstance(value, et.Tensor) and value.has_data:
                 self._touch([index], 0, "state", makes=True)
         self._touch(self.plan.inputs, 0, "input", makes=True)
+        for tensor in self.found:
+            tensor.last = -1
         loops: dict[int, int] = {}
         start = 0
         for chain in self.plan.chains:
@@ -68,7 +70,7 @@ class _Occupancy:
             for top, bottom in spans:
                 if (tensor.first < top or tensor.kind == "input") and top <= tensor.last < bottom:
                     tensor.last = bottom
-        return self.found
+        return [tensor for tensor in self.found if tensor.last >= 0]
 
     def _visit(self, call: et.InstructionArguments, pc: int) -> None:
         match call:
@@ -77,8 +79,8 @@ class _Occupancy:
                 if name == names.VIEW:
                     self._share(args[:1], results, pc)
                     return
-                # An out variant names its result twice, at the end. Any other mention reads it, but for copy_'s.
-                reads = self.effects.flatten(args[1:] if name == names.COPY_INTO else args)
+                # An out variant's results end its arguments, and a copy's begin them. The rest is read.
+                reads = self.effects.flatten(args[1:] if name in (names.COPY_INTO, names.COPY_INDEX) else args)
                 self._touch(reads[: -len(results)] if reads[-len(results) :] == results else reads, pc, "state")
                 self._touch(results, pc, "temporary", makes=True)
             case et.DelegateCall(_, args):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 import exir_schema as et
-from vm_builder.bytecode.constants import Array, Constant, DType
+from vm_builder.bytecode.constants import Array, Constant
 from vm_builder.errors import LoweringError
-from vm_builder.tensor_type import TensorType
+from vm_builder.tensor_type import TensorType, scalar_type
 
 MAX_EXTENT = (1 << 31) - 1
 
@@ -51,13 +51,13 @@ class ValueTable:
             case tuple():
                 return self.add(et.IntList([self.add_constant(item).position for item in constant]))
             case np.dtype():
-                return self.add_constant(int(_scalar_type(constant)))
+                return self.add_constant(int(scalar_type(constant)))
         return self.add_tensor(TensorType(constant.shape, constant.dtype), None, constant)
 
     def add_tensor(self, tensor_type: TensorType, offset: int | None, data: Array | None = None) -> Slot:
         """A constant if it has no offset, and a state if it has both an offset and data."""
         place = None if offset is None else et.AllocationDetails.at(1, offset)
-        tensor = et.Tensor.contiguous(_scalar_type(tensor_type.dtype), _sizes(tensor_type.shape), place)
+        tensor = et.Tensor.contiguous(scalar_type(tensor_type.dtype), _sizes(tensor_type.shape), place)
         if data is not None:
             self._program.set_tensor_data(tensor, np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
         return self.add(tensor)
@@ -103,7 +103,7 @@ def describe(value: et.KernelTypes) -> str:
     """The type of a value; two values may share a register when this is the same for both."""
     if isinstance(value, et.Tensor):
         return f"{value.scalar_type.dtype_name}{value.sizes}"
-    return "number" if isinstance(value, et.Int | et.Double) else type(value).__name__.lower()
+    return type(value).__name__.lower()
 
 
 def _number(value: et.KernelTypes) -> float:
@@ -115,10 +115,3 @@ def _sizes(shape: Sequence[int]) -> list[int]:
     if not all(0 <= extent <= MAX_EXTENT for extent in shape):
         raise LoweringError(f"the shape {list(shape)} cannot be expressed; extents go from 0 to {MAX_EXTENT}")
     return list(shape)
-
-
-def _scalar_type(dtype: DType) -> et.ScalarType:
-    try:
-        return et.ScalarType.from_dtype_name(dtype.name)
-    except ValueError as error:
-        raise LoweringError(str(error)) from None

@@ -99,6 +99,13 @@ def place(storage: Array, offset: int, shape: Shape, dtype: DType, order: Shape)
     return stored.transpose(sorted(range(len(order)), key=order.__getitem__))
 
 
+def overwrite(value: Array, tensor: Array) -> None:
+    if np.shape(value) != tensor.shape:
+        raise ExecutionError(f"a result of shape {list(np.shape(value))} does not fit the static {_describe(tensor)}")
+    if value is not tensor:
+        np.copyto(tensor, value)
+
+
 def fit(value: Array, home: Array, order: Shape) -> Array:
     """Copies `value` to the start of `home`, a place planned for the largest shape."""
     shape = np.shape(value)
@@ -141,5 +148,6 @@ _STATELESS: dict[str, Kernel] = {
     names.EXPECT: expect,
     names.PICK: pick,
     names.FIT: fit,
+    names.OVERWRITE: overwrite,
     names.ALL: lambda condition: bool(np.all(condition)),
 }
