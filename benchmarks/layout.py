@@ -75,7 +75,7 @@ def gap(layout_count, graphs=200):
     for _ in range(graphs):
         flow = Dataflow()
         values = [flow.input(shape)]
-        for _ in range(12):
+        for _ in range(11):
             inputs = rng.choices(values[-4:], k=rng.randint(1, 2))
             allowed = layouts if rng.random() < 0.65 else [rng.choice(layouts)]
             options = [Option((layout,) * (len(inputs) + 1), rng.randint(0, 20)) for layout in allowed]
@@ -84,7 +84,7 @@ def gap(layout_count, graphs=200):
         found = assign(flow).cost
         ratios.append(found / optimum(flow, found + 1))
     print(
-        f"{layout_count} layouts: optimal on {ratios.count(1) / graphs:.0%} of {graphs} graphs, "
+        f"{layout_count} layouts: optimal on {ratios.count(1)} of {graphs} graphs, "
         f"mean gap {statistics.mean(ratios) - 1:.2%}, worst {max(ratios) - 1:.1%}"
     )
 

@@ -2,13 +2,10 @@
 
 from functools import cache
 
-from evt_layout import Buffer, Layout, assign
+from evt_layout import assign
 from tosa_spec import Graph
 from tosac.layout.description import Description
 from tosac.layout.emission import Emitter
-from tosac.layout.transposes import plan_transpose
-
-_NEVER = 1e15
 
 __all__ = ["assign_layouts"]
 
@@ -16,14 +13,10 @@ __all__ = ["assign_layouts"]
 def assign_layouts(graph: Graph, npu: str | None) -> Graph:
     """A new graph with the same inputs, outputs and bits. `npu` is "u55", "u65", "u85", or None for no NPU."""
 
-    def transpose_cost(step: Layout, buffer: Buffer) -> float:
-        # Only int48 is wider than four bytes, and TRANSPOSE does not take it.
-        return _NEVER if buffer.itemsize > 4 else plan_transpose(npu, step, buffer.itemsize).cost
-
     @cache
     def rewrite(old: Graph) -> Graph:
         description = Description(old, npu)
-        assignment = assign(description.flow, transpose_cost)
-        return Emitter(old, npu, rewrite).emit(description, assignment)
+        assignment = assign(description.flow, description.transpose_cost)
+        return Emitter(old, npu, description, assignment.options, rewrite).emit()
 
     return rewrite(graph)

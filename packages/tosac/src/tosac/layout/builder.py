@@ -7,13 +7,9 @@ import numpy as np
 
 from evt_layout import Layout
 from tosa_spec import DType, Graph, Op, Operator, RoundingMode, Value
-from tosac.layout.costs import axis_limits, transpose_cycles
+from tosac.layout.costs import axis_limits
 from tosac.layout.operators import MAX_CONCAT, Shape, shape_operand
-from tosac.layout.transposes import Permute, Shuffle, on_axes_of, plan_transpose
-
-_LAST_TWO = (0, 1, 3, 2)
-# With no reshape before it, a transpose reads the NPU's own format, and U85 does it as its producer writes.
-_FUSION_GAIN = 1.3
+from tosac.layout.transposes import Permute, Shuffle, is_good_form, on_axes_of, plan_transpose
 
 
 class Builder:
@@ -22,7 +18,7 @@ class Builder:
     def __init__(self, old: Graph, npu: str | None) -> None:
         self.graph = Graph([Value(value.name, value.shape, value.dtype) for value in old.inputs])
         self.location = ""
-        self._npu = npu
+        self.npu = npu
         self._output_names = {value.name for value in old.outputs if value.name}
         self._reshaped: dict[tuple[Value, Shape], Value] = {}
 
@@ -42,47 +38,59 @@ class Builder:
         return self.graph.add(op, *inputs, out=out, name=name, location=self.location, **attrs)
 
     def reshape(self, value: Value, shape: Shape) -> Value:
-        if value.shape != shape and value.producer and value.producer.op is Op.RESHAPE:
-            value = value.producer.inputs[0]
         if value.shape == shape:
             return value
         if (value, shape) not in self._reshaped:
             self._reshaped[value, shape] = self.add(Op.RESHAPE, value, shape_operand(shape))
         return self._reshaped[value, shape]
 
+    def steps(self, value: Value, shape: Shape, layout: Layout, wanted: Shape | None) -> tuple[Permute | Shuffle, ...]:
+        """How to reorder `value` if it has `shape`. The result has the `wanted` shape if that costs nothing."""
+        itemsize, numeric = value.dtype.numpy.itemsize, value.dtype in (DType.INT8, DType.INT16)
+        steps = plan_transpose(self.npu, layout, itemsize, numeric).steps
+        if self.npu:
+            direct = on_axes_of(_last_three(shape), layout) if prod(shape[:-3]) == 1 else None
+            return (direct,) if direct and is_good_form(self.npu, direct, itemsize) else steps
+        back = on_axes_of(wanted, layout.inverse()) if wanted else None
+        forth = back and Permute(tuple(back.shape[a] for a in back.perms), tuple(np.argsort(back.perms).tolist()))
+        direct = on_axes_of(shape, layout) or forth
+        return (direct,) if direct else steps
+
+    def shape_for(self, step: Permute | Shuffle, shape: Shape) -> Shape:
+        """The shape that a tensor which has `shape` needs for `step`."""
+        if self.npu is None or isinstance(step, Shuffle):
+            return step.shape
+        return (
+            shape if len(shape) in (3, 4) and prod(shape[:-3]) == 1 and shape[-3:] == step.shape else (1, *step.shape)
+        )
+
     def reorder(self, value: Value, layout: Layout, wanted: Shape | None) -> Value:
-        """The elements of `value` in `layout`: in any shape, but in the `wanted` one if that costs nothing."""
-        numeric = value.dtype in (DType.INT8, DType.INT16)
-        cost, steps = plan_transpose(self._npu, layout, value.dtype.numpy.itemsize, numeric)
-        if self._npu and prod(value.shape[:-3]) == 1:
-            direct = on_axes_of((1, 1, *value.shape)[-3:], layout)
-            if direct and transpose_cycles(self._npu, *direct, value.dtype.numpy.itemsize) <= _FUSION_GAIN * cost:
-                steps = (direct,)
-        if self._npu is None and len(steps) == 1:
-            back = on_axes_of(wanted, layout.inverse()) if wanted else None
-            forth = back and Permute(tuple(back.shape[a] for a in back.perms), tuple(np.argsort(back.perms).tolist()))
-            steps = (on_axes_of(value.shape, layout) or forth or steps[0],)
-        for step in steps:
-            value = self._shuffle(value, step) if isinstance(step, Shuffle) else self.permute(value, step)
+        for step in self.steps(value, value.shape, layout, wanted):
+            value = self._shuffle(value, step) if isinstance(step, Shuffle) else self._permute(value, step)
         return value
 
-    def permute(self, value: Value, step: Permute) -> Value:
-        if Layout.of(*step).is_identity:
-            return value
-        if self._npu is None:
-            return self.add(Op.TRANSPOSE, self.reshape(value, step.shape), perms=step.perms)
-        for axis, limit in enumerate(axis_limits(self._npu, step.perms, value.dtype.numpy.itemsize)):
+    def swap_for_matmul(self, value: Value, shape: Shape) -> Value:
+        """`value`, of `shape`, with its last two axes swapped in a way that Vela's own transpose cancels."""
+        image, result = (1, *shape), (shape[0], shape[2], shape[1])
+        if 1 not in shape[1:]:
+            value = self.add(Op.TRANSPOSE, self._pinned(value, image), perms=(0, 1, 3, 2))
+        return self.reshape(value, result)
+
+    def _permute(self, value: Value, step: Permute) -> Value:
+        shape = self.shape_for(step, value.shape)
+        if self.npu is None:
+            return self.add(Op.TRANSPOSE, self.reshape(value, shape), perms=step.perms)
+        for axis, limit in enumerate(axis_limits(self.npu, step.perms, value.dtype.numpy.itemsize)):
             if step.shape[axis] > limit:
                 return self._permute_in_parts(self.reshape(value, step.shape), step, axis, limit)
-        # Vela merges transposes, its own included, only at rank 4.
-        shape, perms = (1, *step.shape), (0, *(axis + 1 for axis in step.perms))
-        before = value.producer
-        if before and value.shape == shape and before.attrs.get("perms") == perms == _LAST_TWO:
-            return before.inputs[0]
+        perms = step.perms if len(shape) == 3 else (0, *(axis + 1 for axis in step.perms))
+        return self.add(Op.TRANSPOSE, self._pinned(value, shape), perms=perms)
+
+    def _pinned(self, value: Value, shape: Shape) -> Value:
+        """A reshape that Vela leaves before the next transpose. It would move one that only adds unit axes."""
         if value.shape != shape and _squeezed(value.shape) == _squeezed(shape):
-            # It would move the transpose ahead of a reshape that only adds unit axes, so go by way of a flat one.
-            value = self.add(Op.RESHAPE, self.reshape(value, (prod(shape),)), shape_operand(shape))
-        return self.add(Op.TRANSPOSE, self.reshape(value, shape), perms=perms)
+            value = self.reshape(value, (prod(shape),))
+        return self.reshape(value, shape)
 
     def _permute_in_parts(self, value: Value, step: Permute, axis: int, limit: int) -> Value:
         extent = step.shape[axis]
@@ -92,9 +100,9 @@ class Builder:
             starts, sizes = [0, 0, 0], list(step.shape)
             starts[axis], sizes[axis] = start, min(length, extent - start)
             part = self.add(Op.SLICE, value, shape_operand(starts), shape_operand(sizes))
-            moved = self.permute(part, Permute(part.shape, step.perms))
-            parts.append(self.reshape(moved, (1, *(sizes[old] for old in step.perms))))
-        return self.add(Op.CONCAT, *parts, axis=1 + step.perms.index(axis))
+            moved = self._permute(part, Permute(part.shape, step.perms))
+            parts.append(self.reshape(moved, tuple(sizes[old] for old in step.perms)))
+        return self.add(Op.CONCAT, *parts, axis=step.perms.index(axis))
 
     def _shuffle(self, value: Value, step: Shuffle) -> Value:
         const, rows, dtype = self.graph.const, step.rows, value.dtype
@@ -130,3 +138,7 @@ class Builder:
 
 def _squeezed(shape: Shape) -> Shape:
     return tuple(extent for extent in shape if extent != 1)
+
+
+def _last_three(shape: Shape) -> Shape:
+    return (1, 1, *shape)[-3:]

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from math import inf, prod
 from typing import NamedTuple
 
-from evt_layout import Buffer, Dataflow, Layout, Node, Operand, Option
+from evt_layout import Buffer, Dataflow, Layout, Node, Operand, Option, View
 from tosa_spec import DType, Graph, Op, Operator, Value
-from tosac.layout.costs import matmul_cycles, operator_cost
+from tosac.layout.costs import matmul_cycles, operator_cost, transpose_cycles
 from tosac.layout.operators import COPIES, VIEWS, Shape, axes_of, is_per_channel, is_pixelwise, tensor_count
-from tosac.layout.transposes import plan_transpose
+from tosac.layout.transposes import fused_form, plan_transpose
 
 SWAP = (0, 2, 1)
+_NEVER = 1e15
+_FUSED_SHARE = 0.4  # not zero, as the producer's shape or a second user may prevent the fusion
 _ACTIVATIONS = {Op.RESCALE, Op.CLAMP, Op.TABLE}
 _RESCALING_INPUTS = {Op.ADD, Op.SUB, Op.MUL}
 
@@ -30,8 +33,10 @@ class Run:
 
     core: Operator
     sources: list[Source]
-    axes: Shape = ()
     activations: list[Operator] = field(default_factory=list)
+    axes: Shape = ()  # that the core is not elementwise along
+    channels: Layout = field(default_factory=Layout)  # the order in which a 1x1 convolution is described to read them
+    swapped: list[Option] = field(default_factory=list)  # the options in which a MATMUL's operands change places
 
 
 class Description:
@@ -51,8 +56,16 @@ class Description:
             for node in self.flow.nodes[len(self.locations) :]:
                 self.locations[node] = operator.location
         self.outputs = [self._source(value) for value in graph.outputs]
-        for source in self.outputs:
-            self.flow.output(source.operand)
+        for value, source in zip(graph.outputs, self.outputs, strict=True):
+            self.locations[self.flow.output(source.operand)] = value.producer.location if value.producer else ""
+
+    def transpose_cost(self, step: Layout, buffer: Buffer) -> float:
+        if buffer.itemsize > 4:  # int48, which TRANSPOSE does not take
+            return _NEVER
+        cost = plan_transpose(self._npu, step, buffer.itemsize).cost
+        run = self.runs.get(buffer.producer)
+        fuses = run and fused_form(self._npu, run.core, step, buffer.itemsize)
+        return cost * _FUSED_SHARE if fuses else cost
 
     def _source(self, value: Value) -> Source:
         return self._sources.get(value) or Source(Operand(value.shape), value)
@@ -133,7 +146,7 @@ class Description:
         if core.op is Op.MATMUL:
             return self.flow.fixed(operands, [shape], self._matmul_options(run))
         if is_pixelwise(core):
-            return self.flow.flexible(operands, shape, last=-1)
+            return self._pixelwise(run)
         run.axes = axes_of(core)
         if core.op is Op.ARGMAX:
             shape = (*shape[: run.axes[0]], 1, *shape[run.axes[0] :])
@@ -143,26 +156,60 @@ class Description:
         cost = operator_cost(self._npu, core.op, _itemsize(core.inputs[0]))
         return self.flow.flexible(operands, shape, along=run.axes, last=last, cost=cost)
 
-    def _matmul_options(self, run: Run) -> list[Option]:
-        """AB as written, and as the transpose of B'A'."""
-        left, right, result = (value.shape for value in (*run.core.inputs[:2], *run.core.outputs))
-        plain, (left_swapped, right_swapped, result_swapped) = (
-            Layout(),
-            (Layout.of(s, SWAP) for s in (left, right, result)),
+    def _pixelwise(self, run: Run) -> Node:
+        """A 1x1 convolution takes its pixels in any order, and its channels too, if its weights follow them."""
+        x, weights = run.sources[0].operand, run.core.inputs[1]
+        if run.core.op is not Op.CONV2D or x.buffer is None:
+            return self.flow.flexible([x], run.core.outputs[0].shape, last=-1)
+        filters, depth = weights.shape[0], x.shape[3]
+        x = x.reshape((-1, depth))
+        pixels = x.shape[0]
+        factors, order = _channels_as_stored(x)
+        gathered = self.flow.permute(x.reshape((pixels, *factors)), (0, *(1 + axis for axis in order)))
+        if plan_transpose(self._npu, gathered.view, 1).cost < plan_transpose(self._npu, x.view, 1).cost:
+            x, run.channels = gathered, Layout.of(factors, order)
+        operands = [x.reshape((pixels, depth, 1)), self.flow.constant((1, depth, 1))]
+        return self.flow.flexible(
+            operands,
+            (pixels, 1, filters),
+            last=-1,
+            cost=lambda frame: 0 if prod(frame.shapes[1][-2:]) == depth else inf,
         )
-        if self._npu is None:
-            return [Option((plain, plain, plain)), Option((left_swapped, right_swapped, result_swapped))]
-        # The NPU reads both operands along the axis that is summed, whichever of them comes first.
-        batch, rows, depth, columns = *left, right[2]
-        size = _itemsize(run.core.inputs[0])
+
+    def _matmul_options(self, run: Run) -> list[Option]:
+        """AB as written, and as the transpose of B'A'. Fills `run.swapped` with the options of the second kind."""
+        shapes = [value.shape for value in (*run.core.inputs[:2], *run.core.outputs)]
+        plain, turned = [Layout()] * 3, [Layout.of(shape, SWAP) for shape in shapes]
         options = []
-        for layout, shape, second in ((plain, (rows, columns), 1), (result_swapped, (columns, rows), 0)):
-            cost = matmul_cycles(self._npu, batch, *shape, depth)
-            buffer = run.sources[second].operand.buffer
-            if buffer is None or buffer in self.inputs:  # Vela's transpose of the second operand stays, as a copy
-                cost += plan_transpose(self._npu, (left_swapped, right_swapped)[second], size, numeric=False).cost
-            options.append(Option((plain, right_swapped, layout), cost))
-        return options
+        for layouts, other, second in ((plain, turned, 1), (turned, plain, 0)):
+            if self._npu is None:
+                options.append([Option(tuple(layouts))])
+                continue
+            batch, rows, columns = shapes[2] if second else swap(shapes[2])
+            cost = matmul_cycles(self._npu, batch, rows, columns, shapes[0][2])
+            # Vela transposes the second operand. That is free if it undoes a transpose of a tensor with no other use.
+            source, size = run.sources[second], _itemsize(run.core.inputs[0])
+            copy = transpose_cycles(self._npu, (batch, shapes[0][2], columns), SWAP, size)
+            cancels = source.private and source.operand.buffer not in (None, *self.inputs)
+            undone = (*layouts[:second], other[second], *layouts[second + 1 :])
+            options.append([Option(undone, cost + (0 if cancels else copy)), Option(tuple(layouts), cost + copy)])
+        run.swapped = options[1]
+        return options[0] + options[1]
+
+
+def swap(shape: Shape) -> Shape:
+    return tuple(shape[axis] for axis in SWAP)
+
+
+def _channels_as_stored(x: Operand) -> tuple[Shape, Shape]:
+    """The factors that the view makes of the last axis, and the order that they have in the buffer."""
+    if not x.view.is_identity:
+        view = View.contiguous(x.view.shape).permute(x.view.axes).reshape(x.shape)
+        if view.is_strided:
+            factors, strides = view.nested_shape[-1], view.strides[-1]
+            if isinstance(factors, tuple) and isinstance(strides, tuple):
+                return factors, tuple(sorted(range(len(factors)), key=lambda factor: -strides[factor]))
+    return x.shape[-1:], (0,)
 
 
 def _itemsize(value: Value) -> int:

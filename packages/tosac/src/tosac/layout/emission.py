@@ -1,48 +1,54 @@
 """Builds the graph that a layout assignment describes."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from math import prod
 
-from evt_layout import Arrangement, Assignment, Buffer, Frame, Layout, Node, Operand, Option
+import numpy as np
+
+from evt_layout import Frame, Layout, Node, Option
 from tosa_spec import DType, Graph, Op, Operator, Value
 from tosac.layout.builder import Builder
-from tosac.layout.description import SWAP, Description, Run, Source
+from tosac.layout.description import SWAP, Description, Run, Source, swap
 from tosac.layout.operators import Shape, is_pixelwise, legal_frame, parameters_in
-from tosac.layout.transposes import Permute
+from tosac.layout.storage import Storage, Use
+from tosac.layout.transposes import fused_form
 
 # A reshape can cost a fusion and the NPU's own tensor format, so a shape is left only for a much better one.
 _RESHAPE_GAIN = 2.5
 
 
-class _Use(NamedTuple):
-    source: Source
-    operand: Operand
-    layout: Layout
-
-
 class Emitter:
-    def __init__(self, old: Graph, npu: str | None, rewrite_body: Callable[[Graph], Graph]) -> None:
+    def __init__(
+        self,
+        old: Graph,
+        npu: str | None,
+        description: Description,
+        options: Mapping[Node, Option],
+        rewrite_body: Callable[[Graph], Graph],
+    ) -> None:
         self._old = old
-        self._npu = npu
+        self._description = description
+        self._options = options
         self._rewrite_body = rewrite_body
         self._builder = Builder(old, npu)
-        self._held: dict[Buffer | None, dict[Layout, Value]] = {}  # the first entry is what the producer wrote
+        self._storage = Storage(self._builder, options, self._shape_for)
 
-    def emit(self, description: Description, assignment: Assignment) -> Graph:
-        graph = self._builder.graph
+    def emit(self) -> Graph:
+        graph, description, storage = self._builder.graph, self._description, self._storage
         for buffer, value in zip(description.inputs, graph.inputs, strict=True):
-            self._held[buffer] = {Layout(): value}
+            self._builder.location = description.locations.get(buffer.uses[0][0], "") if buffer and buffer.uses else ""
+            storage.put(buffer, Layout(), value)
         for node in description.flow.nodes:
-            option = assignment.options[node]
+            layouts = self._options[node].layouts
             self._builder.location = description.locations.get(node, "")
             if run := description.runs.get(node):
-                results = self._run(run, node, option)
+                results = self._run(run, node)
             elif node.inputs and node.outputs:  # between two transposes that do not combine
-                results = [self._fetch(node.inputs[0], option.layouts[0])]
+                results = [storage.get(node.inputs[0], layouts[0])]
             else:
                 continue
-            for operand, layout, value in zip(node.outputs, option.layouts[node.input_count :], results, strict=True):
-                self._held[operand.buffer] = {layout: value}
+            for operand, layout, value in zip(node.outputs, layouts[node.input_count :], results, strict=True):
+                storage.put(operand.buffer, layout, value)
         outputs: dict[Value, Value] = {}
         for value, source in zip(self._old.outputs, description.outputs, strict=True):
             if value not in outputs:
@@ -52,87 +58,128 @@ class Emitter:
         return graph
 
     def _output(self, old: Value, source: Source) -> Value:
-        self._builder.location = old.producer.location if old.producer else ""
-        value = self._operand(_Use(source, source.operand, Layout()), old.shape)
-        if old.producer:
-            if value.producer is None or value in self._builder.graph.outputs:
-                value = self._builder.add(Op.IDENTITY, value)
-            value.name = old.name
+        if old.producer is None:
+            return old if old.data is not None else self._builder.graph.inputs[self._old.inputs.index(old)]
+        self._builder.location = old.producer.location
+        value = self._read(source, Layout(), old.shape)
+        if value.producer is None or value in self._builder.graph.outputs:
+            value = self._builder.add(Op.IDENTITY, value)
+        value.name = old.name
         return value
 
-    def _run(self, run: Run, node: Node, option: Option) -> list[Value]:
-        core, copy = run.core, self._builder.copy
-        uses = list(map(_Use, run.sources, node.inputs, option.layouts))
-        if core.op is Op.MATMUL and len(uses) == 2:
-            results = self._matmul(core, uses, swapped=option is not node.options[0])
-        elif option.arrangement is None or is_pixelwise(core):
-            inputs = [self._operand(use, use.operand.shape) for use in uses] + core.inputs[len(uses) :]
+    def _run(self, run: Run, node: Node) -> list[Value]:
+        core, option = run.core, self._options[node]
+        # The solver may have put a buffer of its own between a source and the node.
+        sources = [source._replace(operand=operand) for source, operand in zip(run.sources, node.inputs, strict=False)]
+        if run.swapped:
+            results = self._matmul(core, sources, option.layouts, any(option is other for other in run.swapped))
+        elif option.arrangement is None:
+            inputs = [self._read(source, Layout(), source.operand.shape) for source in sources]
             bodies = {key: self._rewrite_body(body) for key, body in core.attrs.items() if isinstance(body, Graph)}
-            results = copy(core, inputs, [value.shape for value in core.outputs], bodies)
+            results = self._builder.copy(core, inputs, [value.shape for value in core.outputs], bodies)
+        elif is_pixelwise(core):
+            results = self._pixelwise(run, node, sources[0])
         else:
-            frame = legal_frame(self._npu, core.op, self._frame(core, node, uses, option.arrangement))
-            assert frame, "an illegal frame costs infinity"
-            inputs = [*map(self._operand, uses, frame.shapes), *parameters_in(frame, run.axes, core)]
+            frame = self._frame(core, node)
+            inputs = [*map(self._read, sources, option.layouts, frame.shapes), *parameters_in(frame, run.axes, core)]
             shape = frame.shapes[-1]
             if core.op is Op.ARGMAX:
                 shape = shape[: frame.axes[0]] + shape[frame.axes[0] + 1 :]
-            results = copy(core, inputs, [shape], {"axis": frame.axes[0]} if "axis" in core.attrs else {})
+            results = self._builder.copy(core, inputs, [shape], {"axis": frame.axes[0]} if "axis" in core.attrs else {})
         for activation in run.activations:
             results = [self._unary(activation, results[0])]
         return results
 
-    def _frame(self, core: Operator, node: Node, uses: list[_Use], arrangement: Arrangement) -> Frame:
+    def _pixelwise(self, run: Run, node: Node, source: Source) -> list[Value]:
+        core, layouts = run.core, self._options[node].layouts
+        shape, weights = core.inputs[0].shape, core.inputs[1]
+        if source.operand.buffer:
+            held = self._storage.get(source.operand, layouts[0], shape)
+            if held in self._storage.shared:
+                shape = self._shape_for(Use(node, 0), held.shape)
+            elif fused := self._fusing_shape(core, node):
+                shape = (1, *fused[:2], shape[3])
+        if node.input_count == 2 and weights.data is not None and (run.channels.axes or layouts[1].axes):
+            order = layouts[1].apply(run.channels.apply(np.arange(shape[3])))
+            weights = Value(weights.name, weights.shape, weights.dtype, weights.data[..., order])
+        inputs = [self._read(source, layouts[0], shape), weights, *core.inputs[2:]]
+        return self._builder.copy(core, inputs, [(*shape[:3], core.outputs[0].shape[3])])
+
+    def _fusing_shape(self, core: Operator, node: Node) -> Shape | None:
+        """The shape in which to write a result that is only read transposed, for the NPU to do both at once."""
+        buffer, written = node.output.buffer, self._options[node].layouts[-1]
+        steps = (
+            [step for layout in self._storage.users(buffer) for step in written.steps_to(layout) or [None]]
+            if buffer
+            else []
+        )
+        if buffer and len(steps) == 1 and steps[0]:
+            form = fused_form(self._builder.npu, core, steps[0], buffer.itemsize)
+            return form and form.shape
+        return None
+
+    def _frame(self, core: Operator, node: Node) -> Frame:
         """The shapes to run in: where possible, those that the largest operand already has."""
-        held = [(port, self._fetch(use.operand, use.layout)) for port, use in enumerate(uses) if use.operand.buffer]
-        held.sort(key=lambda item: uses[item[0]].operand.shape != node.output.shape)
-        for port, shape in (*((port, value.shape) for port, value in held), (len(uses), node.output.shape)):
-            frame = arrangement.fit(port, shape)
-            if frame is None:
-                continue
-            immovable = core.inputs[0].dtype is DType.INT48  # RESHAPE does not take it
-            if immovable or not node.cost or node.cost(frame) <= _RESHAPE_GAIN * node.cost(arrangement.frame):
+        layouts, storage = self._options[node].layouts, self._storage
+        held = {port: storage.get(operand, layouts[port]) for port, operand in enumerate(node.inputs) if operand.buffer}
+        ports = sorted(held, key=lambda port: (-prod(held[port].shape), held[port] not in storage.shared))
+        wishes = [(port, held[port].shape) for port in ports] + [(node.input_count, node.output.shape)]
+        if fused := self._fusing_shape(core, node):
+            wishes.insert(0, (node.input_count, fused))
+        frame = legal_frame(self._builder.npu, core.op, self._first_fit(core, node, wishes))
+        assert frame, "an illegal frame costs infinity"
+        return frame
+
+    def _first_fit(self, core: Operator, node: Node, wishes: list[tuple[int, Shape]]) -> Frame:
+        arrangement = self._options[node].arrangement
+        assert arrangement and node.cost
+        immovable = core.inputs[0].dtype is DType.INT48  # RESHAPE does not take it
+        for frame in filter(None, (arrangement.fit(port, shape) for port, shape in wishes)):
+            if immovable or node.cost(frame) <= _RESHAPE_GAIN * node.cost(arrangement.frame):
                 return frame
         return arrangement.frame
 
-    def _matmul(self, core: Operator, uses: list[_Use], swapped: bool) -> list[Value]:
+    def _shape_for(self, use: Use, shape: Shape) -> Shape:
+        """The shape in which `use` would read a value that has `shape` and other readers."""
+        node, port = use
+        run, option, logical = self._description.runs.get(node), self._options[node], node.ports[port].shape
+        if run is None or option.arrangement is None:
+            return swap(logical) if run and run.swapped and option.layouts[port].axes else logical
+        if is_pixelwise(run.core):
+            own = run.core.inputs[0].shape
+            return shape if len(shape) == 4 and shape[::3] == own[::3] and shape[2] > 1 else own
+        if run.sources[port].rescale:  # the reshape can follow that
+            return shape
+        return self._first_fit(run.core, node, [(port, shape)]).shapes[port]
+
+    def _matmul(self, core: Operator, sources: list[Source], layouts: tuple[Layout, ...], swapped: bool) -> list[Value]:
         order = (1, 0) if swapped else (0, 1)
         inputs: list[Value] = []
-        for use in (uses[port] for port in order):
-            shape = _swapped(use.operand.shape) if swapped else use.operand.shape
-            if inputs and self._npu and use.operand.buffer:
-                # Vela transposes the second operand, and cancels this transpose against its own.
-                value = self._builder.permute(self._fetch(use.operand, use.layout), Permute(_swapped(shape), SWAP))
-                inputs.append(self._builder.reshape(value, shape))
+        for port in order:
+            source, operand = sources[port], sources[port].operand
+            shape, layout = (
+                (swap(operand.shape), Layout.of(operand.shape, SWAP)) if swapped else (operand.shape, Layout())
+            )
+            if layouts[port] == layout or operand.buffer is None:
+                inputs.append(self._read(source, layout, shape))
             else:
-                layout = Layout.of(use.operand.shape, SWAP) if swapped else Layout()
-                inputs.append(self._operand(use._replace(layout=layout), shape))
+                inputs.append(self._builder.swap_for_matmul(self._storage.get(operand, layouts[port]), swap(shape)))
         zero_points = [core.inputs[2 + port] for port in order]
         return self._builder.copy(core, inputs + zero_points, [(*inputs[0].shape[:2], inputs[1].shape[2])])
 
-    def _operand(self, use: _Use, shape: Shape) -> Value:
-        constant, rescale = use.source.constant, use.source.rescale
+    def _read(self, source: Source, layout: Layout, shape: Shape) -> Value:
+        constant, rescale = source.constant, source.rescale
         if constant is None or constant.data is None:
-            value = self._builder.reshape(self._fetch(use.operand, use.layout, shape), shape)
-        elif use.layout.is_identity and shape == constant.shape:
+            value = self._storage.get(source.operand, layout, shape)
+        elif layout.is_identity and shape == constant.shape:
             value = constant
         else:
-            value = Value("", shape, constant.dtype, use.layout.apply(constant.data, shape))
+            value = Value("", shape, constant.dtype, layout.apply(constant.data, shape))
+        if rescale and value in self._storage.shared:
+            # Vela still fuses a rescale across a reshape, and here it spares a copy.
+            return self._builder.reshape(self._unary(rescale, value), shape)
+        value = self._builder.reshape(value, shape)
         return self._unary(rescale, value) if rescale else value
-
-    def _fetch(self, operand: Operand, layout: Layout, shape: Shape | None = None) -> Value:
-        """The operand's elements in `layout`: in any shape, but in `shape` if that comes free."""
-        copies, wanted = self._held[operand.buffer], operand.view.then(layout)
-        assert wanted is not None, "the solver offers only layouts that compose with the view"
-        if wanted not in copies:
-            written, value = next(iter(copies.items()))
-            for change in written.steps_to(wanted):
-                value = self._builder.reorder(value, change, shape)
-            copies[wanted] = value
-        return copies[wanted]
 
     def _unary(self, old: Operator, value: Value) -> Value:
         return self._builder.copy(old, [value, *old.inputs[1:]], [value.shape])[0]
-
-
-def _swapped(shape: Shape) -> Shape:
-    return tuple(shape[axis] for axis in SWAP)

@@ -8,11 +8,13 @@ from operator import mul
 from typing import NamedTuple
 
 from evt_layout import Layout
+from tosa_spec import Operator
 from tosac.layout.costs import shuffle_cycles, transpose_cycles
-from tosac.layout.operators import MAX_RANK, Shape
+from tosac.layout.operators import BINARY, MAX_RANK, Shape, is_pixelwise
 
 _MOVES = [perms for perms in permutations(range(3)) if perms != (0, 1, 2)]
 _BEAM = 3
+_RESHAPE_PENALTY = 1.3
 _MAX_SHUFFLED_CHANNELS = 512
 _MAX_SHUFFLED_ROWS = 16
 _MAX_STRIDE = 3
@@ -62,6 +64,21 @@ def plan_transpose(npu: str | None, layout: Layout, itemsize: int, numeric: bool
             pixels = height // shuffle.rows * width
             plans.append(Plan(shuffle_cycles(npu, pixels, shuffle.rows, depth, itemsize), (shuffle,)))
     return min(plans, key=lambda plan: plan.cost)
+
+
+def is_good_form(npu: str, step: Permute, itemsize: int) -> bool:
+    """Whether `step` is near enough the cheapest plan to be taken instead, where that spares a reshape."""
+    best = plan_transpose(npu, Layout.of(*step), itemsize).cost
+    return transpose_cycles(npu, *step, itemsize) <= _RESHAPE_PENALTY * best
+
+
+def fused_form(npu: str | None, producer: Operator, layout: Layout, itemsize: int) -> Permute | None:
+    """The TRANSPOSE that U85 does for nothing, as `producer` writes a result of its shape."""
+    if npu != "u85" or layout.axes not in ((1, 0), (0, 2, 1)):
+        return None
+    step = Permute((1, *layout.shape)[-3:], (0, 2, 1))
+    pixelwise = is_pixelwise(producer) and producer.outputs[0].shape[3] == step.shape[2]
+    return step if (pixelwise or producer.op in BINARY) and is_good_form(npu, step, itemsize) else None
 
 
 def on_axes_of(shape: Shape, layout: Layout) -> Permute | None:
