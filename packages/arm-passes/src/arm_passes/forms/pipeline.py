@@ -5,7 +5,8 @@ from arm_passes.forms.affine import FoldAffineForwardPass, FuseChannelAffinePass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.forms.integer import ByteEmbeddingsPass, DivideByReciprocalPass, SoftmaxBeforeProductPass
 from arm_passes.forms.pointwise import FusePointwisePass
-from arm_passes.forms.windows import ResizeByProductsPass, TransposedConvolutionPass, UnevenPoolsPass
+from arm_passes.forms.resizing import BilinearByBlurringPass, ResizeByProductsPass
+from arm_passes.forms.windows import LongStridesPass, TransposedConvolutionPass, UnevenPoolsPass
 from tosa_spec import TosaSpecification
 
 
@@ -15,6 +16,8 @@ def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
         return passes
     affine = [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
     kinds = [
+        *([] if spec.support_float() else [LongStridesPass]),
+        *([BilinearByBlurringPass] if spec.is_U55_subset else []),
         *affine,
         SplitProductsPass,
         FoldShufflesPass,

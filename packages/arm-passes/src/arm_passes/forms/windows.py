@@ -1,4 +1,4 @@
-"""Image operators in terms of those that every target has."""
+"""Convolutions and pools in terms of those that the target has."""
 
 import math
 
@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.nn import functional
 
 from arm_passes.canonical.builder import Builder
 from arm_passes.forms.base import FormPass, with_weight_scales
 from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, shape_of
+from arm_passes.lowering.kernel import LONGEST_STRIDE
 from arm_passes.program import constant_of
-from arm_passes.rules.pooling import resize_factor, window_counts
+from arm_passes.rules.pooling import window_counts
 
 aten = torch.ops.aten
 
@@ -83,7 +83,7 @@ def _maximum_of_slices(make: Builder, node: Node) -> Node:
     x = node_arg(node)
     for side in range(2):
         size, stride, padding, dilation = (ints_arg(node, index)[side] for index in range(1, 5))
-        axis, taps = 2 + side, []
+        axis = 2 + side
         starts = np.arange(shape_of(node)[axis]) * stride - padding
         positions = starts[None] + np.arange(size)[:, None] * dilation
         inside = (positions >= 0) & (positions < shape_of(x)[axis])
@@ -96,18 +96,40 @@ def _maximum_of_slices(make: Builder, node: Node) -> Node:
     return x
 
 
-class ResizeByProductsPass(FormPass):
-    """Resizing is linear along each side, so any that RESIZE lacks is two products with constant matrices."""
+class LongStridesPass(FormPass):
+    """An NPU steps by at most 3. Dense convolutions fold a longer stride into channels; this covers the rest."""
 
-    target_ops = (aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
+    target_ops = (aten.convolution.default, aten.avg_pool2d.default, aten.max_pool2d.default)
 
     def replacement(self, make: Builder, node: Node) -> Node | None:
-        if resize_factor(node) is not None:
-            return None
         assert callable(node.target)
-        x, (*modes, down, across) = node_arg(node), node.args[2:]
-        for axis, scale in (3, across), (2, down):
-            rows = functional.one_hot(torch.arange(shape_of(node_arg(node))[axis])).float()[None, :, None]
-            matrix = node.target(rows, [1, shape_of(node)[axis]], *modes, None, scale)[0, :, 0].T
-            x = make.permute(make.keep(aten.linear.default, x, make.constant(matrix), None), [0, 1, 3, 2])
-        return x
+        is_pool, outputs = node.target is not aten.convolution.default, shape_of(node)[2:]
+        position = 2 if is_pool else 3
+        strides = [step if count > 1 else 1 for step, count in zip(ints_arg(node, position), outputs, strict=True)]
+        if max(strides) <= LONGEST_STRIDE:
+            return None
+        if not is_pool and (node.args[6] or (node.args[8] == 1 and ints_arg(node, 5) == [1, 1])):
+            return None
+        if is_pool and (tiled := _reduce_tiles(make, node)) is not None:
+            return tiled
+        short = [next(step for step in range(LONGEST_STRIDE, 0, -1) if stride % step == 0) for stride in strides]
+        x, args = node_arg(node), list(node.args[1:])
+        args[position - 1] = short
+        dense = with_weight_scales(make.keep(node.target, x, *args), node, slice(None))
+        for side, (stride, step) in enumerate(zip(strides, short, strict=True)):
+            if (outputs[side] - 1) * (stride // step) >= shape_of(dense)[2 + side]:
+                return None  # ceil_mode's last window is not among those of the shorter stride
+            dense = make.slice(dense, 2 + side, 0, (outputs[side] - 1) * (stride // step) + 1, stride // step)
+        return dense
+
+
+def _reduce_tiles(make: Builder, node: Node) -> Node | None:
+    """Windows that lie side by side are axes to reduce."""
+    x, size, (batch, channels, rows, columns) = node_arg(node), ints_arg(node, 1), shape_of(node)
+    fits = rows * size[0] <= shape_of(x)[2] and columns * size[1] <= shape_of(x)[3]
+    is_mean = node.target is aten.avg_pool2d.default
+    if not fits or size != ints_arg(node, 2) or any(ints_arg(node, 3)) or (is_mean and node.args[6] is not None):
+        return None
+    x = make.slice(make.slice(x, 2, 0, rows * size[0]), 3, 0, columns * size[1])
+    tiles = make.reshape(x, [batch, channels, rows, size[0], columns, size[1]])
+    return make.reshape(make(aten.mean.dim if is_mean else aten.amax.default, tiles, [3, 5], True), shape_of(node))

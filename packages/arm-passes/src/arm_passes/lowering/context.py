@@ -13,7 +13,7 @@ from arm_passes.lowering.arguments import is_float, shape_of
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.fixed_point import requantize
 from arm_passes.lowering.kernel import scale_channels
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Rule, stored
+from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, Rule, stored
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.program import Operator, constant_of, value_of
 from arm_passes.quantize.encoding import Encoding
@@ -102,6 +102,8 @@ class Lowering:
                 raise Refused("TOSA has no empty tensors")
             if not is_float(node):
                 self.setting.dtype_of(node)
+            if value_of(node).dtype == torch.bool and self.spec.is_U55_subset and found.role is not Role.MOVES:
+                raise Refused("the NPU cannot compute truth values")
         self.emit.location = node.name
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
         self.results[node] = found.lower(self, node)

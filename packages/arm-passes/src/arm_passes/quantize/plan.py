@@ -98,8 +98,11 @@ class Plan:
             return replace(produced, bits=16, scale=produced.scale / 128, zero_point=0)
         return self._smoothing.narrowed(node, user) if self._kernel_bits == 16 else self._per_tensor(node, bits)
 
+    def seen(self, node: Node) -> Statistics | None:
+        return self.calibration.values.get(node)
+
     def channel_means(self, node: Node, axis: int) -> Floats | None:
-        seen = self.calibration.values.get(node)
+        seen = self.seen(node)
         channels = seen.channels if seen is not None else None
         return channels.means if channels is not None and channels.axis == axis else None
 

@@ -5,12 +5,12 @@ import math
 import torch
 from torch.fx import Node
 
-from arm_passes.forms.pointwise import function_of, pointwise
+from arm_passes.forms.pointwise import function_of, is_steep, pointwise
 from arm_passes.lowering.arguments import float_arg, node_arg
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.fixed_point import tabulate
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.lowering.tables import tabulate, tabulate_steep
 from arm_passes.quantize.given import FAKE_QUANTIZE, given_span
 from tosa_spec import DType, Op, Value
 
@@ -43,12 +43,13 @@ def primitive(lowering: Lowering, node: Node) -> Operand:
 def table(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a table needs a quantized operand")
-    bits = max(lowering.quantized(node_arg(node)).encoding.bits, lowering.encoding(node).bits)
-    if lowering.plan.widths.operand_bits(node) == 8:
-        bits = 8
-    return tabulate(
-        lowering.emit, lowering.quantized(node_arg(node), bits), function_of(node), lowering.encoding(node, bits)
-    )
+    source = node_arg(node)
+    widest = max(lowering.quantized(source).encoding.bits, lowering.encoding(node).bits)
+    bits = min(widest, lowering.plan.widths.operand_bits(node))
+    x, out, seen = lowering.quantized(source, bits), lowering.encoding(node, bits), lowering.plan.seen(source)
+    if bits == 16 and is_steep(node) and seen is not None:
+        return tabulate_steep(lowering.emit, x, function_of(node), out, seen.histogram())
+    return tabulate(lowering.emit, x, function_of(node), out)
 
 
 @rule(aten.clamp.default, role=Role.SELECTS)

@@ -1,5 +1,8 @@
 """Arithmetic on two operands."""
 
+import math
+
+import numpy as np
 import torch
 from torch.fx import Node
 
@@ -7,8 +10,9 @@ from arm_passes.lowering.arguments import is_float, node_arg, scalar_of
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, multiply
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.lowering.tables import tabulate, tabulate_steep
 from arm_passes.program import constant_of
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.encoding import Encoding, Floats
 from tosa_spec import Op, Value
 
 aten = torch.ops.aten
@@ -75,14 +79,33 @@ def extreme_of_two(lowering: Lowering, node: Node) -> Operand:
     )
 
 
-@rule(aten.div.Tensor, aten.pow.Tensor_Tensor)
-def float_only(lowering: Lowering, node: Node) -> Operand:
-    if lowering.quantizing or not is_float(node):
-        raise Refused("this has no integer form")
+@rule(aten.div.Tensor)
+def divide(lowering: Lowering, node: Node) -> Operand:
+    """In float only: a quantized division arrives as a product with a reciprocal."""
     a, b = plain_pair(lowering, node)
-    if node.target is aten.div.Tensor:
-        return lowering.emit.mul(a, lowering.emit.op(Op.RECIPROCAL, b))
-    return lowering.emit.op(Op.POW, a, b)
+    return lowering.emit.mul(a, lowering.emit.op(Op.RECIPROCAL, b))
+
+
+@rule(aten.pow.Tensor_Tensor, role=Role.AMPLIFIES)
+def power(lowering: Lowering, node: Node) -> Operand:
+    emit = lowering.emit
+    if not lowering.quantizing:
+        return emit.op(Op.POW, *plain_pair(lowering, node))
+    seen, constant = lowering.plan.seen(node_arg(node)), constant_of(node.args[0])
+    if (seen.low if seen is not None else -1 if constant is None else constant.min()) < 0:
+        raise Refused("a quantized power needs a base that is not negative")
+    base, exponent = lowering.quantized(node_arg(node), 16), lowering.quantized(node_arg(node, 1), 16)
+    out, logs = lowering.encoding(node, 16), Encoding.covering(0, abs(math.log(base.encoding.scale)) + 12, 16)
+
+    def logarithm(x: Floats) -> Floats:
+        return np.log(np.maximum(x, base.encoding.scale / 2))
+
+    if seen is None:
+        logarithms = tabulate(emit, base, logarithm, logs)
+    else:
+        logarithms = tabulate_steep(emit, base, logarithm, logs, seen.histogram())
+    useful = Encoding.covering(math.log(out.scale / 2), math.log(out.high), 16)
+    return tabulate(emit, multiply(emit, logarithms, exponent, useful), np.exp, out)
 
 
 @rule(aten.div.Tensor_mode, aten.remainder.Tensor)

@@ -45,9 +45,8 @@ def loop(lowering: Lowering, node: Node) -> list[Operand]:
     operands = [*carried, *map(lowering.operand, nodes_arg(node, 3))]
     cond_graph, body_graph = (
         _lower_body(lowering, test, operands, [None]),
-        _lower_body(lowering, body, operands, encodings),
+        _lower_body(lowering, body, operands, encodings, passed_on=len(operands) - len(carried)),
     )
-    body_graph.outputs += body_graph.inputs[len(carried) :]
     results = lowering.emit.multi(Op.WHILE_LOOP, *map(stored, operands), cond_graph=cond_graph, body_graph=body_graph)
     return [like(before, after) for before, after in zip(carried, results, strict=False)]
 
@@ -64,7 +63,7 @@ def _shared(lowering: Lowering, values: list[Node]) -> Encoding | None:
 
 
 def _lower_body(
-    outer: Lowering, body: GraphModule, operands: Sequence[Operand], outs: Sequence[Encoding | None]
+    outer: Lowering, body: GraphModule, operands: Sequence[Operand], outs: Sequence[Encoding | None], passed_on: int = 0
 ) -> Graph:
     inner = Lowering(outer.setting)
     for placeholder, operand in zip(placeholders_of(body), operands, strict=True):
@@ -76,5 +75,6 @@ def _lower_body(
             except Refused as refusal:
                 raise Refused(f"{origin_of(node)} inside it: {refusal}") from None
     inner.emit.location = outer.emit.location
-    results = zip(outputs_of(body), outs, strict=True)
-    return inner.emit.finish([inner.plain(n) if out is None else inner.convert(n, out).value for n, out in results])
+    pairs, inputs = zip(outputs_of(body), outs, strict=True), inner.emit.graph.inputs
+    results = [inner.plain(node) if out is None else inner.convert(node, out).value for node, out in pairs]
+    return inner.emit.finish(results + inputs[len(inputs) - passed_on :])

@@ -11,7 +11,7 @@ from torch.fx import Node
 from arm_passes.lowering.arguments import ints_arg, node_arg, shape_of
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
+from arm_passes.lowering.kernel import LONGEST_STRIDE, Window, as_image, convolve, fit, pair, scale_channels
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
 from arm_passes.program import constant_of
 from arm_passes.quantize.encoding import Encoding
@@ -20,7 +20,6 @@ from tosa_spec import Value
 
 aten = torch.ops.aten
 
-_LONGEST_STRIDE = 3
 _MAC_DEPTH = 8
 
 
@@ -102,9 +101,9 @@ def _fold_strides(
 ) -> tuple[Value, Filter, Window]:
     """Reads each stride's pixels as channels, where the NPU lacks the stride or a shallow input would idle it."""
     shallow = lowering.setting.strategy.fold_strides and x.shape[3] * 2 <= _MAC_DEPTH
-    if window.stride[1] > _LONGEST_STRIDE or (shallow and x.shape[2] % window.stride[1] == 0):
+    if window.stride[1] > LONGEST_STRIDE or (shallow and x.shape[2] % window.stride[1] == 0):
         x, kernel, window = _fold(lowering.emit, x, kernel, window, 1, fill)
-    if window.stride[0] > _LONGEST_STRIDE:
+    if window.stride[0] > LONGEST_STRIDE:
         x, kernel, window = _fold(lowering.emit, x, kernel, window, 0, fill)
     return x, kernel, window
 

@@ -8,7 +8,8 @@ from torch.fx import Node
 from arm_passes.lowering.arguments import int_arg, node_arg
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.fixed_point import combine, encode, requantize, scale_rows
+from arm_passes.lowering.fixed_point import combine, encode, requantize
+from arm_passes.lowering.inverse import scale_rows
 from arm_passes.lowering.rule import Operand, Quantized, Role, rule
 from arm_passes.quantize.encoding import Encoding
 from arm_passes.quantize.given import FAKE_QUANTIZE

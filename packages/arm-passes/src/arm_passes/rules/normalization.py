@@ -9,7 +9,8 @@ from torch.fx import Node
 from arm_passes.lowering.arguments import float_arg, node_arg
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.fixed_point import combine, encode, inverse_root, multiply, scale_rows, to_int32
+from arm_passes.lowering.fixed_point import combine, encode, multiply, to_int32
+from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
 from arm_passes.quantize.encoding import Encoding
 from arm_passes.rules.reduction import sum_axis, sum_steps

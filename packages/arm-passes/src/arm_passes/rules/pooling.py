@@ -8,7 +8,7 @@ from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, shape_of
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, fit, pair, sum_windows
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
-from tosa_spec import Op, ResizeMode
+from tosa_spec import DType, Op, ResizeMode
 
 aten = torch.ops.aten
 
@@ -85,7 +85,8 @@ def resize(lowering: Lowering, node: Node) -> Operand:
     # Pixel centres lie at half steps, so positions are counted in halves.
     scale, offset, border = ([2 * factor, 2] * 2, [1 - factor] * 2, [factor - 1] * 2)
     mode = ResizeMode.BILINEAR if bilinear else ResizeMode.NEAREST
-    resized = emit.op(Op.RESIZE, stored(x), *map(emit.graph.shape, (scale, offset, border)), mode=mode)
+    sums = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}.get(stored(x).dtype) if bilinear else None
+    resized = emit.op(Op.RESIZE, stored(x), *map(emit.graph.shape, (scale, offset, border)), mode=mode, out=sums)
     if bilinear and isinstance(x, Quantized):
         # The sums weigh stored values, zero point and all, so they go back to the same encoding.
         resized = emit.rescale(resized, 1 / (2 * factor) ** 2, x.encoding.dtype)

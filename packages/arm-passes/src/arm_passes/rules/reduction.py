@@ -118,6 +118,6 @@ def argmax(lowering: Lowering, node: Node) -> Operand:
     emit, source = lowering.emit, node_arg(node)
     x = lowering.operand(source)
     if isinstance(x, Quantized):
-        x = lowering.quantized(source, min(x.encoding.bits, lowering.kernel_bits))
+        x = lowering.quantized(source, min(x.encoding.bits, 8 if lowering.spec.is_U55_subset else lowering.kernel_bits))
     rows = emit.move_axis(stored(x), int_arg(node, 1), -1)
     return emit.reshape(emit.op(Op.ARGMAX, emit.reshape(rows, (-1, rows.shape[-1])), axis=1), shape_of(node))

@@ -10,8 +10,10 @@ from torch.fx import Node
 from arm_passes.lowering.arguments import int_arg, node_arg
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.fixed_point import combine, inverse_root, scale_rows, tabulate, to_int32
+from arm_passes.lowering.fixed_point import combine, to_int32
+from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.lowering.tables import tabulate
 from arm_passes.quantize.encoding import Encoding
 from tosa_spec import Op, Value
 

@@ -1,0 +1,50 @@
+"""Resizing, where RESIZE cannot do it."""
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from arm_passes.canonical.builder import Builder
+from arm_passes.forms.base import FormPass
+from arm_passes.lowering.arguments import node_arg, shape_of
+from arm_passes.rules.pooling import resize_factor
+
+aten = torch.ops.aten
+
+
+class ResizeByProductsPass(FormPass):
+    """Resizing is linear along each side, so any resizing is two products with constant matrices."""
+
+    target_ops = (aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        if resize_factor(node) is not None:
+            return None
+        assert callable(node.target)
+        x, (*modes, down, across) = node_arg(node), node.args[2:]
+        for axis, scale in (3, across), (2, down):
+            rows = torch.eye(shape_of(node_arg(node))[axis])[None, :, None]
+            matrix = node.target(rows, [1, shape_of(node)[axis]], *modes, None, scale)[0, :, 0].T
+            x = make.permute(make.keep(aten.linear.default, x, make.constant(matrix), None), [0, 1, 3, 2])
+        return x
+
+
+class BilinearByBlurringPass(FormPass):
+    """The U55 only repeats pixels. A box filter as wide as one old pixel then interpolates between them."""
+
+    target_ops = (aten.upsample_bilinear2d.default,)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        factor, x = resize_factor(node), node_arg(node)
+        if factor is None:
+            return None
+        x = make.keep(aten.upsample_nearest2d.default, x, list(shape_of(node)[2:]), None, None)
+        for axis in 2, 3:
+            extent, margin = shape_of(x)[axis], factor // 2
+            edges = make.slice(x, axis, 0, margin), make.slice(x, axis, extent - margin, extent)
+            x = make(aten.cat.default, [edges[0], x, edges[1]], axis)
+        taps, channels = torch.tensor([1.0, *[2.0] * (factor - 1), 1.0]) / (2 * factor), shape_of(x)[1]
+        weight = make.constant(torch.outer(taps, taps).expand(channels, 1, -1, -1))
+        blurred = make.keep(aten.convolution.default, x, weight, None, [1, 1], [0, 0], [1, 1], False, [0, 0], channels)
+        blurred.meta["weight_scales"] = np.full(channels, (2.0 * factor) ** -2)
+        return blurred

@@ -1,0 +1,83 @@
+"""Functions as look-up tables."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.rule import Quantized
+from arm_passes.quantize.encoding import Encoding, Floats
+from tosa_spec import DType, Op, Value
+
+Function: TypeAlias = Callable[[Floats], Floats]
+
+_STEP = 128
+_KNOTS = np.arange(-32768, 32769, _STEP, dtype=np.float64)
+
+
+def _logarithmic() -> Floats:
+    spread = np.sign(_KNOTS) * np.log1p(np.abs(_KNOTS) / 4) / np.log1p(32768 / 4) * 32767
+    return np.where(np.abs(_KNOTS) <= 8 * _STEP, np.rint(spread / _STEP) * _STEP, np.rint(spread))  # bend at knots
+
+
+_SPREAD = _logarithmic()
+
+
+def tabulate(emit: Builder, x: Quantized, function: Function, out: Encoding) -> Quantized:
+    """Any function as one TABLE. Input and output are equally wide."""
+    source = x.encoding
+    steps = np.arange(-128.0, 128.0) if source.bits == 8 else _KNOTS
+    exact = np.clip(_without_gaps(function((steps - source.zero_point) * source.scale)), out.low, out.high)
+    if source.bits == 8:
+        return Quantized(emit.op(Op.TABLE, x.value, emit.const(out.quantize(exact), DType.INT8)), out)
+    if np.abs(np.diff(exact)).max() >= out.high - out.scale:  # TOSA holds each slope in 16 bits
+        out = out.scaled(2.001)
+    return Quantized(_interpolate(emit, x.value, out.quantize(exact)), out)
+
+
+def tabulate_steep(
+    emit: Builder, x: Quantized, function: Function, out: Encoding, seen: tuple[Floats, Floats]
+) -> Quantized:
+    """A 16-bit table has even steps, too coarse near a pole at zero. A logarithmic table before it spreads them out.
+
+    The second table is added only if it makes the error on the values seen, with those shares, much smaller.
+    """
+    values, shares = seen
+    scale = x.encoding.scale
+
+    def on_spread(position: Floats) -> Floats:
+        return function(np.interp(position, _SPREAD, _KNOTS) * scale)
+
+    def error(entries: Floats, positions: Floats) -> float:
+        found = np.interp(positions, _KNOTS, np.clip(_without_gaps(entries), out.low, out.high))
+        return float(np.nan_to_num(np.square(found - np.clip(function(values), out.low, out.high))) @ shares)
+
+    direct = error(function(_KNOTS * scale), values / scale)
+    if direct < 4 * max(error(on_spread(_KNOTS), np.interp(values / scale, _KNOTS, _SPREAD)), (4 * out.scale) ** 2):
+        return tabulate(emit, x, function, out)
+    return tabulate(emit, Quantized(_interpolate(emit, x.value, _SPREAD), Encoding(16, 1.0)), on_spread, out)
+
+
+def _without_gaps(values: Floats) -> Floats:
+    """Outside a function's domain, its value at the nearest point inside."""
+    defined = np.flatnonzero(~np.isnan(values))
+    if len(defined) in (0, len(values)):
+        return np.nan_to_num(values)
+    nearest = np.rint(np.interp(np.arange(len(values)), defined, np.arange(len(defined)))).astype(np.intp)
+    return values[defined[nearest]]
+
+
+def _interpolate(emit: Builder, x: Value, entries: np.ndarray) -> Value:
+    """A 16-bit TABLE, or the same bits from the base profile's operators."""
+    if emit.spec.support_extension("int16"):
+        return emit.rescale(emit.op(Op.TABLE, x, emit.const(entries, DType.INT16)), 1 / _STEP, DType.INT16)
+    position = emit.binary(Op.ADD, emit.cast(emit.reshape(x, (1, -1)), DType.INT32), 32768)
+    index = emit.binary(Op.ARITHMETIC_RIGHT_SHIFT, position, 7, round=False)
+    wide = entries.astype(np.int32)
+    base, slope = (
+        emit.reshape(emit.op(Op.GATHER, emit.const(column.reshape(1, -1, 1), DType.INT32), index), (1, -1))
+        for column in (wide[:-1] * _STEP, np.diff(wide))
+    )
+    rise = emit.mul(slope, emit.binary(Op.BITWISE_AND, position, _STEP - 1))
+    return emit.reshape(emit.rescale(emit.op(Op.ADD, base, rise), 1 / _STEP, DType.INT16), x.shape)

@@ -1,0 +1,68 @@
+"""Judges a compiled model: its results against eager PyTorch, and its TOSA against Arm's reference model."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves
+
+import tosac
+from tosa_spec import Graph, Interpreter
+from tosac_tests.reference_model import run_reference
+
+U55, U85, INT, FP = "ethos-u55-128", "ethos-u85-256", "TOSA-1.0+INT", "TOSA-1.0+FP"
+
+
+def sqnr_db(want: torch.Tensor, got: torch.Tensor) -> float:
+    """Infinite for an exact result. Integers and bools score minus infinity unless they are exact."""
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    if not want.is_floating_point() or torch.equal(want, got):
+        return math.inf if torch.equal(want, got) else -math.inf
+    want = want.detach().double()
+    error = (
+        torch.where((want == got) | (want.isnan() & got.isnan()), 0.0, want - got).nan_to_num(math.inf).square().sum()
+    )
+    return float(10 * torch.log10(want.nan_to_num(0, 0, 0).square().sum() / error))
+
+
+def scores(want: object, got: object) -> list[float]:
+    """The SQNR of each output."""
+    pairs = zip(tree_leaves(want), tree_leaves(got), strict=True)
+    return [sqnr_db(a, b) for a, b in pairs if isinstance(a, torch.Tensor)]
+
+
+def on_cpu(compiled: tosac.CompiledModel) -> dict[str, str]:
+    """The operators that fell back, with their reasons."""
+    return {layer.operator: layer.reason for layer in compiled.report.operators if layer.delegate is None}
+
+
+@contextmanager
+def checked_by_reference(compiled: tosac.CompiledModel) -> Iterator[None]:
+    """Arm's reference model repeats each delegate call made inside: it must find no fault, and the same results.
+
+    The model's first run must be inside.
+    """
+    files = {partition.graph: partition.tosa for partition in compiled.partitions}
+    checked = []
+
+    class Checked(Interpreter):
+        def __init__(self, graph: Graph) -> None:
+            super().__init__(graph)
+            self.tosa = files[graph]
+
+        def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+            results = super().run(arrays)
+            for ours, theirs in zip(results, run_reference(self.tosa, arrays), strict=True):
+                if ours.dtype.kind == "f":
+                    np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
+                else:
+                    np.testing.assert_array_equal(ours, theirs)
+            checked.append(self)
+            return results
+
+    with mock.patch("tosac.runtime.delegates.Interpreter", Checked):
+        yield
+    assert checked or not compiled.partitions
