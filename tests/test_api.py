@@ -120,6 +120,12 @@ def test_errors_of_lower_layers_are_tosac_errors():
         tosac.compile(Sorting(), EXAMPLE, calibration=IMAGES, fallback=False)
 
 
+@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm2d(3)])
+def test_a_program_exported_in_training_mode(layer):
+    with pytest.raises(tosac.TosacError, match=r"training mode.*eval\(\)"):
+        tosac.compile(torch.export.export(layer, EXAMPLE), calibration=IMAGES)
+
+
 def test_threads_do_not_disturb_each_other(tmp_path):
     def build(seed):
         target = ("ethos-u55-128", "ethos-u85-256", "TOSA-1.0+FP", "portable")[seed]

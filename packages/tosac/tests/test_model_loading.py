@@ -36,23 +36,38 @@ def test_dynamic_shapes_take_the_example_or_the_given_sizes():
     assert str(signature_of(exported, {"input": [7, 4]}, False)) == "input (7, 4)"
 
 
-def test_script_imports_its_neighbours_and_is_not_main(tmp_path):
-    (tmp_path / "neighbouring_layers.py").write_text("import torch\nlayer = torch.nn.Linear(4, 5)")
-    script = "import torch, neighbouring_layers\nassert __name__ != '__main__'\n"
-    script += "def build(): return neighbouring_layers.layer, (torch.zeros(2, 4),)\n"
-    (tmp_path / "my model.py").write_text(script, encoding="utf-8-sig", newline="\r\n")
+def test_each_script_imports_its_own_neighbours_and_is_not_main(tmp_path):
+    script = "import torch, layers\nassert __name__ != '__main__'\n"
+    script += "def build(): return layers.layer, (torch.zeros(2, 4),)\n"
     before = list(sys.path)
-    assert load_model(tmp_path / "my model.py").module()(X).shape == (2, 5)
+    for width in (5, 6):
+        (folder := tmp_path / f"width {width}").mkdir()
+        (folder / "layers.py").write_text(f"import torch\nlayer = torch.nn.Linear(4, {width})")
+        (folder / "my model.py").write_text(script, encoding="utf-8-sig", newline="\r\n")
+        assert load_model(folder / "my model.py").module()(X).shape == (2, width)
     assert sys.path == before
+
+
+def test_script_with_control_flow(tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import torch\n"
+        "class Folding(torch.nn.Module):\n"
+        "    def forward(self, x): return torch.cond(x.sum() > 0, lambda t: torch.relu(t), lambda t: -t, (x,))\n"
+        "def build(): return Folding(), (torch.zeros(2, 4),)\n"
+    )
+    assert torch.equal(load_model(tmp_path / "model.py").module()(-X.abs()), X.abs())
 
 
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("x = 1", r"defines no build\(\)"),
+        ("x = 1", r"has no build\(\)"),
         ("def build(:", r"SyntaxError.*line 1"),
         ("def build():\n    return 1 / 0", r"ZeroDivisionError: division by zero \(at .*model.py:2\)"),
-        ("import torch\ndef build(): return torch.nn.ReLU()", "returns a ReLU. Return the model and its example"),
+        (
+            "import torch\ndef build(): return torch.nn.ReLU()",
+            "returns a ReLU. It needs one that returns the model and its example",
+        ),
         ("def build(): return {}, ()", "state_dict"),
     ],
 )
@@ -88,16 +103,6 @@ class Auxiliary(nn.Module):
 def test_bad_models(model, inputs, message):
     with pytest.raises(TosacError, match=message):
         load_model(model, inputs)
-
-
-@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4)])
-def test_program_exported_in_training_mode(layer):
-    with pytest.raises(TosacError, match="exported in training mode"):
-        load_model(torch.export.export(layer, (X,)))
-
-
-def test_batch_statistics_alone_are_not_training():
-    assert load_model(nn.BatchNorm1d(4, track_running_stats=False).eval(), (X,)).module()(X).shape == X.shape
 
 
 def test_saved_state_dict(tmp_path):

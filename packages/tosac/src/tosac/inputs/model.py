@@ -1,13 +1,16 @@
 """From a module, a Python file or a .pt2 file to an exported program."""
 
+import itertools
 import json
 import os
-import runpy
 import sys
 import traceback
+import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from torch import nn
@@ -15,10 +18,11 @@ from torch.export import ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
 
 from tosac.errors import TosacError
-from tosac.inputs.training_mode import refuse_training_graph, refuse_training_module
+from tosac.inputs.training_mode import refuse_training_module
 
 ModelSource = nn.Module | ExportedProgram | str | os.PathLike[str]
 
+_SCRIPT_NUMBERS = itertools.count()
 _HOW_TO_SAVE = (
     "Give a .pt2 written by torch.export.save(torch.export.export(model.eval(), inputs), 'model.pt2'), "
     "or a .py file whose build() returns the model and its example inputs."
@@ -30,12 +34,11 @@ def load_model(model: object, example_inputs: object = None) -> ExportedProgram:
         path = Path(model).expanduser()
         if not path.is_file():
             raise TosacError(f"There is no model file {path}. {_HOW_TO_SAVE}")
-        return _load_script(path) if path.suffix.lower() == ".py" else load_model(_load_archive(path))
+        return _load_script(path) if path.suffix.lower() == ".py" else _load_archive(path)
     if isinstance(model, nn.Module):
         refuse_training_module(model)
-        model = _export(model, example_inputs)
+        return _export(model, example_inputs)
     if isinstance(model, ExportedProgram):
-        refuse_training_graph(model)
         return model
     if isinstance(model, Mapping):
         raise TosacError(
@@ -58,7 +61,9 @@ def _export(module: nn.Module, example_inputs: object) -> ExportedProgram:
         case _:
             raise TosacError("A module needs example inputs: a tuple of tensors, such as (torch.randn(1, 3, 96, 96),).")
     try:
-        return torch.export.export(module, args, kwargs)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r".*\._flat_weights")  # torch's complaint about its own recurrent layers
+            return torch.export.export(module, args, kwargs)
     except Exception as error:
         raise TosacError(
             f"torch.export cannot trace the model: {_describe(error)} Check that the model runs on its example "
@@ -67,30 +72,38 @@ def _export(module: nn.Module, example_inputs: object) -> ExportedProgram:
 
 
 def _load_script(path: Path) -> ExportedProgram:
-    folder = str(path.resolve().parent)
-    sys.path.insert(0, folder)
-    try:
-        match _call_build(path):
+    with _module_beside(path.resolve()) as module:
+        try:
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+            built = module.build() if hasattr(module, "build") else None
+        except (Exception, SystemExit) as error:
+            raise TosacError(f"Running {path} failed: {_describe(error)} Fix it so that build() runs.") from error
+        match built:
             case (model, example_inputs):
                 return load_model(model, example_inputs)
-            case ExportedProgram() as exported:
-                return load_model(exported)
-            case other:
-                raise TosacError(
-                    f"build() in {path} returns a {type(other).__name__}. Return the model and its example inputs."
-                )
-    finally:
-        sys.path.remove(folder)
+            case ExportedProgram():
+                return built
+        cause = f"has a build() that returns a {type(built).__name__}" if "build" in vars(module) else "has no build()"
+        raise TosacError(f"{path} {cause}. It needs one that returns the model and its example inputs.")
 
 
-def _call_build(path: Path) -> object:
+@contextmanager
+def _module_beside(path: Path) -> Iterator[ModuleType]:
+    """An empty module for a script. It can import its neighbours, and leaves none behind for the next one."""
+    module = ModuleType(f"tosac_model_{next(_SCRIPT_NUMBERS)}")
+    module.__file__ = str(path)
+    before = set(sys.modules)
+    sys.modules[module.__name__] = module  # Tracing torch.cond imports the model's module by name.
+    sys.path.insert(0, str(path.parent))
     try:
-        build = runpy.run_path(str(path)).get("build")
-        if callable(build):
-            return build()
-    except (Exception, SystemExit) as error:
-        raise TosacError(f"Running {path} failed: {_describe(error)} Fix it so that build() runs.") from error
-    raise TosacError(f"{path} defines no build(). Add one that returns the model and its example inputs.")
+        yield module
+    finally:
+        sys.path.remove(str(path.parent))
+        for name in sys.modules.keys() - before:
+            file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+            top = path.parent / name.partition(".")[0]
+            if file in (path, top.with_suffix(".py")) or file.is_relative_to(top):
+                del sys.modules[name]
 
 
 def _load_archive(path: Path) -> ExportedProgram:
@@ -123,7 +136,7 @@ def _load_archive(path: Path) -> ExportedProgram:
 
 def _describe(error: BaseException) -> str:
     """The error's first line, and the innermost line of the user's own code."""
-    libraries = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+    libraries = ("<", *(str(Path(file).parent) for file in (torch.__file__, os.__file__, __file__)))
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
     place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
     first_line = str(error).strip().partition("\n")[0].rstrip(".")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -47,11 +48,15 @@ def _sections(report: Report, rows: int | None) -> Iterator[str]:
 
 def _timeline(arena: Arena) -> str:
     """The bytes in use at each step, or the most of them over a few steps."""
+    changes = [0] * (arena.steps + 1)
+    for block in arena.blocks:
+        changes[block.first] += block.size
+        changes[block.last + 1] -= block.size
     columns = min(arena.steps, _TIMELINE_WIDTH)
     peaks = [0] * columns
-    for step in range(arena.steps):
+    for step, in_use in enumerate(accumulate(changes[:-1])):
         column = step * columns // arena.steps
-        peaks[column] = max(peaks[column], sum(b.size for b in arena.blocks if b.first <= step <= b.last))
+        peaks[column] = max(peaks[column], in_use)
     return "".join(_LEVELS[min(8, -(-8 * peak // max(arena.size, 1)))] for peak in peaks)
 
 
