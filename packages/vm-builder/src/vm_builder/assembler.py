@@ -4,11 +4,11 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 from vm_builder.bytecode.constants import ConstantPool, to_constant
 from vm_builder.bytecode.executable import Executable
-from vm_builder.bytecode.instructions import Call, Function, Goto, If, Instruction, Ret, VMFuncKind
+from vm_builder.bytecode.instructions import Function, Goto, If, Instruction, Ret, VMFuncKind, make_call
 from vm_builder.bytecode.operands import (
     FIRST_TEMPORARY,
     MAX_VALUE,
@@ -146,8 +146,13 @@ class Assembler:
         body = self._open or self._body()
         if not isinstance(dst, Register):
             dst = VOID if dst is None else _register(dst, "a destination")
-        operands = () if args is None else tuple(map(self.convert_constant, args))
-        body.code.append(Call(self._indices[name] if name in self._indices else self._index(name), operands, dst))
+        operands = () if args is None else tuple(args)
+        for operand in operands:
+            if not isinstance(operand, Operand):
+                operands = tuple(map(self.convert_constant, operands))
+                break
+        callee = self._indices[name] if name in self._indices else self._index(name)
+        body.code.append(make_call((callee, cast("tuple[Operand, ...]", operands), dst)))
 
     def emit_value(self, name: str, args: Iterable[object] | None = None) -> Register:
         """Calls `name`, and returns the new register that gets its result."""

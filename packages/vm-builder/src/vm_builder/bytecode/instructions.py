@@ -1,8 +1,9 @@
 """The four instructions, and the functions that hold them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from vm_builder.bytecode.operands import VOID, Operand, Register
@@ -14,6 +15,10 @@ class Call(NamedTuple):
     callee: int
     args: tuple[Operand, ...]
     dst: Register
+
+
+# `Call._make` without its Python frame, for the two loops that decide how fast long functions are built.
+make_call: Callable[[tuple[int, tuple[Operand, ...], Register]], Call] = partial(tuple.__new__, Call)
 
 
 class Ret(NamedTuple):

@@ -5,7 +5,7 @@ runs off the end of a function or reads a register that it has not written.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -19,6 +19,7 @@ from vm_builder.bytecode.instructions import (
     Instruction,
     Ret,
     VMFuncKind,
+    make_call,
     registers_read,
 )
 from vm_builder.bytecode.operands import VM_STATE, VOID, ConstantRef, FunctionRef, Operand, Register
@@ -155,15 +156,19 @@ def _renumber(function: Function, flow: FlowGraph) -> Function:
             for register in registers_read(instruction):
                 if register >= inputs and register not in written:
                     raise InternalError(f"{function.locate(pc)}: {register} is read but never written")
-    numbers: dict[Operand, Register] = {old: Register(new) for new, old in enumerate(written, inputs) if old != new}
-    if numbers:
-        code = tuple([_renumbered(instruction, numbers) for instruction in code])
-    return replace(function, code=code, num_registers=inputs + len(written))
+    numbers = range(inputs, inputs + len(written))
+    if list(written) != list(numbers):
+        code = tuple(_renamed(code, dict(zip(written, map(Register, numbers), strict=True))))
+    return replace(function, code=code, num_registers=numbers.stop)
 
 
-def _renumbered(each: Instruction, numbers: dict[Operand, Register]) -> Instruction:
-    if isinstance(each, Call):
-        return Call(each.callee, tuple(map(numbers.get, each.args, each.args)), numbers.get(each.dst, each.dst))
-    if isinstance(each, If):
-        return If(numbers.get(each.cond, each.cond), each.offset)
-    return Ret(numbers.get(each.result, each.result)) if isinstance(each, Ret) else each
+def _renamed(code: Sequence[Instruction], registers: dict[Operand, Register]) -> Iterator[Instruction]:
+    rename = registers.get
+    for each in code:
+        if isinstance(each, Call):
+            callee, args, dst = each
+            yield make_call((callee, tuple(map(rename, args, args)), rename(dst, dst)))
+        elif isinstance(each, If):
+            yield If(rename(each.cond, each.cond), each.offset)
+        else:
+            yield Ret(rename(each.result, each.result)) if isinstance(each, Ret) else each
