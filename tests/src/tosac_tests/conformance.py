@@ -18,6 +18,7 @@ from unittest.mock import patch
 import numpy as np
 from conformance.tosa_verif_conformance_generator import in_version
 from generator import tosa_test_select, tosa_verif_build_tests
+from schemavalidation.schemavalidation import TestDescSchemaValidator
 from semver import Version
 
 import tosa_spec
@@ -72,14 +73,20 @@ def batches(operator: str) -> Iterator[Batch]:
             yield Batch(operator, name, True, (*chosen, *sizes, *types))
 
 
-def generate(batch: Batch, folder: Path, most: int, max_elements: int) -> tuple[int, list[Path]]:
-    """The number of tests in the batch, and the folders of a seeded sample of those with small enough operands."""
+def _size(test: tosa_test_select.Test) -> int:
+    """Elements of the largest operand, or tens of products to sum, whichever is more."""
+    products = prod(int(np.max(test.argsDict.get(key, 0))) for key in ("dot_products", "ks"))
+    return max(products // 10, *map(prod, test.shapeList), 0)
+
+
+def generate(batch: Batch, folder: Path, most: int, max_size: int) -> tuple[int, list[Path]]:
+    """The number of tests in the batch, and the folders of a seeded sample of those up to `max_size`."""
     select, counts = tosa_test_select.TestList.select, []
 
     def sample(*args: object, **kwargs: object) -> list[tosa_test_select.Test]:
         tests = list(select(*args, **kwargs))
         counts.append(len(tests))
-        small = [test for test in tests if max(map(prod, test.shapeList), default=0) <= max_elements]
+        small = [test for test in tests if _size(test) <= max_size]
         return random.Random(0).sample(small, min(most, len(small)))
 
     arguments = [
@@ -88,7 +95,12 @@ def generate(batch: Batch, folder: Path, most: int, max_elements: int) -> tuple[
         *("--extension", *(name for name in _TOKENS if "-ext-" in name)),
         *("--test-type", "negative" if batch.negative else "positive", *batch.arguments),
     ]
-    with patch.object(tosa_test_select.TestList, "select", sample), redirect_stdout(io.StringIO()):
+    with (
+        patch.object(tosa_test_select.TestList, "select", sample),
+        # The builder spends four fifths of its time linting its own JSON.
+        patch.object(TestDescSchemaValidator, "validate_config", lambda *_, **__: None),
+        redirect_stdout(io.StringIO()),
+    ):
         assert tosa_verif_build_tests.main(arguments) == 0
     return sum(counts), sorted(path.parent for path in folder.glob("*/*/desc.json"))
 

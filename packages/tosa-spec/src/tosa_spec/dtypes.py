@@ -43,6 +43,8 @@ class DType(Enum):
         member.is_float = member.numpy.kind not in "bi"
         return member
 
+    __hash__ = object.__hash__  # Enum's own is slow, and types are keys everywhere
+
     def __repr__(self) -> str:
         return f"DType.{self.name}"
 

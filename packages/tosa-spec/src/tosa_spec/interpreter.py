@@ -89,7 +89,7 @@ class Interpreter:
         match operator.op:
             case Op.COND_IF:
                 then_graph, else_graph = operator.subgraphs
-                return lambda condition, *arrays: self._execute(then_graph if condition else else_graph, arrays)
+                return lambda condition, *arrays: self._enter(then_graph if condition else else_graph, arrays)
             case Op.WHILE_LOOP:
                 return lambda *arrays: self._loop(operator, list(arrays))
             case Op.VARIABLE_READ:
@@ -135,13 +135,17 @@ class Interpreter:
             if self._observe:
                 self._observe(value, live[value])
 
+    def _enter(self, body: Graph, arrays: Sequence[Array]) -> list[Array]:
+        # Branches count too: graphs that share their bodies can take exponentially many.
+        self._iterations_left -= 1
+        if self._iterations_left < 0:
+            raise TosaError(f"the run passed max_iterations={self._max_iterations}")
+        return self._execute(body, arrays)
+
     def _loop(self, operator: Operator, arrays: list[Array]) -> list[Array]:
         condition, body = operator.subgraphs
         while self._execute(condition, arrays)[0]:
-            self._iterations_left -= 1
-            if self._iterations_left < 0:
-                raise TosaError(f"the run passed max_iterations={self._max_iterations}")
-            arrays = self._execute(body, arrays)
+            arrays = self._enter(body, arrays)
         return arrays
 
     def _read(self, variable: Variable) -> Array:

@@ -14,7 +14,8 @@ from .limits import MAX_ELEMENTS, MAX_RANK
 if TYPE_CHECKING:
     from .graph import Graph
 
-AttributeValue: TypeAlias = "bool | int | float | str | bytes | tuple[int, ...] | DType | NanMode | ResizeMode | RoundingMode | Graph | Variable"
+_Literal: TypeAlias = bool | int | float | str | bytes | tuple[int, ...]
+AttributeValue: TypeAlias = "_Literal | DType | NanMode | ResizeMode | RoundingMode | Graph | Variable"
 
 
 class TensorType(NamedTuple):
@@ -25,6 +26,8 @@ class TensorType(NamedTuple):
         """Refuse a tensor that this package does not handle."""
         if len(self.shape) > MAX_RANK:
             raise TosaError(f"rank {len(self.shape)} exceeds the limit of {MAX_RANK}")
+        if self.dtype is DType.SHAPE and len(self.shape) != 1:
+            raise TosaError(f"a shape has rank 1, unlike {self}")
         if min(self.shape, default=0) < 0:
             raise TosaError(f"{self} has a negative dimension; shapes must be static")
         if prod(filter(None, self.shape)) > MAX_ELEMENTS:
@@ -60,6 +63,15 @@ class Variable:
     shape: Shape
     dtype: DType
     initial: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.shape = tuple(self.shape)
+        if self.dtype is DType.SHAPE:
+            raise TosaError(f"variable '{self.name}' must be a tensor, not a shape")
+        if self.initial is not None:
+            self.initial = self.dtype.array(self.initial)
+            if self.initial.shape != self.shape:
+                raise TosaError(f"variable '{self.name}' is {self.type}, but starts as {list(self.initial.shape)}")
 
     @property
     def type(self) -> TensorType:

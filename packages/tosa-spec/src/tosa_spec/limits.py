@@ -10,4 +10,4 @@ MAX_ELEMENTS = 2**31 - 1
 """Elements of a tensor."""
 
 MAX_ITERATIONS = 100_000
-"""The default number of WHILE_LOOP iterations in one run, all loops together."""
+"""The default number of loop iterations and branches that one run may take, all together."""

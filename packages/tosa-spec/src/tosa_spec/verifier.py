@@ -19,7 +19,7 @@ _LEVEL_BYTES = 2**31 - 1
 _LEVEL_LIST = 64
 _LEVEL_NESTING = 6
 
-_ROUNDING_NEEDS = {RoundingMode.DOUBLE_ROUND: "doubleround", RoundingMode.INEXACT_ROUND: "inexactround"}
+_ROUNDING_NEEDS = {RoundingMode.DOUBLE_ROUND: ["doubleround"], RoundingMode.INEXACT_ROUND: ["inexactround"]}
 _TYPE_NEEDS = {signature.output: signature.needs for signature in DEFINITIONS[Op.IDENTITY].signatures}
 
 
@@ -85,9 +85,9 @@ def _operator(operator: Operator, spec: TosaSpecification | None) -> Iterator[st
             yield from _level(values, spec)
         if malformed:
             return
-        yield from _results(operator, definition)
+        _check_results(operator, definition)
     except TosaError as error:
-        # The remaining rules take the operands and attributes for granted.
+        # The remaining rules take the operands, attributes and results for granted.
         yield str(error)
         return
     for rule in definition.rules:
@@ -100,11 +100,11 @@ def _operator(operator: Operator, spec: TosaSpecification | None) -> Iterator[st
         yield from (f"u55: {broken}" for broken in u55_rules(operator))
 
 
-def _results(operator: Operator, definition: Definition) -> Iterator[str]:
+def _check_results(operator: Operator, definition: Definition) -> None:
     expected = definition.infer(operator, operator.outputs[0].dtype if operator.outputs else None)
     if expected != [value.type for value in operator.outputs]:
         found = ", ".join(str(value.type) for value in operator.outputs)
-        yield f"the result must be ({', '.join(map(str, expected))}), not ({found})"
+        raise TosaError(f"the result must be ({', '.join(map(str, expected))}), not ({found})")
 
 
 def _signature(operator: Operator, definition: Definition, spec: TosaSpecification | None) -> Iterator[str]:
@@ -118,16 +118,15 @@ def _signature(operator: Operator, definition: Definition, spec: TosaSpecificati
                 yield f"{operator.inputs[operator.op is Op.SELECT].dtype} to {output} needs {missing}"
             return
     operands = ", ".join(str(value.dtype) for value in operator.inputs)
-    yield f"TOSA has no form ({operands}) -> {output}" + (f" with acc_type {accumulator}" if accumulator else "")
+    yield f"TOSA has no form ({operands}) -> {output}" + (f" with acc_type {accumulator!s}" if accumulator else "")
 
 
 def _features(operator: Operator, definition: Definition, spec: TosaSpecification) -> Iterator[str]:
     if definition.extension and (missing := _missing([definition.extension], spec)):
         yield f"needs {missing}"
     rounding = operator.attrs.get("rounding_mode")
-    if isinstance(rounding, RoundingMode) and rounding in _ROUNDING_NEEDS:
-        if missing := _missing([_ROUNDING_NEEDS[rounding]], spec):
-            yield f"{rounding.name} needs {missing}"
+    if isinstance(rounding, RoundingMode) and (missing := _missing(_ROUNDING_NEEDS.get(rounding, []), spec)):
+        yield f"{rounding.name} needs {missing}"
     if not spec.support_extension("dynamic"):
         for operand, value in definition.pair(operator.inputs):
             if operand.constant and value.data is None:

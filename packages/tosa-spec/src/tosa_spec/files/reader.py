@@ -41,10 +41,10 @@ def read_graph(source: bytes | bytearray | memoryview | str | PathLike[str]) -> 
 
 
 def _member(enumeration: type[E], number: int) -> E:
-    for member in enumeration:
-        if member._value_ == number:
-            return member
-    raise TosaError(f"number {number} is no {enumeration.__name__} of TOSA 1.0")
+    try:
+        return enumeration(number)
+    except ValueError:
+        raise TosaError(f"number {number} is no {enumeration.__name__} of TOSA 1.0") from None
 
 
 class _File:
@@ -82,7 +82,9 @@ class _Block:
         for tensor in block.tables("tensors"):
             self._declare_tensor(tensor)
         for shape in block.tables("shapes"):
-            self._declared[shape.text("name")] = TensorType((shape.number("rank"),), DType.SHAPE), shape.array("data")
+            declared = TensorType((shape.number("rank"),), DType.SHAPE)
+            declared.check_limits()
+            self._declared[shape.text("name")] = declared, shape.array("data")
         self.graph.inputs = [self._define(name) for name in block.texts("inputs")]
         for record in _in_order(block.tables("operators"), self._variables):
             self._operator(record)

@@ -61,6 +61,7 @@ class _Block:
         }
 
     def _declare(self, value: Value | Variable, name: str, data: Array | None) -> None:
+        value.type.check_limits()
         record: dict[str, Field] = {"name": name}
         self._file.size += 2 * _BYTES_PER_RECORD + len(name)
         if data is not None:
@@ -70,10 +71,8 @@ class _Block:
             record |= {"variable": 1, "variable_name": name}
         if value.dtype is DType.SHAPE:
             self._shapes.append(record | {"rank": value.shape[0]})
-        elif all(0 <= size < 2**31 for size in value.shape):
-            self._tensors.append(record | {"shape": np.array(value.shape, "<i4"), "type": value.dtype.value})
         else:
-            raise TosaError(f"a file cannot hold the shape of '{name}', {value.type}")
+            self._tensors.append(record | {"shape": np.array(value.shape, "<i4"), "type": value.dtype.value})
 
     def _define(self, value: Value, fallback: str) -> str:
         name = self._names[value] = self._file.names.fresh(value.name, fallback)
@@ -106,7 +105,7 @@ class _Block:
         inputs = [self._use(value) for value in operator.inputs]
         outputs = [self._define(value, op.name.lower()) for value in operator.outputs]
         attrs = definition.complete(operator.attrs, operator.inputs)
-        fields = {}
+        fields: dict[str, Field] = {}
         for attribute in definition.attributes:
             value = attrs[attribute.name]
             if isinstance(value, Variable):

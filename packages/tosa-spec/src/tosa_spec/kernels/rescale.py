@@ -33,9 +33,9 @@ class _Scaling:
         self.block = 2 * _BLOCK if channels == 1 else min(size, channels * (_BLOCK // channels + 1))
 
     def repeated(self, parameter: Array) -> Array:
-        """A value for each element of a block. NumPy broadcasts slowly over short rows."""
-        if (parameter == parameter[0]).all():
-            return np.broadcast_to(parameter[0], self.block)
+        """One value, or one for each element of a block: NumPy broadcasts slowly over short rows."""
+        if len(parameter) == 1 or not parameter.any():
+            return parameter[:1]
         return np.tile(parameter, self.block // len(parameter))
 
     def is_exact_in_double(self) -> bool:

@@ -5,7 +5,7 @@ from ..errors import TosaError
 from . import control, conversion, elementwise, movement, reduction, windows
 from .definition import Definition
 
-DEFINITIONS = {
+DEFINITIONS: dict[Op, Definition] = {
     definition.op: definition
     for module in (windows, elementwise, reduction, movement, conversion, control)
     for definition in module.DEFINITIONS

@@ -58,7 +58,7 @@ def _resize_level(operator: Operator) -> Iterator[str]:
 
 def _rescale_factors(operator: Operator) -> Iterator[str]:
     x, multiplier, shift = operator.inputs[:3]
-    scale32 = operator.attrs["scale32"]
+    scale32 = bool(operator.attrs["scale32"])
     if multiplier.dtype is not (INT32 if scale32 else INT16):
         yield f"scale32={scale32} does not go with a multiplier of {multiplier.dtype}"
     if scale32 and x.dtype is INT48:
