@@ -24,7 +24,7 @@ def total_cost(flow, options, cost):
         for operand, layout in zip(node.ports, option.layouts, strict=True):
             wanted = operand.view.then(layout)
             copies.add((operand.buffer, held.setdefault(operand.buffer, wanted), wanted))
-    return total + sum(cost(step, buffer) for buffer, old, new in copies for step in old.steps_to(new))
+    return total + sum(cost(buffer, old, new) for buffer, old, new in copies if old != new)
 
 
 def random_flow(rng, layouts, shape, permutes):
@@ -61,8 +61,8 @@ def test_cut_is_minimal():
 
 
 def test_two_layouts_are_optimal():
-    def cost(step, buffer):  # the two directions differ
-        return buffer.itemsize * step.shape[0] ** 2
+    def cost(buffer, source, target):
+        return buffer.itemsize * (4 if source.is_identity else 9)
 
     rng = random.Random(1)
     for _ in range(100):
@@ -73,8 +73,8 @@ def test_two_layouts_are_optimal():
 
 
 def test_many_layouts_are_never_worse_than_the_graph_as_given():
-    def cost(step, buffer):
-        return buffer.itemsize * (len(step.axes) + step.shape[-1])
+    def cost(buffer, source, target):
+        return buffer.itemsize * sum(len(step.axes) + step.shape[-1] for step in source.steps_to(target))
 
     rng, permutes = random.Random(2), list(itertools.permutations(range(3)))
     gains = []
@@ -146,4 +146,4 @@ def test_mistakes_are_named():
         flow.flexible([x], (2, 3), cost=lambda frame: math.inf)
     flow.output(flow.permute(x, (1, 0)))
     with pytest.raises(LayoutError, match="not negative"):
-        assign(flow, lambda step, buffer: -1)
+        assign(flow, lambda buffer, source, target: -1)

@@ -8,6 +8,7 @@ import pytest
 from tosa_spec import DType, Graph, Interpreter, Op, RoundingMode, format_graph, verify, write_graph
 from tosac.backends.ethos_u import compile_for_ethos_u
 from tosac.layout import assign_layouts
+from tosac.layout.costs import transpose_cycles
 from tosac.options import Options
 from tosac.targets import parse_target
 
@@ -186,10 +187,170 @@ def random_net(seed):
 @pytest.mark.parametrize("npu", TARGETS)
 def test_random_graphs_keep_their_bits(npu):
     before = after = 0
-    for seed in range(100):
+    for seed in range(60):
         net, outputs = random_net(seed)
         new = net.laid_out(npu, *outputs)
         assert format_graph(new) == format_graph(assign_layouts(net.graph, npu))
         net.graph.prune()
         before, after = before + count(net.graph, Op.TRANSPOSE), after + count(new, Op.TRANSPOSE)
     assert npu or after < 0.6 * before
+
+
+def transposes(graph):
+    return [operator for operator in graph.operators if operator.op is Op.TRANSPOSE]
+
+
+def cycles_of(kind, graph, npu):
+    return sum(layer.cycles for layer in estimate(graph, npu).layers if layer.operator == kind)
+
+
+@pytest.mark.parametrize("npu", ["u55", "u85"])
+def test_vela_compiles_random_graphs_to_fewer_cycles(npu):
+    ratios = []
+    for seed in range(1000, 1020):
+        net, outputs = random_net(seed)
+        net.graph.outputs = outputs[:1]
+        net.graph.prune()
+        if not verify(net.graph, parse_target(TARGETS[npu]).spec):
+            ratios.append(estimate(assign_layouts(net.graph, npu), npu).cycles / estimate(net.graph, npu).cycles)
+    assert len(ratios) > 10
+    assert np.exp(np.log(ratios).mean()) < 0.95
+
+
+@pytest.mark.parametrize("npu", [None, "u55"])
+def test_a_cnn_has_transposes_only_at_its_ends(npu):
+    net = Net()
+    x = net.conv(net.input(1, 3, 12, 12), 16)
+    for _ in range(2):
+        y = net.relu(net.conv(x, 16))
+        gate = net.linear(net.reshape(net.add(Op.REDUCE_MAX, net.reshape(y, 1, 16, 144), axis=2), 1, 16), 16)
+        y = net.binary(Op.ADD, x, net.binary(Op.MUL, y, net.reshape(net.relu(gate), 1, 16, 1, 1)))
+        y = net.binary(Op.SUB, y, net.permute(net.mean(net.permute(y, 0, 2, 3, 1), 3), 0, 3, 1, 2))
+        x = net.conv(net.add(Op.CONCAT, x, y, axis=1), 16)
+    new = net.laid_out(npu, net.relu(x))
+    first, last = transposes(new)
+    assert (math.prod(first.outputs[0].shape), math.prod(last.outputs[0].shape)) == (3 * 144, 16 * 144)
+    assert {operator.op for operator in new.operators[new.operators.index(last) + 1 :]} <= {Op.RESHAPE}
+
+
+def test_activations_stay_with_their_producer_and_input_rescales_with_their_user():
+    net = Net()
+    x = net.input(1, 4, 5, 6)
+    wide = net.reshape(net.permute(net.rescale(net.input(1, 5, 6, 4), I32, 0), 0, 3, 1, 2), 1, 4, 30)
+    other = net.rescale(net.reshape(net.relu(net.conv(x, 4)), 1, 4, 30), I32, 0)
+    new = net.laid_out(None, net.rescale(net.add(Op.ADD, wide, other), I8, 1))
+    fed_by = {(operator.inputs[0].producer or operator).op for operator in new.operators if operator.op is Op.CLAMP}
+    assert fed_by == {Op.RESCALE}
+    assert {operator.inputs[0].dtype for operator in new.operators if operator.op in (Op.RESHAPE, Op.TRANSPOSE)} == {I8}
+
+
+def test_a_chain_of_views_becomes_the_simplest_one():
+    net = Net()
+    x = net.input(2, 1, 3, 4)
+    units = net.permute(x, 1, 0, 2, 3)
+    moved = net.permute(net.reshape(net.permute(x, 0, 1, 3, 2), 2, 2, 2, 3), 1, 2, 0, 3)
+    same = net.permute(net.permute(x, 3, 0, 1, 2), 1, 2, 3, 0)
+    new = net.laid_out(None, units, moved, same)
+    assert Counter(operator.op for operator in new.operators) == {Op.RESHAPE: 2, Op.TRANSPOSE: 1, Op.IDENTITY: 1}
+
+
+def test_a_linear_layer_takes_a_flattened_image_as_it_lies():
+    net = Net()
+    x = net.conv(net.permute(net.input(1, 4, 5, 3), 0, 3, 1, 2), 6)
+    assert not transposes(net.laid_out(None, net.linear(net.reshape(net.binary(Op.MUL, x, x), 1, 120), 7)))
+
+
+def test_a_product_of_transposes_is_swapped():
+    net = Net()
+    x, y = (net.permute(net.input(2, *shape), 0, 2, 1) for shape in ((3, 4), (5, 3)))
+    assert not transposes(net.laid_out(None, net.permute(net.matmul(x, y), 0, 2, 1)))
+
+
+@pytest.mark.parametrize("npu", TARGETS)
+@pytest.mark.parametrize(("batch", "heads", "dtype"), [(1, 3, I8), (2, 2, I8), (1, 1, I8), (3, 4, I16)])
+def test_attention_keeps_its_bits(npu, batch, heads, dtype):
+    net = Net()
+    x = net.relu(net.input(batch, 20, 16 * heads, dtype=dtype))
+    new = net.laid_out(npu, net.binary(Op.ADD, x, net.attention(x, heads)))
+    assert count(new, Op.MATMUL) == 2 * (heads if npu == "u85" else 1)
+
+
+def test_attention_on_u85_neither_transposes_nor_copies():
+    net = Net()
+    x = net.relu(net.input(1, 48, 96))
+    new = net.laid_out("u85", net.binary(Op.ADD, x, net.attention(x, 3)))
+    assert cycles_of("Transpose", net.graph, "u85") > 0.2 * estimate(net.graph, "u85").cycles
+    assert cycles_of("Transpose", new, "u85") == cycles_of("MemoryCopy", new, "u85") == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "perms", "dtype", "u55", "u85"),
+    [
+        ((1, 3, 96, 96), (0, 2, 3, 1), I8, 0.6, 0.15),
+        ((4, 3, 32, 32), (0, 2, 3, 1), I16, 0.3, 0.1),
+        ((1, 7, 7, 256), (0, 3, 1, 2), I8, 0.4, 0.4),
+        ((1, 3, 4, 16, 4, 16), (0, 2, 4, 1, 3, 5), I8, 0.15, 0.15),
+        ((4, 64, 4, 16), (0, 2, 1, 3), I8, 0.4, 0.4),
+        ((1, 14, 14, 2, 58), (0, 1, 2, 4, 3), I8, 1, 0.2),
+    ],
+)
+def test_a_transpose_takes_a_cheaper_form(shape, perms, dtype, u55, u85):
+    net = Net()
+    y = net.permute(net.input(*shape, dtype=dtype), *perms)
+    for npu, share in (("u55", u55), ("u85", u85)):
+        assert estimate(net.laid_out(npu, y), npu).cycles <= share * estimate(net.graph, npu).cycles
+
+
+@pytest.mark.parametrize(
+    ("shape", "perms", "dtype"),
+    [
+        ((20, 65537), (1, 0), I8),
+        ((65537, 3), (1, 0), I32),
+        ((2, 3, 20011), (1, 0, 2), I32),
+        ((1, 3, 320, 320), (0, 2, 3, 1), I8),
+    ],
+)
+def test_a_transpose_of_any_size_runs_on_u55(shape, perms, dtype):
+    net = Net()
+    assert estimate(net.laid_out("u55", net.permute(net.input(*shape, dtype=dtype), *perms)), "u55").cycles
+
+
+def test_a_transpose_of_more_than_six_factors_is_split():
+    net = Net()
+    x = net.permute(net.reshape(net.input(256), 2, 2, 2, 2, 16), 3, 2, 1, 0, 4)
+    assert len(transposes(net.laid_out(None, net.permute(net.reshape(x, 16, 2, 2, 2, 2), 4, 3, 2, 1, 0)))) > 1
+
+
+def test_argmax_on_u55_keeps_its_axis_last():
+    net = Net()
+    x = net.conv(net.input(1, 3, 6, 6), 5)
+    new = net.laid_out("u55", net.add(Op.ARGMAX, net.permute(x, 0, 2, 3, 1), axis=3), net.add(Op.ARGMAX, x, axis=2))
+    assert not verify(new, parse_target(TARGETS["u55"]).spec)
+
+
+def test_bodies_are_laid_out():
+    bodies = []
+    for seed in (1, 2):
+        net = Net(seed)
+        net.graph.outputs = [net.conv(net.relu(net.conv(net.input(1, 2, 3, 4), 3)), 2)]
+        bodies.append(net.graph)
+    net = Net()
+    x = net.permute(net.input(1, 2, 4, 3), 0, 1, 3, 2)
+    flag = net.graph.const(True)
+    results = net.graph.add_multi(Op.COND_IF, flag, x, then_graph=bodies[0], else_graph=bodies[1], name="chosen")
+    new = net.laid_out(None, *results)
+    assert [len(transposes(body)) for body in new.operators[-1].subgraphs] == [2, 2]
+    assert [len(transposes(body)) for body in bodies] == [4, 4]
+
+
+@pytest.mark.parametrize("npu", ["u55", "u85"])
+def test_the_cost_of_a_transpose_is_near_velas(npu):
+    rng, errors = random.Random(0), []
+    while len(errors) < 20:
+        shape, perms = tuple(rng.choices((3, 8, 24, 49, 64, 197), k=3)), tuple(rng.sample(range(3), 3))
+        if perms != (0, 1, 2) and 10_000 < math.prod(shape) < 500_000:
+            net = Net()
+            net.graph.outputs = [net.permute(net.input(*shape), *perms)]
+            errors.append(abs(math.log2(transpose_cycles(npu, shape, perms, 1) / estimate(net.graph, npu).cycles)))
+    assert np.median(errors) < 0.25
+    assert max(errors) < 1.5

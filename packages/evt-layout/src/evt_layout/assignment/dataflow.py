@@ -64,6 +64,10 @@ class Node:
     def output(self) -> Operand:
         return self.ports[-1]
 
+    def arrangement_for(self, port: int, layout: Layout) -> Arrangement | None:
+        """How a flexible node would run with `port` in `layout`, if it can."""
+        return self.space.match(port, layout) if self.space else None
+
 
 class Dataflow:
     """A graph under construction. `nodes` is in topological order."""

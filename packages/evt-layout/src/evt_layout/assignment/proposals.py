@@ -8,8 +8,10 @@ from math import inf
 from evt_layout.assignment.dataflow import Buffer, Node, Option, option_for
 from evt_layout.layout import Layout
 
-# Permutes in a cycle can make a region's layouts endless. A limit for each node keeps the work linear.
-MAX_PROPOSALS = 16
+# These keep the work linear. Permutes in a cycle can make a node's layouts endless, and a proposal can run on
+# through ground that an earlier one has covered.
+MAX_CHOICES = 24
+MAX_REPEATS = 24
 
 
 @dataclass(eq=False, slots=True)
@@ -27,7 +29,7 @@ class Proposer:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._choices: dict[Node, dict[Option, Choice | None]] = {node: {} for node in nodes}
         self._proposed: set[Choice] = set()
-        self._counts = dict.fromkeys(nodes, 0)
+        self._repeats = 0
         self._crossed: set[tuple[Buffer, Layout]] = set()
         self.initial = {node: choice for node in nodes if (choice := self._choice(node, node.options[0]))}
 
@@ -61,6 +63,7 @@ class Proposer:
         # A port that is broadcast or reduced says little about the node's other axes, so it is heard last.
         vague: deque[tuple[Node, int, Layout]] = deque()
         crossed: set[Buffer] = set()
+        self._repeats = 0
         while front or vague:
             if not front:
                 self._offer(*vague.popleft(), proposal, front)
@@ -82,23 +85,25 @@ class Proposer:
     def _offer(
         self, node: Node, port: int, held: Layout, proposal: Proposal, front: deque[tuple[Buffer, Layout]]
     ) -> None:
-        if node in proposal or self._counts[node] >= MAX_PROPOSALS:
+        if node in proposal:
             return
         layout = node.ports[port].view.inverse().then(held)
         if layout is None:
             return
         if node.space:
-            arrangement = node.space.match(port, layout)
+            arrangement = node.arrangement_for(port, layout)
             option = arrangement and option_for(node, arrangement)
         else:
             option = min((o for o in node.options if o.layouts[port] == layout), key=lambda o: o.cost, default=None)
-        if option and (choice := self._choice(node, option)):
-            self._take(node, choice, proposal, front)
+        known = self._choices[node]
+        if option and (option in known or len(known) < MAX_CHOICES) and (choice := self._choice(node, option)):
+            self._repeats += choice in self._proposed
+            if choice not in self._proposed or self._repeats <= MAX_REPEATS:
+                self._take(node, choice, proposal, front)
 
     def _take(self, node: Node, choice: Choice, proposal: Proposal, front: deque[tuple[Buffer, Layout]]) -> None:
         proposal[node] = choice
         self._proposed.add(choice)
-        self._counts[node] += 1
         for operand, layout in zip(node.ports, choice.held, strict=True):
             if operand.buffer:
                 front.append((operand.buffer, layout))

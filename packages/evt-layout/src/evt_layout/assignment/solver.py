@@ -17,7 +17,7 @@ from evt_layout.layout import Layout
 
 MAX_SWEEPS = 8
 
-TransposeCost = Callable[[Layout, Buffer], float]
+TransposeCost = Callable[[Buffer, Layout, Layout], float]
 
 
 class Transpose(NamedTuple):
@@ -39,12 +39,12 @@ class Assignment:
         return sum(option.cost for option in self.options.values()) + sum(copy.cost for copy in self.transposes)
 
 
-def bytes_moved(step: Layout, buffer: Buffer) -> float:
-    return prod(step.shape) * buffer.itemsize
+def bytes_moved(buffer: Buffer, source: Layout, target: Layout) -> float:
+    return sum(prod(step.shape) for step in source.steps_to(target)) * buffer.itemsize
 
 
 def assign(flow: Dataflow, cost: TransposeCost = bytes_moved) -> Assignment:
-    """The cheapest layouts found for `flow`. `cost` prices one transpose of a buffer."""
+    """The cheapest layouts found for `flow`. `cost` prices copying a buffer from one layout to another."""
     proposer = Proposer(flow.nodes)
     solver = _Solver(dict(proposer.initial), cost)
     proposals = [proposal for proposal in proposer.proposals() if proposal]
@@ -137,7 +137,7 @@ class _Solver:
             return 0
         key = (buffer, source, target)
         if key not in self._prices:
-            price = self._prices[key] = sum(self._cost(step, buffer) for step in source.steps_to(target))
+            price = self._prices[key] = self._cost(*key)
             if not 0 <= price < inf:
                 raise LayoutError(f"the cost of a transpose must be finite and not negative, but one is {price}")
         return self._prices[key]

@@ -44,6 +44,11 @@ class Builder:
             self._reshaped[value, shape] = self.add(Op.RESHAPE, value, shape_operand(shape))
         return self._reshaped[value, shape]
 
+    def slice(self, value: Value, axis: int, start: int, length: int) -> Value:
+        starts, sizes = [0] * len(value.shape), list(value.shape)
+        starts[axis], sizes[axis] = start, length
+        return self.add(Op.SLICE, value, shape_operand(starts), shape_operand(sizes))
+
     def steps(self, value: Value, shape: Shape, layout: Layout, wanted: Shape | None) -> tuple[Permute | Shuffle, ...]:
         """How to reorder `value` if it has `shape`. The result has the `wanted` shape if that costs nothing."""
         itemsize, numeric = value.dtype.numpy.itemsize, value.dtype in (DType.INT8, DType.INT16)
@@ -72,6 +77,8 @@ class Builder:
     def swap_for_matmul(self, value: Value, shape: Shape) -> Value:
         """`value`, of `shape`, with its last two axes swapped in a way that Vela's own transpose cancels."""
         image, result = (1, *shape), (shape[0], shape[2], shape[1])
+        if value.data is not None:
+            return self.graph.const(value.data.reshape(shape).transpose(0, 2, 1), value.dtype)
         if 1 not in shape[1:]:
             value = self.add(Op.TRANSPOSE, self._pinned(value, image), perms=(0, 1, 3, 2))
         return self.reshape(value, result)
@@ -97,11 +104,9 @@ class Builder:
         length = -(-extent // min(-(-extent // limit), MAX_CONCAT))
         parts = []
         for start in range(0, extent, length):
-            starts, sizes = [0, 0, 0], list(step.shape)
-            starts[axis], sizes[axis] = start, min(length, extent - start)
-            part = self.add(Op.SLICE, value, shape_operand(starts), shape_operand(sizes))
+            part = self.slice(value, axis, start, min(length, extent - start))
             moved = self._permute(part, Permute(part.shape, step.perms))
-            parts.append(self.reshape(moved, tuple(sizes[old] for old in step.perms)))
+            parts.append(self.reshape(moved, tuple(part.shape[old] for old in step.perms)))
         return self.add(Op.CONCAT, *parts, axis=step.perms.index(axis))
 
     def _shuffle(self, value: Value, step: Shuffle) -> Value:

@@ -1,26 +1,27 @@
 """Cycle estimates that follow Vela's, for an NPU of each family with 128 (U55) or 256 (U85) MACs.
 
-They only have to rank alternatives. tests/test_layout_costs.py compares them with Vela's own.
+They only have to rank alternatives. The tests compare them with those of Vela.
 """
 
 import sys
 from collections.abc import Callable
 from functools import lru_cache
-from math import inf, prod
+from math import inf, prod, sqrt
 
 from evt_layout import Frame
 from tosa_spec import Op
-from tosac.layout.operators import COPIES, REDUCTIONS, Shape, legal_frame
+from tosac.layout.operators import COPIES, REDUCTIONS, Shape, target_frame
 
 COMMAND = 20  # what one more NPU operation costs, mostly in flash
 _MAX_AXIS = 2**16
-_U85_MICROBLOCKS = ((2, 2, 8), (1, 4, 8), (1, 2, 16))
+_U85_MICROBLOCKS = ((1, 2, 16), (1, 4, 8), (2, 2, 8))
 
 
 def round_up(extent: int, unit: int) -> int:
     return -(-extent // unit) * unit
 
 
+@lru_cache(maxsize=4096)
 def transpose_cycles(npu: str, shape: Shape, perms: Shape, itemsize: int) -> float:
     """One TRANSPOSE of rank 3, or infinity for a form that is never the best."""
     cycles = (_u85_transpose if npu == "u85" else _u55_transpose)(shape, perms, itemsize)
@@ -52,11 +53,12 @@ def _u85_transpose(shape: Shape, perms: Shape, itemsize: int) -> float:
     microblock = min(_U85_MICROBLOCKS, key=lambda block: prod(map(round_up, shape, block)))
     compute = prod(map(round_up, result, microblock)) * itemsize / 2
     # Vela picks a block for the input's shape, then reads it once for each such block in the result's shape.
-    area = 2048 // min(round_up(depth, 16), 64)
-    columns = min(round_up(width, microblock[1]), area // min(round_up(height, microblock[0]), 2))
-    rows = min(round_up(height, microblock[0]), area // columns)
+    area, (least_rows, least_columns, _) = 2048 // min(round_up(depth, 16), 64), microblock
+    tall, wide = round_up(height, least_rows), round_up(width, least_columns)
+    columns = min(wide, 64, max(least_columns, min(area // least_rows, round(sqrt(area * wide / tall)))))
+    rows = min(tall, 128, max(least_rows, area // columns))
     pixels = min(rows, height) * min(columns, width) * -(-result[0] // rows) * -(-result[1] // columns)
-    read = pixels * max(depth * itemsize, 64) / 20.5
+    read = pixels * max(depth * itemsize, 64) / 14  # on the slow side, as the block is only a guess
     # Of forms that are otherwise equal, those with one very long axis turn out slower.
     return max(compute, read, 2 * height * width) + COMMAND + max(shape) / 16
 
@@ -82,7 +84,7 @@ def operator_cost(npu: str | None, op: Op, itemsize: int) -> Callable[[Frame], f
 
     @lru_cache(maxsize=1024)
     def cost(proposed: Frame) -> float:
-        frame = legal_frame(npu, op, proposed)
+        frame = target_frame(npu, op, proposed)
         if frame is None:
             return inf
         if npu is None:
@@ -100,7 +102,10 @@ def operator_cost(npu: str | None, op: Op, itemsize: int) -> Callable[[Frame], f
 def _reduction(npu: str, op: Op, shape: Shape, axis: int, itemsize: int) -> float:
     inner = prod(shape[axis + 1 :])
     if op is not Op.REDUCE_SUM:  # a pooling, which works on eight channels at once
-        return prod(shape) * round_up(inner, 8) / inner * (0.5 if npu == "u85" else 0.5 * itemsize)
+        outer, width = prod(shape[:axis]), prod(shape[axis + 1 : -1])
+        pixels = round_up(outer, 2) * 2 / outer if outer > 1 else round_up(width, 2 * itemsize) / width
+        rate = max(0.13 * itemsize * pixels, 0.5 if inner == 1 else 0) if npu == "u85" else 0.5 * itemsize
+        return prod(shape) * round_up(inner, 8) / inner * rate
     # On any axis but the last, Vela first transposes it there, and not always in a good form.
     last, other = (0.25, 3.5) if npu == "u85" else (0.5, 1.6)
     return _pass_over(shape[: axis + 1], 8, last) if inner == 1 else prod(shape) * other

@@ -7,14 +7,23 @@ from typing import NamedTuple
 
 from evt_layout import Buffer, Dataflow, Layout, Node, Operand, Option, View
 from tosa_spec import DType, Graph, Op, Operator, Value
-from tosac.layout.costs import matmul_cycles, operator_cost, transpose_cycles
-from tosac.layout.operators import COPIES, VIEWS, Shape, axes_of, is_per_channel, is_pixelwise, tensor_count
-from tosac.layout.transposes import fused_form, plan_transpose
+from tosac.layout.costs import operator_cost
+from tosac.layout.operators import (
+    ACTIVATIONS,
+    BINARY,
+    COPIES,
+    VIEWS,
+    Shape,
+    axes_of,
+    is_per_channel,
+    is_pixelwise,
+    tensor_count,
+)
+from tosac.layout.products import Factor, Form, forms_of
+from tosac.layout.transposes import Permute, is_good_form, plan_transpose
 
-SWAP = (0, 2, 1)
 _NEVER = 1e15
-_FUSED_SHARE = 0.4  # not zero, as the producer's shape or a second user may prevent the fusion
-_ACTIVATIONS = {Op.RESCALE, Op.CLAMP, Op.TABLE}
+_FUSED_SHARE = 0.4  # not zero, as a second reader prevents the fusion
 _RESCALING_INPUTS = {Op.ADD, Op.SUB, Op.MUL}
 
 
@@ -36,7 +45,7 @@ class Run:
     activations: list[Operator] = field(default_factory=list)
     axes: Shape = ()  # that the core is not elementwise along
     channels: Layout = field(default_factory=Layout)  # the order in which a 1x1 convolution is described to read them
-    swapped: list[Option] = field(default_factory=list)  # the options in which a MATMUL's operands change places
+    forms: dict[Option, Form] = field(default_factory=dict)  # of a MATMUL
 
 
 class Description:
@@ -59,13 +68,24 @@ class Description:
         for value, source in zip(graph.outputs, self.outputs, strict=True):
             self.locations[self.flow.output(source.operand)] = value.producer.location if value.producer else ""
 
-    def transpose_cost(self, step: Layout, buffer: Buffer) -> float:
+    def transpose_cost(self, buffer: Buffer, source: Layout, target: Layout) -> float:
         if buffer.itemsize > 4:  # int48, which TRANSPOSE does not take
             return _NEVER
-        cost = plan_transpose(self._npu, step, buffer.itemsize).cost
-        run = self.runs.get(buffer.producer)
-        fuses = run and fused_form(self._npu, run.core, step, buffer.itemsize)
-        return cost * _FUSED_SHARE if fuses else cost
+        cost = sum(plan_transpose(self._npu, step, buffer.itemsize).cost for step in source.steps_to(target))
+        return cost * _FUSED_SHARE if self.fusing_shape(buffer, source, target) else cost
+
+    def fusing_shape(self, buffer: Buffer, source: Layout, target: Layout) -> Shape | None:
+        """A shape for the producer's result, in which U85 would transpose it for nothing as it is written."""
+        run, steps = self.runs.get(buffer.producer), source.steps_to(target)
+        if self._npu != "u85" or run is None or len(steps) != 1 or steps[0].axes not in ((1, 0), (0, 2, 1)):
+            return None
+        shape = (1, *steps[0].shape)[-3:]
+        if run.core.op in BINARY:
+            arrangement = buffer.producer.arrangement_for(buffer.port, source)
+            fits = arrangement is not None and arrangement.fit(buffer.port, shape) is not None
+        else:
+            fits = is_pixelwise(run.core) and run.core.outputs[0].shape[3] == shape[2]
+        return shape if fits and is_good_form(self._npu, Permute(shape, (0, 2, 1)), buffer.itemsize) else None
 
     def _source(self, value: Value) -> Source:
         return self._sources.get(value) or Source(Operand(value.shape), value)
@@ -79,7 +99,7 @@ class Description:
             self._define(operator.outputs[0], self._viewed(operator))
         elif operator.op in COPIES and count == 1 and not axes_of(operator):  # it changes nothing
             self._define(operator.outputs[0], self._source(operator.inputs[0]))
-        elif not (count and operator.op in _ACTIVATIONS and self._fuse(operator)):
+        elif not (count and operator.op in ACTIVATIONS and self._fuse(operator)):
             self._start_run(operator, count)
 
     def _start_run(self, operator: Operator, count: int) -> None:
@@ -128,7 +148,7 @@ class Description:
         run = self.runs.get(buffer.producer)
         if run is None or run.core.op in COPIES or len(run.core.outputs) > 1:
             return False
-        if widens and (run.activations or run.core.op in _ACTIVATIONS):
+        if widens and (run.activations or run.core.op in ACTIVATIONS):
             return False
         if not is_per_channel(activation):
             return True
@@ -144,7 +164,8 @@ class Description:
             return self.flow.fixed(operands, [value.shape for value in core.outputs])
         shape = core.outputs[0].shape
         if core.op is Op.MATMUL:
-            return self.flow.fixed(operands, [shape], self._matmul_options(run))
+            run.forms = forms_of(self._npu, core, [self._factor(source) for source in run.sources])
+            return self.flow.fixed(operands, [shape], list(run.forms))
         if is_pixelwise(core):
             return self._pixelwise(run)
         run.axes = axes_of(core)
@@ -176,29 +197,11 @@ class Description:
             cost=lambda frame: 0 if prod(frame.shapes[1][-2:]) == depth else inf,
         )
 
-    def _matmul_options(self, run: Run) -> list[Option]:
-        """AB as written, and as the transpose of B'A'. Fills `run.swapped` with the options of the second kind."""
-        shapes = [value.shape for value in (*run.core.inputs[:2], *run.core.outputs)]
-        plain, turned = [Layout()] * 3, [Layout.of(shape, SWAP) for shape in shapes]
-        options = []
-        for layouts, other, second in ((plain, turned, 1), (turned, plain, 0)):
-            if self._npu is None:
-                options.append([Option(tuple(layouts))])
-                continue
-            batch, rows, columns = shapes[2] if second else swap(shapes[2])
-            cost = matmul_cycles(self._npu, batch, rows, columns, shapes[0][2])
-            # Vela transposes the second operand. That is free if it undoes a transpose of a tensor with no other use.
-            source, size = run.sources[second], _itemsize(run.core.inputs[0])
-            copy = transpose_cycles(self._npu, (batch, shapes[0][2], columns), SWAP, size)
-            cancels = source.private and source.operand.buffer not in (None, *self.inputs)
-            undone = (*layouts[:second], other[second], *layouts[second + 1 :])
-            options.append([Option(undone, cost + (0 if cancels else copy)), Option(tuple(layouts), cost + copy)])
-        run.swapped = options[1]
-        return options[0] + options[1]
-
-
-def swap(shape: Shape) -> Shape:
-    return tuple(shape[axis] for axis in SWAP)
+    def _factor(self, source: Source) -> Factor:
+        buffer = source.operand.buffer
+        run = self.runs.get(buffer.producer) if buffer and source.private else None
+        filters = run.core.outputs[0].shape[3] if run and run.core.op is Op.CONV2D else 0
+        return Factor(source.operand, run is not None, filters)
 
 
 def _channels_as_stored(x: Operand) -> tuple[Shape, Shape]:

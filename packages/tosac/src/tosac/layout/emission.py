@@ -1,17 +1,17 @@
 """Builds the graph that a layout assignment describes."""
 
 from collections.abc import Callable, Mapping
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
 from evt_layout import Frame, Layout, Node, Option
 from tosa_spec import DType, Graph, Op, Operator, Value
 from tosac.layout.builder import Builder
-from tosac.layout.description import SWAP, Description, Run, Source, swap
-from tosac.layout.operators import Shape, is_pixelwise, legal_frame, parameters_in
+from tosac.layout.description import Description, Run, Source
+from tosac.layout.operators import Shape, is_pixelwise, parameters_in, target_frame
+from tosac.layout.products import emit_product
 from tosac.layout.storage import Storage, Use
-from tosac.layout.transposes import fused_form
 
 # A reshape can cost a fusion and the NPU's own tensor format, so a shape is left only for a much better one.
 _RESHAPE_GAIN = 2.5
@@ -71,9 +71,11 @@ class Emitter:
         core, option = run.core, self._options[node]
         # The solver may have put a buffer of its own between a source and the node.
         sources = [source._replace(operand=operand) for source, operand in zip(run.sources, node.inputs, strict=False)]
-        if run.swapped:
-            results = self._matmul(core, sources, option.layouts, any(option is other for other in run.swapped))
-        elif option.arrangement is None:
+        if form := run.forms.get(option):
+            shapes = [form.whole_shape(port, source.operand.shape) for port, source in enumerate(sources)]
+            operands = list(map(self._get, sources, option.layouts, shapes))
+            return [emit_product(self._builder, core, form, operands, lambda value: self._activate(run, value))]
+        if option.arrangement is None:
             inputs = [self._read(source, Layout(), source.operand.shape) for source in sources]
             bodies = {key: self._rewrite_body(body) for key, body in core.attrs.items() if isinstance(body, Graph)}
             results = self._builder.copy(core, inputs, [value.shape for value in core.outputs], bodies)
@@ -86,9 +88,12 @@ class Emitter:
             if core.op is Op.ARGMAX:
                 shape = shape[: frame.axes[0]] + shape[frame.axes[0] + 1 :]
             results = self._builder.copy(core, inputs, [shape], {"axis": frame.axes[0]} if "axis" in core.attrs else {})
+        return [self._activate(run, value) for value in results]
+
+    def _activate(self, run: Run, value: Value) -> Value:
         for activation in run.activations:
-            results = [self._unary(activation, results[0])]
-        return results
+            value = self._unary(activation, value)
+        return value
 
     def _pixelwise(self, run: Run, node: Node, source: Source) -> list[Value]:
         core, layouts = run.core, self._options[node].layouts
@@ -97,7 +102,7 @@ class Emitter:
             held = self._storage.get(source.operand, layouts[0], shape)
             if held in self._storage.shared:
                 shape = self._shape_for(Use(node, 0), held.shape)
-            elif fused := self._fusing_shape(core, node):
+            elif fused := self._fusing_shape(node):
                 shape = (1, *fused[:2], shape[3])
         if node.input_count == 2 and weights.data is not None and (run.channels.axes or layouts[1].axes):
             order = layouts[1].apply(run.channels.apply(np.arange(shape[3])))
@@ -105,17 +110,10 @@ class Emitter:
         inputs = [self._read(source, layouts[0], shape), weights, *core.inputs[2:]]
         return self._builder.copy(core, inputs, [(*shape[:3], core.outputs[0].shape[3])])
 
-    def _fusing_shape(self, core: Operator, node: Node) -> Shape | None:
-        """The shape in which to write a result that is only read transposed, for the NPU to do both at once."""
-        buffer, written = node.output.buffer, self._options[node].layouts[-1]
-        steps = (
-            [step for layout in self._storage.users(buffer) for step in written.steps_to(layout) or [None]]
-            if buffer
-            else []
-        )
-        if buffer and len(steps) == 1 and steps[0]:
-            form = fused_form(self._builder.npu, core, steps[0], buffer.itemsize)
-            return form and form.shape
+    def _fusing_shape(self, node: Node) -> Shape | None:
+        buffer = node.output.buffer
+        if buffer and len(targets := list(self._storage.users(buffer))) == 1:
+            return self._description.fusing_shape(buffer, self._options[node].layouts[-1], targets[0])
         return None
 
     def _frame(self, core: Operator, node: Node) -> Frame:
@@ -124,27 +122,27 @@ class Emitter:
         held = {port: storage.get(operand, layouts[port]) for port, operand in enumerate(node.inputs) if operand.buffer}
         ports = sorted(held, key=lambda port: (-prod(held[port].shape), held[port] not in storage.shared))
         wishes = [(port, held[port].shape) for port in ports] + [(node.input_count, node.output.shape)]
-        if fused := self._fusing_shape(core, node):
+        if fused := self._fusing_shape(node):
             wishes.insert(0, (node.input_count, fused))
-        frame = legal_frame(self._builder.npu, core.op, self._first_fit(core, node, wishes))
-        assert frame, "an illegal frame costs infinity"
-        return frame
+        return self._first_fit(core, node, wishes)
 
     def _first_fit(self, core: Operator, node: Node, wishes: list[tuple[int, Shape]]) -> Frame:
         arrangement = self._options[node].arrangement
         assert arrangement and node.cost
         immovable = core.inputs[0].dtype is DType.INT48  # RESHAPE does not take it
-        for frame in filter(None, (arrangement.fit(port, shape) for port, shape in wishes)):
-            if immovable or node.cost(frame) <= _RESHAPE_GAIN * node.cost(arrangement.frame):
-                return frame
-        return arrangement.frame
+        limit = inf if immovable else _RESHAPE_GAIN * node.cost(arrangement.frame)
+        fits = (arrangement.fit(port, shape) for port, shape in wishes)
+        chosen = next((frame for frame in fits if frame and node.cost(frame) <= limit), arrangement.frame)
+        frame = target_frame(self._builder.npu, core.op, chosen)
+        assert frame, "a frame that the target cannot run costs infinity"
+        return frame
 
     def _shape_for(self, use: Use, shape: Shape) -> Shape:
         """The shape in which `use` would read a value that has `shape` and other readers."""
         node, port = use
         run, option, logical = self._description.runs.get(node), self._options[node], node.ports[port].shape
         if run is None or option.arrangement is None:
-            return swap(logical) if run and run.swapped and option.layouts[port].axes else logical
+            return run.forms[option].whole_shape(port, logical) if run and run.forms else logical
         if is_pixelwise(run.core):
             own = run.core.inputs[0].shape
             return shape if len(shape) == 4 and shape[::3] == own[::3] and shape[2] > 1 else own
@@ -152,29 +150,17 @@ class Emitter:
             return shape
         return self._first_fit(run.core, node, [(port, shape)]).shapes[port]
 
-    def _matmul(self, core: Operator, sources: list[Source], layouts: tuple[Layout, ...], swapped: bool) -> list[Value]:
-        order = (1, 0) if swapped else (0, 1)
-        inputs: list[Value] = []
-        for port in order:
-            source, operand = sources[port], sources[port].operand
-            shape, layout = (
-                (swap(operand.shape), Layout.of(operand.shape, SWAP)) if swapped else (operand.shape, Layout())
-            )
-            if layouts[port] == layout or operand.buffer is None:
-                inputs.append(self._read(source, layout, shape))
-            else:
-                inputs.append(self._builder.swap_for_matmul(self._storage.get(operand, layouts[port]), swap(shape)))
-        zero_points = [core.inputs[2 + port] for port in order]
-        return self._builder.copy(core, inputs + zero_points, [(*inputs[0].shape[:2], inputs[1].shape[2])])
+    def _get(self, source: Source, layout: Layout, shape: Shape) -> Value:
+        """The source in `layout`, and in `shape` if that comes free."""
+        constant = source.constant
+        if constant is None or constant.data is None:
+            return self._storage.get(source.operand, layout, shape)
+        if layout.is_identity and shape == constant.shape:
+            return constant
+        return Value("", shape, constant.dtype, layout.apply(constant.data, shape))
 
     def _read(self, source: Source, layout: Layout, shape: Shape) -> Value:
-        constant, rescale = source.constant, source.rescale
-        if constant is None or constant.data is None:
-            value = self._storage.get(source.operand, layout, shape)
-        elif layout.is_identity and shape == constant.shape:
-            value = constant
-        else:
-            value = Value("", shape, constant.dtype, layout.apply(constant.data, shape))
+        value, rescale = self._get(source, layout, shape), source.rescale
         if rescale and value in self._storage.shared:
             # Vela still fuses a rescale across a reshape, and here it spares a copy.
             return self._builder.reshape(self._unary(rescale, value), shape)

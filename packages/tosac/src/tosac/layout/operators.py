@@ -13,6 +13,7 @@ Shape = tuple[int, ...]
 MAX_RANK, MAX_CONCAT = 6, 64  # at TOSA's level 8K
 
 VIEWS = {Op.RESHAPE, Op.TRANSPOSE}
+ACTIVATIONS = {Op.RESCALE, Op.CLAMP, Op.TABLE}
 REDUCTIONS = {
     *(Op.REDUCE_ALL, Op.REDUCE_ANY, Op.REDUCE_MAX, Op.REDUCE_MIN, Op.REDUCE_PRODUCT, Op.REDUCE_SUM, Op.ARGMAX),
 }
@@ -64,14 +65,19 @@ def axes_of(operator: Operator) -> Shape:
     return ()
 
 
-def legal_frame(npu: str | None, op: Op, frame: Frame) -> Frame | None:
-    """`frame`, with a unit axis added if the target needs one, or None if the operator cannot run in it."""
+def target_frame(npu: str | None, op: Op, frame: Frame) -> Frame | None:
+    """`frame` as the target needs or prefers it, with the same order of elements, or None if it cannot run in it."""
     shape = frame.shapes[0]
     if npu in ("u55", "u65"):
         if op is Op.ARGMAX and prod(shape[:-3]) > 1:
             return None
         if op is Op.REVERSE and frame.axes[0] == len(shape) - 1 < MAX_RANK - 1:
             return Frame(((*shape, 1), (*shape, 1)), frame.axes)
+    if npu == "u85" and op in (Op.REDUCE_MAX, Op.REDUCE_MIN) and prod(shape[: frame.axes[0]]) == 1:
+        # A result of several pixels fills the NPU's blocks better than one deep pixel.
+        length, inner = shape[frame.axes[0]], prod(shape[frame.axes[0] + 1 :])
+        if width := next((width for width in (4, 3, 2) if inner % width == 0 and inner >= 16 * width), 0):
+            return Frame(((length, width, inner // width), (1, width, inner // width)), (0,))
     return frame if len(shape) <= MAX_RANK else None
 
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import accumulate, combinations_with_replacement, permutations
-from math import inf, isqrt, prod
+from itertools import accumulate, chain, combinations_with_replacement, pairwise, permutations
+from math import isqrt, prod
 from operator import mul
 from typing import NamedTuple
 
 from evt_layout import Layout
-from tosa_spec import Operator
 from tosac.layout.costs import shuffle_cycles, transpose_cycles
-from tosac.layout.operators import BINARY, MAX_RANK, Shape, is_pixelwise
+from tosac.layout.operators import MAX_RANK, Shape
 
 _MOVES = [perms for perms in permutations(range(3)) if perms != (0, 1, 2)]
 _BEAM = 3
@@ -49,13 +48,13 @@ def plan_transpose(npu: str | None, layout: Layout, itemsize: int, numeric: bool
     if npu is None and len(layout.shape) <= MAX_RANK:
         return Plan(size + 1, (Permute(*layout),))
 
-    # A move has to bring two axes together, so the search ends. One such move always exists.
-    moves = []
-    for cost, move, rest in _moves(npu, layout, itemsize):
-        if cost < inf and rest is not None and len(rest.shape) < len(layout.shape):
-            moves.append((cost + size * (len(rest.shape) // 2), cost, move, rest))
+    # The moves that look best, when each two axes that remain cost about one more pass over the tensor.
+    rated = [(_move_cost(npu, move, itemsize), rank, move) for rank, move in _moves(layout)]
+    rated.sort(key=lambda entry: entry[0] + size * (entry[1] // 2) / 2)
     plans = []
-    for _, cost, move, rest in sorted(moves)[:_BEAM]:
+    for cost, _, move in rated[: _BEAM if len(layout.shape) > 2 else 1]:
+        rest = Layout.of(*move).inverse().then(layout)
+        assert rest is not None, "a move keeps the factors of the layout whole"
         later = plan_transpose(npu, rest, itemsize, numeric)
         plans.append(Plan(cost + later.cost, (move, *later.steps)))
     if npu and numeric and itemsize <= 2:
@@ -72,15 +71,6 @@ def is_good_form(npu: str, step: Permute, itemsize: int) -> bool:
     return transpose_cycles(npu, *step, itemsize) <= _RESHAPE_PENALTY * best
 
 
-def fused_form(npu: str | None, producer: Operator, layout: Layout, itemsize: int) -> Permute | None:
-    """The TRANSPOSE that U85 does for nothing, as `producer` writes a result of its shape."""
-    if npu != "u85" or layout.axes not in ((1, 0), (0, 2, 1)):
-        return None
-    step = Permute((1, *layout.shape)[-3:], (0, 2, 1))
-    pixelwise = is_pixelwise(producer) and producer.outputs[0].shape[3] == step.shape[2]
-    return step if (pixelwise or producer.op in BINARY) and is_good_form(npu, step, itemsize) else None
-
-
 def on_axes_of(shape: Shape, layout: Layout) -> Permute | None:
     """The TRANSPOSE that gives `layout` to a tensor of `shape` as it is, if one does."""
     ends = list(accumulate(layout.shape, mul))
@@ -91,20 +81,27 @@ def on_axes_of(shape: Shape, layout: Layout) -> Permute | None:
     return Permute(shape, tuple(sorted(range(len(shape)), key=ranks.__getitem__)))
 
 
-def _moves(npu: str | None, layout: Layout, itemsize: int) -> Iterator[tuple[float, Permute, Layout | None]]:
-    """Each transpose of rank 3, with its cost and what would be left to do."""
-    if len(layout.shape) == 2:
-        rows, columns = layout.shape
-        moves = [Permute((1, rows, columns), (0, 2, 1)), Permute((rows, 1, columns), (2, 1, 0))]
-        moves += [Permute((rows // part, part, columns), (2, 0, 1)) for part in _divisors(rows)]
-        moves += [Permute((rows, columns // part, part), (1, 2, 0)) for part in _divisors(columns)]
-    else:
-        cuts = combinations_with_replacement(range(1, len(layout.shape)), 2)
-        shapes = [(prod(layout.shape[:a]), prod(layout.shape[a:b]), prod(layout.shape[b:])) for a, b in cuts]
-        moves = [Permute(shape, perms) for shape in shapes for perms in _MOVES]
-    for move in moves:
-        cost = transpose_cycles(npu, *move, itemsize) if npu else prod(move.shape) * itemsize + 1
-        yield cost, move, Layout.of(*move).inverse().then(layout) if cost < inf else None
+def _move_cost(npu: str | None, move: Permute, itemsize: int) -> float:
+    return transpose_cycles(npu, *move, itemsize) if npu else prod(move.shape) * itemsize + 1
+
+
+def _moves(layout: Layout) -> Iterator[tuple[int, Permute]]:
+    """The transposes of rank 3 that bring two axes together for good, and the rank that each leaves to do."""
+    shape, rank = layout.shape, len(layout.shape)
+    if rank == 2:
+        rows, columns = shape
+        yield 1, Permute((1, rows, columns), (0, 2, 1))
+        yield 1, Permute((rows, 1, columns), (2, 1, 0))
+        yield from ((1, Permute((rows // part, part, columns), (2, 0, 1))) for part in _divisors(rows))
+        yield from ((1, Permute((rows, columns // part, part), (1, 2, 0))) for part in _divisors(columns))
+        return
+    neighbours = set(pairwise(layout.axes))
+    for a, b in combinations_with_replacement(range(1, rank), 2):
+        groups = (range(a), range(a, b), range(b, rank))
+        merged = (prod(shape[:a]), prod(shape[a:b]), prod(shape[b:]))
+        for perms in _MOVES:
+            if joined := len(neighbours.intersection(pairwise(chain(*(groups[group] for group in perms))))):
+                yield rank - joined, Permute(merged, perms)
 
 
 def _shuffles(layout: Layout) -> Iterator[Shuffle]:

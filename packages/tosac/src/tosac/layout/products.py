@@ -1,0 +1,145 @@
+"""The forms that a MATMUL can take, to read and write its tensors as they already lie.
+
+AB is the transpose of B'A'. And where the batch is made of attention heads that lie side by side along the last
+axis, a product for each head needs no transpose to split or to merge them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from evt_layout import Layout, Operand, Option
+from tosa_spec import Op, Operator, Value
+from tosac.layout.builder import Builder
+from tosac.layout.costs import COMMAND, matmul_cycles, transpose_cycles
+from tosac.layout.operators import ACTIVATIONS, MAX_CONCAT, Shape, is_per_channel
+
+_LEAST_HEAD_WIDTH = 16
+_SPLIT_CYCLES = 0.1  # for each result of a convolution that is done in parts
+
+
+class Held(NamedTuple):
+    """How a batch of matrices lies."""
+
+    turned: bool  # each matrix is transposed
+    beside: bool = False  # the heads share rows
+
+
+class Factor(NamedTuple):
+    """What is known of an operand."""
+
+    operand: Operand
+    private: bool  # an operator produces it, for this use alone
+    filters: int  # how many the convolution has that produces it, if it is private; else 0
+
+
+class Form(NamedTuple):
+    swapped: bool
+    heads: int
+    ports: tuple[Held, Held, Held]
+
+    def layout(self, port: int, shape: Shape) -> Layout:
+        turned, beside = self.ports[port]
+        rows, columns = (3, 2) if turned else (2, 3)
+        order = (0, rows, 1, columns) if beside else (0, 1, rows, columns)
+        return Layout.of((shape[0] // self.heads, self.heads, *shape[1:]), order)
+
+    def part_shape(self, port: int, shape: Shape) -> Shape:
+        return shape[0] // self.heads, *(shape[:0:-1] if self.ports[port].turned else shape[1:])
+
+    def head_axis(self, port: int, shape: Shape) -> int:
+        return 3 if self.ports[port].beside else 1 if shape[0] == self.heads else 2
+
+    def whole_shape(self, port: int, shape: Shape) -> Shape:
+        part = self.part_shape(port, shape)
+        axis = self.head_axis(port, shape)
+        return part if self.heads == 1 else tuple(n * self.heads if i == axis else n for i, n in enumerate((1, *part)))
+
+
+def forms_of(npu: str | None, matmul: Operator, factors: Sequence[Factor]) -> dict[Option, Form]:
+    """The first is the product as it is written."""
+    shapes = [value.shape for value in (*matmul.inputs[:2], *matmul.outputs)]
+    forms: dict[Option, Form] = {}
+    for swapped in (False, True):
+        for heads, first, second, result, cost in _arrangements(npu, matmul, factors[not swapped], swapped):
+            form = Form(swapped, heads, (second, first, result) if swapped else (first, second, result))
+            forms.setdefault(Option(tuple(map(form.layout, range(3), shapes)), cost), form)
+    return forms
+
+
+def _arrangements(
+    npu: str | None, matmul: Operator, second: Factor, swapped: bool
+) -> Iterator[tuple[int, Held, Held, Held, float]]:
+    plain, undone = Held(swapped), Held(not swapped)
+    if npu is None:
+        yield 1, plain, plain, plain, 0
+        return
+    shape, depth = second.operand.shape, matmul.inputs[0].shape[2]
+    batch, rows, columns = Form(swapped, 1, (plain,) * 3).part_shape(2, matmul.outputs[0].shape)
+    cost = matmul_cycles(npu, batch, rows, columns, depth)
+    # Vela transposes the second operand. That is free if it undoes a transpose of a tensor with no other use.
+    transpose = transpose_cycles(npu, (batch, depth, columns), (0, 2, 1), matmul.inputs[0].dtype.numpy.itemsize)
+    yield 1, plain, plain, plain, cost + transpose
+    yield 1, plain, undone, plain, cost + (0 if second.private else transpose)
+
+    # Only the first operand is sliced for nothing. The second has to come from a convolution for each head.
+    for turned in (False, True) if npu == "u85" and second.filters else ():
+        width = shape[1 if turned else 2]
+        heads, held = second.filters // width, Held(turned, beside=True)
+        if not 1 < heads <= MAX_CONCAT or heads * width != second.filters or batch % heads or width < _LEAST_HEAD_WIDTH:
+            continue
+        if second.operand.view.then(Form(swapped, heads, (held,) * 3).layout(0, shape)) == Layout():
+            for first, result in product((False, True), repeat=2):
+                extra = prod(shape) * _SPLIT_CYCLES + heads * 5 * COMMAND
+                yield heads, Held(swapped, first), held, Held(swapped, result), cost + extra
+
+
+def emit_product(
+    builder: Builder,
+    matmul: Operator,
+    form: Form,
+    operands: Sequence[Value],
+    finish: Callable[[Value], Value],
+) -> Value:
+    """`operands` are in the form's layouts. `finish` applies the activations."""
+    order = (1, 0) if form.swapped else (0, 1)
+    shapes = [value.shape for value in (*matmul.inputs[:2], *matmul.outputs)]
+    results = []
+    for head in range(form.heads):
+        inputs = []
+        for port in order:
+            value, shape = operands[port], form.part_shape(port, shapes[port])
+            part = _filters_of(builder, value, head, form.heads, shape[2]) if inputs and form.heads > 1 else None
+            if part is None and form.heads > 1:
+                whole, axis = form.whole_shape(port, shapes[port]), form.head_axis(port, shapes[port])
+                part = builder.slice(builder.reshape(value, whole), axis, head * (1, *shape)[axis], (1, *shape)[axis])
+            undone = form.ports[port].turned != form.swapped
+            inputs.append((builder.swap_for_matmul if undone else builder.reshape)(part or value, shape))
+        zero_points = [matmul.inputs[2 + port] for port in order]
+        results.append(finish(builder.copy(matmul, inputs + zero_points, [form.part_shape(2, shapes[2])])[0]))
+    if form.heads == 1:
+        return results[0]
+    # Vela has each product write straight into a concatenation of rank 4.
+    images = [builder.reshape(value, (1, *value.shape)) for value in results]
+    return builder.add(Op.CONCAT, *images, axis=form.head_axis(2, shapes[2]))
+
+
+def _filters_of(builder: Builder, value: Value, head: int, heads: int, width: int) -> Value | None:
+    """One head of a convolution's result, computed from its own filters, or None if `value` is no such result."""
+    operator = value.producer
+    if operator is None or value.shape[-1] != heads * width or operator.op not in {Op.CONV2D, *ACTIVATIONS}:
+        return None
+    inputs: list[Value] = list(operator.inputs)
+    if operator.op is not Op.CONV2D:
+        source = _filters_of(builder, inputs[0], head, heads, width)
+        if source is None:
+            return None
+        inputs[0] = source
+    if operator.op is Op.CONV2D or is_per_channel(operator):
+        for position, whole in enumerate(inputs[1:3], 1):
+            if whole.data is None:
+                return None
+            if len(whole.data) > 1:  # a bias may be one number for all
+                inputs[position] = builder.graph.const(whole.data[head * width : (head + 1) * width], whole.dtype)
+    return builder.copy(operator, inputs, [(*value.shape[:-1], width)])[0]
