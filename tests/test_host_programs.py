@@ -131,6 +131,20 @@ def test_fake_quantization_rounds_ties_and_saturates_as_torch_does(stock_runtime
     check(stock_runtime, net, [(torch.arange(-600, 600) * 0.015,)])
 
 
+def test_random_numbers_are_drawn_when_the_program_runs(stock_runtime):
+    x = torch.zeros(4000)
+    pte = pte_of(canonical(Net(lambda m, x: (x + torch.rand(4000), x + torch.randn_like(x))), (x,)))
+    for (uniform, normal), (again, _) in run_both(stock_runtime, pte, [[x], [x]]).values():
+        assert not torch.equal(uniform, again)
+        moments = torch.stack([uniform.mean(), normal.mean(), normal.std()])
+        torch.testing.assert_close(moments, torch.tensor([0.5, 0.0, 1.0]), rtol=0, atol=0.12)
+
+
+def test_a_predicate_that_is_a_number(stock_runtime):
+    net = Net(lambda m, flag, x: torch.cond(flag, torch.sin, torch.cos, (x,)))
+    check(stock_runtime, net, [(torch.tensor([flag]), torch.ones(3)) for flag in (0.0, 0.5)])
+
+
 def test_a_spectrogram(stock_runtime):
     net = Net(
         lambda m, x: torch.stft(x, 16, 8, window=m.window, return_complex=True).abs(), window=torch.hann_window(16)

@@ -154,6 +154,12 @@ def _fake_quantize(build: Builder, node: Node, x: Node, scale: float, zero_point
     return build.keep(aten.mul.Tensor, steps, build.constant(step))
 
 
+@_form(aten.rand_like.default, aten.randn_like.default)
+def _random_like(build: Builder, node: Node, *_: object, **_options: object) -> Node:
+    draw = aten.rand.default if node.target is aten.rand_like.default else aten.randn.default
+    return build.keep(draw, shape_of(node), dtype=dtype_of(node), device=torch.device("cpu"))
+
+
 @_form(aten._fft_r2c.default)
 def _real_fft(build: Builder, node: Node, x: Node, dims: list[int], normalization: int, onesided: bool) -> None:
     if not onesided:

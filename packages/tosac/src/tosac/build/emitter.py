@@ -43,12 +43,14 @@ class GraphEmitter:
         if node.target is COND:
             operands = self._operands(args[3])
             return builder.emit_cond(
-                self._operand(args[0]), lambda: self._body(args[1], operands), lambda: self._body(args[2], operands)
+                self._as_bool(self._operand(args[0])),
+                lambda: self._body(args[1], operands),
+                lambda: self._body(args[2], operands),
             )
         if node.target is WHILE_LOOP:
             shared = self._operands(args[3])
             return builder.emit_while(
-                lambda carried: self._body(args[0], [*carried, *shared])[0],
+                lambda carried: self._as_bool(self._body(args[0], [*carried, *shared])[0]),
                 lambda carried: self._body(args[1], [*carried, *shared]),
                 self._operands(args[2]),
             )
@@ -61,6 +63,14 @@ class GraphEmitter:
 
     def _body(self, body: Argument, inputs: Sequence[Operand]) -> list[Operand]:
         return GraphEmitter(self._builder, self._delegates).emit(body_of(body), inputs)
+
+    def _as_bool(self, predicate: Operand) -> Operand:
+        """Torch branches on any number, and the runtime only on a bool."""
+        given = self._builder.type_of(predicate)
+        wanted = TensorType(given.shape, bool)
+        if given == wanted:
+            return predicate
+        return self._builder.emit_kernel("aten::_to_copy.out", [predicate, False, None], [wanted])[0]
 
     def _argument(self, kind: str, value: Argument) -> object:
         """`value` with the Python type that the schema's `kind` asks for: the runtime aborts on an Int for a Double."""
