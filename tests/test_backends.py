@@ -92,7 +92,8 @@ def test_options_reach_vela(options, flags, system, tmp_path):
 def test_own_ini_file_as_windows_saves_it(tmp_path):
     ini = tmp_path / "ma carte électronique.ini"
     text = (VELA_FOLDER / "config_files/Arm/vela.ini").read_text()
-    text += "\n; réglages\n[System_Config.Board]\ninherit=System_Config.Ethos_U55_High_End_Embedded\ncore_clock=1e6\n"
+    text = "# réglages\n" + text.replace("Sram_clock", "sram_clock").replace("_port=", "_PORT: ")
+    text += "[System_Config.Board]\ninherit=System_Config.Ethos_U55_High_End_Embedded\ncore_clock = 1e6 ; 1 MHz\n"
     ini.write_text(text, encoding="utf-8-sig", newline="\r\n")
     board = compile_partition(TOSA, U55, Options(vela_config=ini, system_config="board"))
     assert board.payload == compile_partition(TOSA, U55, Options()).payload
@@ -115,10 +116,12 @@ def test_bad_ini_files(text, message, tmp_path):
         check_backend(U55, Options(vela_config=tmp_path / "vela.ini"))
 
 
-def test_a_memory_mode_that_the_npu_lacks_is_not_blamed_on_the_graph():
-    with pytest.raises(TosacError, match="Dedicated_Sram") as raised:
-        check_backend(U55, Options(memory_mode="Dedicated_Sram"))
-    assert not isinstance(raised.value, BackendRejected)
+def test_a_memory_that_the_board_lacks_is_not_blamed_on_the_graph(tmp_path):
+    (bare := tmp_path / "bare.ini").write_text("[System_Config.Bare]\n[Memory_Mode.Shared_Sram]\n")
+    for options in (Options(memory_mode="Dedicated_Sram"), Options(vela_config=bare, system_config="Bare")):
+        with pytest.raises(TosacError, match="_Sram") as raised:
+            compile_partition(TOSA, U55, options)
+        assert not isinstance(raised.value, BackendRejected)
 
 
 def test_threads_get_their_own_results():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tosac.backends import vela_process
 from tosac.backends.results import Estimate, LayerEstimate, TensorUse, check_exit
 from tosac.backends.vela_config import VELA_FOLDER, VelaConfig, vela_config
+from tosac.errors import TosacError
 from tosac.ethos_u_payload import NpuPort, pack_blocks, pack_ports
 from tosac.options import Options
 from tosac.targets import Target
@@ -36,6 +37,11 @@ def compile_for_ethos_u(tosa: bytes, target: Target, options: Options) -> tuple[
     request = (str(VELA_FOLDER.parent), f"Ethos{str(target.npu).upper()}", tosa, config.system, config.options)
     command = [sys.executable, "-I", "-S", vela_process.__file__]
     process = subprocess.run(command, input=marshal.dumps(request), capture_output=True)
+    if b"memory not configured" in process.stderr:  # No other graph would fare better, so this is no rejection.
+        raise TosacError(
+            f"Vela lacks a memory that {config.memory_mode} needs. In [System_Config.{config.system_config}], give the "
+            "memory on each port its settings, such as Sram_clock_scale."
+        )
     check_exit("Vela", process)
     reply = _Reply(**marshal.loads(process.stdout))
     return _payload(reply), _estimate(reply, config)

@@ -1,6 +1,7 @@
 """The system that Vela compiles for: a system configuration and a memory mode out of an ini file."""
 
 import configparser
+import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tosac.targets import Npu, Target
 
 VELA_FOLDER = Path(ethosu.regor.__file__).parent
 _STOCK_INI = VELA_FOLDER / "config_files" / "Arm" / "vela.ini"
+_MEMORIES = {name.lower(): name for name in ("Sram", "Dram", "OnChipFlash", "OffChipFlash")}
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,13 @@ class VelaConfig:
     options: str
 
 
+class _Ini(configparser.ConfigParser):
+    def optionxform(self, optionstr: str) -> str:
+        """Keys are lower case, except for a memory's name at their start."""
+        head, underscore, rest = optionstr.lower().partition("_")
+        return _MEMORIES.get(head, head) + underscore + rest
+
+
 def vela_config(target: Target, options: Options) -> VelaConfig:
     path = options.vela_config or _STOCK_INI
     try:
@@ -50,8 +59,10 @@ def vela_config(target: Target, options: Options) -> VelaConfig:
 
 def _configure(text: str, target: Target, options: Options) -> VelaConfig:
     family = _FAMILIES[target.npu]
-    ini = configparser.ConfigParser(interpolation=None)
+    ini = _Ini(interpolation=None, inline_comment_prefixes=(";", "#"))
     ini.read_string(text)
+    # The native compiler reads a narrower dialect than Vela's command line, so it gets the file written anew.
+    ini.write(plain := io.StringIO(), space_around_delimiters=False)
     system_name, system = _section(ini, "System_Config", options.system_config or family.system_config)
     mode_name, mode = _section(ini, "Memory_Mode", options.memory_mode or family.memory_mode)
     weights, arena, cache = (
@@ -73,7 +84,7 @@ def _configure(text: str, target: Target, options: Options) -> VelaConfig:
         clock_hz=float(system.get("core_clock", 1)),
         weights_in_sram=weights == "Sram",
         system=f"[architecture]\nmacs={macs // cores}\ncores={cores}\n"
-        f"[vela]\nsystem_config_name={system_name}\nmemory_mode_name={mode_name}\n{text}",
+        f"[vela]\nsystem_config_name={system_name}\nmemory_mode_name={mode_name}\n{plain.getvalue()}",
         # Vela's command line passes these values by default; its native compiler has other defaults.
         options="[compiler]\nenable_db=true\noutput_format=Raw\ncop_format=COP1\n"
         f"[scheduler]\noptimize={options.optimize.capitalize()}\n"
@@ -86,6 +97,8 @@ def _configure(text: str, target: Target, options: Options) -> VelaConfig:
 def _section(ini: configparser.ConfigParser, kind: str, typed: str) -> tuple[str, dict[str, str]]:
     """A section's own spelling, and its settings with the inherited ones."""
     names = [section.removeprefix(f"{kind}.") for section in ini.sections() if section.startswith(f"{kind}.")]
+    if not names:
+        raise ValueError(f"it has no [{kind}.NAME] section")
     name = choose(kind.replace("_", " ").lower(), typed, names)
     settings: dict[str, str] = {}
     visited = set()
