@@ -6,6 +6,7 @@ Inputs lie in each function's domain.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -126,10 +127,10 @@ _op("einsum_diagonal", lambda x: torch.einsum("bii->bi", x), (2, 4, 4))
 QKV = ((1, 2, 6, 8),) * 3
 _attend = F.scaled_dot_product_attention
 _op("scaled_dot_product_attention", _attend, *QKV)
-_op("scaled_dot_product_attention_causal", lambda *qkv: _attend(*qkv, is_causal=True, scale=0.2), *QKV)
+_op("scaled_dot_product_attention_causal", partial(_attend, is_causal=True, scale=0.2), *QKV)
 _op("scaled_dot_product_attention_bool_mask", _attend, *QKV, lambda: torch.ones(6, 6).tril(-1).bool())
 _op("scaled_dot_product_attention_float_mask", _attend, *QKV, (1, 1, 6, 6))
-_op("scaled_dot_product_attention_grouped", lambda *qkv: _attend(*qkv, enable_gqa=True), (1, 4, 3, 8), *QKV[1:])
+_op("scaled_dot_product_attention_grouped", partial(_attend, enable_gqa=True), (1, 4, 3, 8), *QKV[1:])
 
 # Recurrent
 STEPS = (2, 3, 5)
@@ -189,7 +190,7 @@ _layer("group_norm_one_group", lambda: nn.GroupNorm(1, 4), SEQUENCE)
 _layer("instance_norm", lambda: nn.InstanceNorm2d(4, affine=True), IMAGE)
 _layer("instance_norm_history", lambda: nn.InstanceNorm1d(4, track_running_stats=True), SEQUENCE)
 _layer("layer_norm", lambda: nn.LayerNorm(11), SEQUENCE)
-_layer("layer_norm_two_axes", lambda: nn.LayerNorm((9, 10), eps=1e-3), IMAGE)
+_layer("layer_norm_two_axes", lambda: nn.LayerNorm([9, 10], eps=1e-3), IMAGE)
 _layer("layer_norm_no_affine", lambda: nn.LayerNorm(8, elementwise_affine=False), ROWS)
 _op(
     "layer_norm_by_hand",
@@ -206,6 +207,7 @@ _op("linalg_vector_norm", lambda x: torch.linalg.vector_norm(x, dim=-1), SEQUENC
 _op("linalg_vector_norm_l1", lambda x: torch.linalg.vector_norm(x, 1, (0, 2), keepdim=True), SEQUENCE)
 _op("linalg_vector_norm_inf", lambda x: torch.linalg.vector_norm(x, math.inf), ROWS)
 _op("linalg_vector_norm_normalize", F.normalize, ROWS)
+_op("linalg_vector_norm_cosine_similarity", F.cosine_similarity, ROWS, ROWS)
 
 # Functions of one tensor
 WIDE, POSITIVE, UNIT = _uniform(-4, 4), _uniform(0.25, 4), _uniform(-0.95, 0.95)
@@ -284,7 +286,7 @@ _op("pow_int32", lambda x: x**3, _ints(-9, 9))
 LEVELS = lambda: torch.randint(-2, 3, ROWS).float()  # noqa: E731
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     _op(_name, getattr(torch, _name), LEVELS, LEVELS)
-    _op(f"{_name}_int32_scalar", lambda x, op=getattr(torch, _name): op(x, 1), _ints(-2, 4))
+    _op(f"{_name}_int32_scalar", partial(getattr(torch, _name), other=1), _ints(-2, 4))
 _op("gt_scalar", lambda x: x > 0.5, LEVELS)
 _op("eq_bool", torch.eq, _bools(3, 8), _bools(8))
 _op("where", torch.where, _bools(3, 1), ROWS, (8,))
@@ -308,8 +310,8 @@ _op("bitwise_left_shift_operators", lambda x: (x << 3, x >> 2), _ints(-99, 99))
 # Reductions
 DISTINCT = lambda: torch.randperm(24).float().reshape(CUBE)  # noqa: E731
 for _name in ("sum", "mean", "amax", "amin"):
-    _op(_name, lambda x, op=getattr(torch, _name): op(x, -1), SEQUENCE)
-    _op(f"{_name}_axes", lambda x, op=getattr(torch, _name): op(x, (-1, 1), keepdim=True), IMAGE)
+    _op(_name, partial(getattr(torch, _name), dim=-1), SEQUENCE)
+    _op(f"{_name}_axes", partial(getattr(torch, _name), dim=(-1, 1), keepdim=True), IMAGE)
 _op("sum_all", torch.sum, _uniform(0, 1))
 _op("sum_batch_axis", lambda x: x.sum(0), CUBE)
 _op("sum_int32", lambda x: x.sum(1), _ints(-99, 99))

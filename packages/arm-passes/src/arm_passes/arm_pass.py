@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import torch
 from torch.fx import GraphModule, Node
@@ -20,9 +20,9 @@ from arm_passes.program import (
     add_constant,
     bodies_of,
     infer,
+    map_tensors,
     remove_dead_code,
     signature_of,
-    type_of,
 )
 
 Result: TypeAlias = Node | Sequence[Node]
@@ -207,8 +207,7 @@ class ArmPass(ABC):
             self._replace(node, result, users)
         else:
             for item in users:
-                assert isinstance(index := item.args[1], int)
-                self._replace(item, result[index], list(item.users))
+                self._replace(item, result[cast(int, item.args[1])], list(item.users))
                 node.graph.erase_node(item)
         if not node.users:
             node.graph.erase_node(node)
@@ -217,7 +216,7 @@ class ArmPass(ABC):
     def _replace(self, old: Node, new: Node, users: Sequence[Node]) -> None:
         if "val" in old.meta and signature_of(old) != signature_of(new):
             raise ArmPassError(
-                f"{self.get_name(self)} replaced {origin_of(old)}, which gives {type_of(old)}, with {type_of(new)}: "
+                f"{self.get_name(self)} replaced {origin_of(old)}, which gives {_type_name(old)}, with {_type_name(new)}: "
                 "a replacement must keep the shape and the element type"
             )
         for user in users:
@@ -233,6 +232,10 @@ class ArmOpTargetedPass(ArmPass):
         return any(map(self._wants, graph_module.graph.nodes)) or any(
             map(self.should_run_pass, bodies_of(graph_module))
         )
+
+
+def _type_name(node: Node) -> object:
+    return map_tensors(node, lambda tensor: f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}")
 
 
 def _with_caller(meta: NodeMetadata) -> NodeMetadata:

@@ -99,8 +99,8 @@ def placeholders_of(module: GraphModule) -> list[Node]:
 
 
 def outputs_of(module: GraphModule) -> list[Node]:
-    results = module.graph.output_node().args[0]
-    return list(results) if isinstance(results, list | tuple) else [results]
+    results = cast(Node | Sequence[Node], module.graph.output_node().args[0])
+    return list(results) if isinstance(results, Sequence) else [results]
 
 
 def bodies_of(module: GraphModule) -> Iterator[GraphModule]:

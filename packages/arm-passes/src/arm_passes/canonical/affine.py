@@ -117,5 +117,5 @@ def _axis_before(move: Node, axis: int) -> int | None:
 def _scaled(weight: Tensor, factors: Tensor, layer: Node) -> Tensor:
     if layer.target is aten.convolution.default and layer.args[6]:  # transposed: [groups * inputs, outputs, ...]
         groups = cast(int, layer.args[8])
-        return (weight.unflatten(0, (groups, -1)) * factors.reshape(groups, 1, -1, 1, 1)).flatten(0, 1)
+        return (torch.unflatten(weight, 0, (groups, -1)) * factors.reshape(groups, 1, -1, 1, 1)).flatten(0, 1)
     return torch.mul(weight, factors.reshape(-1, *[1] * (weight.ndim - 1)))

@@ -125,7 +125,7 @@ class Memory:
     def _in_storage_order(self, view: Node, base: Argument, offset: Argument) -> tuple[Node, int]:
         root = self._parent(view)
         layout = self._layout(root)
-        order = sorted(range(layout.ndim), key=lambda axis: -layout.stride(axis))
+        order = sorted(range(layout.ndim), key=lambda axis: -layout.stride()[axis])
         own, start = self._sizes.of([value_of(node).storage_offset() for node in (source_of(view), root)])
         if not layout.permute(order).is_contiguous():
             raise ArmPassError("it reads the memory of a tensor that has gaps: call .contiguous() first")

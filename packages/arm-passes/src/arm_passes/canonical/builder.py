@@ -6,7 +6,7 @@ An operator is reduced by a `@rule`, which sees nodes and so can look at constan
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -20,12 +20,9 @@ from arm_passes.canonical.schemas import aten, bind, has_tag, is_view, plain_spe
 from arm_passes.canonical.tracing import Recipe, Slot, recipe_for
 from arm_passes.program import Operator, add_constant, signature_of, value_of
 
-Rule: TypeAlias = Callable[..., Result | None]
-"""Takes a builder and a call's bound arguments. None keeps the call as it is."""
-
 Function = TypeVar("Function", bound=Operator)
 
-RULES: dict[Operator, Rule] = {}
+RULES: dict[Operator, Operator] = {}
 DECOMPOSITIONS: dict[Operator, Operator] = {}
 FLOAT_EXPANSIONS: dict[Operator, Operator] = {}
 
@@ -47,7 +44,7 @@ def overloads_of(ops: Iterable[Operator]) -> list[Operator]:
     ]
 
 
-def _register(table: dict[Operator, Function], ops: Iterable[Operator]) -> Callable[[Function], Function]:
+def _register(table: dict[Operator, Operator], ops: Iterable[Operator]) -> Callable[[Function], Function]:
     def add(function: Function) -> Function:
         table.update(dict.fromkeys(overloads_of(ops), function))
         return function
@@ -56,16 +53,17 @@ def _register(table: dict[Operator, Function], ops: Iterable[Operator]) -> Calla
 
 
 def rule(*ops: Operator) -> Callable[[Function], Function]:
-    return _register(cast(dict[Operator, Function], RULES), ops)
+    """Registers a function of a builder and a call's bound arguments. If it returns None, the call is kept."""
+    return _register(RULES, ops)
 
 
 def decomposition(*ops: Operator) -> Callable[[Function], Function]:
-    return _register(cast(dict[Operator, Function], DECOMPOSITIONS), ops)
+    return _register(DECOMPOSITIONS, ops)
 
 
 def float_expansion(*ops: Operator) -> Callable[[Function], Function]:
     """Registers how a core operator is computed from the primitives of TOSA's floating-point profile."""
-    return _register(cast(dict[Operator, Function], FLOAT_EXPANSIONS), ops)
+    return _register(FLOAT_EXPANSIONS, ops)
 
 
 def shape_of(node: Node) -> list[int]:
@@ -112,7 +110,7 @@ class Builder:
         if not (is_view(op) or op in _RULE_BEFORE_FOLDING) and (folded := self._fold(op, args, kwargs)) is not None:
             return folded
         if op in RULES:
-            result = RULES[op](self, *args, **kwargs)
+            result = cast(Result | None, RULES[op](self, *args, **kwargs))
         else:
             result = self.decompose(op, DECOMPOSITIONS.get(op), args, kwargs)
         return self._keep(op, args, kwargs) if result is None else result

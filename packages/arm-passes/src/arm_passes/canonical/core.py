@@ -2,7 +2,7 @@
 
 import operator
 
-from arm_passes.canonical.operators.arithmetic import COMPARISONS
+from arm_passes.canonical.operators.broadcasting import COMPARISONS
 from arm_passes.canonical.operators.functions import UNARY_FUNCTIONS
 from arm_passes.canonical.schemas import aten
 from arm_passes.program import COND, WHILE_LOOP, Operator

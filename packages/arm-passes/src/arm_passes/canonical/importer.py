@@ -14,7 +14,16 @@ from torch.fx.node import Argument, map_aggregate, map_arg
 from arm_passes.canonical.aliasing import Memory, view_operator
 from arm_passes.canonical.builder import dtype_of, operands_of, overloads_of, rank_of, source_of
 from arm_passes.canonical.constants import call_on
-from arm_passes.canonical.schemas import aten, bind, functional_spelling, is_mutating, parameters_of
+from arm_passes.canonical.schemas import (
+    OTHER_FLOATS,
+    aten,
+    bind,
+    functional_spelling,
+    has_tag,
+    is_mutating,
+    parameters_of,
+    working_type,
+)
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
 from arm_passes.origin import PROVENANCE_KEYS, origin_of
@@ -33,8 +42,6 @@ from arm_passes.program import (
     type_of,
     value_of,
 )
-
-OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
 
 _BODY_POSITIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 _CHECKS = set(
@@ -67,10 +74,6 @@ _DEPENDS_ON_DATA = (
 )
 
 
-def working_type(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype in OTHER_FLOATS else dtype
-
-
 class Importer:
     """Builds one graph: the model's, or a branch or loop body's."""
 
@@ -80,6 +83,7 @@ class Importer:
         self.frozen: set[Node] = set()
         """Constants whose values have decided something, and so must not turn out to be state."""
         self._sizes = sizes
+        self._may_hold_numbers = current.op != "output"  # a loop may carry Python numbers into its body
         self._inlined: dict[Node, list[Node]] = {}
         self.stand_at(current)
 
@@ -161,6 +165,7 @@ class Importer:
         if op in _SHAPE_QUERIES:
             return cast(int, op(value_of(args[0]), *args[1:]))
         if op in _ITEMS:
+            self._may_hold_numbers = True
             number = self.call(aten.reshape.default, args[0], [])
             if op is aten.is_nonzero.default or dtype_of(number) == torch.bool:
                 return self.cast(number, torch.bool)
@@ -195,18 +200,17 @@ class Importer:
         self.memory.rename(node, target)
 
     def _add(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument], value: object) -> Node:
-        if any(isinstance(arg, Node) and rank_of(arg) == 0 for arg in args if op is not operator.getitem):
+        if self._may_hold_numbers:
             op, args, kwargs = self._with_numbers(op, *bind(op, args, kwargs))
         if value is None:
             if op is aten.index.Tensor:
                 args = [args[0], self._without_masks(cast(list[Node | None], args[1]))]
             try:
                 value = infer(op, args, kwargs)
-            except (RuntimeError, TypeError) as error:
-                data_dependent = isinstance(error, TypeError) or torch.Tag.dynamic_output_shape in getattr(
-                    op, "tags", ()
-                )
-                raise ArmPassError(_DEPENDS_ON_DATA if data_dependent else str(error).partition("\n")[0]) from None
+            except RuntimeError as error:
+                reason = str(error).partition("\n")[0]
+                needs_data = has_tag(op, torch.Tag.dynamic_output_shape) or "meta" in reason.lower()
+                raise ArmPassError(_DEPENDS_ON_DATA if needs_data else reason) from None
         node = self.module.graph.create_node("call_function", op, tuple(args), dict(kwargs))
         node.meta.update(self._provenance, val=value)
         return node
@@ -216,7 +220,7 @@ class Importer:
     ) -> tuple[Operator, list[Argument], dict[str, Argument]]:
         """The call, fitted for the result of `.item()` standing where the schema wants a number."""
         for position, (parameter, arg) in enumerate(zip(parameters_of(op), args, strict=False)):
-            if not isinstance(arg, Node) or "Tensor" in str(parameter.type):
+            if "Tensor" in str(parameter.type) or not operands_of([arg], {}):
                 continue
             if op in (aten.select.int, aten.select_scatter.default):
                 index = [*[None] * (cast(int, args[-2]) % rank_of(cast(Node, args[0]))), arg]
@@ -225,7 +229,7 @@ class Importer:
                 return aten.index_put.default, [args[0], index, args[1]], {}
             if isinstance(op, OpOverload) and op._overloadname == "Scalar" and hasattr(op.overloadpacket, "Tensor"):
                 return op.overloadpacket.Tensor, args, kwargs
-            args[position] = self._known(arg).item()
+            args[position] = map_arg(arg, lambda number: self._known(number).item())
         return op, args, kwargs
 
     def _without_masks(self, indices: Sequence[Node | None]) -> list[Node | None]:
@@ -265,6 +269,7 @@ class Importer:
                 raise ArmPassError("its branches give different shapes: pad them to one shape")
         else:
             args = first, second, carried, tensors[len(carried) :]
+        self._may_hold_numbers = True
         result = graph.create_node("call_function", op, args)
         result.meta.update(self._provenance, val=type_of(outputs_of(bodies[1])))
         return result

@@ -39,7 +39,11 @@ def canonicalize(
 
     `passes` run first, on the operators as they were exported. `sizes` holds shapes for dynamic inputs, by name.
     """
-    kinds = [*_EVERY_TARGET, *([] if spec is None or quantized else _UNQUANTIZED.get(spec)), ExpandConstantsLatePass]
+    kinds: list[type[ArmPass]] = [
+        *_EVERY_TARGET,
+        *([] if spec is None or quantized else _UNQUANTIZED.get(spec)),
+        ExpandConstantsLatePass,
+    ]
     manager = ArmPassManager([*passes, *(kind() for kind in dict.fromkeys(kinds))], after_pass)
     try:
         manager.validate_constraints_mandatory()

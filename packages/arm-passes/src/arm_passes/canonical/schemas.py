@@ -12,7 +12,13 @@ from arm_passes.program import Operator
 
 aten = torch.ops.aten
 
+OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
+
 Keywords: TypeAlias = dict[str, Argument]
+
+
+def working_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in OTHER_FLOATS else dtype
 
 
 def has_tag(op: Operator, tag: torch.Tag) -> bool:
@@ -36,7 +42,7 @@ def parameters_of(op: Operator) -> list[torch.Argument]:
 
 @functools.cache
 def _defaults(op: Operator) -> list[tuple[str, Argument, int | None]]:
-    return [(parameter.name, parameter.default_value, parameter.N) for parameter in parameters_of(op)]
+    return [(parameter.name, parameter.default_value, getattr(parameter, "N", None)) for parameter in parameters_of(op)]
 
 
 def bind(op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> tuple[list[Argument], Keywords]:

@@ -11,7 +11,8 @@ from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
 from arm_passes.canonical.builder import dtype_of
-from arm_passes.canonical.importer import OTHER_FLOATS, Importer, working_type
+from arm_passes.canonical.importer import Importer
+from arm_passes.canonical.schemas import OTHER_FLOATS, working_type
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
 from arm_passes.program import Program, State, outputs_of, placeholders_of, remove_dead_code

@@ -1,6 +1,7 @@
 """Chooses one size for each dynamic dimension of an exported program."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import torch
 from torch import SymInt
@@ -28,7 +29,7 @@ class Sizes:
         for node in inputs:
             for extent in shapes.get(node.name, [node.meta["val"]]):
                 if isinstance(extent, SymInt):
-                    self._solve(extent, extent.node.hint)
+                    self._solve(extent, cast(int, extent.node.hint))
         for name, shape in given.items():
             for axis, (extent, size) in enumerate(zip(shapes[name], shape, strict=True)):
                 self._check(f"dimension {axis} of input {name}", extent, size)

@@ -14,7 +14,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from arm_passes.canonical.schemas import aten, functional_spelling, has_tag, is_mutating, is_view
+from arm_passes.canonical.schemas import aten, functional_spelling, has_tag, is_mutating, is_view, working_type
 from arm_passes.program import Operator, infer, map_tensors, signature_of
 
 _MAX_CACHED_RECIPES = 4096
@@ -43,7 +43,7 @@ _recipes: dict[Hashable, Recipe | None] = {}
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[Step] = []
         self._tensors: list[Tensor] = []  # kept alive, so that their ids stay unique
         self._slots: dict[int, Slot] = {}
@@ -75,23 +75,26 @@ class _Recorder(TorchDispatchMode):
         return target
 
     def _record(self, op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+        value = infer(op, args, kwargs)
+        if not isinstance(value, Tensor | list):  # a question about types, such as result_type
+            return value
         keywords = {name: self.template(arg) for name, arg in kwargs.items()}
         self.steps.append(Step(op, [self.template(arg) for arg in args], keywords))
         if is_view(op):
             self._shared.add(id(args[0]))
-        result = map_tensors(infer(op, args, kwargs), lambda like: self.define(like, is_view(op)))
+        result = map_tensors(value, lambda like: self.define(like, is_view(op)))
         several = isinstance(op, OpOverload) and len(op._schema.returns) > 1
         return tuple(result) if several and isinstance(result, list) else result
 
 
-def _trace(function: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> Recipe:
+def _trace(function: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> Recipe | None:
     recorder = _Recorder()
     with torch.inference_mode():  # without autograd, composite operators reach the recorder whole
         tensors = [map_tensors(arg, recorder.define) for arg in args]
         keywords = {name: map_tensors(arg, recorder.define) for name, arg in kwargs.items()}
         with recorder:
             result = function(*tensors, **keywords)
-    return Recipe(recorder.steps, recorder.template(result))
+    return None if result is NotImplemented else Recipe(recorder.steps, recorder.template(result))
 
 
 def _trace_torch(op: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> Recipe | None:
@@ -100,9 +103,16 @@ def _trace_torch(op: Operator, args: Sequence[object], kwargs: Mapping[str, obje
             recipe = _trace(function, args, kwargs)
         except (RuntimeError, AssertionError, TypeError, ValueError):  # it looks at data, or lacks this case
             continue
-        if recipe.result is not NotImplemented and all(_is_progress(step.op, op) for step in recipe.steps):
-            return recipe
+        if recipe is not None and all(_is_progress(step.op, op) for step in recipe.steps):
+            return Recipe([_in_float32(*step) for step in recipe.steps], recipe.result)
     return None
+
+
+def _in_float32(op: Operator, args: list[object], kwargs: dict[str, object]) -> Step:
+    def narrowed(arg: object) -> object:
+        return working_type(arg) if isinstance(arg, torch.dtype) else arg
+
+    return Step(op, list(map(narrowed, args)), {name: narrowed(arg) for name, arg in kwargs.items()})
 
 
 def _is_progress(step: Operator, op: Operator) -> bool:
@@ -122,7 +132,7 @@ def _torch_decompositions(op: Operator) -> list[Callable[..., object]]:
 def recipe_for(
     op: Operator, function: Operator | None, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Recipe | None:
-    """The calls that `function` makes. Without one, those of torch's own decomposition, if it has a usable one."""
+    """The calls that `function` makes, or else torch's own decomposition. None if it is missing or declines."""
     key = op, function, signature_of(args), signature_of(kwargs)
     try:
         return _recipes[key]

@@ -7,6 +7,7 @@ from arm_passes.canonical.operators import (  # noqa: F401
     creation,
     functions,
     indexing,
+    logic,
     movement,
     normalization,
     pooling,

@@ -78,7 +78,7 @@ def _by_depth_slices(
     y = torch.convolution(
         planes, weight, bias, stride[1:], padding[1:], dilation[1:], transposed, output_padding[1:], groups
     )
-    return y.unflatten(0, (batch, -1)).transpose(1, 2)
+    return torch.unflatten(y, 0, (batch, -1)).transpose(1, 2)
 
 
 @rule(aten.conv1d, aten.conv2d, aten.conv3d)

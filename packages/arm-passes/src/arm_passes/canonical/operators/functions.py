@@ -8,7 +8,7 @@ from torch.fx import Node
 from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import Builder, decomposition, dtype_of, float_expansion, rule, source_of
-from arm_passes.canonical.operators.arithmetic import MAXIMUM, MINIMUM, Operand, binary, common_type, floating
+from arm_passes.canonical.operators.broadcasting import MAXIMUM, MINIMUM, Operand, binary, common_type, floating
 from arm_passes.canonical.schemas import aten
 from arm_passes.program import Operator, constant_of
 

@@ -1,5 +1,7 @@
 """The core operators that only move data. Those that do nothing vanish, and neighbours of one kind merge."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Sequence
 from typing import cast
@@ -10,6 +12,9 @@ from torch.fx import Node
 from arm_passes.canonical.builder import Builder, dtype_of, ints_of, rank_of, rule, shape_of, source_of
 from arm_passes.canonical.schemas import aten
 from arm_passes.program import infer, value_of
+
+_MAX_MERGED_PIECES = 64
+"""Filling a tensor row by row gives one `cat` for this many rows. Merging without limit would take quadratic time."""
 
 
 @rule(aten.reshape.default, aten.view.default, aten._unsafe_view.default)
@@ -83,11 +88,15 @@ def _slice(b: Builder, x: Node, dim: int, start: int | None, end: int | None, st
         first = range(*cast(tuple[int, int, int], x.args[2:]))
         x, taken = source_of(x), first[taken.start : taken.stop : taken.step]
     elif x.target is aten.cat.default and x.args[1] == dim:
-        offset = 0
-        for piece in cast(list[Node], x.args[0]):
-            if offset <= taken[0] and taken[-1] < offset + shape_of(piece)[dim]:
-                return _slice(b, piece, dim, taken[0] - offset, taken[-1] + 1 - offset, step)
-            offset += shape_of(piece)[dim]
+        pieces = cast(list[Node], x.args[0])
+        edges = [0, *itertools.accumulate(value_of(piece).shape[dim] for piece in pieces)]
+        touched = range(bisect.bisect(edges, taken[0]) - 1, bisect.bisect(edges, taken[-1]))
+        whole_pieces = step == 1 and taken[0] in edges and taken[-1] + 1 in edges
+        if len(touched) == 1 or (whole_pieces and len(touched) <= _MAX_MERGED_PIECES):
+            parts = [
+                _slice(b, pieces[i], dim, max(taken[0] - edges[i], 0), taken[-1] + 1 - edges[i], step) for i in touched
+            ]
+            return _cat(b, parts, dim)
     return b.keep(aten.slice.Tensor, x, dim, taken[0], taken[-1] + 1, taken.step if len(taken) > 1 else 1)
 
 
@@ -101,10 +110,17 @@ def _select(b: Builder, x: Node, dim: int, index: int) -> Node:
 @rule(aten.cat.default)
 def _cat(b: Builder, pieces: Sequence[Node], dim: int) -> Node:
     result = cast(torch.Tensor, infer(aten.cat.default, (pieces, dim), {}))
-    pieces = [b.cast(piece, result.dtype) for piece in pieces if value_of(piece).numel()]
-    if not pieces:
+    dim %= result.ndim
+    merged: list[Node] = []
+    for piece in pieces:
+        if piece.target is aten.cat.default and piece.args[1] == dim and not piece.users:  # made just now, by a slice
+            merged += cast(list[Node], piece.args[0])
+        elif value_of(piece).numel():
+            merged.append(piece)
+    if not merged:
         return b.full(result.shape, 0, result.dtype)
-    return pieces[0] if len(pieces) == 1 else b.keep(aten.cat.default, pieces, dim % result.ndim)
+    merged = [b.cast(piece, result.dtype) for piece in merged]
+    return merged[0] if len(merged) == 1 else b.keep(aten.cat.default, merged, dim)
 
 
 @rule(aten.flip.default)

@@ -53,7 +53,7 @@ def _group_norm(b: Builder, x: Node, groups: int, weight: Node | None, bias: Nod
     return _affine(b, normalized(b, LAYER_NORM, x, math.prod(shape_of(x)[1:]) // groups, eps), weight, bias, True)
 
 
-def _statistics(x: Tensor, dims: Sequence[int], eps: float) -> list[Tensor]:
+def _statistics(x: Tensor, dims: list[int], eps: float) -> list[Tensor]:
     return [x.mean(dims, True), (x.var(dims, correction=0, keepdim=True) + eps).rsqrt()]
 
 
@@ -61,7 +61,7 @@ def _statistics(x: Tensor, dims: Sequence[int], eps: float) -> list[Tensor]:
 def _native_layer_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> list[Tensor]:
-    return [torch.layer_norm(x, shape, weight, bias, eps), *_statistics(x, range(-len(shape), 0), eps)]
+    return [torch.layer_norm(x, shape, weight, bias, eps), *_statistics(x, [*range(-len(shape), 0)], eps)]
 
 
 @decomposition(aten.native_group_norm.default)
@@ -91,13 +91,13 @@ def _batch_norm(
         return _affine(b, b(aten.transpose.int, y, 0, 1), weight, bias, True)
     if training:
         raise ArmPassError(TRAINING_MODE)
-    operands = [mean, variance, weight, bias]
-    if any(operand is not None and constant_of(operand) is None for operand in operands):
-        scale, offset = b.results_of(b.trace(_scale_and_offset, *operands, eps))
-    else:  # the common case, worked out directly for speed
-        scale, offset = map(
-            b.constant, _scale_and_offset(*(operand and constant_of(operand) for operand in operands), eps)
-        )
+    operands = [operand for operand in (mean, variance, weight, bias) if operand is not None]
+    data = {operand: operand.meta["constant"] for operand in operands if constant_of(operand) is not None}
+    if all(operand in data for operand in operands):  # the common case, worked out directly for speed
+        factors = _scale_and_offset(data[mean], data[variance], constant_of(weight), constant_of(bias), eps)
+        scale, offset = map(b.constant, factors)
+    else:
+        scale, offset = b.results_of(b.trace(_scale_and_offset, mean, variance, weight, bias, eps))
     return _affine(b, x, scale, offset, True)
 
 
@@ -127,15 +127,24 @@ def _instance_norm(
     return _batch_norm(b, x, weight, bias, mean, variance, use_input_stats, momentum, eps)
 
 
-def _with_no_statistics(b: Builder, y: Node) -> list[Node]:
+@rule(aten.native_batch_norm.default, aten._native_batch_norm_legit_functional.default)
+def _native_batch_norm(
+    b: Builder,
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    mean: Node | None,
+    variance: Node | None,
+    *options: float,
+) -> list[Node]:
+    if mean is None:
+        return b.results_of(b(aten._native_batch_norm_legit.no_stats, x, weight, bias, *options))
+    y = b(aten.batch_norm.default, x, weight, bias, mean, variance, *options, False)
     return [y, *[b.full([0], 0, dtype_of(y))] * 2]
 
 
 rule(aten._native_batch_norm_legit_no_training.default)(
-    lambda b, *args: _with_no_statistics(b, _batch_norm(b, *args[:5], False, *args[5:]))
-)
-rule(aten.native_batch_norm.default, aten._native_batch_norm_legit_functional.default)(
-    lambda b, *args: _with_no_statistics(b, _batch_norm(b, *args))
+    lambda b, *args: b(aten.native_batch_norm.default, *args[:5], False, *args[5:])
 )
 
 
@@ -150,7 +159,7 @@ def _batch_norm_without_history(
 @decomposition(aten._weight_norm.default)
 def _weight_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
     others = [axis for axis in range(direction.ndim) if axis != dim]
-    return direction * (length / torch.linalg.vector_norm(direction, 2, others, True))
+    return direction * (length * direction.square().sum(others, True).rsqrt())
 
 
 @rule(SOFTMAX, aten.softmax.int)

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from arm_passes.canonical.builder import Builder, decomposition, rank_of, rule, 
 from arm_passes.canonical.schemas import aten
 from arm_passes.program import Operator
 
-Ints: TypeAlias = Sequence[int]
+Ints: TypeAlias = list[int]
 
 
 def on_images(b: Builder, op: Operator, x: Node, *args: Argument) -> Node:
@@ -86,6 +86,8 @@ def _planes_then_depth(x: Tensor, planes: Callable[[Tensor], Tensor], depth: Cal
 def _average_3d(
     x: Tensor, kernel: Ints, stride: Ints, padding: Ints, ceil_mode: bool, count_padding: bool, divisor: int | None
 ) -> Tensor:
+    if not x.is_floating_point():  # two steps would round twice
+        return cast(Tensor, NotImplemented)
     stride, flags = stride or kernel, (ceil_mode, count_padding)
     return _planes_then_depth(
         x,

@@ -67,13 +67,15 @@ def _matmul(b: Builder, x: Node, y: Node) -> Node:
 
 @decomposition(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
 def _added_product(offset: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    if not x.is_floating_point():
+        alpha, beta = int(alpha), int(beta)
     product = x @ y * alpha
     return product + offset * beta if beta else product
 
 
 @decomposition(aten.bilinear.default)
 def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    halfway = torch.nn.functional.linear(y, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    halfway = torch.unflatten(torch.nn.functional.linear(y, weight.flatten(0, 1)), -1, weight.shape[:2])
     product = (halfway @ x.unsqueeze(-1)).squeeze(-1)
     return product if bias is None else product + bias
 

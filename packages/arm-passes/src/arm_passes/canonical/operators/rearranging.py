@@ -129,7 +129,7 @@ def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
         windows = torch.cat([x.narrow(dim, i * step, size) for i in range(count)], dim)
     else:
         windows = x.index_select(dim, _positions([count, size], [step, 1], x.device))
-    return windows.unflatten(dim, (count, size)).movedim(dim + 1, -1)
+    return torch.unflatten(windows, dim, (count, size)).movedim(dim + 1, -1)
 
 
 @decomposition(aten.im2col.default)

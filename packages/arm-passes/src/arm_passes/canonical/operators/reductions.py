@@ -19,7 +19,8 @@ SUM, MEAN, AMAX, AMIN = aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, 
 ANY, ALL, ARGMAX = aten.any.dims, aten.all.dims, aten.argmax.default
 
 _MAX_CUMSUM_AS_PRODUCT = 512
-_OF_NOTHING = {SUM: 0, MEAN: math.nan, ANY: False, ALL: True}
+_ON_BOOLS: dict[Operator, Operator] = {AMAX: ANY, AMIN: ALL}
+_OF_NOTHING: dict[Operator, float] = {SUM: 0, MEAN: math.nan, ANY: False, ALL: True}
 
 
 def _axes(rank: int, dims: Dims) -> list[int]:
@@ -46,7 +47,7 @@ def _reduce(
     if value_of(x).numel() == 0:
         return b.full(result, _OF_NOTHING.get(op, 0), dtype)
     if dtype == torch.bool:
-        op = {AMAX: ANY, AMIN: ALL}.get(op, op)
+        op = _ON_BOOLS.get(op, op)
     if x.target is aten.expand.default and op is not SUM:
         x = source_of(x)
     axes_left = [axis for axis in axes if shape_of(x)[axis] > 1]
@@ -117,6 +118,11 @@ def _vector_norm(x: Tensor, order: float, dims: Dims, keepdim: bool, dtype: torc
     if math.isinf(order):
         return x.abs().amax(axes, keepdim) if order > 0 else x.abs().amin(axes, keepdim)
     return (x if order % 2 == 0 else x.abs()).pow(order).sum(axes, keepdim).pow(1 / order)
+
+
+@decomposition(aten.cdist.default, aten._cdist_forward.default)
+def _distances(x: Tensor, y: Tensor, order: float, mode: int | None) -> Tensor:
+    return _vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), order, -1, False)
 
 
 @decomposition(aten.cumsum.default)

@@ -1,0 +1,59 @@
+"""Comparisons, masks, and logical and bitwise operators."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.canonical.builder import Builder, decomposition, dtype_of, rule, shape_of, source_of
+from arm_passes.canonical.operators.broadcasting import (
+    AND,
+    COMPARISONS,
+    OR,
+    XOR,
+    Operand,
+    register_binary,
+    typed,
+    where,
+)
+from arm_passes.canonical.schemas import aten
+
+for _op in COMPARISONS:
+    register_binary(_op, _op.overloadpacket.Scalar)
+for _op in (AND, OR, XOR):
+    register_binary(_op, dtype=torch.bool)
+for _name in ("and", "or", "xor"):
+    _named, _symbol = getattr(aten, f"bitwise_{_name}"), getattr(aten, f"__{_name}__")
+    register_binary(_named.Tensor, _named.Scalar, _named.Scalar_Tensor, _symbol.Tensor, _symbol.Scalar)
+for _named, _symbol in ((aten.bitwise_left_shift, aten.__lshift__), (aten.bitwise_right_shift, aten.__rshift__)):
+    register_binary(_named.Tensor, _named.Tensor_Scalar, _named.Scalar_Tensor, _symbol.Tensor, _symbol.Scalar)
+
+
+@rule(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
+def _masked_fill(b: Builder, x: Node, mask: Node, value: Operand) -> Node:
+    return where(b, mask, typed(b, value, dtype_of(x)), x)
+
+
+@rule(aten.logical_not.default)
+def _not(b: Builder, x: Node) -> Node:
+    if x.target is aten.logical_not.default:
+        return source_of(x)
+    if x.target is aten.expand.default:
+        return b.expand(_not(b, source_of(x)), shape_of(x))
+    return b.keep(aten.logical_not.default, b.cast(x, torch.bool))
+
+
+@rule(aten.bitwise_not.default)
+def _bitwise_not(b: Builder, x: Node) -> Node | None:
+    return _not(b, x) if dtype_of(x) == torch.bool else None
+
+
+@decomposition(aten.isnan.default)
+def _isnan(x: Tensor) -> Tensor:
+    return x != x
+
+
+@decomposition(aten.isinf.default)
+def _isinf(x: Tensor) -> Tensor:
+    return x.abs() == math.inf if x.is_floating_point() else torch.zeros_like(x, dtype=torch.bool)
