@@ -14,6 +14,7 @@ from tosac.layout.operators import COPIES, REDUCTIONS, Shape, target_frame
 
 COMMAND = 20  # what one more NPU operation costs, mostly in flash
 _MAX_AXIS = 2**16
+_U55_FIRST_SWAPS: dict[Shape, Shape] = {(1, 2, 0): (1, 0, 2), (2, 0, 1): (2, 1, 0)}
 _U85_MICROBLOCKS = ((1, 2, 16), (1, 4, 8), (2, 2, 8))
 
 
@@ -37,11 +38,11 @@ def axis_limits(npu: str, perms: Shape, itemsize: int) -> Shape:
 
 
 def _u55_transpose(shape: Shape, perms: Shape, itemsize: int) -> float:
-    if first := {(1, 2, 0): (1, 0, 2), (2, 0, 1): (2, 1, 0)}.get(perms):
+    if first := _U55_FIRST_SWAPS.get(perms):
         between = tuple(shape[axis] for axis in first)
         return _u55_transpose(shape, first, itemsize) + _u55_transpose(between, (0, 2, 1), itemsize)
     # It swaps two axes in each command, and repeats the command along the third unless that one is last.
-    repeats = {(1, 0, 2): 1, (0, 2, 1): shape[0], (2, 1, 0): shape[1] if itemsize < 4 else inf}.get(perms, inf)
+    repeats = 1 if perms[2] == 2 else shape[0] if perms[0] == 0 else shape[1] if itemsize < 4 else inf
     line = shape[2] * itemsize
     per_byte = 1 if line < 8 else 0.5 if line < 16 else 0.375 if itemsize == 1 else 0.25
     return prod(shape) * itemsize * per_byte + COMMAND * repeats
@@ -58,7 +59,7 @@ def _u85_transpose(shape: Shape, perms: Shape, itemsize: int) -> float:
     columns = min(wide, 64, max(least_columns, min(area // least_rows, round(sqrt(area * wide / tall)))))
     rows = min(tall, 128, max(least_rows, area // columns))
     pixels = min(rows, height) * min(columns, width) * -(-result[0] // rows) * -(-result[1] // columns)
-    read = pixels * max(depth * itemsize, 64) / 14  # on the slow side, as the block is only a guess
+    read = pixels * max(depth * itemsize, 64) / 20
     # Of forms that are otherwise equal, those with one very long axis turn out slower.
     return max(compute, read, 2 * height * width) + COMMAND + max(shape) / 16
 

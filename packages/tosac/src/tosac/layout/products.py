@@ -107,7 +107,7 @@ def emit_product(
     shapes = [value.shape for value in (*matmul.inputs[:2], *matmul.outputs)]
     results = []
     for head in range(form.heads):
-        inputs = []
+        inputs: list[Value] = []
         for port in order:
             value, shape = operands[port], form.part_shape(port, shapes[port])
             part = _filters_of(builder, value, head, form.heads, shape[2]) if inputs and form.heads > 1 else None
@@ -120,9 +120,11 @@ def emit_product(
         results.append(finish(builder.copy(matmul, inputs + zero_points, [form.part_shape(2, shapes[2])])[0]))
     if form.heads == 1:
         return results[0]
-    # Vela has each product write straight into a concatenation of rank 4.
-    images = [builder.reshape(value, (1, *value.shape)) for value in results]
-    return builder.add(Op.CONCAT, *images, axis=form.head_axis(2, shapes[2]))
+    # An operator writes straight into a concatenation of its own rank, and Vela gives a rescaled product rank 4.
+    axis, last = form.head_axis(2, shapes[2]), results[0].producer
+    if last and last.op in (Op.CLAMP, Op.TABLE):
+        return builder.add(Op.CONCAT, *results, axis=axis - 1)
+    return builder.add(Op.CONCAT, *(builder.reshape(value, (1, *value.shape)) for value in results), axis=axis)
 
 
 def _filters_of(builder: Builder, value: Value, head: int, heads: int, width: int) -> Value | None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from heapq import nsmallest
 from itertools import accumulate, chain, combinations_with_replacement, pairwise, permutations
-from math import isqrt, prod
+from math import inf, isqrt, prod
 from operator import mul
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from tosac.layout.operators import MAX_RANK, Shape
 
 _MOVES = [perms for perms in permutations(range(3)) if perms != (0, 1, 2)]
 _BEAM = 3
+_WORTH_TRYING = 1.15
 _RESHAPE_PENALTY = 1.3
 _MAX_SHUFFLED_CHANNELS = 512
 _MAX_SHUFFLED_ROWS = 16
@@ -48,21 +50,22 @@ def plan_transpose(npu: str | None, layout: Layout, itemsize: int, numeric: bool
     if npu is None and len(layout.shape) <= MAX_RANK:
         return Plan(size + 1, (Permute(*layout),))
 
-    # The moves that look best, when each two axes that remain cost about one more pass over the tensor.
-    rated = [(_move_cost(npu, move, itemsize), rank, move) for rank, move in _moves(layout)]
-    rated.sort(key=lambda entry: entry[0] + size * (entry[1] // 2) / 2)
-    plans = []
-    for cost, _, move in rated[: _BEAM if len(layout.shape) > 2 else 1]:
-        rest = Layout.of(*move).inverse().then(layout)
-        assert rest is not None, "a move keeps the factors of the layout whole"
-        later = plan_transpose(npu, rest, itemsize, numeric)
-        plans.append(Plan(cost + later.cost, (move, *later.steps)))
+    best = Plan(inf, ())
     if npu and numeric and itemsize <= 2:
         for shuffle in _shuffles(layout):
             _, height, width, depth = shuffle.shape
-            pixels = height // shuffle.rows * width
-            plans.append(Plan(shuffle_cycles(npu, pixels, shuffle.rows, depth, itemsize), (shuffle,)))
-    return min(plans, key=lambda plan: plan.cost)
+            cost = shuffle_cycles(npu, height // shuffle.rows * width, shuffle.rows, depth, itemsize)
+            best = min(best, Plan(cost, (shuffle,)), key=lambda plan: plan.cost)
+    # A move is judged by its cost and by one more good pass over the tensor for each two axes that it leaves.
+    good_pass = size * (0.5 if npu == "u85" else 0.3 if npu else 1)
+    moves = [(_move_cost(npu, move, itemsize), rank // 2 * good_pass, move) for rank, move in _moves(layout)]
+    for cost, hoped, move in nsmallest(_BEAM, moves, key=lambda entry: entry[0] + entry[1]):
+        if cost + hoped * _WORTH_TRYING < best.cost:
+            rest = Layout.of(*move).inverse().then(layout)
+            assert rest is not None, "a move keeps the factors of the layout whole"
+            later = plan_transpose(npu, rest, itemsize, numeric)
+            best = min(best, Plan(cost + later.cost, (move, *later.steps)), key=lambda plan: plan.cost)
+    return best
 
 
 def is_good_form(npu: str, step: Permute, itemsize: int) -> bool:
@@ -111,10 +114,15 @@ def _shuffles(layout: Layout) -> Iterator[Shuffle]:
         yield Shuffle(_image(shape[0], depth), 1, Layout.of(shape[1:], [axis - 1 for axis in axes[1:]]))
     if axes in ((1, 0), (0, 2, 1)):
         batch, rows, length = (1, *shape)[-3:]
-        if rows <= (_MAX_STRIDE if batch > 1 else _MAX_SHUFFLED_ROWS):
-            for depth in _divisors(length):
-                if rows * depth <= _MAX_SHUFFLED_CHANNELS:
-                    yield Shuffle((1, batch * rows, length // depth, depth), rows, Layout.of((rows, depth), (1, 0)))
+        lines = [(length // depth, depth, (1, 0)) for depth in _divisors(length)]
+    elif axes in ((1, 0, 2), (0, 2, 1, 3)):
+        batch, rows, width, depth = (1, *shape)[-4:]
+        lines = [(width, depth, (0, 1))]
+    else:
+        return
+    for width, depth, order in lines if rows <= (_MAX_STRIDE if batch > 1 else _MAX_SHUFFLED_ROWS) else ():
+        if rows * depth <= _MAX_SHUFFLED_CHANNELS:
+            yield Shuffle((1, batch * rows, width, depth), rows, Layout.of((rows, depth), order))
 
 
 def _image(pixels: int, depth: int) -> Shape:
