@@ -10,6 +10,7 @@ fi
 
 # The exports that emulation_layer prints extend these two, which must exist under `set -u`.
 export LD_LIBRARY_PATH="$vulkan/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" VK_LAYER_PATH="${VK_LAYER_PATH:-}"
-eval "$("${UV_PROJECT_ENVIRONMENT:-.venv}/bin/emulation_layer")"
+# It leaves their values unquoted, which fails in a folder with a space in its name.
+eval "$("${UV_PROJECT_ENVIRONMENT:-.venv}/bin/emulation_layer" | sed -E 's/^(export [A-Z_]+)=(.*)/\1="\2"/')"
 export VK_ICD_FILENAMES="$driver" TOSAC_REQUIRE_VGF=1
 unset vulkan driver
