@@ -5,7 +5,7 @@ from torch.fx import Node
 
 from arm_passes.canonical.builder import Builder
 from arm_passes.forms.base import FormPass
-from arm_passes.lowering.arguments import int_arg, is_float, node_arg, shape_of, sole_user
+from arm_passes.lowering.arguments import is_float
 from arm_passes.program import constant_of
 
 aten = torch.ops.aten
@@ -43,18 +43,3 @@ class ByteEmbeddingsPass(FormPass):
             make.keep(aten.index_select.default, make.constant(t), 0, node.args[2]) for t in (stored, scales)
         )
         return make.keep(aten.mul.Tensor, make.cast(rows, torch.float32), steps)
-
-
-class SoftmaxBeforeProductPass(FormPass):
-    """A reshape between a softmax and its product goes before the softmax, so that the two lower together."""
-
-    target_ops = (aten.reshape.default,)
-
-    def replacement(self, make: Builder, node: Node) -> Node | None:
-        x, shape = node_arg(node), shape_of(node)
-        if x.target is not aten._softmax.default or sole_user(x) is not node or len(shape) != 3:
-            return None
-        if int_arg(x, 1) != len(shape_of(x)) - 1 or shape[-1] != shape_of(x)[-1]:
-            return None
-        make.meta.update(origin=x.meta["origin"])
-        return make.keep(aten._softmax.default, make.reshape(node_arg(x), shape), 2, False)

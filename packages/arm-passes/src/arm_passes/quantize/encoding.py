@@ -28,7 +28,7 @@ class Encoding:
     @staticmethod
     def covering(low: float, high: float, bits: int) -> "Encoding":
         """The finest encoding that holds `low`, `high` and zero."""
-        low, high = min(low, 0.0), max(high, 0.0)
+        low, high = min(float(low), 0.0), max(float(high), 0.0)
         if high - low < 1e-30:
             high = 1.0
         if bits == 16:

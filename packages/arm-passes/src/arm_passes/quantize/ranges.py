@@ -13,7 +13,7 @@ Span = tuple[float, float]
 EVERYTHING: Span = (-math.inf, math.inf)
 
 # Clipping costs more than its squared error says: it has one sign, and hits the features that matter most.
-_CLIPPING_PENALTY = 4.0
+_CLIPPING_PENALTY = 3.0
 _CLIP_RATIOS = 2.0 ** -np.linspace(0, 4, 33)
 _ENOUGH_VALUES = 20_000
 _WIDE_HEADROOM = 1.25

@@ -3,6 +3,7 @@
 The weights absorb each channel's factor, so the factors cost nothing where a per-channel rescale happens anyway.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import pairwise
@@ -25,7 +26,8 @@ _STRENGTH = 0.5
 _QUIETEST = 1 / 256
 # A channel's range means little until this many of its values have been seen.
 _LEAST_COUNT = 128
-_COARSE_DB = 30.0
+_ROOM = 3.0
+_COARSE_DB = 27.0
 _WORTHWHILE_DB = 4.0
 
 
@@ -45,14 +47,14 @@ class Smoothing:
     def narrowed(self, node: Node, user: Node) -> Encoding:
         """The 8-bit encoding of a wide value. Narrowing takes an operation either way."""
         encoding = self._smoothed(node, 8)
-        return encoding if encoding.axis == weight_axis(user) else encoding.per_tensor()
+        return encoding if encoding.axis == weight_axis(user) else self._per_tensor(node, 8)
 
     def worth_an_operation(self, nodes: Iterable[Node]) -> set[Node]:
         """The values whose outlier channels ruin one 8-bit scale. They are made wide, and narrowed by channel."""
         found = set()
         for node in nodes:
             if (encoding := self._smoothed(node, 8)).factors and _trace(node, encoding) is None:
-                plain = ranges.sqnr_db(self._seen[node], encoding.per_tensor())
+                plain = ranges.sqnr_db(self._seen[node], self._per_tensor(node, 8))
                 if plain < _COARSE_DB and ranges.sqnr_db(self._seen[node], encoding) > plain + _WORTHWHILE_DB:
                     found.add(node)
         return found
@@ -62,12 +64,12 @@ class Smoothing:
         channels = self._seen[node].channels if node in self._seen else None
         if channels is None or channels.count < _LEAST_COUNT or len(channels.low) == 1:
             return encoding
-        reference = self._per_tensor(node, 8)
-        used = np.maximum(
-            channels.high / max(reference.high, reference.scale),
-            channels.low / min(reference.low, -reference.scale) * (reference.low < 0),
-        )
-        factors = np.clip(used, _QUIETEST, 1.0) ** _STRENGTH
+        room = 1 + _ROOM / math.log(channels.count)
+        low, high = (np.clip(ends * room, encoding.low, encoding.high) for ends in (channels.low, channels.high))
+        reach = np.maximum(-low, high)
+        factors = np.clip(reach / max(reach.max(), 1e-30), _QUIETEST, 1.0) ** _STRENGTH
+        if bits == 8:
+            encoding = Encoding.covering((low / factors).min(), (high / factors).max(), 8)
         return replace(encoding, factors=tuple(factors.tolist()), axis=channels.axis)
 
 

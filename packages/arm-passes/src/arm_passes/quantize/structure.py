@@ -1,5 +1,6 @@
 """What the graph's shape alone says about how its values can be encoded."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -41,3 +42,10 @@ def weight_axis(node: Node) -> int | None:
 def product_axis(node: Node) -> int | None:
     """The axis along which a product with constant weights reads the value."""
     return next((axis for user in node.users if (axis := weight_axis(user)) is not None), None)
+
+
+def work_of(node: Node) -> int:
+    """Roughly the multiply-accumulates that the NPU could do in the time that the node takes."""
+    weight = constant_of(node.args[1]) if weight_axis(node) is not None else None
+    depth = weight.numel() // len(weight) if weight is not None else 0
+    return math.prod(shape_of(node)) * max(depth, 64) if is_float(node) else 0

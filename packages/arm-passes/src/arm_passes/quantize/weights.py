@@ -10,7 +10,9 @@ from arm_passes.quantize.encoding import Encoding, Floats
 
 # The U55 accumulates 16-bit products in 40 bits. Half of each accumulator is left to the products.
 _BIAS_LIMIT = {8: 2.0**30, 16: 2.0**38}
-_INT4_CLIPS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
+_INT4_RATIOS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
+_INT8_RATIOS = tuple(1 + step / 254 for step in range(24))
+_FEW_WEIGHTS = 64
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def quantize_filter(
     limit = (1 << (bits - 1)) - 1
     scales = _scales(exact, limit) if given_scales is None else given_scales
     scales = np.maximum(scales, np.abs(offsets) / (source.scale * _BIAS_LIMIT[source.bits]))
-    scales = np.where(scales > 1e-30, scales, 1e-6)  # a dead channel
+    scales = np.where(scales > 1e-29, scales, 1e-6)  # a dead channel
 
     real = exact / torch.from_numpy(scales).float()[:, None, None]
     rounded = real.round().clamp_(-limit - (given_scales is not None), limit)
@@ -84,11 +86,13 @@ def channel_filter(gains: Floats, offsets: Floats, source: Encoding) -> Filter:
 
 
 def _scales(weights: Tensor, limit: int) -> Floats:
+    """With few weights some scales happen to round them better, and with few levels clipping pays: both are searched."""
     flat = weights.flatten(1)
     scales = torch.maximum(flat.amax(1), -flat.amin(1)) / limit
-    if limit < 127:  # with so few levels, clipping the largest weights pays
-        tried = torch.stack([scales.clamp(min=1e-30) * clip for clip in _INT4_CLIPS])
-        errors = [((flat / s[:, None]).round().clamp(-limit, limit) * s[:, None] - flat).norm(dim=1) for s in tried]
+    ratios = _INT4_RATIOS if limit < 127 else _INT8_RATIOS if flat.shape[1] <= _FEW_WEIGHTS else ()
+    if ratios:
+        tried = scales.clamp(min=1e-30) * torch.tensor(ratios)[:, None]
+        errors = [(flat / s).round_().clamp_(-limit, limit).mul_(s).sub_(flat).norm(dim=1) for s in tried[:, :, None]]
         scales = tried.gather(0, torch.stack(errors).argmin(0, keepdim=True))[0]
     return scales.double().numpy()
 

@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import is_float, shape_of
+from arm_passes.lowering.arguments import is_float
 from arm_passes.lowering.rule import Role
 from arm_passes.origin import Origin, origin_of
 from arm_passes.prepared import PreparedProgram
-from arm_passes.program import constant_of
 from arm_passes.quantize.accuracy import layer_errors, measure_sqnr, output_sqnr, stateful
 from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.structure import all_nodes, keeper_of, role_of, weight_axis
+from arm_passes.quantize.structure import all_nodes, keeper_of, role_of, work_of
 
 Samples = Sequence[Sequence[Tensor]]
 
@@ -62,7 +61,7 @@ def widen_until(
     gains = {}
     for done, node in enumerate(readers):
         progress(f"Measuring the sensitivity of value {done + 1} of {len(readers)}")
-        gains[node] = _noise_from(node, prepared, plan, samples[:1]) / max(sum(map(_work, readers[node])), 1)
+        gains[node] = _noise_from(node, prepared, plan, samples[:1]) / max(sum(map(work_of, readers[node])), 1)
     ranked = sorted(readers, key=gains.__getitem__, reverse=True)
 
     def first(count: int) -> frozenset[Node]:
@@ -90,15 +89,6 @@ def _readers(node: Node, prepared: PreparedProgram) -> set[Node]:
             else:
                 found.add(value if user.op == "output" else user)
     return found
-
-
-def _work(node: Node) -> int:
-    """Roughly the multiply-accumulates, of which 16-bit operands double the time."""
-    if not is_float(node):
-        return 0
-    weight = constant_of(node.args[1]) if weight_axis(node) is not None else None
-    depth = weight[0].numel() if weight is not None else 0
-    return math.prod(shape_of(node)) * max(depth, 64)
 
 
 def _noise_from(node: Node, prepared: PreparedProgram, plan: Plan, samples: Samples) -> float:

@@ -15,9 +15,11 @@ from arm_passes.lowering.rule import Role, Rule
 from arm_passes.program import Operator, Program
 from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.quantize.given import FAKE_QUANTIZE, given_bits
-from arm_passes.quantize.structure import all_nodes, role_of
+from arm_passes.quantize.structure import all_nodes, role_of, work_of
 
 _SMALL = 4096
+_FEW_TABLES = 2
+_PRODUCTS_PER_TABLE = 500_000
 
 
 class Widths:
@@ -32,6 +34,9 @@ class Widths:
         self._config, self._rules, self._kernel_bits = config, rules, kernel_bits
         values = [node for node in all_nodes(program.module) if is_float(node) and node.op != "get_attr"]
         self._largest = max(map(_size, values), default=0)
+        # Loading a 16-bit table takes as long as half a million products. Recurrent nets load one after another.
+        tables = sum(node.target is pointwise and _size(node) <= _SMALL for node in values)
+        self._tables_dominate = tables > _FEW_TABLES and tables * _PRODUCTS_PER_TABLE > sum(map(work_of, values)) / 10
         self._io_bits = {"float": None, "int16": 16}.get(config.io, 8)
         self._top = program.module.graph
         self._inputs = set(self._top.find_nodes(op="placeholder")[: len(program.input_names)])
@@ -57,6 +62,8 @@ class Widths:
             return self._bits[node]
         if role is not Role.COMPUTES or (node.target is pointwise and is_steep(node)) or node not in self._bits:
             return 16
+        if node.target is pointwise:
+            return max(8 if self._tables_dominate and _size(node) <= _SMALL else self._bits[node], least)
         sizes = [_size(value) for value in (node, *node.all_input_nodes) if is_float(value)]
         return 16 if max(sizes) <= _SMALL else max(self._bits[node], least)
 

@@ -20,6 +20,9 @@ aten = torch.ops.aten
 
 _LONGEST_SUM = 1 << 15
 _LONGEST_KERNEL = 64
+_BRICK = 16
+# With one output pixel, the time goes into reading weights, and two short kernels have fewer than one square one.
+_SMALL_PLANE = 16
 
 
 @rule(aten.sum.dim_IntList, aten.mean.dim)
@@ -72,10 +75,10 @@ def _sum_pixels(emit: Builder, x: Quantized, axes: Sequence[int], channels: int,
     rows, length = math.prod(shape[axis] for axis in kept), math.prod(shape[axis] for axis in axes)
     x = Quantized(emit.transpose(x.value, [*kept, *axes, channels]), x.encoding)
     width = shape[axes[-1]]
-    if rows == 1 and length <= _LONGEST_KERNEL:
+    if rows == 1 and length <= _SMALL_PLANE:
         image, window = (1, length // width, width, -1), Window((length // width, width))
     else:
-        while length > _LONGEST_KERNEL:
+        while length > _LONGEST_KERNEL or (length > width > 1 and length == math.prod(shape[a] for a in axes)):
             if not 1 < width <= _LONGEST_KERNEL or length % width:
                 width = next((w for w in range(_LONGEST_KERNEL, 7, -1) if length % w == 0), _LONGEST_KERNEL)
             x = _partial_means(emit, x, rows, length, width)
@@ -109,8 +112,19 @@ def extreme(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(node_arg(node))
     value = stored(x)
     for axis in ints_arg(node, 1):
-        value = lowering.emit.op(_FOLDS[node.target], value, axis=axis)
+        value = fold_axis(lowering, _FOLDS[node.target], value, axis, channel_axis(node_arg(node)))
     return like(x, value)
+
+
+def fold_axis(lowering: Lowering, op: Op, x: Value, axis: int, channels: int) -> Value:
+    """The NPU finds an extreme over channels one channel at a time. Comparing overlapping halves uses all of them."""
+    emit, pairwise = lowering.emit, {Op.REDUCE_MAX: Op.MAXIMUM, Op.REDUCE_MIN: Op.MINIMUM}.get(op)
+    halves = axis == channels and x.dtype in (DType.INT8, DType.INT16) and lowering.setting.strategy.maximum_by_halving
+    while pairwise is not None and halves and (length := x.shape[axis]) > 1:
+        half = math.ceil(length / (2 * _BRICK)) * _BRICK if length > _BRICK else math.ceil(length / 2)
+        parts = (emit.slice(x, axis, start, start + half) for start in (0, length - half))
+        x = emit.rescale(emit.op(pairwise, *(emit.rescale(part, 1.0, DType.INT32) for part in parts)), 1.0, x.dtype)
+    return emit.op(op, x, axis=axis) if x.shape[axis] > 1 else x
 
 
 @rule(aten.argmax.default, role=Role.AMPLIFIES)

@@ -9,12 +9,14 @@ from torch.fx import Node
 
 from arm_passes.lowering.arguments import int_arg, node_arg
 from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.channels import channel_axis
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
 from arm_passes.lowering.tables import tabulate
 from arm_passes.quantize.encoding import Encoding
+from arm_passes.rules.reduction import fold_axis
 from tosa_spec import Op, Value
 
 _LONGEST_ROW = 32768
@@ -43,7 +45,7 @@ def softmax(lowering: Lowering, node: Node) -> Operand:
 def exponentials(lowering: Lowering, node: Node, bits: int) -> Quantized:
     """exp(x - max(x)) for a softmax node."""
     emit, x = lowering.emit, lowering.quantized(node_arg(node))
-    maxima = Quantized(emit.op(Op.REDUCE_MAX, x.value, axis=int_arg(node, 1)), x.encoding)
+    maxima = Quantized(fold_axis(lowering, Op.REDUCE_MAX, x.value, int_arg(node, 1), channel_axis(node)), x.encoding)
     return tabulate(emit, combine(emit, Op.SUB, x, maxima, _EXPONENTS[bits]), np.exp, _POWERS[bits])
 
 

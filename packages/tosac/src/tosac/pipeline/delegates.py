@@ -49,19 +49,19 @@ class DelegateCompiler:
                 lowered = self.prepared.lower(self.widened, strategy, self._rejected, keep_movers=not options.fallback)
             if not options.fallback:
                 _refuse_fallbacks(lowered)
-            partitions = [self._compile(delegate.graph, options, strategy) for delegate in lowered.delegates]
+            partitions = [self._compile(delegate.graph, options) for delegate in lowered.delegates]
             if all(partitions):
                 return Attempt(lowered, [partition for partition in partitions if partition])
         raise TosacError(
             f"The back end rejects more than {_MOST_REJECTIONS} operators, the last with: {[*self._rejected.values()][-1]}"
         )
 
-    def _compile(self, lowered: Graph, options: Options, strategy: Strategy) -> Partition | None:
+    def _compile(self, lowered: Graph, options: Options) -> Partition | None:
         """None if the graph is rejected. The node responsible is then among the rejected."""
         spec = self.prepared.spec
         with self.clock.stage("Assigning layouts"):
             graph = assign_layouts(lowered, self.target.npu)
-            optimize_graph(graph, spec, strategy if self.target.npu else None)
+            optimize_graph(graph)
             _name_after_nodes(graph)
             violations = verify(graph, spec)
         if violations:
