@@ -61,7 +61,8 @@ def optimum(flow, bound, position=0, held=None, spent=0):
     node = flow.nodes[position]
     for option in node.options:
         copies, cost = dict(held or {}), option.cost
-        for port, layout in zip(node.ports, option.layouts, strict=True):
+        for port, wanted in zip(node.ports, option.layouts, strict=True):
+            layout = port.view.then(wanted)
             known = copies.get(port.buffer, (layout,))
             cost += 0 if layout in known else math.prod(port.shape) * port.buffer.itemsize
             copies[port.buffer] = (*known, layout)
@@ -69,14 +70,15 @@ def optimum(flow, bound, position=0, held=None, spent=0):
     return bound
 
 
-def gap(layout_count, graphs=200):
-    shape, rng, ratios = (2, 3, 5), random.Random(layout_count), []
+def gap(layout_count, permuted=False, graphs=200):
+    shape, rng, ratios = (3, 3, 3), random.Random(layout_count), []
     layouts = [Layout.of(shape, axes) for axes in itertools.permutations(range(3))][:layout_count]
     for _ in range(graphs):
         flow = Dataflow()
         values = [flow.input(shape)]
-        for _ in range(11):
+        for _ in range(10):
             inputs = rng.choices(values[-4:], k=rng.randint(1, 2))
+            inputs = [flow.permute(x, rng.sample(range(3), 3)) for x in inputs] if permuted else inputs
             allowed = layouts if rng.random() < 0.65 else [rng.choice(layouts)]
             options = [Option((layout,) * (len(inputs) + 1), rng.randint(0, 20)) for layout in allowed]
             values.append(flow.fixed(inputs, [shape], options, itemsize=rng.choice((1, 2, 4))).output)
@@ -84,7 +86,7 @@ def gap(layout_count, graphs=200):
         found = assign(flow).cost
         ratios.append(found / optimum(flow, found + 1))
     print(
-        f"{layout_count} layouts: optimal on {ratios.count(1)} of {graphs} graphs, "
+        f"{layout_count} layouts{' and permutes' * permuted}: optimal on {ratios.count(1)} of {graphs} graphs, "
         f"mean gap {statistics.mean(ratios) - 1:.2%}, worst {max(ratios) - 1:.1%}"
     )
 
@@ -132,5 +134,6 @@ if __name__ == "__main__":
     scaling()
     for count in (2, 3, 6):
         gap(count)
+    gap(6, permuted=True)
     epilogues()
     transposes()

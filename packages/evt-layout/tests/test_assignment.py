@@ -72,6 +72,23 @@ def test_two_layouts_are_optimal():
         assert found.cost == total_cost(flow, [found.options[node] for node in flow.nodes], cost) == best
 
 
+def test_flexible_matrices_are_optimal_across_permutes():
+    rng = random.Random(3)
+    for _ in range(50):
+        flow = Dataflow()
+        values = [flow.input((2, 3))]
+        for _ in range(9):
+            shape, size = rng.choice([(2, 3), (3, 2)]), rng.randint(1, 9)
+            inputs = [x if x.shape == shape else flow.permute(x, (1, 0)) for x in rng.choices(values[-4:], k=2)]
+            rigid = rng.random() < 0.3
+            node = flow.fixed(inputs, [shape], itemsize=size) if rigid else flow.flexible(inputs, shape, itemsize=size)
+            values.append(node.output)
+        both = [[Option((Layout.of(node.output.shape, axes),) * 3) for axes in ((0, 1), (1, 0))] for node in flow.nodes]
+        choices = [options if node.space else node.options for node, options in zip(flow.nodes, both, strict=True)]
+        costs = (total_cost(flow, one, lambda buffer, *_: 6 * buffer.itemsize) for one in itertools.product(*choices))
+        assert assign(flow).cost == min(costs)
+
+
 def test_many_layouts_are_never_worse_than_the_graph_as_given():
     def cost(buffer, source, target):
         return buffer.itemsize * sum(len(step.axes) + step.shape[-1] for step in source.steps_to(target))

@@ -49,6 +49,9 @@ class Proposer:
                 self._take(node, choice, proposal, front)
                 yield self._spread(proposal, front)
 
+    def choices_of(self, node: Node) -> list[Choice]:
+        return [choice for choice in self._choices[node].values() if choice]
+
     def _seeds(self) -> Iterator[tuple[Node, Option]]:
         nodes = list(self._choices)
         yield from ((node, option) for node in nodes if not node.space for option in node.options)

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from evt_layout.assignment.dataflow import Buffer, Dataflow, Node, Option
 from evt_layout.assignment.mincut import Cut
-from evt_layout.assignment.proposals import Proposal, Proposer
+from evt_layout.assignment.proposals import Choice, Proposal, Proposer
 from evt_layout.errors import LayoutError
 from evt_layout.layout import Layout
 
 MAX_SWEEPS = 8
+MAX_POLISHED_USES = 32  # polishing each user of a buffer looks at all the others
 
 TransposeCost = Callable[[Buffer, Layout, Layout], float]
 
@@ -49,12 +50,18 @@ def assign(flow: Dataflow, cost: TransposeCost = bytes_moved) -> Assignment:
     solver = _Solver(dict(proposer.initial), cost)
     proposals = [proposal for proposal in proposer.proposals() if proposal]
     tried = [-1] * len(proposals)
+    polished = -1
     for _ in range(MAX_SWEEPS):
         before = solver.clock
         for index, proposal in enumerate(proposals):
             if any(solver.disturbed[node] > tried[index] for node in proposal):
                 solver.expand(proposal)
                 tried[index] = solver.clock
+        # A bound can hide a gain that one node makes alone.
+        since, polished = polished, solver.clock
+        for node in flow.nodes:
+            if solver.disturbed[node] > since and len(choices := proposer.choices_of(node)) > 2:
+                solver.polish(node, choices)
         if solver.clock == before:
             break
     return solver.assignment()
@@ -69,13 +76,8 @@ class _Solver:
         self.disturbed = dict.fromkeys(chosen, 0)  # when each node, or one that shares a buffer with it, last changed
 
     def assignment(self) -> Assignment:
-        transposes = []
-        for node, choice in self._chosen.items():
-            for buffer in (operand.buffer for operand in node.outputs if operand.buffer):
-                source = choice.held[buffer.port]
-                for target in dict.fromkeys(self._chosen[user].held[port] for user, port in buffer.uses):
-                    if target != source:
-                        transposes.append(Transpose(buffer, source, target, self._price(buffer, source, target)))
+        buffers = (operand.buffer for node in self._chosen for operand in node.outputs if operand.buffer)
+        transposes = (copy for buffer in buffers for copy in self._transposes(buffer))
         return Assignment({node: choice.option for node, choice in self._chosen.items()}, tuple(transposes))
 
     def expand(self, proposal: Proposal) -> None:
@@ -88,10 +90,32 @@ class _Solver:
         for buffer in dict.fromkeys(port.buffer for node in variables for port in node.ports if port.buffer):
             self._charge(buffer, proposal, variables, cut)
         adopts = cut.solve()
-        changed = [node for node, variable in variables.items() if adopts[variable]]
+        self._adopt({node: proposal[node] for node, variable in variables.items() if adopts[variable]})
+
+    def polish(self, node: Node, choices: list[Choice]) -> None:
+        """Gives `node` the best of `choices`, with every other node as it is."""
+        present = self._chosen[node]
+        buffers = dict.fromkeys(port.buffer for port in node.ports if port.buffer)
+
+        def cost_with(choice: Choice) -> float:
+            self._chosen[node] = choice
+            return choice.option.cost + sum(copy.cost for buffer in buffers for copy in self._transposes(buffer))
+
+        if any(len(buffer.uses) > MAX_POLISHED_USES for buffer in buffers):
+            return
+        if cost_with(present) > min(choice.option.cost for choice in choices):
+            best = min([present, *choices], key=cost_with)
+            self._chosen[node] = present
+            self._adopt({} if best is present else {node: best})
+
+    def _transposes(self, buffer: Buffer) -> list[Transpose]:
+        source = self._chosen[buffer.producer].held[buffer.port]
+        targets = dict.fromkeys(self._chosen[user].held[port] for user, port in buffer.uses)
+        return [Transpose(buffer, source, to, self._price(buffer, source, to)) for to in targets if to != source]
+
+    def _adopt(self, changed: Proposal) -> None:
         self.clock += bool(changed)
-        for node in changed:
-            chosen[node] = proposal[node]
+        self._chosen.update(changed)
         for buffer in {port.buffer for node in changed for port in node.ports if port.buffer}:
             self.disturbed[buffer.producer] = self.clock
             for user, _ in buffer.uses:
