@@ -19,7 +19,7 @@ def test_a_sample_for_each_profile_and_negative_tests(operator, tmp_path):
     chosen = [*negative, *profiles[-2:], *random.Random(operator).sample(extensions, min(1, len(extensions)))]
     tests = []
     for index, batch in enumerate(chosen):
-        tests += generate(batch, tmp_path / str(index), 30 if batch.negative else 2, 30_000)[1]
+        tests += generate(batch, tmp_path / str(index), 30 if batch.negative else 2, 300_000)[1]
     assert any("ERRORIF" not in test.name for test in tests)
     for test in tests:
         judge(test)

@@ -113,11 +113,9 @@ def judge(folder: Path) -> None:
         return
     try:
         graph = tosa_spec.read_graph(test.file)
-        if not tosa_spec.verify(graph, _specification(set(_TOKENS.values()))):
-            Interpreter(graph).run(test.inputs(graph))
-            raise AssertionError("an illegal graph was accepted")
     except TosaError:
-        pass
+        return
+    assert tosa_spec.verify(graph, _specification(set(_TOKENS.values()))), "an illegal graph was accepted"
 
 
 def _specification(tokens: set[str]) -> TosaSpecification:
