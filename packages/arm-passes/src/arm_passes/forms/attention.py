@@ -15,8 +15,6 @@ from arm_passes.lowering.arguments import int_arg, is_float, node_arg, shape_of,
 aten = torch.ops.aten
 
 _ON_SCORES = (aten._softmax.default, aten.reshape.default, aten.mul.Tensor, aten.add.Tensor, aten.where.self)
-# Scores take three bytes each while they live. Other values take about two, counting the next one.
-_SCORE_COST = 1.5
 _LEAST_PART = 1 << 16
 
 
@@ -29,7 +27,7 @@ class SplitAttentionPass(FormPass):
         nodes = graph_module.graph.nodes
         scores = {score for node in nodes if node.target is aten.bmm.default for score in _scores_of(node)}
         others = (math.prod(shape_of(n)) for n in nodes if is_float(n) and n.op != "get_attr" and n not in scores)
-        self._room = max(_LEAST_PART, *others, 0) / _SCORE_COST
+        self._room = max(_LEAST_PART, *others, 0)
         return super().call_submodule(graph_module, inputs)
 
     def replacement(self, make: Builder, node: Node) -> Node | None:
@@ -37,7 +35,8 @@ class SplitAttentionPass(FormPass):
         if not scores:
             return None
         heads, rows, columns = shape_of(node_arg(node))
-        at_once = max(1, int(self._room // (rows * columns)))
+        # Whole attention has cheaper layouts, so it is split only if it is the largest value, and then in earnest.
+        at_once = heads if heads * rows * columns <= self._room else max(1, self._room // (2 * rows * columns))
         at_once = math.ceil(heads / math.ceil(heads / at_once))
         if at_once == heads and scores[0].target is aten._softmax.default:
             return None

@@ -91,7 +91,10 @@ class Builder:
         if stop - start == x.shape[axis]:
             return x
         starts, sizes = [0] * len(x.shape), list(x.shape)
-        starts[axis], sizes[axis] = start, stop - start
+        if x.producer is not None and x.producer.op is Op.SLICE:  # Vela reads through one slice for free, not two
+            x, earlier, _ = x.producer.inputs
+            starts = np.asarray(earlier.data).tolist()
+        starts[axis], sizes[axis] = starts[axis] + start, stop - start
         return self.op(Op.SLICE, x, self.graph.shape(starts), self.graph.shape(sizes))
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:

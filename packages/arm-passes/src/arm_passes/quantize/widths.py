@@ -6,6 +6,7 @@ wide, back to the product that made it. So are small values, since an operation 
 
 import math
 from collections.abc import Collection, Mapping
+from enum import IntEnum
 
 from torch.fx import Node
 
@@ -17,12 +18,21 @@ from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.quantize.given import FAKE_QUANTIZE, given_bits
 from arm_passes.quantize.structure import all_nodes, role_of, work_of
 
-_SMALL = 4096
+_SMALL = 2048
 _FEW_TABLES = 2
+# Loading a 16-bit table takes the NPU as long as this many products.
 _PRODUCTS_PER_TABLE = 500_000
 
 
+class _Need(IntEnum):
+    NARROW = 0
+    WIDE_IF_SMALL = 1
+    WIDE = 2
+
+
 class Widths:
+    """`wide` holds values that are 16-bit whatever their users ask."""
+
     def __init__(
         self,
         program: Program,
@@ -34,46 +44,57 @@ class Widths:
         self._config, self._rules, self._kernel_bits = config, rules, kernel_bits
         values = [node for node in all_nodes(program.module) if is_float(node) and node.op != "get_attr"]
         self._largest = max(map(_size, values), default=0)
-        # Loading a 16-bit table takes as long as half a million products. Recurrent nets load one after another.
         tables = sum(node.target is pointwise and _size(node) <= _SMALL for node in values)
         self._tables_dominate = tables > _FEW_TABLES and tables * _PRODUCTS_PER_TABLE > sum(map(work_of, values)) / 10
-        self._io_bits = {"float": None, "int16": 16}.get(config.io, 8)
+        self._io = {"float": None, "int16": _Need.WIDE}.get(config.io, _Need.NARROW)
         self._top = program.module.graph
-        self._inputs = set(self._top.find_nodes(op="placeholder")[: len(program.input_names)])
-        self._bits: dict[Node, int] = {}
+        inputs = set(self._top.find_nodes(op="placeholder")[: len(program.input_names)])
+        self._needs: dict[Node, _Need] = {}
         for node in reversed(values):
             if node.target is FAKE_QUANTIZE:
-                self._bits[node] = given_bits(node)
-            elif self._io_bits is not None and node in self._inputs:
-                self._bits[node] = self._io_bits
+                need = _need_of(given_bits(node))
+            elif self._io is not None and node in inputs:
+                need = self._io
             else:
-                asked = max((self._asked_by(user, node) for user in node.users), default=8)
-                self._bits[node] = 16 if node in wide else asked
+                need = max((self._asked_by(user, node) for user in node.users), default=_Need.NARROW)
+                need = _Need.WIDE if node in wide else need
+            self._needs[node] = _Need.NARROW if need is _Need.WIDE_IF_SMALL and _size(node) > _SMALL else need
 
     def of(self, node: Node) -> int:
-        return self._bits[node]
+        return 16 if self._needs[node] else 8
 
     def operand_bits(self, node: Node) -> int:
         """How wide the node wants its float operands."""
-        role, least = role_of(node, self._rules), self._config.activation_bits(node)
-        if role is Role.MULTIPLIES:
-            return min(least, self._kernel_bits)
-        if role in (Role.MOVES, Role.SELECTS) and node in self._bits:
-            return self._bits[node]
-        if role is not Role.COMPUTES or (node.target is pointwise and is_steep(node)) or node not in self._bits:
-            return 16
-        if node.target is pointwise:
-            return max(8 if self._tables_dominate and _size(node) <= _SMALL else self._bits[node], least)
-        sizes = [_size(value) for value in (node, *node.all_input_nodes) if is_float(value)]
-        return 16 if max(sizes) <= _SMALL else max(self._bits[node], least)
+        return 16 if self._operand_need(node) else 8
 
-    def _asked_by(self, user: Node, node: Node) -> int:
-        if user.op == "output":
-            if self._io_bits is not None and user.graph is self._top:
-                return self._io_bits
-            # A wide result is free as long as it does not set the peak of memory.
-            return 16 if _size(node) <= max(self._largest // 2, _SMALL) else self._config.activation_bits(node)
-        return self.operand_bits(user)
+    def _operand_need(self, node: Node) -> _Need:
+        role, least = role_of(node, self._rules), _need_of(self._config.activation_bits(node))
+        own = self._needs.get(node)
+        if role is Role.MULTIPLIES:
+            return min(least, _need_of(self._kernel_bits))
+        if own is not None and role in (Role.MOVES, Role.SELECTS):
+            return own
+        if own is None or role is not Role.COMPUTES or (node.target is pointwise and is_steep(node)):
+            return _Need.WIDE
+        is_small = all(_size(value) <= _SMALL for value in (node, *node.all_input_nodes) if is_float(value))
+        if node.target is pointwise:  # a recurrent net would do little but load one table after another
+            return least if is_small and self._tables_dominate else max(own, least)
+        if own is _Need.WIDE_IF_SMALL and not is_small:
+            return least
+        return max(_Need.WIDE_IF_SMALL if is_small else _Need.NARROW, own, least)
+
+    def _asked_by(self, user: Node, node: Node) -> _Need:
+        if user.op != "output":
+            return self._operand_need(user)
+        if self._io is not None and user.graph is self._top:
+            return self._io
+        # A wide result is free as long as it does not set the peak of memory.
+        is_free = _size(node) <= max(self._largest // 2, _SMALL)
+        return _Need.WIDE if is_free else _need_of(self._config.activation_bits(node))
+
+
+def _need_of(bits: int) -> _Need:
+    return _Need.WIDE if bits == 16 else _Need.NARROW
 
 
 def _size(node: Node) -> int:

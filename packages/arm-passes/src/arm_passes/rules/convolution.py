@@ -21,6 +21,8 @@ from tosa_spec import Value
 aten = torch.ops.aten
 
 _MAC_DEPTH = 8
+# On the U55, moving one pixel's inputs together takes about as long as this many kernel taps of one output.
+_TAPS_PER_TRANSPOSE = 512
 
 
 @rule(aten.convolution.default, role=Role.MULTIPLIES)
@@ -100,11 +102,13 @@ def _fold_strides(
     lowering: Lowering, x: Value, kernel: Filter, window: Window, fill: int
 ) -> tuple[Value, Filter, Window]:
     """Reads each stride's pixels as channels, where the NPU lacks the stride or a shallow input would idle it."""
-    shallow = lowering.setting.strategy.fold_strides and x.shape[3] * 2 <= _MAC_DEPTH
-    if window.stride[1] > LONGEST_STRIDE or (shallow and x.shape[2] % window.stride[1] == 0):
-        x, kernel, window = _fold(lowering.emit, x, kernel, window, 1, fill)
-    if window.stride[0] > LONGEST_STRIDE:
-        x, kernel, window = _fold(lowering.emit, x, kernel, window, 0, fill)
+    for side in 1, 0:
+        stride, taps = window.stride[side], math.prod(window.size)
+        shallow = lowering.setting.strategy.fold_strides and stride > 1 and x.shape[3] * stride <= _MAC_DEPTH
+        is_free = side == 1 and x.shape[2] % stride == 0  # across, it is a mere reshape
+        pays = lowering.spec.is_U55_subset and len(kernel.weights) * (taps - taps / stride) >= _TAPS_PER_TRANSPOSE
+        if stride > LONGEST_STRIDE or (shallow and (is_free or pays)):
+            x, kernel, window = _fold(lowering.emit, x, kernel, window, side, fill)
     return x, kernel, window
 
 

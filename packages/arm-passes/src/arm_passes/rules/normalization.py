@@ -12,8 +12,8 @@ from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.lowering.sums import sum_axis, sum_steps
 from arm_passes.quantize.encoding import Encoding
-from arm_passes.rules.reduction import sum_axis, sum_steps
 from tosa_spec import Op
 
 aten = torch.ops.aten

@@ -1,13 +1,14 @@
 """From lowered graphs to payloads: layout, rewrites and the back end, falling back on what that rejects."""
 
 import bisect
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from torch.fx import Node
 
 from arm_passes import LoweredProgram, PreparedProgram, Strategy, optimize_graph
-from tosa_spec import DType, Graph, Op, Operator, verify, write_graph
+from tosa_spec import DType, Graph, Op, Operator, Value, verify, write_graph
 from tosac.backends import BackendRejected, compile_partition
 from tosac.errors import TosacError
 from tosac.layout import assign_layouts
@@ -17,6 +18,7 @@ from tosac.pipeline.outcome import Partition
 from tosac.targets import Target
 
 _MOST_REJECTIONS = 64
+_FUSED = (Op.RESCALE, Op.CLAMP, Op.TABLE, Op.RESHAPE, Op.TRANSPOSE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class DelegateCompiler:
             if all(partitions):
                 return Attempt(lowered, [partition for partition in partitions if partition])
         raise TosacError(
-            f"The back end rejects more than {_MOST_REJECTIONS} operators, the last with: {[*self._rejected.values()][-1]}"
+            f"The back end rejects over {_MOST_REJECTIONS} operators, the last with: {[*self._rejected.values()][-1]}"
         )
 
     def _compile(self, lowered: Graph, options: Options) -> Partition | None:
@@ -84,10 +86,21 @@ class DelegateCompiler:
 
 
 def _name_after_nodes(graph: Graph) -> None:
-    """So that the back end's layers can be traced to the user's operators."""
-    for number, operator in enumerate(operator for body in graph.nested() for operator in body.operators):
-        for position, value in enumerate(operator.outputs):
-            value.name = f"{operator.location}.{number}" + (f".{position}" if position else "")
+    """So that the back end's layers can be traced to the user's operators.
+
+    Vela names a layer after its last tensor, so what it fuses into an operator takes that operator's name.
+    """
+    numbers = itertools.count()
+    for body in graph.nested():
+        users, owners = body.users(), dict[Value, str]()
+        for operator in body.operators:
+            is_fused = operator.op in _FUSED and len(users[operator.inputs[0]]) == 1
+            widens = operator.op is Op.RESCALE and operator.outputs[0].dtype is DType.INT32
+            owner = owners.get(operator.inputs[0]) if is_fused and not widens else None
+            for value in operator.outputs:
+                value.name = f"{owner or operator.location}.{next(numbers)}"
+                if owner or operator.op not in _FUSED:
+                    owners[value] = owner or operator.location
 
 
 def _first_rejected(graph: Graph, compile_graph: Callable[[Graph], object]) -> Operator:

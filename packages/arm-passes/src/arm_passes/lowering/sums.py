@@ -1,0 +1,73 @@
+"""Sums over axes of any length."""
+
+import math
+from collections.abc import Sequence
+
+from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.fixed_point import to_int32
+from arm_passes.lowering.kernel import Window, sum_windows
+from arm_passes.lowering.rule import Quantized, stored
+from arm_passes.quantize.encoding import Encoding
+from tosa_spec import Op, Value
+
+_LONGEST_SUM = 1 << 15
+_LONGEST_KERNEL = 64
+# With one output pixel, the time goes into reading weights, and two short kernels have fewer than one square one.
+_SMALL_PLANE = 16
+
+
+def sum_steps(emit: Builder, x: Quantized, axes: Sequence[int]) -> tuple[Value, float]:
+    """The int32 sums and their step, coarsened beforehand if they could overflow."""
+    count = math.prod(x.value.shape[axis] for axis in axes)
+    factor = 2.0 ** min(0, 29 - x.encoding.bits - math.ceil(math.log2(count)))
+    sums = to_int32(emit, x, factor)
+    for axis in reversed(axes):
+        sums = sum_axis(emit, sums, axis)
+    return sums, x.encoding.scale / factor
+
+
+def sum_axis(emit: Builder, x: Value, axis: int) -> Value:
+    """REDUCE_SUM, in two rounds where the axis is longer than the NPU takes."""
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if length > _LONGEST_SUM:
+        padded = emit.pad(x, {axis: (0, -length % 1024)}, 0)
+        rows = emit.op(
+            Op.REDUCE_SUM, emit.reshape(padded, (-1, 1024, math.prod(after)) if after else (-1, 1024)), axis=1
+        )
+        return sum_axis(emit, emit.reshape(rows, (*before, -1, *after)), axis)
+    return x if length == 1 else emit.op(Op.REDUCE_SUM, x, axis=axis)
+
+
+def sum_pixels(emit: Builder, x: Quantized, axes: Sequence[int], channels: int, factor: float, out: Encoding) -> Value:
+    """By depthwise convolutions: REDUCE_SUM works only along channels, and Vela would transpose for it.
+
+    The result has the axes that are kept, in their order.
+    """
+    shape = x.value.shape
+    kept = [axis for axis in range(len(shape)) if axis not in axes and axis != channels]
+    rows, length = math.prod(shape[axis] for axis in kept), math.prod(shape[axis] for axis in axes)
+    height, width = length // shape[axes[-1]], shape[axes[-1]]
+    x = Quantized(emit.transpose(x.value, [*kept, *axes, channels]), x.encoding)
+    if rows == 1 and max(height, width) <= _LONGEST_KERNEL:
+        x = Quantized(emit.reshape(x.value, (1, height, width, -1)), x.encoding)
+        if length > _SMALL_PLANE and min(height, width) > 1:
+            x = _means(emit, x, Window((height, 1) if height > width else (1, width)))
+            factor *= max(height, width)
+        window = Window((x.value.shape[1], x.value.shape[2]))
+    else:
+        while length > _LONGEST_KERNEL:
+            if not 1 < width <= _LONGEST_KERNEL or length % width:
+                width = next((w for w in range(_LONGEST_KERNEL, 7, -1) if length % w == 0), _LONGEST_KERNEL)
+            runs = emit.pad(emit.reshape(x.value, (rows, length, -1)), {1: (0, -length % width)}, x.encoding.zero_point)
+            length, factor = math.ceil(length / width), factor * width
+            x = _means(
+                emit, Quantized(emit.reshape(runs, (1, rows * length, width, -1)), x.encoding), Window((1, width))
+            )
+        x, window = Quantized(emit.reshape(x.value, (1, rows, length, -1)), x.encoding), Window((1, length))
+    sums, order = stored(sum_windows(emit, x, window, factor, out)), [*kept, channels]
+    return emit.transpose(emit.reshape(sums, [shape[axis] for axis in order]), [order.index(a) for a in sorted(order)])
+
+
+def _means(emit: Builder, image: Quantized, window: Window) -> Quantized:
+    wide = Encoding.covering(image.encoding.low, image.encoding.high, 16)
+    return Quantized(stored(sum_windows(emit, image, window, 1 / math.prod(window.size), wide)), wide)
