@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from arm_passes import canonicalize, origin_of
 from arm_passes.program import constant_of
@@ -116,7 +117,9 @@ def test_origins_survive_rewrites():
     assert str(origins["clamp.default"]) == f"relu at {source}"
 
 
-def test_threads_give_the_same_graphs():
+def test_threads_give_the_same_graphs(monkeypatch):
+    monkeypatch.setattr("arm_passes.canonical.tracing._MAX_CACHED_RECIPES", 0)
+    monkeypatch.setattr("arm_passes.canonical.tracing._recipes", {})
     programs = [torch.export.export(*CASES[name]()) for name in ("conv_then_attention", "gru_then_linear")] * 4
 
     def text(exported):
@@ -124,3 +127,4 @@ def test_threads_give_the_same_graphs():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(text, programs)) == list(map(text, programs))
+    assert not is_in_torch_dispatch_mode()

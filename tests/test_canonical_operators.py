@@ -88,9 +88,7 @@ def test_an_operator_that_cannot_be_reduced_stays():
     assert {"topk", "max_pool2d_with_indices"} <= set(operators_in(program))
 
 
-@pytest.mark.parametrize(
-    "name", ["lstm_deep_bidirectional", "conv_then_attention", "batch_norm", "streaming_conv_state"]
-)
+@pytest.mark.parametrize("name", ["lstm", "conv_then_attention", "batch_norm", "streaming_conv_state"])
 def test_programs_that_were_decomposed_before(name):
     exported = torch.export.export(*MODELS[name]()).run_decompositions()
     program = canonicalize(exported, None, quantized=True)

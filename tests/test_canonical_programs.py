@@ -109,8 +109,7 @@ class Branches(nn.Module):
 
 
 def test_weights_are_constants_in_nested_bodies():
-    torch.compiler.reset()  # after a cond of other shapes, dynamo would trace this one with dynamic sizes
-    model, x = Branches().eval(), torch.randn(1, 2, 3)
+    model, x = Branches().eval().requires_grad_(False), torch.randn(1, 2, 3)
     program = canonicalize(export(model, (x, torch.tensor(True))), None, quantized=True)
     for flag, expected in ((False, -x), (True, model.step(2, model.step(1, model.step(0, x))))):
         torch.testing.assert_close(evaluate(program.module, [x, torch.tensor(flag)]), [expected])

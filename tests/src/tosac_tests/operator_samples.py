@@ -262,6 +262,11 @@ _op("rsub", lambda x: 1 - x, ROWS)
 _op("rsub_tensor", lambda x, y: torch.rsub(x, y, alpha=2), ROWS, ROWS)
 _op("mul_scalar", lambda x: -0.3 * x, ROWS)
 _op("mul_constant", lambda x: x * _wave(4, 1, 1), IMAGE)
+_op(
+    "mul_complex_rotation",
+    lambda x: torch.view_as_real(torch.view_as_complex(x) * torch.polar(torch.ones(3), _wave(3))),
+    (4, 3, 2),
+)
 _op("mul_bool", torch.mul, ROWS, _bools(8))
 _op("div", torch.div, WIDE, _uniform(1, 3))
 _op("div_scalar", lambda x: x / 3, ROWS)
@@ -354,6 +359,7 @@ _op("t", torch.t, ROWS)
 _op("expand", lambda x: x.expand(2, -1, 5, 4), (3, 1, 4))
 _op("repeat", lambda x: x.repeat(2, 1, 2, 3), (3, 1, 4))
 _op("repeat_interleave", lambda x: (x.repeat_interleave(3, 1), x.repeat_interleave(2)), CUBE)
+_op("repeat_interleave_counts", lambda x: x.repeat_interleave(torch.tensor([2, 0, 3]), 1), CUBE)
 _op("cat", lambda x, y: torch.cat([x, 3 * y, x], -2), CUBE, (2, 5, 4))
 _op("cat_constant_and_empty", lambda x: torch.cat([_wave(1, 8), x[:0], x]), ROWS)
 _op("stack", lambda x, y: torch.stack([x, y], -1), CUBE, CUBE)

@@ -216,8 +216,8 @@ class ArmPass(ABC):
     def _replace(self, old: Node, new: Node, users: Sequence[Node]) -> None:
         if "val" in old.meta and signature_of(old) != signature_of(new):
             raise ArmPassError(
-                f"{self.get_name(self)} replaced {origin_of(old)}, which gives {_type_name(old)}, with {_type_name(new)}: "
-                "a replacement must keep the shape and the element type"
+                f"{self.get_name(self)} replaced {origin_of(old)}, which gives {_type_name(old)}, "
+                f"with {_type_name(new)}: a replacement must keep the shape and the element type"
             )
         for user in users:
             user.replace_input_with(old, new)

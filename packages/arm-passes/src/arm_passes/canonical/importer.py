@@ -50,7 +50,6 @@ _CHECKS = set(
     )
 )
 _ITEMS = (aten.item.default, aten._local_scalar_dense.default, aten.is_nonzero.default)
-_SHAPE_QUERIES = (aten.sym_size.int, aten.sym_numel.default)
 # What `.item()` gives stays a rank-0 tensor, so Python's arithmetic on it becomes ATen's.
 _ON_TENSORS: dict[object, Operator] = {
     **{
@@ -162,8 +161,10 @@ class Importer:
             if args[0] is False:
                 raise ArmPassError(f"the input sizes break a condition of the export: {args[1]}")
             return None
-        if op in _SHAPE_QUERIES:
+        if op in (aten.sym_size.int, aten.sym_numel.default):
             return cast(int, op(value_of(args[0]), *args[1:]))
+        if op in (aten.sym_stride.int, aten.sym_storage_offset.default):
+            return self._sizes.of([node.meta["val"]])[0]
         if op in _ITEMS:
             self._may_hold_numbers = True
             number = self.call(aten.reshape.default, args[0], [])
@@ -205,6 +206,11 @@ class Importer:
         if value is None:
             if op is aten.index.Tensor:
                 args = [args[0], self._without_masks(cast(list[Node | None], args[1]))]
+            elif op is aten.repeat_interleave.self_Tensor:
+                args, kwargs = bind(op, args, kwargs)
+                x, counts, dim = cast(tuple[Node, Node, int | None], args)
+                length = value_of(x).numel() if dim is None else value_of(x).shape[dim]
+                kwargs = {"output_size": kwargs.get("output_size") or int(self._known(counts).expand(length).sum())}
             try:
                 value = infer(op, args, kwargs)
             except RuntimeError as error:

@@ -53,6 +53,11 @@ class ReducePass(ArmPass):
                 raise ArmPassError(f"the model grows beyond the limit of {MAX_NODES} nodes: compile it in parts")
         except ArmPassError as error:
             raise ArmPassError(f"{origin_of(node)}: {error}") from None
+        except (RuntimeError, ValueError, TypeError, IndexError) as error:
+            reason = str(error).partition("\n")[0]
+            raise ArmPassError(
+                f"{origin_of(node)}: this form is not supported ({reason}): write it another way"
+            ) from error
         return result
 
     def rewrite(self, builder: Builder, node: Node) -> Result:

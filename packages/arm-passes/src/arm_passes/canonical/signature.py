@@ -83,8 +83,8 @@ def _define_weights(exported: ExportedProgram, importer: Importer, stored: Mappi
         data = weights.get(name)
         if not isinstance(data, Tensor):
             raise ArmPassError(f"the model holds {node.name}, which is not a tensor: only tensors can be compiled")
-        if data.is_meta or data.layout != torch.strided:
-            raise ArmPassError(f"{name} has no dense data: load the weights onto the CPU, then export again")
+        if data.is_meta or data.layout != torch.strided or type(data.detach()) is not Tensor:
+            raise ArmPassError(f"{name} is not a plain, dense tensor with data: load float weights, then export again")
         if (first := first_names.setdefault(id(data), node)) is node:
             importer.memory.define(node, importer.constant(data))
         else:

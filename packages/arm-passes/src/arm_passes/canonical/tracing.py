@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from arm_passes.canonical.schemas import aten, functional_spelling, has_tag, is_mutating, is_view, working_type
 from arm_passes.program import Operator, infer, map_tensors, signature_of
@@ -43,7 +43,7 @@ _recipes: dict[Hashable, Recipe | None] = {}
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        TorchDispatchMode.__init__(self)
         self.steps: list[Step] = []
         self._tensors: list[Tensor] = []  # kept alive, so that their ids stay unique
         self._slots: dict[int, Slot] = {}
@@ -92,8 +92,11 @@ def _trace(function: Operator, args: Sequence[object], kwargs: Mapping[str, obje
     with torch.inference_mode():  # without autograd, composite operators reach the recorder whole
         tensors = [map_tensors(arg, recorder.define) for arg in args]
         keywords = {name: map_tensors(arg, recorder.define) for name, arg in kwargs.items()}
-        with recorder:
+        _push_mode(recorder)  # `with recorder` would also save and restore flags that all threads share
+        try:
             result = function(*tensors, **keywords)
+        finally:
+            _pop_mode()
     return None if result is NotImplemented else Recipe(recorder.steps, recorder.template(result))
 
 

@@ -2,6 +2,7 @@
 
 from arm_passes.canonical.operators import (  # noqa: F401
     arithmetic,
+    complex_numbers,
     control_flow,
     convolution,
     creation,

@@ -27,10 +27,14 @@ def _name(op: object) -> str:
     return op._schema.name if isinstance(op, torch._ops.OpOverload) else ""
 
 
+def _is_computed(scale: Argument) -> bool:
+    return isinstance(scale, Node) and scale.op == "call_function"
+
+
 def is_prequantized(exported: ExportedProgram) -> bool:
     """Whether the program's activations have scales of their own. Quantized weights alone do not count."""
     return any(
-        node.target is FAKE_QUANTIZE or (_name(node.target) == _QUANTIZE and not isinstance(node.args[1], Node))
+        node.target is FAKE_QUANTIZE or (_name(node.target) == _QUANTIZE and not _is_computed(node.args[1]))
         for module in exported.graph_module.modules()
         if isinstance(module, GraphModule)
         for node in module.graph.nodes
