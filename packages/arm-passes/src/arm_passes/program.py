@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
@@ -21,6 +22,11 @@ Observer: TypeAlias = Callable[[Node, Tensor], None]
 COND: Operator = torch.ops.higher_order.cond
 WHILE_LOOP: Operator = torch.ops.higher_order.while_loop
 
+# The commonest pointwise operators are typed without their meta kernels, and fake quantization has none.
+_KEEP_FLOAT32 = {getattr(torch.ops.aten, name).Tensor for name in ("add", "sub", "mul")} | {
+    getattr(torch.ops.aten, name).default
+    for name in ("clamp", "relu", "hardtanh", "hardswish", "silu", "fake_quantize_per_tensor_affine")
+}
 _MAX_CACHED_TYPES = 50_000
 _inferred: dict[Hashable, object] = {}
 
@@ -187,17 +193,21 @@ def without_data(arg: object) -> object:
 
 def infer(target: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
     """The type of a call's result. Torch's meta kernels are slow, so each signature is worked out once."""
-    if target is torch.ops.aten.fake_quantize_per_tensor_affine.default:  # it has no meta kernel
-        return type_of(args[0])
     key = target, signature_of(args), signature_of(kwargs) if kwargs else None
     value = _inferred.get(key)
     if value is None:
-        keywords = {name: without_data(arg) for name, arg in kwargs.items()}
-        value = type_of(target(*map(without_data, args), **keywords))
+        value = _result_type(target, [without_data(arg) for arg in args], kwargs)
         if len(_inferred) >= _MAX_CACHED_TYPES:
             _inferred.clear()
         _inferred[key] = value
     return value
+
+
+def _result_type(target: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    if target in _KEEP_FLOAT32 and {tensor.dtype for tensor in tensors} == {torch.float32}:
+        return meta_tensor(np.broadcast_shapes(*(tensor.shape for tensor in tensors)), torch.float32)
+    return type_of(target(*args, **{name: without_data(arg) for name, arg in kwargs.items()}))
 
 
 def remove_dead_code(module: GraphModule) -> None:

@@ -95,7 +95,7 @@ def _batch_norm(
     data = {operand: operand.meta["constant"] for operand in operands if constant_of(operand) is not None}
     if all(operand in data for operand in operands):  # the common case, worked out directly for speed
         factors = _scale_and_offset(data[mean], data[variance], constant_of(weight), constant_of(bias), eps)
-        scale, offset = map(b.constant, factors)
+        scale, offset = (b.constant(factor.reshape(-1, *[1] * (rank_of(x) - 2))) for factor in factors)
     else:
         scale, offset = b.results_of(b.trace(_scale_and_offset, mean, variance, weight, bias, eps))
     return _affine(b, x, scale, offset, True)
