@@ -1,5 +1,6 @@
 """The command line, used as a user would."""
 
+import importlib
 import json
 import shlex
 import signal
@@ -147,3 +148,21 @@ def test_help_targets_and_inspect_need_no_torch(command):
     without_torch = "import sys; sys.modules['torch'] = None; from tosac.cli import main; main()"
     for line, expected in (("--help", "compile"), ("targets", "ethos-u65-512"), ("inspect m.pte", "cmd_data")):
         assert expected in subprocess.check_output([sys.executable, "-c", without_torch, *line.split()], text=True)
+
+
+def test_a_quantized_archive_loads_in_a_new_process(tmp_path):
+    importlib.import_module("torch.ao.quantization.fx._decomposed")
+    operators, parameters = torch.ops.quantized_decomposed, (0.125, 3, -128, 127, torch.int8)
+
+    def rounded(x):
+        return operators.dequantize_per_tensor(operators.quantize_per_tensor(x, *parameters), *parameters)
+
+    class Rounded(torch.nn.Module):
+        def forward(self, x):
+            return rounded(rounded(x).relu())
+
+    torch.export.save(torch.export.export(Rounded(), (torch.randn(1, 8),)), tmp_path / "rounded.pt2")
+    command = [sys.executable, "-m", "tosac", "compile", "rounded.pt2", "--io", "int8", "-q"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "scale 0.125, zero point 3" in result.stdout

@@ -97,6 +97,7 @@ class Auxiliary(nn.Module):
         (Branching(), (X,), r"test_model_loading.py:\d+.*torch.cond"),
         (nn.Sequential(nn.ReLU(), nn.BatchNorm1d(4)), (X,), r"training mode, which changes 1 \(BatchNorm1d\).*eval"),
         (Auxiliary(), (X,), "training mode"),
+        ("model.pt2", "ethos-u55-128", "Did you mean target='ethos-u55-128'"),
         ("missing.pt2", None, "no model file missing.pt2"),
     ],
 )

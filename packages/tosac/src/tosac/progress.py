@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import rich.console
 import rich.progress
@@ -22,9 +22,14 @@ class Progress:
         pass
 
 
+@dataclass
 class _Lines(Progress):
+    shown: set[str] = field(default_factory=set)
+
     def stage(self, text: str) -> None:
-        print(text, file=sys.stderr)
+        if text not in self.shown:
+            print(text, file=sys.stderr)
+        self.shown.add(text)
 
 
 @dataclass

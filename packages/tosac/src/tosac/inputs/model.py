@@ -1,5 +1,6 @@
 """From a module, a Python file or a .pt2 file to an exported program."""
 
+import importlib
 import itertools
 import json
 import os
@@ -30,6 +31,8 @@ _HOW_TO_SAVE = (
 
 
 def load_model(model: object, example_inputs: object = None) -> ExportedProgram:
+    if isinstance(example_inputs, str):
+        raise TosacError(f"The second argument is for example inputs. Did you mean target={example_inputs!r}?")
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
         if not path.is_file():
@@ -123,6 +126,7 @@ def _load_archive(path: Path) -> ExportedProgram:
         raise TosacError(f"{path} is a state_dict or another checkpoint, not an exported program. {_HOW_TO_SAVE}")
     if graph is None:
         raise TosacError(f"{path} holds no exported program, or one from torch 2.7 or older. {_HOW_TO_SAVE}")
+    importlib.import_module("torch.ao.quantization.fx._decomposed")  # registers the operators of a quantized model
     try:
         with path.open("rb") as file:
             return load_pt2(file).exported_programs["model"]
