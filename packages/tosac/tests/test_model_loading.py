@@ -131,3 +131,12 @@ def test_archive_from_another_torch(archive, tmp_path, capfd):
     with pytest.raises(TosacError, match=r"saved by torch 3\.1\.0.*Export and save the model again"):
         load_model(tmp_path / "future.pt2")
     assert "Traceback" not in capfd.readouterr().err
+
+
+class Difference(nn.Module):
+    def forward(self, a, b):
+        return a - b
+
+
+def test_one_tensor_as_the_example_of_two_inputs():
+    assert torch.equal(load_model(Difference(), (X, X)).module()(2 * X, X), X)

@@ -17,6 +17,7 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
+from torch.utils._pytree import tree_map_only
 
 from tosac.errors import TosacError
 from tosac.inputs.training_mode import refuse_training_module
@@ -63,6 +64,8 @@ def _export(module: nn.Module, example_inputs: object) -> ExportedProgram:
             kwargs = dict(example_inputs)
         case _:
             raise TosacError("A module needs example inputs: a tuple of tensors, such as (torch.randn(1, 3, 96, 96),).")
+    # Given the same tensor twice, torch.export would read one of the two inputs in place of both.
+    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), (args, kwargs))
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r".*\._flat_weights")  # torch's complaint about its own recurrent layers
