@@ -15,7 +15,7 @@ from arm_passes.lowering.context import Setting
 from arm_passes.lowering.narrowing import narrowable
 from arm_passes.lowering.rule import Rule
 from arm_passes.lowering.strategy import Strategy
-from arm_passes.origin import origin_of
+from arm_passes.origin import Origin, origin_of
 from arm_passes.partition.assembly import LoweredProgram, lower_program
 from arm_passes.pass_manager import AfterPass, ArmPassManager
 from arm_passes.program import Program
@@ -56,6 +56,12 @@ class PreparedProgram:
         """Runs the float graph on each sample, a flat list of input tensors. Returns what the user should know."""
         self.calibration = calibrate(self.program, samples, self.rules)
         return self.calibration.notes
+
+    def guessed_ranges(self) -> list[Origin]:
+        """In a model with quantization of its own, the operators whose ranges still come from calibration."""
+        plan = self.plan()
+        guessed = [] if plan is None else [node for node in reversed(plan.guessed()) if not plan.float_reason(node)]
+        return list(dict.fromkeys(map(origin_of, guessed)))
 
     def plan(self, widened: Iterable[Node] = ()) -> Plan | None:
         """The encodings, with the `widened` nodes at 16 bits. None for a float program."""

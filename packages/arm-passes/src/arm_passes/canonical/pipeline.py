@@ -12,11 +12,11 @@ from arm_passes.arm_pass import ArmPass
 from arm_passes.canonical.affine import FoldAffinePass
 from arm_passes.canonical.constants import ExpandConstantsLatePass
 from arm_passes.canonical.norm_patterns import RecognizeNormsPass
-from arm_passes.canonical.reduce import ExpandForFloatPass, ReducePass
+from arm_passes.canonical.reduce import ExpandForFloatPass, KeepPass, ReducePass
 from arm_passes.canonical.signature import import_program
 from arm_passes.errors import ArmPassError
 from arm_passes.pass_manager import AfterPass, ArmPassManager
-from arm_passes.program import Program
+from arm_passes.program import Operator, Program
 from tosa_spec import TosaLoweringContext, TosaSpecification, TosaSpecMapping
 
 _EVERY_TARGET: tuple[type[ArmPass], ...] = (ReducePass, RecognizeNormsPass, FoldAffinePass)
@@ -33,18 +33,22 @@ def canonicalize(
     quantized: bool,
     sizes: Mapping[str, Sequence[int]] | None = None,
     passes: Sequence[ArmPass] = (),
+    keep: Collection[Operator] = (),
     after_pass: AfterPass | None = None,
 ) -> Program:
     """A functional program of core operators, for `spec` or, with None, for the CPU. `exported` is left as it is.
 
     `passes` run first, on the operators as they were exported. `sizes` holds shapes for dynamic inputs, by name.
+    The operators in `keep` have lowering rules of their own, so they are not reduced.
     """
     kinds: list[type[ArmPass]] = [
         *_EVERY_TARGET,
         *([] if spec is None or quantized else _UNQUANTIZED.get(spec)),
         ExpandConstantsLatePass,
     ]
-    manager = ArmPassManager([*passes, *(kind() for kind in dict.fromkeys(kinds))], after_pass)
+    manager = ArmPassManager(
+        [*passes, *([KeepPass(keep)] if keep and spec else []), *(kind() for kind in dict.fromkeys(kinds))], after_pass
+    )
     try:
         manager.validate_constraints_mandatory()
     except RuntimeError as error:

@@ -7,6 +7,8 @@ from torch.fx.node import Argument
 
 from arm_passes.arm_pass import ArmPass, NodeMetadata, PassResult, Result
 from arm_passes.canonical.builder import FLOAT_EXPANSIONS, Builder
+from arm_passes.canonical.core import CORE_OPERATORS
+from arm_passes.canonical.operators.functions import UNARY_FUNCTIONS
 from arm_passes.canonical.operators.quantized import dequantized
 from arm_passes.canonical.schemas import aten
 from arm_passes.errors import ArmPassError
@@ -17,6 +19,22 @@ MAX_NODES = 200_000
 
 MERGEABLE = frozenset({aten.reshape.default, aten.permute.default})
 """A pass that removes or adds nodes visits these too, since they may now have one of their kind as a neighbour."""
+
+
+class KeepPass(ArmPass):
+    """Shields calls from being reduced or fused, so that they reach a user's lowering rule as they are."""
+
+    _passes_required_after = frozenset[type[ArmPass]]()
+
+    def __init__(self, operators: Collection[Operator]) -> None:
+        super().__init__()
+        self.target_ops = {op for op in operators if op in UNARY_FUNCTIONS or op not in CORE_OPERATORS}
+
+    def call_operator(
+        self, op: Operator, args: tuple[Argument, ...], kwargs: Mapping[str, Argument], *_: object, **__: object
+    ) -> Result:
+        self.current_node.meta.update(kept=True, _arm_disallow_tfa=True, origin=origin_of(self.current_node))
+        return self.current_node
 
 
 class ReducePass(ArmPass):
@@ -59,6 +77,9 @@ class ReducePass(ArmPass):
                 f"{origin_of(node)}: this form is not supported ({reason}): write it another way"
             ) from error
         return result
+
+    def _wants(self, node: Node) -> bool:
+        return super()._wants(node) and "kept" not in node.meta
 
     def rewrite(self, builder: Builder, node: Node) -> Result:
         """What replaces `node`, which may be itself."""

@@ -11,6 +11,7 @@ from arm_passes.canonical.builder import Builder
 from arm_passes.forms.base import FormPass, with_weight_scales
 from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, nodes_arg, shape_of, sole_user
 from arm_passes.program import constant_of
+from arm_passes.quantize.encoding import Array
 from arm_passes.quantize.structure import weight_axis
 
 aten = torch.ops.aten
@@ -63,7 +64,7 @@ def _is_partitioned(whole: Node, axis: int) -> bool:
     return len(taken) == len(set(taken))
 
 
-def _rows_of(make: Builder, product: Node, x: Node, rows: np.ndarray) -> Node | None:
+def _rows_of(make: Builder, product: Node, x: Node, rows: Array) -> Node | None:
     """The product of `x` with only those outputs' weights."""
     weight, bias = constant_of(product.args[1]), constant_of(product.args[2])
     if weight is None or (bias is None and product.args[2] is not None):
@@ -123,7 +124,7 @@ def _feeds_dense(node: Node) -> bool:
     return all(user.target is aten.convolution.default and user.args[8] == 1 for user in node.users)
 
 
-def _rearrangement(node: Node) -> tuple[list[Node], np.ndarray]:
+def _rearrangement(node: Node) -> tuple[list[Node], Array]:
     """If the image only rearranges the channels of others: those, and the place of each of its channels in them."""
     shape = shape_of(node)
     indices = np.arange(shape[1])

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from typing import cast
 
+import torch
 from torch.fx import Node
 
-from arm_passes.program import constant_of, value_of
+from arm_passes.program import Operator, constant_of, value_of
+
+
+def target_of(node: Node) -> Operator:
+    return cast(Operator, node.target)
 
 
 def node_arg(node: Node, index: int = 0) -> Node:
@@ -34,9 +39,8 @@ def shape_of(node: Node) -> tuple[int, ...]:
 
 
 def is_float(node: Node) -> bool:
-    """Whether the node is a single floating-point tensor."""
-    dtype = getattr(node.meta.get("val"), "dtype", None)
-    return dtype is not None and dtype.is_floating_point
+    """Whether the node is one float32 tensor. Other float types occur only at a program's edges, before a cast."""
+    return getattr(node.meta.get("val"), "dtype", None) == torch.float32
 
 
 def variable_inputs(node: Node) -> list[Node]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arm_passes.lowering.rule import Refused
+from arm_passes.quantize.encoding import Array
 from tosa_spec import DType, Graph, Op, RoundingMode, TosaError, TosaSpecification, Value, verify_operator
 
 _MAX_SHIFT = 62
@@ -146,7 +147,7 @@ class Builder:
         )
 
 
-def _fixed_point(scales: np.ndarray, bits: int, least_shift: int) -> tuple[np.ndarray, np.ndarray]:
+def _fixed_point(scales: Array, bits: int, least_shift: int) -> tuple[Array, Array]:
     """Multipliers below 2**bits, and shifts, with `scale = multiplier / 2**shift`."""
     shifts = np.clip(bits - np.frexp(scales)[1], least_shift, _MAX_SHIFT)
     return np.minimum(np.rint(np.ldexp(scales, shifts)), (1 << bits) - 1), shifts

@@ -16,7 +16,7 @@ from arm_passes.lowering.kernel import scale_channels
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, Rule, stored
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.program import Operator, constant_of, value_of
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.encoding import Array, Encoding
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.weights import channel_filter
 from tosa_spec import DType, Op, TosaSpecification, Value
@@ -182,7 +182,7 @@ class Lowering:
         return self.quantized(node) if self.quantizing and is_float(node) else self.plain(node)
 
 
-def _data_of(node: Node) -> np.ndarray:
+def _data_of(node: Node) -> Array:
     constant = constant_of(node)
     assert constant is not None
     return constant.detach().numpy()

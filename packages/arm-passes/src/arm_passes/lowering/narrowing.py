@@ -6,9 +6,14 @@ import torch
 from torch.fx import Node
 
 from arm_passes.lowering.rule import Role, Rule
+from arm_passes.origin import Origin, origin_of
 from arm_passes.program import Operator
 from arm_passes.quantize.structure import role_of
 from arm_passes.rules.indexing import INDEXED
+
+aten = torch.ops.aten
+
+_KEEP_EVERY_ELEMENT = (aten.reshape.default, aten.permute.default, aten.expand.default)
 
 
 def narrowable(
@@ -17,15 +22,21 @@ def narrowable(
     """Those with proven bounds, and those that end up as positions: PyTorch refuses a position out of bounds."""
     found = {node for node, (low, high) in ranges.items() if low >= -(2**31) and high < 2**31}
     positions: set[Node] = set()
+    within: dict[Node, Origin] = {}  # positions, by the indexing operator that they are for
     for node in reversed(nodes):
-        if getattr(node.meta.get("val"), "dtype", None) == torch.int64:
-            uses = [
-                (user.target in INDEXED and user.args[2] is node)
-                or (user in positions and role_of(user, rules) is Role.MOVES)
-                for user in node.users
-            ]
-            # A value that is itself a position is in bounds for its other users too.
-            direct = any(user.target in INDEXED and user.args[2] is node for user in node.users)
-            if direct or (uses and all(uses)):
-                positions.add(node)
+        if getattr(node.meta.get("val"), "dtype", None) != torch.int64:
+            continue
+        for user in node.users:
+            is_position = user.target in INDEXED and user.args[2] is node
+            # Indexing itself wraps negative positions and merges several, and their parts are bounded too.
+            if is_position or (within.get(user) == origin_of(user) and not _moves(user, rules)):
+                within[node] = origin_of(user)
+            elif user in within and user.target in _KEEP_EVERY_ELEMENT:
+                within[node] = within[user]
+        if node in within or (node.users and all(user in positions and _moves(user, rules) for user in node.users)):
+            positions.add(node)
     return found | positions
+
+
+def _moves(node: Node, rules: Mapping[Operator, Rule]) -> bool:
+    return role_of(node, rules) is Role.MOVES and node.target is not aten.where.self

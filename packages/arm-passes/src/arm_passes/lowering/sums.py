@@ -60,9 +60,8 @@ def sum_pixels(emit: Builder, x: Quantized, axes: Sequence[int], channels: int, 
                 width = next((w for w in range(_LONGEST_KERNEL, 7, -1) if length % w == 0), _LONGEST_KERNEL)
             runs = emit.pad(emit.reshape(x.value, (rows, length, -1)), {1: (0, -length % width)}, x.encoding.zero_point)
             length, factor = math.ceil(length / width), factor * width
-            x = _means(
-                emit, Quantized(emit.reshape(runs, (1, rows * length, width, -1)), x.encoding), Window((1, width))
-            )
+            runs = emit.reshape(runs, (1, rows * length, width, -1))
+            x = _means(emit, Quantized(runs, x.encoding), Window((1, width)))
         x, window = Quantized(emit.reshape(x.value, (1, rows, length, -1)), x.encoding), Window((1, length))
     sums, order = stored(sum_windows(emit, x, window, factor, out)), [*kept, channels]
     return emit.transpose(emit.reshape(sums, [shape[axis] for axis in order]), [order.index(a) for a in sorted(order)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.rule import Quantized
-from arm_passes.quantize.encoding import Encoding, Floats
+from arm_passes.quantize.encoding import Array, Encoding, Floats
 from tosa_spec import DType, Op, Value
 
 Function: TypeAlias = Callable[[Floats], Floats]
@@ -65,10 +65,10 @@ def _without_gaps(values: Floats) -> Floats:
     if len(defined) in (0, len(values)):
         return np.nan_to_num(values)
     nearest = np.rint(np.interp(np.arange(len(values)), defined, np.arange(len(defined)))).astype(np.intp)
-    return values[defined[nearest]]
+    return values.take(defined[nearest])
 
 
-def _interpolate(emit: Builder, x: Value, entries: np.ndarray) -> Value:
+def _interpolate(emit: Builder, x: Value, entries: Array) -> Value:
     """A 16-bit TABLE, or the same bits from the base profile's operators."""
     if emit.spec.support_extension("int16"):
         return emit.rescale(emit.op(Op.TABLE, x, emit.const(entries, DType.INT16)), 1 / _STEP, DType.INT16)

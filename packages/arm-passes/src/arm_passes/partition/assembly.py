@@ -84,7 +84,8 @@ class _Assembly:
         for stage in into_stages(calls, self.refusals):
             for node in stage.host:
                 held.add(node, native_format(node), copy_node(node, module, operand, self.build))
-                self.placements.append(NodePlacement(node.name, origin_of(node), None, self.refusals[node]))
+                if node.target is not operator.getitem:
+                    self.placements.append(NodePlacement(node.name, origin_of(node), None, self.refusals[node]))
             if stage.delegated and not self._delegate(stage.delegated, wanted, module, held):
                 return module
         for node in outputs:
@@ -163,6 +164,7 @@ def lower_program(program: Program, setting: Setting, keep_movers: bool = False)
 def on_host(program: Program) -> LoweredProgram:
     """The program with no delegate at all."""
     calls = [node for node in all_nodes(program.module) if node.op == "call_function"]
+    calls = [node for node in calls if node.target is not operator.getitem]
     outputs = outputs_of(program.module)
     return LoweredProgram(
         program,

@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from arm_passes.copying import copy_module
+from arm_passes.forms.pointwise import pointwise
 from arm_passes.host.calls import call_delegate
+from arm_passes.lowering.arguments import sole_user
 from arm_passes.lowering.rule import Quantized
 from arm_passes.origin import Origin, origin_of
 from arm_passes.partition.assembly import LoweredProgram
 from arm_passes.program import Observer, Program, evaluate
-from arm_passes.quantize.encoding import Floats
+from arm_passes.quantize.encoding import Array, Floats
 from arm_passes.quantize.structure import keeper_of
 from arm_passes.rules import rule_table
 from tosa_spec import Interpreter, Value
@@ -73,7 +75,7 @@ def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], No
         if isinstance(result, Quantized):
             watched.setdefault(result.value, []).append((node, result))
 
-    def report(value: Value, array: np.ndarray) -> None:
+    def report(value: Value, array: Array) -> None:
         for node, result in watched.get(value, ()):
             assert observe is not None
             observe(node, result.encoding.bits, result.encoding.dequantize(array))
@@ -123,11 +125,10 @@ def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Se
     noises: dict[Node, Noise] = {}
 
     def compare(node: Node, bits: int, values: Floats) -> None:
-        want, keeper = exact[node], keeper_of(node, rules)
-        if keeper is not None or want.min() < -1e4:  # what a clamp or a softmax discards is no error
+        # What a clamp, a flat part of a function or a softmax discards is no error.
+        want, user = exact[node], sole_user(node)
+        if keeper_of(node, rules) or want.min() < -1e4 or (user is not None and user.target is pointwise):
             want = want.clamp(encodings[node].low, encodings[node].high)
-            if keeper is not None and keeper.target is torch.ops.aten.clamp.default:
-                want, values = want.clamp(*keeper.args[1:]), np.clip(values, *keeper.args[1:])
         noises.setdefault(node, Noise()).add(want, torch.from_numpy(values).reshape(want.shape))
 
     run_exact, run_lowered = stateful(program, observe=exact.__setitem__), simulated(lowered, compare)

@@ -67,9 +67,9 @@ def _try_branch(branch: Node, body: GraphModule, latest: dict[Node, Tensor], rec
         latest.setdefault(node, value)
 
     try:
-        operands = [latest.get(source, source.meta.get("constant")) for source in nodes_arg(branch, 3)]
+        operands = [latest[source] if source in latest else source.meta["constant"] for source in nodes_arg(branch, 3)]
         evaluate(body, operands, observe)
-    except (IndexError, RuntimeError, TypeError):
+    except (LookupError, RuntimeError):
         return False
     return True
 

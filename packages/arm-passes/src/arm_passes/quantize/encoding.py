@@ -1,7 +1,7 @@
 """How integers stand for real numbers."""
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from tosa_spec import DType
 
 Floats: TypeAlias = NDArray[np.float64]
+Array: TypeAlias = NDArray[Any]
+"""Of any element type: the same code moves float and integer weights."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Encoding:
     @property
     def scales(self) -> Floats:
         """One scale for each channel, or a single one."""
-        return self.scale * np.array(self.factors or (1.0,))
+        return np.asarray(self.scale * np.array(self.factors or (1.0,)))
 
     def per_tensor(self) -> "Encoding":
         return Encoding(self.bits, self.scale, self.zero_point)
@@ -71,12 +73,12 @@ class Encoding:
     def scaled(self, factor: float) -> "Encoding":
         return replace(self, scale=self.scale * factor)
 
-    def quantize(self, real: ArrayLike) -> NDArray[np.signedinteger]:
+    def quantize(self, real: ArrayLike) -> Array:
         """Rounds and saturates, by the per-tensor scale."""
         bounded = np.clip(np.nan_to_num(np.asarray(real, np.float64)), self.low, self.high)
         return np.asarray(np.rint(bounded / self.scale) + self.zero_point, np.int8 if self.bits == 8 else np.int16)
 
-    def dequantize(self, stored: NDArray[np.generic]) -> Floats:
+    def dequantize(self, stored: Array) -> Floats:
         shape = [-1 if axis == self.axis else 1 for axis in range(stored.ndim)]
         scale = self.scales.reshape(shape) if self.factors else self.scale
         return np.asarray((stored.astype(np.float64) - self.zero_point) * scale)

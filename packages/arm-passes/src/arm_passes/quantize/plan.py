@@ -15,7 +15,7 @@ from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.quantize.encoding import Encoding, Floats
-from arm_passes.quantize.given import FAKE_QUANTIZE, given_encoding, is_left_in_float
+from arm_passes.quantize.given import FAKE_QUANTIZE, given_bits, given_encoding, given_source, is_left_in_float
 from arm_passes.quantize.ranges import EVERYTHING, Span
 from arm_passes.quantize.smoothing import Smoothing
 from arm_passes.quantize.statistics import Statistics
@@ -89,9 +89,18 @@ class Plan:
             return planned
         return self._per_tensor(node, bits or self.widths.of(node))
 
+    def operand_bits(self, node: Node, user: Node) -> int:
+        """How wide a product reads `node`."""
+        given = given_source(node) if self._prequantized else None
+        return self.widths.operand_bits(user) if given is None else min(given_bits(given), self._kernel_bits)
+
+    def guessed(self) -> list[Node]:
+        """The values whose ranges come from calibration rather than from the model's own quantization."""
+        return [node for node in self._bounds if node.op == "call_function" and given_source(node) is None]
+
     def product_operand(self, node: Node, user: Node, produced: Encoding) -> Encoding:
         """The encoding in which a product with constant weights reads `node`."""
-        bits = produced.bits if node.target is FAKE_QUANTIZE else self.widths.operand_bits(user)
+        bits = self.operand_bits(node, user)
         if produced.bits == bits:
             return produced
         if produced.bits < bits:
@@ -122,9 +131,10 @@ class Plan:
     def _per_tensor(self, node: Node, bits: int) -> Encoding:
         anchor = self._anchors[node]
         if (anchor, bits) not in self._chosen:
-            given = given_encoding(anchor, bits)
-            seen = self.calibration.values[anchor]
-            self._chosen[anchor, bits] = given or ranges.choose_encoding(seen, bits, self._bounds[anchor])
+            given, seen = given_source(anchor) if self._prequantized else None, self.calibration.values[anchor]
+            self._chosen[anchor, bits] = (
+                given_encoding(given, bits) if given else ranges.choose_encoding(seen, bits, self._bounds[anchor])
+            )
         return self._chosen[anchor, bits]
 
     def _share_state(self, program: Program) -> None:

@@ -76,4 +76,4 @@ def image_span(function: Callable[[Floats], Floats], seen: Statistics) -> Span:
 def _grid(seen: Statistics) -> Floats:
     reach = min(4 * max(-seen.low, seen.high, 1e-6), 1e30)
     far = np.geomspace(min(reach / 256, 1e-2), reach, 512)
-    return np.unique(np.concatenate([-far, far, np.linspace(-reach, reach, 1025)]))
+    return np.asarray(np.unique(np.concatenate([-far, far, np.linspace(-reach, reach, 1025)])))

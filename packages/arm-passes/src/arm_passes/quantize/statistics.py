@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arm_passes.quantize.encoding import Floats
+from arm_passes.quantize.encoding import Array, Floats
 
 # A bin is a float's sign, exponent and first four fraction bits, so the histogram needs no range in advance.
 _DROPPED_BITS = 19
@@ -38,7 +38,7 @@ class Statistics:
     count: int = 0
     has_nan: bool = False
     channels: Channels | None = None
-    _weights: np.ndarray = field(default_factory=lambda: np.zeros(_BINS, np.float32))
+    _weights: Array = field(default_factory=lambda: np.zeros(_BINS, np.float32))
 
     def record(self, x: Tensor) -> None:
         if not x.numel():
@@ -69,13 +69,13 @@ class Statistics:
         weights = self._weights[bins].astype(np.float64)
         return np.clip(values, self.low, self.high), weights / weights.sum()
 
-    def _extremes(self, x: Tensor) -> np.ndarray:
+    def _extremes(self, x: Tensor) -> Array:
         others = [axis for axis in range(x.dim()) if axis != self.channel_axis]
         if self.channel_axis is None:
             return torch.stack(x.aminmax()).numpy()
         return torch.stack((x.amin(others), x.amax(others)) if others else (x, x)).numpy()
 
-    def _record_channels(self, x: Tensor, axis: int, extremes: np.ndarray) -> None:
+    def _record_channels(self, x: Tensor, axis: int, extremes: Array) -> None:
         others = [other for other in range(x.dim()) if other != axis]
         low, high = extremes.astype(np.float64)
         total, count = (x.sum(others) if others else x).double().numpy(), x.numel() // x.shape[axis]
@@ -85,7 +85,7 @@ class Statistics:
         self.channels = Channels(axis, low, high, total, count)
 
 
-def _bin_of(values: np.ndarray) -> np.ndarray:
+def _bin_of(values: Array) -> Array:
     return values.view(np.uint32) >> _DROPPED_BITS
 
 

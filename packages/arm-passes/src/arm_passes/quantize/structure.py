@@ -28,6 +28,8 @@ def role_of(node: Node, rules: Mapping[Operator, Rule]) -> Role | None:
 def keeper_of(node: Node, rules: Mapping[Operator, Rule]) -> Node | None:
     """The only user, if it passes elements on unchanged. The value is then made in that user's encoding at once."""
     user = sole_user(node)
+    if node.target is aten.fake_quantize_per_tensor_affine.default:  # it has an encoding of its own
+        return None
     keeps = user is not None and role_of(user, rules) in (Role.MOVES, Role.SELECTS) and is_float(user)
     return user if keeps else None
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arm_passes.quantize.encoding import Encoding, Floats
+from arm_passes.quantize.encoding import Array, Encoding, Floats
 
 # The U55 accumulates 16-bit products in 40 bits. Half of each accumulator is left to the products.
 _BIAS_LIMIT = {8: 2.0**30, 16: 2.0**38}
@@ -19,8 +19,8 @@ _FEW_WEIGHTS = 64
 class Filter:
     """Weights as (outputs, height, width, inputs of one group). `steps` is what one unit of each sum is worth."""
 
-    weights: np.ndarray
-    bias: np.ndarray
+    weights: Array
+    bias: Array
     steps: Floats
     bits: int = 8
 
@@ -86,7 +86,7 @@ def channel_filter(gains: Floats, offsets: Floats, source: Encoding) -> Filter:
 
 
 def _scales(weights: Tensor, limit: int) -> Floats:
-    """With few weights some scales happen to round them better, and with few levels clipping pays: both are searched."""
+    """Searched where it pays: some scales happen to round a few weights better, and few levels favour clipping."""
     flat = weights.flatten(1)
     scales = torch.maximum(flat.amax(1), -flat.amin(1)) / limit
     ratios = _INT4_RATIOS if limit < 127 else _INT8_RATIOS if flat.shape[1] <= _FEW_WEIGHTS else ()

@@ -98,7 +98,7 @@ def _noise_from(node: Node, prepared: PreparedProgram, plan: Plan, samples: Samp
     def round_it(seen: Node, value: Tensor) -> None:
         if seen is node:
             # Views share memory with inputs and weights, so the tensor gets new storage instead of new contents.
-            value.set_(torch.from_numpy(encoding.per_tensor().dequantize(encoding.quantize(value.numpy()))).float())
+            value.data = torch.from_numpy(encoding.per_tensor().dequantize(encoding.quantize(value.numpy()))).float()
 
     def noisy(inputs: Sequence[Tensor]) -> list[Tensor]:
         return stateful(prepared.program, observe=round_it)([x.clone() for x in inputs])

@@ -6,17 +6,18 @@ import torch
 from torch.fx import Node
 
 from arm_passes.forms.pointwise import function_of, is_steep, pointwise
-from arm_passes.lowering.arguments import float_arg, node_arg
+from arm_passes.lowering.arguments import float_arg, node_arg, target_of
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
 from arm_passes.lowering.tables import tabulate, tabulate_steep
+from arm_passes.program import Operator
 from arm_passes.quantize.given import FAKE_QUANTIZE, given_span
 from tosa_spec import DType, Op, Value
 
 aten = torch.ops.aten
 
-_PRIMITIVES = {
+_PRIMITIVES: dict[Operator, Op] = {
     aten.abs.default: Op.ABS,
     aten.ceil.default: Op.CEIL,
     aten.cos.default: Op.COS,
@@ -35,7 +36,7 @@ _PRIMITIVES = {
 
 @rule(*_PRIMITIVES)
 def primitive(lowering: Lowering, node: Node) -> Operand:
-    emit, x, op = lowering.emit, lowering.plain(node_arg(node)), _PRIMITIVES[node.target]
+    emit, x, op = lowering.emit, lowering.plain(node_arg(node)), _PRIMITIVES[target_of(node)]
     return emit.op(op, x, *[emit.const([0], x.dtype)] * (2 * (op is Op.NEGATE)))
 
 

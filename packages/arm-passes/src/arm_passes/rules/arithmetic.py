@@ -6,23 +6,24 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import is_float, node_arg, scalar_of
+from arm_passes.lowering.arguments import is_float, node_arg, scalar_of, target_of
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, multiply
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
 from arm_passes.lowering.tables import tabulate, tabulate_steep
-from arm_passes.program import constant_of
+from arm_passes.program import Operator, constant_of
 from arm_passes.quantize.encoding import Encoding, Floats
 from tosa_spec import Op, Value
 
 aten = torch.ops.aten
 
-_SUMS = {aten.add.Tensor: Op.ADD, aten.sub.Tensor: Op.SUB}
-_EXTREMES = {aten.maximum.default: Op.MAXIMUM, aten.minimum.default: Op.MINIMUM}
+_SUMS: dict[Operator, Op] = {aten.add.Tensor: Op.ADD, aten.sub.Tensor: Op.SUB}
+_EXTREMES: dict[Operator, Op] = {aten.maximum.default: Op.MAXIMUM, aten.minimum.default: Op.MINIMUM}
 
 
-def plain_pair(lowering: Lowering, node: Node) -> list[Value]:
-    return lowering.emit.ranked(lowering.plain(node_arg(node)), lowering.plain(node_arg(node, 1)))
+def plain_pair(lowering: Lowering, node: Node) -> tuple[Value, Value]:
+    a, b = lowering.emit.ranked(lowering.plain(node_arg(node)), lowering.plain(node_arg(node, 1)))
+    return a, b
 
 
 def _pair_bits(lowering: Lowering, node: Node) -> int:
@@ -33,7 +34,7 @@ def _pair_bits(lowering: Lowering, node: Node) -> int:
 
 @rule(*_SUMS)
 def add(lowering: Lowering, node: Node) -> Operand:
-    op = _SUMS[node.target]
+    op = _SUMS[target_of(node)]
     if not lowering.quantizing:
         return lowering.emit.op(op, *plain_pair(lowering, node))
     out, sources = lowering.encoding(node), [node_arg(node), node_arg(node, 1)]
@@ -70,7 +71,7 @@ def mul(lowering: Lowering, node: Node) -> Operand:
 
 @rule(*_EXTREMES, role=Role.SELECTS)
 def extreme_of_two(lowering: Lowering, node: Node) -> Operand:
-    op = _EXTREMES[node.target]
+    op = _EXTREMES[target_of(node)]
     if not lowering.quantizing:
         return lowering.emit.op(op, *plain_pair(lowering, node))
     out = lowering.encoding(node)
@@ -98,7 +99,7 @@ def power(lowering: Lowering, node: Node) -> Operand:
     out, logs = lowering.encoding(node, 16), Encoding.covering(0, abs(math.log(base.encoding.scale)) + 12, 16)
 
     def logarithm(x: Floats) -> Floats:
-        return np.log(np.maximum(x, base.encoding.scale / 2))
+        return np.asarray(np.log(np.maximum(x, base.encoding.scale / 2)))
 
     if seen is None:
         logarithms = tabulate(emit, base, logarithm, logs)

@@ -4,19 +4,19 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import is_float, node_arg
+from arm_passes.lowering.arguments import is_float, node_arg, target_of
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import align, combine, to_int32
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
-from arm_passes.program import constant_of, value_of
+from arm_passes.program import Operator, constant_of, value_of
 from arm_passes.rules.arithmetic import plain_pair
 from tosa_spec import DType, Op, Value
 
 aten = torch.ops.aten
 
 # The operator, whether its operands swap, and whether its result is negated.
-_COMPARISONS = {
+_COMPARISONS: dict[Operator, tuple[Op, bool, bool]] = {
     aten.eq.Tensor: (Op.EQUAL, False, False),
     aten.ne.Tensor: (Op.EQUAL, False, True),
     aten.gt.Tensor: (Op.GREATER, False, False),
@@ -25,7 +25,7 @@ _COMPARISONS = {
     aten.le.Tensor: (Op.GREATER_EQUAL, True, False),
 }
 # For bool, and for integers.
-_CONNECTIVES = {
+_CONNECTIVES: dict[Operator, tuple[Op, Op | None]] = {
     aten.logical_and.default: (Op.LOGICAL_AND, None),
     aten.logical_or.default: (Op.LOGICAL_OR, None),
     aten.logical_xor.default: (Op.LOGICAL_XOR, None),
@@ -39,7 +39,7 @@ _CONNECTIVES = {
 
 @rule(*_COMPARISONS, role=Role.AMPLIFIES)
 def compare(lowering: Lowering, node: Node) -> Operand:
-    emit, (op, swapped, negated) = lowering.emit, _COMPARISONS[node.target]
+    emit, (op, swapped, negated) = lowering.emit, _COMPARISONS[target_of(node)]
     if lowering.quantizing:
         operands = _comparable(lowering, node_arg(node), node_arg(node, 1))
     else:
@@ -61,7 +61,7 @@ def _comparable(lowering: Lowering, a: Node, b: Node) -> list[Value]:
 
 @rule(*_CONNECTIVES, role=Role.AMPLIFIES)
 def connective(lowering: Lowering, node: Node) -> Operand:
-    emit, (on_bools, on_integers) = lowering.emit, _CONNECTIVES[node.target]
+    emit, (on_bools, on_integers) = lowering.emit, _CONNECTIVES[target_of(node)]
     sources = [node_arg(node, index) for index in range(len(node.args))]
     if on_integers is not None and value_of(node).dtype != torch.bool:
         return emit.op(on_integers, *emit.ranked(*map(lowering.plain, sources)))
@@ -105,7 +105,7 @@ def where(lowering: Lowering, node: Node) -> Operand:
 
 def _select_by_order(emit: Builder, condition: Value, a: Quantized, b: Quantized) -> Quantized:
     """The U55 has no SELECT. Each side is pushed to the lowest value where it is not chosen, and the larger wins."""
-    out, kept = a.encoding, []
+    out, kept = a.encoding, list[Quantized]()
     shape = np.broadcast_shapes(condition.shape, a.value.shape, b.value.shape)
     for side, chosen in (a, 1), (b, 0):
         if side.value.data is not None and (side.value.data == out.qmin).all() and len(kept) + chosen > 0:

@@ -12,7 +12,6 @@ from arm_passes.lowering.fixed_point import combine, encode, requantize
 from arm_passes.lowering.inverse import scale_rows
 from arm_passes.lowering.rule import Operand, Quantized, Role, rule
 from arm_passes.quantize.encoding import Encoding
-from arm_passes.quantize.given import FAKE_QUANTIZE
 from arm_passes.rules.softmax import exponentials, reciprocal_sums
 from tosa_spec import DType, Op, Value
 
@@ -24,9 +23,7 @@ def batched_product(lowering: Lowering, node: Node) -> Operand:
     emit, left, right = lowering.emit, node_arg(node), node_arg(node, 1)
     if not lowering.quantizing:
         return _matmul(emit, lowering.plain(left), lowering.plain(right), 0, 0)
-    bits, out = lowering.plan.widths.operand_bits(node), lowering.encoding(node)
-    if left.target is FAKE_QUANTIZE:
-        bits = min(lowering.quantized(left).encoding.bits, lowering.kernel_bits)
+    bits, out = max(lowering.plan.operand_bits(source, node) for source in (left, right)), lowering.encoding(node)
     b = lowering.quantized(right, bits)
     if (
         left.target is aten._softmax.default

@@ -78,7 +78,7 @@ def concatenate(lowering: Lowering, node: Node) -> Operand:
     emit, parts, axis = lowering.emit, nodes_arg(node), int_arg(node, 1)
     if not lowering.quantizing:
         return emit.concat([lowering.plain(part) for part in parts], axis)
-    out = lowering.plan.encoding(node)
+    out = lowering.plan.encoding(node, None if lowering.kernel_bits == 16 else 8)
     shares = [lowering.plan.encoding(part) if out.factors else out for part in parts]
     return Quantized(
         emit.concat([lowering.convert(*pair).value for pair in zip(parts, shares, strict=True)], axis), out

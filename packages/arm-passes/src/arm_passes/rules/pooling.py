@@ -8,6 +8,7 @@ from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, shape_of
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, fit, pair, sum_windows
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
+from arm_passes.quantize.encoding import Array
 from tosa_spec import DType, Op, ResizeMode
 
 aten = torch.ops.aten
@@ -53,7 +54,7 @@ def average_pool(lowering: Lowering, node: Node) -> Operand:
     return _planes(lowering, sum_windows(lowering.emit, x, window, 1 / counts.max(), out))
 
 
-def window_counts(node: Node) -> np.ndarray:
+def window_counts(node: Node) -> Array:
     """What an average pool divides by, at each output pixel."""
     if node.args[6] is not None:
         return np.full(shape_of(node)[2:], int_arg(node, 6))
@@ -64,7 +65,7 @@ def window_counts(node: Node) -> np.ndarray:
         counts.append(
             np.minimum(starts + size, shape_of(node_arg(node))[2 + side] + margin) - np.maximum(starts, -margin)
         )
-    return np.outer(*counts)
+    return np.outer(counts[0], counts[1])
 
 
 def resize_factor(node: Node) -> int | None:

@@ -5,12 +5,13 @@ import math
 import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import int_arg, ints_arg, is_float, node_arg, shape_of
+from arm_passes.lowering.arguments import int_arg, ints_arg, is_float, node_arg, shape_of, target_of
 from arm_passes.lowering.channels import channel_axis
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
 from arm_passes.lowering.rule import Operand, Quantized, Role, like, rule, stored
 from arm_passes.lowering.sums import sum_axis, sum_pixels, sum_steps
+from arm_passes.program import Operator
 from tosa_spec import DType, Op, Value
 
 aten = torch.ops.aten
@@ -36,7 +37,7 @@ def total(lowering: Lowering, node: Node) -> Operand:
     return encode(emit, sums, step * factor, out)
 
 
-_FOLDS = {
+_FOLDS: dict[Operator, Op] = {
     aten.amax.default: Op.REDUCE_MAX,
     aten.amin.default: Op.REDUCE_MIN,
     aten.any.dims: Op.REDUCE_ANY,
@@ -49,7 +50,7 @@ def extreme(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(node_arg(node))
     value = stored(x)
     for axis in ints_arg(node, 1):
-        value = fold_axis(lowering, _FOLDS[node.target], value, axis, channel_axis(node_arg(node)))
+        value = fold_axis(lowering, _FOLDS[target_of(node)], value, axis, channel_axis(node_arg(node)))
     return like(x, value)
 
 

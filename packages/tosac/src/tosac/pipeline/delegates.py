@@ -67,7 +67,8 @@ class DelegateCompiler:
             _name_after_nodes(graph)
             violations = verify(graph, spec)
         if violations:
-            return self._reject(violations[0].operator, str(violations[0]))
+            self._reject(violations[0].operator, str(violations[0]))
+            return None
         with self.clock.stage("Compiling delegates"):
             try:
                 tosa = write_graph(graph)
@@ -76,7 +77,8 @@ class DelegateCompiler:
                 culprit = _first_rejected(
                     graph, lambda part: compile_partition(write_graph(part), self.target, options)
                 )
-                return self._reject(culprit, str(error))
+                self._reject(culprit, str(error))
+                return None
         return Partition(tosa, graph, compiled.payload, compiled.estimate)
 
     def _reject(self, culprit: Operator | None, reason: str) -> None:

@@ -56,12 +56,12 @@ def run_pipeline(
         quantized=config is not None,
         sizes=options.sizes,
         passes=options.passes,
+        keep=[target for rule in options.rules for target in rule.targets],
         after_pass=clock.after_pass,
     )
+    uncalibrated = calibration is None
     if calibration is None:
         calibration = _example(exported, program, required=config is not None)
-        if config is not None and not is_prequantized(exported):
-            program.notes.append("No calibration data was given, so the example inputs set every range.")
     if options.channels_last_io:
         use_channels_last_io(program)
         calibration, evaluation = _as_nhwc(calibration), evaluation and _as_nhwc(evaluation)
@@ -86,6 +86,9 @@ def run_pipeline(
         if config is not None:
             with clock.stage("Calibrating"):
                 program.notes += prepared.calibrate(calibration)
+            if uncalibrated and (guessed := prepared.guessed_ranges()):
+                which = f"the ranges of {len(guessed)} operators, such as {guessed[0]}"
+                program.notes.append(f"No calibration data was given, so the example inputs set {which}.")
         if options.min_sqnr_db is not None:
             widening = widen_until(prepared, options.min_sqnr_db, held, progress)
             compiler.widened = widening.nodes
