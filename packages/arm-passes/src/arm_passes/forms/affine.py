@@ -6,6 +6,7 @@ from torch.fx import Node
 
 from arm_passes.canonical.builder import Builder
 from arm_passes.forms.base import FormPass
+from arm_passes.forms.pointwise import HUGE
 from arm_passes.lowering.arguments import is_float, node_arg, shape_of, sole_user
 from arm_passes.lowering.channels import channel_axis
 from arm_passes.program import constant_of
@@ -27,7 +28,7 @@ class FuseChannelAffinePass(FormPass):
         shape = [extent if i == axis else 1 for i, extent in enumerate(shape_of(x))]
         chained = x.target is aten.addcmul.default and sole_user(x) is node and list(shape_of(node_arg(x, 2))) == shape
         along = [1] * (len(shape) - constant.dim()) + list(constant.shape) == shape and constant.numel() > 1
-        if not (along or (chained and constant.numel() == 1)) or not constant.abs().max() < 1e4:
+        if not (along or (chained and constant.numel() == 1)) or not constant.abs().max() < HUGE:
             return None
         gains, offsets = _parts(x) if chained else (torch.ones(shape), torch.zeros(shape))
         if node.target is aten.mul.Tensor:

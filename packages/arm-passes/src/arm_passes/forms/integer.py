@@ -13,15 +13,18 @@ aten = torch.ops.aten
 _LARGE_TABLE = 1 << 14
 
 
-class DivideByReciprocalPass(FormPass):
-    """The reciprocal then joins the table of whatever made the divisor."""
+class ProductToQuotientPass(FormPass):
+    """One divisor near zero would set a reciprocal's range. A quotient needs no range but its own."""
 
-    target_ops = (aten.div.Tensor,)
+    target_ops = (aten.mul.Tensor,)
 
     def replacement(self, make: Builder, node: Node) -> Node | None:
-        return (
-            make(aten.mul.Tensor, node.args[0], make(aten.reciprocal.default, node.args[1])) if is_float(node) else None
-        )
+        for x, factor in (node_arg(node), node_arg(node, 1)), (node_arg(node, 1), node_arg(node)):
+            if factor.target is aten.reciprocal.default and x.op != "get_attr":
+                return make.keep(aten.div.Tensor, x, factor.args[0])
+            if factor.target is aten.rsqrt.default and x.op != "get_attr":
+                return make.keep(aten.div.Tensor, x, make.keep(aten.sqrt.default, factor.args[0]))
+        return None
 
 
 class ByteEmbeddingsPass(FormPass):

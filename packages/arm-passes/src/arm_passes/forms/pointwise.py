@@ -38,6 +38,9 @@ _STEEP = {
 }
 _LONGEST = 64
 
+HUGE = 1e3
+"""A constant this large is taken for a mask's."""
+
 
 @dataclass(frozen=True)
 class _Earlier:
@@ -70,7 +73,12 @@ def function_of(node: Node) -> Callable[[Floats], Floats]:
 
 def is_steep(node: Node) -> bool:
     """Whether the function can magnify a small error in its operand."""
-    return any(target in _STEEP for target, _, _ in _expression_of(node).steps)
+    return has_huge_constant(node) or any(target in _STEEP for target, _, _ in _expression_of(node).steps)
+
+
+def has_huge_constant(node: Node) -> bool:
+    steps = _expression_of(node).steps
+    return any(isinstance(arg, Tensor) and abs(arg.item()) >= HUGE for _, args, _ in steps for arg in args)
 
 
 def unfuse(node: Node) -> None:
@@ -135,7 +143,7 @@ class FusePointwisePass(ArmPass):
 def _is_cheap(node: Node) -> bool:
     """A negative factor is left to a table, which can saturate where a mask is made by multiplying."""
     factors = [c for source in node.all_input_nodes if (c := constant_of(source)) is not None]
-    is_extreme = node.target is aten.mul.Tensor and any(not 0 < factor.item() < 1e6 for factor in factors)
+    is_extreme = node.target is aten.mul.Tensor and any(not 0 < factor.item() < HUGE for factor in factors)
     return node.target in _HAVE_CHEAPER_RULES and not is_extreme
 
 

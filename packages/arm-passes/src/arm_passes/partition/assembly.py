@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from torch.fx import GraphModule, Node
 
 from arm_passes.copying import copy_module, copy_node
+from arm_passes.errors import ArmPassError
 from arm_passes.forms.pointwise import pointwise, unfuse
 from arm_passes.host.calls import call_delegate
 from arm_passes.lowering.arguments import is_float, shape_of
@@ -179,6 +180,8 @@ def _io_format(node: Node, setting: Setting) -> Format | None:
     plan = setting.plan
     if plan is None or plan.config.io == "float" or not is_float(node):
         return None
+    if not plan.covers(node) and node.op != "get_attr":
+        raise ArmPassError(f"no integer scale can hold the values of {origin_of(node)}: use float inputs and outputs")
     bits = 16 if plan.config.io == "int16" else 8
     encoding = plan.encoding(node, bits).per_tensor() if plan.covers(node) else plan.spanning([node], bits)
     return Format.of(encoding, unsigned=plan.config.io == "uint8")

@@ -1,9 +1,10 @@
 """Runs the float graph once for each sample, and records what quantization needs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
@@ -12,6 +13,7 @@ from arm_passes.lowering.arguments import is_float, node_arg, nodes_arg
 from arm_passes.lowering.rule import Probe, Rule
 from arm_passes.origin import origin_of
 from arm_passes.program import COND, Operator, Program, body_of, evaluate
+from arm_passes.quantize.feedback import Covariance, covariance_key, has_covariance
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.structure import all_nodes, keeper_of, product_axis
 
@@ -21,6 +23,8 @@ class Calibration:
     values: dict[Node, Statistics] = field(default_factory=dict)
     probes: dict[Node, Statistics] = field(default_factory=dict)
     """For a node whose rule has a probe: what the probe gave."""
+    covariances: dict[Hashable, Covariance] = field(default_factory=dict)
+    """By the weights of a product. Products that share weights share one, so they round them alike."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -56,7 +60,7 @@ def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], rules: Mapp
                     "the other branch's operands: add a sample that takes it."
                 )
     guessed = untaken.calibration
-    return Calibration(guessed.values | calibration.values, guessed.probes | calibration.probes, calibration.notes)
+    return replace(calibration, values=guessed.values | calibration.values, probes=guessed.probes | calibration.probes)
 
 
 def _try_branch(branch: Node, body: GraphModule, latest: dict[Node, Tensor], recorder: "_Recorder") -> bool:
@@ -74,11 +78,17 @@ def _try_branch(branch: Node, body: GraphModule, latest: dict[Node, Tensor], rec
     return True
 
 
+def _may_need_range(node: Node, rules: Mapping[Operator, Rule]) -> bool:
+    """`where` may mix in a value that no scale holds, and then cannot lend its range."""
+    keeper = keeper_of(node, rules)
+    return keeper is None or keeper.target is torch.ops.aten.where.self
+
+
 class _Recorder:
     def __init__(self, nodes: Sequence[Node], rules: Mapping[Operator, Rule]) -> None:
         self.calibration = Calibration()
         self._seen: set[Node] = set()
-        self._axes = {node: product_axis(node) for node in nodes if is_float(node) and not keeper_of(node, rules)}
+        self._axes = {node: product_axis(node) for node in nodes if is_float(node) and _may_need_range(node, rules)}
         self._probes: dict[Node, list[tuple[Node, Probe]]] = defaultdict(list)
         for node in nodes:
             if callable(node.target) and node.target in rules and (probe := rules[node.target].probe):
@@ -94,6 +104,12 @@ class _Recorder:
             if node not in values:
                 values[node] = Statistics(self._axes[node])
             values[node].record(value)
+        for user in node.users:
+            if has_covariance(user) and user.args[0] is node:
+                weights, covariances = covariance_key(user), self.calibration.covariances
+                if weights not in covariances:
+                    covariances[weights] = Covariance(user)
+                covariances[weights].record(value, user)
         for user, probe in self._probes.get(node, ()):
             if user not in probes:
                 probes[user] = Statistics()

@@ -17,20 +17,35 @@ _CLIPPING_PENALTY = 3.0
 _CLIP_RATIOS = 2.0 ** -np.linspace(0, 4, 33)
 _ENOUGH_VALUES = 20_000
 _WIDE_HEADROOM = 1.25
+_MASK_LIKE = 9e3
 
 
-def choose_encoding(seen: Statistics, bits: int, bounds: Span = EVERYTHING) -> Encoding:
-    """The encoding with the least error on values like those seen. Nothing outside `bounds` needs to be held."""
+def choose_encoding(seen: Statistics, bits: int, bounds: Span = EVERYTHING, reached: Span = (0.0, 0.0)) -> Encoding:
+    """The encoding with the least error on values like those seen. It holds `reached`, and need not pass `bounds`."""
     low, high = (float(np.clip(end, *bounds)) for end in (seen.low, seen.high))
     # Few values understate the range: the largest of n normal values grows as sqrt(log n).
     room = min(math.sqrt(max(math.log(_ENOUGH_VALUES) / math.log(seen.count + 1), 1.0)), 2.0)
     if bits == 16:
-        # A power of two costs a bit that is to spare, and lets layers share their 2 KiB tables.
-        reach = 2.0 ** math.ceil(math.log2(max(-low, high, 1e-30) * _WIDE_HEADROOM * room))
-        return Encoding(16, min(reach / 32768, Encoding.covering(*bounds, 16).scale if bounds[1] < reach else math.inf))
+        needed = max(max(-low, high) * _WIDE_HEADROOM * room, -reached[0], reached[1])
+        # A power of two costs a bit that is to spare, lets layers share their 2 KiB tables, and holds 1 exactly.
+        reach = 2.0 ** math.ceil(math.log2(needed)) if needed > 1e-30 else 2.0
+        return Encoding(16, reach / 32768)
     if room == 1.0:
         low, high = _least_error(seen, min(low, 0.0), max(high, 0.0), bounds)
-    return Encoding.covering(max(low * room, bounds[0]), min(high * room, bounds[1]), 8)
+    low, high = min(low * room, reached[0]), max(high * room, reached[1])
+    return Encoding.covering(max(low, bounds[0]), min(high, bounds[1]), 8)
+
+
+def is_holdable(seen: Statistics, bounds: Span) -> bool:
+    """False for NaN and infinities, and for huge values beside which many others would round to zero."""
+    reach = max(-max(seen.low, bounds[0]), min(seen.high, bounds[1]))
+    if seen.has_nan or not seen.count or reach >= 1e30:
+        return False
+    if reach < _MASK_LIKE:
+        return True
+    values, shares = seen.histogram()
+    nonzero = np.abs(values) > 1e-30
+    return bool(shares[nonzero & (np.abs(values) < reach / 4096)].sum() <= shares[nonzero].sum() / 4)
 
 
 def _least_error(seen: Statistics, low: float, high: float, bounds: Span) -> Span:

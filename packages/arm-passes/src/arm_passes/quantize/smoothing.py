@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import int_arg, node_arg, nodes_arg, shape_of, sole_user
+from arm_passes.lowering.arguments import float_arg, int_arg, node_arg, nodes_arg, shape_of, sole_user
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.encoding import Encoding
@@ -78,7 +78,7 @@ def _trace(node: Node, encoding: Encoding) -> dict[Node, Encoding] | None:
     assert encoding.factors is not None
     if weight_axis(node) == encoding.axis or (node.target is aten.addcmul.default and _runs_along(node, encoding.axis)):
         return {node: encoding}
-    if node.target is aten.clamp.default and node.args[1] == 0:
+    if node.target is aten.clamp.default and node.args[1] == 0 and float_arg(node, 2, math.inf) > _top(encoding):
         parts = [(node_arg(node), encoding)]
     elif node.target is aten.cat.default and int_arg(node, 1) == encoding.axis:
         ends = np.cumsum([0, *(shape_of(part)[encoding.axis] for part in nodes_arg(node))])
@@ -93,6 +93,11 @@ def _trace(node: Node, encoding: Encoding) -> dict[Node, Encoding] | None:
             return None
         found |= traced
     return found
+
+
+def _top(encoding: Encoding) -> float:
+    """A clamp above this leaves saturation to do its work in every channel."""
+    return encoding.high - encoding.scale / 2
 
 
 def _runs_along(affine: Node, axis: int) -> bool:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from arm_passes.quantize.encoding import Array, Encoding, Floats
+from arm_passes.quantize.feedback import Covariance
 
 # The U55 accumulates 16-bit products in 40 bits. Half of each accumulator is left to the products.
 _BIAS_LIMIT = {8: 2.0**30, 16: 2.0**38}
@@ -48,6 +49,7 @@ def quantize_filter(
     *,
     bits: int = 8,
     input_means: Floats | None = None,
+    covariance: Covariance | None = None,
     given_scales: Floats | None = None,
 ) -> Filter:
     """Symmetric weights with a scale for each output, for inputs in `source`.
@@ -55,10 +57,10 @@ def quantize_filter(
     With each input channel's mean, the bias takes up the mean error of the rounding.
     """
     outputs, depth = weight.shape[:2]
-    exact = weight.detach().permute(0, 2, 3, 1).reshape(outputs, -1, depth)
+    exact = weight.detach().reshape(outputs, depth, -1)
     factors = np.array(source.factors or 1.0)
     if source.factors:
-        exact = exact * _per_output(factors, outputs, depth)[:, None]
+        exact = exact * _per_output(factors, outputs, depth)[:, :, None]
     offsets = np.zeros(outputs) if bias is None else bias.detach().double().numpy()
 
     limit = (1 << (bits - 1)) - 1
@@ -67,12 +69,15 @@ def quantize_filter(
     scales = np.where(scales > 1e-29, scales, 1e-6)  # a dead channel
 
     real = exact / torch.from_numpy(scales).float()[:, None, None]
-    rounded = real.round().clamp_(-limit - (given_scales is not None), limit)
+    if covariance is None:
+        rounded = real.round().clamp_(-limit - (given_scales is not None), limit)
+    else:
+        rounded = covariance.round(real, limit, torch.from_numpy(factors) if source.factors else None)
     if input_means is not None and given_scales is None:
-        errors = real.sub_(rounded).sum(1) * _per_output(input_means / factors, outputs, depth)
+        errors = real.sub_(rounded).sum(2) * _per_output(input_means / factors, outputs, depth)
         offsets = offsets + errors.sum(1).numpy() * scales
     steps = scales * source.scale
-    integers = rounded.to(torch.int8).numpy().reshape(outputs, *weight.shape[2:], depth)
+    integers = rounded.to(torch.int8).reshape(weight.shape).permute(0, 2, 3, 1).contiguous().numpy()
     return Filter(integers, np.rint(offsets / steps), steps, bits)
 
 

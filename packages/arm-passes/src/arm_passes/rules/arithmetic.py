@@ -8,7 +8,8 @@ from torch.fx import Node
 
 from arm_passes.lowering.arguments import is_float, node_arg, scalar_of, target_of
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.fixed_point import combine, multiply
+from arm_passes.lowering.fixed_point import combine, multiply, to_int32
+from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
 from arm_passes.lowering.tables import tabulate, tabulate_steep
 from arm_passes.program import Operator, constant_of
@@ -56,10 +57,10 @@ def _summand(lowering: Lowering, node: Node, other: Node, bits: int, out: Encodi
 @rule(aten.mul.Tensor)
 def mul(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
-        return lowering.emit.mul(*plain_pair(lowering, node))
+        return lowering.emit.cast(lowering.emit.mul(*plain_pair(lowering, node)), lowering.setting.dtype_of(node))
     for source, other in (node_arg(node), node_arg(node, 1)), (node_arg(node, 1), node_arg(node)):
         factor = scalar_of(other)
-        if factor is not None and 0 < factor < 1e6:
+        if factor is not None and factor > 0:
             x = lowering.quantized(source)
             return Quantized(
                 lowering.emit.ranked(x.value, lowering.quantized(other).value)[0], x.encoding.scaled(factor)
@@ -80,11 +81,19 @@ def extreme_of_two(lowering: Lowering, node: Node) -> Operand:
     )
 
 
-@rule(aten.div.Tensor)
+@rule(aten.div.Tensor, role=Role.AMPLIFIES)
 def divide(lowering: Lowering, node: Node) -> Operand:
-    """In float only: a quantized division arrives as a product with a reciprocal."""
-    a, b = plain_pair(lowering, node)
-    return lowering.emit.mul(a, lowering.emit.op(Op.RECIPROCAL, b))
+    emit = lowering.emit
+    if not lowering.quantizing:
+        dividend, divisor = plain_pair(lowering, node)
+        return emit.mul(dividend, emit.op(Op.RECIPROCAL, divisor))
+    a, b, out = lowering.quantized(node_arg(node)), lowering.quantized(node_arg(node, 1), 16), lowering.encoding(node)
+    unit, steps = a.encoding.scale / b.encoding.scale / out.scale, to_int32(emit, b)
+    least = min(math.ceil(unit / 2**13), 2**15)  # a smaller divisor would overflow, and saturates anyway
+    magnitudes = emit.binary(Op.MAXIMUM, emit.op(Op.ABS, steps), least)
+    factors, fraction_bits = inverse_root(emit, magnitudes, 1, unit, (least, 2**15))
+    signs = emit.binary(Op.MAXIMUM, emit.binary(Op.MINIMUM, emit.binary(Op.ADD, emit.mul(steps, 2), 1), 1), -1)
+    return scale_rows(emit, to_int32(emit, a), emit.mul(factors, signs), fraction_bits, out)
 
 
 @rule(aten.pow.Tensor_Tensor, role=Role.AMPLIFIES)

@@ -15,6 +15,7 @@ from arm_passes.lowering.kernel import LONGEST_STRIDE, Window, as_image, convolv
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
 from arm_passes.program import constant_of
 from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.feedback import covariance_key
 from arm_passes.quantize.weights import Filter, channel_filter, float_filter, quantize_filter
 from tosa_spec import Value
 
@@ -66,10 +67,8 @@ def channel_affine(lowering: Lowering, node: Node) -> Operand:
         raise Refused("only a quantized value can be scaled and shifted by channel")
     axis = gains.shape.index(gains.numel())
     x, out = lowering.quantized(node_arg(node, 1)), lowering.plan.encoding(node)
-    factors = gains.double().flatten().numpy()
-    reach = np.abs(factors) * (x.encoding.high - x.encoding.low)
-    shifts = np.clip(offsets.double().flatten().numpy(), out.low - reach, out.high + reach)  # a mask saturates
-    return scale_channels(lowering.emit, x, axis, channel_filter(factors, shifts, x.encoding), out)
+    kernel = channel_filter(gains.double().flatten().numpy(), offsets.double().flatten().numpy(), x.encoding)
+    return scale_channels(lowering.emit, x, axis, kernel, out)
 
 
 def _operands(lowering: Lowering, node: Node, axis: int) -> tuple[Operand, Filter, Encoding | None]:
@@ -87,8 +86,9 @@ def _operands(lowering: Lowering, node: Node, axis: int) -> tuple[Operand, Filte
         weight,
         bias,
         x.encoding,
-        bits=plan.config.weight_bits_of(node),
+        bits=8 if "weight_scales" in node.meta else plan.config.weight_bits_of(node),
         input_means=plan.channel_means(source, axis),
+        covariance=plan.calibration.covariances.get(covariance_key(node)),
         given_scales=node.meta.get("weight_scales"),
     )
     return x, kernel, plan.encoding(node)

@@ -53,8 +53,10 @@ def _comparable(lowering: Lowering, a: Node, b: Node) -> list[Value]:
     for variable, other in (a, b), (b, a):
         if (constant := constant_of(other)) is not None:
             x = lowering.quantized(variable)
-            steps = np.clip(np.rint(constant.double().numpy() / x.encoding.scale), -(2**20), 2**20)
-            pair = emit.ranked(to_int32(emit, x), emit.const(steps, DType.INT32))
+            # In half steps, so that a tiny threshold stays on its own side of zero.
+            steps = np.clip(constant.double().numpy() / x.encoding.scale, -(2**20), 2**20)
+            halves = np.where(np.rint(steps) == 0, np.sign(steps), 2 * np.rint(steps))
+            pair = emit.ranked(to_int32(emit, x, 2.0), emit.const(halves, DType.INT32))
             return pair if variable is a else pair[::-1]
     return list(align(emit, lowering.quantized(a, 16), lowering.quantized(b, 16))[:2])
 

@@ -37,6 +37,7 @@ Sample = Sequence[Tensor]
 
 # Only so many samples are held for measuring, so that memory does not grow with the data.
 _HELD_FOR_SEARCH = 8
+_POOR_DB = 10.0
 
 
 def run_pipeline(
@@ -99,6 +100,11 @@ def run_pipeline(
     with clock.stage("Measuring accuracy"):
         runner = HostRunner(built, [partition.graph for partition in attempt.partitions])
         sqnr_db, count = measure_sqnr(program, lowered, evaluation or held, runner.run)
+    if sqnr_db is not None and sqnr_db < _POOR_DB:
+        program.notes.append(
+            f"The output is mostly noise ({sqnr_db:.1f} dB). The report's error by layer shows where it is lost: "
+            "try precision a16w8 or auto, or leave those layers in float."
+        )
     return Outcome(
         built,
         program,

@@ -1,0 +1,122 @@
+"""What the graph says about a value's range, beyond what calibration saw: its limits, and what its users ignore."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch.fx import Node
+
+from arm_passes.forms.pointwise import HUGE, function_of, has_huge_constant, pointwise
+from arm_passes.lowering.arguments import float_arg, is_float, node_arg, sole_user
+from arm_passes.lowering.rule import Rule
+from arm_passes.program import Operator, constant_of
+from arm_passes.quantize import ranges
+from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.encoding import Encoding
+from arm_passes.quantize.ranges import EVERYTHING, Span
+from arm_passes.quantize.structure import keeper_of
+
+aten = torch.ops.aten
+
+# exp(-12) is less than half a step of a 16-bit probability.
+_SOFTMAX_DEPTH = 12.0
+_MOVES = (aten.reshape.default, aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.where.self)
+_SUMS = (aten.add.Tensor, aten.sub.Tensor)
+
+
+class Bounds:
+    """Goes from last node to first. A value that its only user passes on shares that user's range: its anchor's."""
+
+    def __init__(self, nodes: Sequence[Node], calibration: Calibration, rules: Mapping[Operator, Rule]) -> None:
+        self._calibration, self._seen = calibration, calibration.values
+        self.anchors: dict[Node, Node] = {}
+        self._limits: dict[Node, Span] = {}
+        self._held: set[Node] = set()
+        self._masks = self._find_masks(nodes)
+        for node in filter(is_float, reversed(nodes)):
+            keeper = keeper_of(node, rules)
+            if keeper is not None and (self.holds(keeper) or node not in self._seen):
+                self.anchors[node] = self.anchors[keeper]
+            elif node in self._seen:
+                self.anchors[node], self._limits[node] = node, self._limits_of(node)
+                if ranges.is_holdable(self._seen[node], self._limits[node]):
+                    self._held.add(node)
+            else:
+                self.anchors[node] = node
+
+    def holds(self, node: Node) -> bool:
+        """Whether calibration reached the value, and one scale can hold what matters of it."""
+        return self.anchors.get(node) in self._held
+
+    def own_ranges(self) -> list[Node]:
+        """The values that have a range of their own, last first."""
+        return [node for node in self._limits if node in self._held]
+
+    def encoding(self, node: Node, bits: int) -> Encoding:
+        anchor = self.anchors[node]
+        low, high = limits = self._limits[anchor]
+        # Calibration often has nothing masked, so a mask reaches its limits whatever was seen.
+        reached = (low if low > -HUGE else 0.0, high if high < HUGE else 0.0) if anchor in self._masks else (0.0, 0.0)
+        return ranges.choose_encoding(self._seen[anchor], bits, limits, reached)
+
+    def _find_masks(self, nodes: Sequence[Node]) -> set[Node]:
+        """The values that can be huge by construction, and inputs that calibration only saw as zeros."""
+        masks: set[Node] = set()
+        for node in filter(is_float, nodes):
+            if node.op == "placeholder":
+                found = node in self._seen and self._seen[node].low == self._seen[node].high == 0
+            elif node.target is pointwise:
+                found = has_huge_constant(node)
+            else:
+                sources = node.all_input_nodes if node.target in (*_MOVES, *_SUMS, aten.mul.Tensor) else []
+                fills = [abs(end) for source in sources if source.op == "get_attr" for end in self._span(source)]
+                found = not masks.isdisjoint(sources) or max(fills, default=0) >= HUGE
+            if found:
+                masks.add(node)
+        return masks
+
+    def _span(self, node: Node) -> Span:
+        if (constant := constant_of(node)) is not None:
+            return (float(constant.min()), float(constant.max())) if constant.numel() else (0.0, 0.0)
+        return (self._seen[node].low, self._seen[node].high) if node in self._seen else EVERYTHING
+
+    def _limits_of(self, node: Node) -> Span:
+        """What the value can take, cut to what its users can tell apart."""
+        low, high = EVERYTHING
+        if node.target is aten.clamp.default:
+            low, high = float_arg(node, 1, low), float_arg(node, 2, high)
+        elif node.target is aten._softmax.default:
+            low, high = 0.0, 1.0
+        elif node.target is pointwise and (source := self._seen.get(node_arg(node))) is not None:
+            low, high = ranges.image_span(function_of(node), source)
+        floor, ceiling = self._told_apart(node)
+        low, high = max(low, floor), min(high, ceiling)
+        return min(low, high, 0.0), max(low, high, 0.0)
+
+    def _told_apart(self, node: Node) -> Span:
+        user = sole_user(node)
+        if user is not None and user.target is pointwise and user in self._held:
+            return ranges.active_span(function_of(user), self._seen[node], self.encoding(user, 8).scale / 16)
+        spans = [self._told_apart_by(user, node) for user in node.users] or [EVERYTHING]
+        return min(low for low, _ in spans), max(high for _, high in spans)
+
+    def _told_apart_by(self, user: Node, node: Node) -> Span:
+        if user.target is aten._softmax.default and user in self._calibration.probes:
+            least_maximum = self._calibration.probes[user].low
+            return least_maximum - _SOFTMAX_DEPTH - abs(least_maximum) / 2, math.inf
+        if node not in self._masks or not self.holds(user):
+            return EVERYTHING
+        # Beyond these, a mask saturates its user, however much further it goes.
+        result = self.encoding(user, 16)
+        low, high = max(result.low, self._limits[self.anchors[user]][0]), result.high
+        if user.target in _MOVES:
+            return low, math.inf
+        if user.target not in (*_SUMS, aten.mul.Tensor):
+            return EVERYTHING
+        is_second = user.args[0] is not node
+        other_low, other_high = self._span(node_arg(user, 0 if is_second else 1))
+        if user.target is aten.mul.Tensor:
+            return (low / other_low, high / other_low) if other_low > 0 else EVERYTHING
+        if user.target is aten.add.Tensor:
+            return low - 2 * max(other_high, 0.0), math.inf
+        return (-math.inf, 2 * max(other_high, 0.0) - low) if is_second else (low + 2 * min(other_low, 0.0), math.inf)

@@ -1,0 +1,115 @@
+"""Rounding that lets later weights make up for the errors of earlier ones.
+
+Neighbouring pixels and channels are correlated, so errors can be made to cancel in the sum. Only correlations within
+blocks of inputs are used, which keeps the cost near that of one more calibration sample.
+"""
+
+import math
+from collections.abc import Hashable
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.nn import functional
+
+from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, shape_of
+from arm_passes.quantize.structure import weight_axis
+
+_BLOCK = 128
+_PATCHES_PER_SAMPLE = 256
+_LEAST_DAMPING = 0.01
+
+
+def has_covariance(node: Node) -> bool:
+    """Given weights are not rounded again, and depthwise ones are too few to gain."""
+    return weight_axis(node) is not None and "weight_scales" not in node.meta and not _is_depthwise(node)
+
+
+def _is_depthwise(product: Node) -> bool:
+    return len(product.args) > 3 and int_arg(product, 8) > 1 == shape_of(node_arg(product, 1))[1]
+
+
+def covariance_key(product: Node) -> Hashable:
+    return product.args[1], product.args[8:]
+
+
+class Covariance:
+    """Of the inputs that one output of a product reads, in the order of its weights."""
+
+    def __init__(self, product: Node) -> None:
+        _, depth, *self._kernel = shape_of(node_arg(product, 1))
+        self._groups = int_arg(product, 8) if self._kernel else 1
+        self._length = depth * math.prod(self._kernel)
+        self._blocks = math.ceil(self._length / _BLOCK)
+        self._block = math.ceil(self._length / self._blocks)
+        self._count = 0
+        self._sums = torch.zeros(self._groups * self._blocks, self._block, 1)
+        self._products = torch.zeros(self._groups * self._blocks, self._block, self._block)
+
+    def record(self, x: Tensor, product: Node) -> None:
+        if self._kernel:
+            patches = _patches(x, self._kernel, ints_arg(product, 5))
+        else:
+            patches = x.reshape(-1, x.shape[-1]).index_select(0, _spread(x.numel() // x.shape[-1])).T
+        rows = self._in_blocks(patches.reshape(self._groups, self._length, -1))
+        self._count += rows.shape[2]
+        self._sums += rows.sum(2, keepdim=True)
+        self._products.baddbmm_(rows, rows.mT)
+
+    def round(self, weights: Tensor, limit: int, input_scales: Tensor | None = None) -> Tensor:
+        """Whole numbers within the limit, for (outputs, inputs) weights that read inputs divided by those scales."""
+        exact = self._in_blocks(weights.reshape(self._groups, -1, self._length).mT)
+        feedback = self._feedback(input_scales)
+        if feedback is None:
+            return weights.round().clamp_(-limit, limit)
+        errors = torch.empty_like(exact)
+        for i in range(self._block):
+            wanted = torch.baddbmm(exact[:, i : i + 1], feedback[:, i : i + 1, :i], errors[:, :i])
+            torch.sub(exact[:, i : i + 1], wanted.round_().clamp_(-limit, limit), out=errors[:, i : i + 1])
+        rounded = exact.sub(errors).round_().reshape(self._groups, -1, exact.shape[2])
+        return rounded[:, : self._length].mT.reshape(weights.shape)
+
+    def _feedback(self, input_scales: Tensor | None) -> Tensor | None:
+        """Row i says how much of each earlier weight's error weight i takes up."""
+        means = self._sums.double() / self._count
+        covariance = self._products.double() / self._count - means * means.mT
+        if input_scales is not None:
+            per_tap = input_scales.repeat_interleave(math.prod(self._kernel)).reshape(self._groups, -1, 1)
+            inverse = self._in_blocks(1 / per_tap)
+            covariance = covariance * inverse * inverse.mT
+        # Few patches show correlations that are not there.
+        variances = covariance.diagonal(dim1=1, dim2=2)
+        variances += variances.mean(1, keepdim=True).abs() * (_LEAST_DAMPING + self._block / self._count) + 1e-30
+        factor, failed = torch.linalg.cholesky_ex(covariance.flip(1, 2))
+        if failed.any() or not factor.isfinite().all():
+            return None
+        return (factor / factor.diagonal(dim1=1, dim2=2)[:, None]).flip(1, 2).mT.float().contiguous()
+
+    def _in_blocks(self, rows: Tensor) -> Tensor:
+        """From (groups, inputs, any) to (blocks, inputs of one block, any)."""
+        padded = functional.pad(rows, (0, 0, 0, self._blocks * self._block - self._length))
+        return padded.reshape(-1, self._block, rows.shape[2]).contiguous()
+
+
+def _patches(image: Tensor, kernel: list[int], dilation: list[int]) -> Tensor:
+    """A spread of the windows that lie inside the image, as (channels, taps and windows)."""
+    reach = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
+    missing = [max(needed - extent, 0) for needed, extent in zip(reach, image.shape[2:], strict=True)]
+    if any(missing):
+        image = functional.pad(image, [amount for total in missing[::-1] for amount in (total // 2, -(-total // 2))])
+    at = _window_taps(len(image), *image.shape[2:], tuple(kernel), tuple(dilation))
+    return image.transpose(0, 1).flatten(1).index_select(1, at)
+
+
+@lru_cache(maxsize=256)
+def _window_taps(batch: int, height: int, width: int, kernel: tuple[int, ...], dilation: tuple[int, ...]) -> Tensor:
+    windows = torch.arange(batch * height * width).reshape(batch, height, width)
+    for axis, (size, step) in enumerate(zip(kernel, dilation, strict=True), 1):
+        windows = windows.unfold(axis, (size - 1) * step + 1, 1)[..., ::step]
+    at = torch.unravel_index(_spread(math.prod(windows.shape[:3])), windows.shape[:3])
+    return windows[at].flatten(1).T.flatten()
+
+
+def _spread(count: int) -> Tensor:
+    return torch.linspace(0, count - 1, min(count, _PATCHES_PER_SAMPLE), dtype=torch.float64).round().long()
