@@ -5,7 +5,7 @@ from torch.fx import Node
 
 from arm_passes.canonical.builder import Builder
 from arm_passes.forms.base import FormPass
-from arm_passes.lowering.arguments import is_float
+from arm_passes.lowering.arguments import is_float, node_arg
 from arm_passes.program import constant_of
 
 aten = torch.ops.aten
