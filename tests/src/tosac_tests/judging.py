@@ -1,12 +1,13 @@
 """Judges a compiled model: its results against eager PyTorch, and its TOSA against Arm's reference model."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 import torch
+from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import tosac
@@ -66,3 +67,23 @@ def checked_by_reference(compiled: tosac.CompiledModel) -> Iterator[None]:
     with mock.patch("tosac.runtime.delegates.Interpreter", Checked):
         yield
     assert checked or not compiled.partitions
+
+
+class _Net(nn.Module):
+    def __init__(self, body: Callable[..., object]) -> None:
+        super().__init__()
+        self.body = body
+
+    def forward(self, *inputs: torch.Tensor) -> object:
+        return self.body(self, *inputs)
+
+
+def net(body: Callable[..., object], **parts: nn.Module | torch.Tensor) -> nn.Module:
+    """A model that runs `body(model, *inputs)`, with those submodules and buffers."""
+    model = _Net(body)
+    for name, part in parts.items():
+        if isinstance(part, nn.Module):
+            model.add_module(name, part)
+        else:
+            model.register_buffer(name, part)
+    return model.eval()

@@ -16,6 +16,7 @@ from arm_passes.origin import origin_of
 from arm_passes.program import Operator, value_of
 
 MAX_NODES = 200_000
+KEPT = "kept"
 
 MERGEABLE = frozenset({aten.reshape.default, aten.permute.default})
 """A pass that removes or adds nodes visits these too, since they may now have one of their kind as a neighbour."""
@@ -33,7 +34,7 @@ class KeepPass(ArmPass):
     def call_operator(
         self, op: Operator, args: tuple[Argument, ...], kwargs: Mapping[str, Argument], *_: object, **__: object
     ) -> Result:
-        self.current_node.meta.update(kept=True, _arm_disallow_tfa=True, origin=origin_of(self.current_node))
+        self.current_node.meta.update({KEPT: True}, _arm_disallow_tfa=True, origin=origin_of(self.current_node))
         return self.current_node
 
 
@@ -79,7 +80,7 @@ class ReducePass(ArmPass):
         return result
 
     def _wants(self, node: Node) -> bool:
-        return super()._wants(node) and "kept" not in node.meta
+        return super()._wants(node) and KEPT not in node.meta
 
     def rewrite(self, builder: Builder, node: Node) -> Result:
         """What replaces `node`, which may be itself."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from torch.fx import GraphModule, Node
 
+from arm_passes.canonical.reduce import KEPT
 from arm_passes.copying import copy_module, copy_node
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.pointwise import pointwise, unfuse
@@ -84,7 +85,9 @@ class _Assembly:
             held.add(node, form, made)
         for stage in into_stages(calls, self.refusals):
             for node in stage.host:
-                held.add(node, native_format(node), copy_node(node, module, operand, self.build))
+                call = copy_node(node, module, operand, self.build)
+                call.meta.pop(KEPT, None)  # the CPU may have to decompose it
+                held.add(node, native_format(node), call)
                 if node.target is not operator.getitem:
                     self.placements.append(NodePlacement(node.name, origin_of(node), None, self.refusals[node]))
             if stage.delegated and not self._delegate(stage.delegated, wanted, module, held):

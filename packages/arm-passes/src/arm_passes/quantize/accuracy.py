@@ -7,22 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from arm_passes.copying import copy_module
+from arm_passes.errors import ArmPassError
 from arm_passes.forms.pointwise import pointwise
 from arm_passes.host.calls import call_delegate
 from arm_passes.lowering.arguments import sole_user
 from arm_passes.lowering.rule import Quantized
 from arm_passes.origin import Origin, origin_of
 from arm_passes.partition.assembly import LoweredProgram
-from arm_passes.program import Observer, Program, evaluate
+from arm_passes.program import Program
 from arm_passes.quantize.encoding import Array, Floats
 from arm_passes.quantize.structure import keeper_of
 from arm_passes.rules import rule_table
+from arm_passes.stateful import Run, stateful
 from tosa_spec import Interpreter, Value
-
-Run = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
 @dataclass
@@ -52,19 +52,6 @@ class LayerError:
     origin: Origin
     bits: int
     sqnr_db: float
-
-
-def stateful(program: Program, module: GraphModule | None = None, observe: Observer | None = None) -> Run:
-    """Calls of the program, with its state carried from each to the next."""
-    state = [entry.initial for entry in program.states]
-
-    def run(inputs: Sequence[Tensor]) -> list[Tensor]:
-        results = evaluate(module or program.module, [*inputs, *state], observe)
-        count = len(results) - len(state)
-        state[:] = results[count:]
-        return results[:count]
-
-    return run
 
 
 def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], None] | None = None) -> Run:
@@ -104,15 +91,21 @@ def measure_sqnr(
     program: Program, lowered: LoweredProgram, samples: Iterable[Sequence[Tensor]], run: Run | None = None
 ) -> tuple[float | None, int]:
     """The SQNR of the worst float output, and the number of samples. `run` executes what was built of `lowered`."""
-    return output_sqnr(stateful(program), simulated(lowered) if run is None else _in_float(lowered, run), samples)
+    return output_sqnr(program, simulated(lowered) if run is None else _in_float(lowered, run), samples)
 
 
-def output_sqnr(exact: Run, approximate: Run, samples: Iterable[Sequence[Tensor]]) -> tuple[float | None, int]:
+def output_sqnr(program: Program, approximate: Run, samples: Iterable[Sequence[Tensor]]) -> tuple[float | None, int]:
     noises: dict[int, Noise] = {}
-    count = 0
+    exact, count = stateful(program), 0
     for sample in samples:
+        try:
+            wanted = exact(sample)
+        except (IndexError, RuntimeError) as error:
+            if count and program.states:  # a cache is full
+                break
+            raise ArmPassError(f"the model fails on sample {count + 1}: {error}") from error
         count += 1
-        for position, (want, got) in enumerate(zip(exact(sample), approximate(sample), strict=True)):
+        for position, (want, got) in enumerate(zip(wanted, approximate(sample), strict=True)):
             if want.is_floating_point():
                 noises.setdefault(position, Noise()).add(want, got)
     return min((noise.sqnr_db for noise in noises.values()), default=None), count

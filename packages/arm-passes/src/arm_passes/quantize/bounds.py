@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.forms.pointwise import HUGE, function_of, has_huge_constant, pointwise
+from arm_passes.forms.pointwise import HUGE, function_of, has_huge_constant, is_steep, pointwise
 from arm_passes.lowering.arguments import float_arg, is_float, node_arg, sole_user
 from arm_passes.lowering.rule import Rule
 from arm_passes.program import Operator, constant_of
@@ -14,12 +15,13 @@ from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.encoding import Encoding
 from arm_passes.quantize.ranges import EVERYTHING, Span
-from arm_passes.quantize.structure import keeper_of
+from arm_passes.quantize.structure import keeper_of, weight_axis
 
 aten = torch.ops.aten
 
 # exp(-12) is less than half a step of a 16-bit probability.
 _SOFTMAX_DEPTH = 12.0
+_RUINOUS_NOISE = 0.05
 _MOVES = (aten.reshape.default, aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.where.self)
 _SUMS = (aten.add.Tensor, aten.sub.Tensor)
 
@@ -39,7 +41,7 @@ class Bounds:
                 self.anchors[node] = self.anchors[keeper]
             elif node in self._seen:
                 self.anchors[node], self._limits[node] = node, self._limits_of(node)
-                if ranges.is_holdable(self._seen[node], self._limits[node]):
+                if ranges.is_holdable(self._seen[node], self._limits[node]) and not self._is_too_coarse(node):
                     self._held.add(node)
             else:
                 self.anchors[node] = node
@@ -58,6 +60,17 @@ class Bounds:
         # Calibration often has nothing masked, so a mask reaches its limits whatever was seen.
         reached = (low if low > -HUGE else 0.0, high if high < HUGE else 0.0) if anchor in self._masks else (0.0, 0.0)
         return ranges.choose_encoding(self._seen[anchor], bits, limits, reached)
+
+    def _is_too_coarse(self, node: Node) -> bool:
+        """Whether even a 16-bit step ruins the steep function that reads the value, as near a logarithm's pole."""
+        user = sole_user(node)
+        if user is None or user.target is not pointwise or not is_steep(user) or has_huge_constant(user):
+            return False
+        (values, shares), step = self._seen[node].histogram(), self.encoding(node, 16).scale
+        keeps_zero = weight_axis(node) is None  # a product's corrected bias does not
+        nudged = values + np.where(keeps_zero & (np.abs(values) < 1e-30), 0.0, np.copysign(step / 2, values))
+        exact, moved = (np.nan_to_num(function_of(user)(x), posinf=0, neginf=0) for x in (values, nudged))
+        return bool(np.square(exact - moved) @ shares > np.square(exact) @ shares * _RUINOUS_NOISE)
 
     def _find_masks(self, nodes: Sequence[Node]) -> set[Node]:
         """The values that can be huge by construction, and inputs that calibration only saw as zeros."""

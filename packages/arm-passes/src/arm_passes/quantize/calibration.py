@@ -16,6 +16,7 @@ from arm_passes.program import COND, Operator, Program, body_of, evaluate
 from arm_passes.quantize.feedback import Covariance, covariance_key, has_covariance
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.structure import all_nodes, keeper_of, product_axis
+from arm_passes.stateful import stateful
 
 
 @dataclass
@@ -41,13 +42,16 @@ def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], rules: Mapp
         if node in needed:
             latest[node] = value
 
-    state, count = [entry.initial for entry in program.states], 0
+    run, count = stateful(program, observe=observe), 0
     for count, sample in enumerate(samples, 1):
         try:
-            results = evaluate(program.module, [*sample, *state], observe)
+            try:
+                run(sample)
+            except (IndexError, RuntimeError):  # a cache may be full, so a new sequence starts
+                run = stateful(program, observe=observe)
+                run(sample)
         except (IndexError, RuntimeError) as error:
             raise ArmPassError(f"the model fails on calibration sample {count}: {error}") from error
-        state = results[len(results) - len(state) :]
     if not count:
         raise ArmPassError("the calibration data has no samples: give at least one")
 

@@ -13,6 +13,7 @@ import torch
 from torch.fx import Node
 
 from arm_passes.lowering.arguments import float_arg, int_arg, node_arg, nodes_arg, shape_of, sole_user
+from arm_passes.program import constant_of
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.encoding import Encoding
@@ -55,9 +56,20 @@ class Smoothing:
         for node in nodes:
             if (encoding := self._smoothed(node, 8)).factors and _trace(node, encoding) is None:
                 plain = ranges.sqnr_db(self._seen[node], self._per_tensor(node, 8))
-                if plain < _COARSE_DB and ranges.sqnr_db(self._seen[node], encoding) > plain + _WORTHWHILE_DB:
+                gain = ranges.sqnr_db(self._seen[node], encoding) - plain
+                if min(plain, self._after_weights(node)) < _COARSE_DB and gain > _WORTHWHILE_DB:
                     found.add(node)
         return found
+
+    def _after_weights(self, node: Node) -> float:
+        """Roughly the SQNR that one 8-bit scale leaves a product, whose weights may all but ignore the loud channels."""
+        channels, step = self._seen[node].channels, self._per_tensor(node, 8).scale
+        weight = next(constant_of(user.args[1]) for user in node.users if weight_axis(user) is not None)
+        if channels is None or weight is None or weight.shape[1] != len(channels.low):
+            return math.inf
+        gains = weight.detach().transpose(0, 1).flatten(1).square().sum(1).numpy()
+        deviations = np.maximum(-channels.low, channels.high) / 4
+        return 10 * math.log10(max(gains @ deviations**2, 1e-60) / max(gains.sum() * step**2 / 12, 1e-60))
 
     def _smoothed(self, node: Node, bits: int) -> Encoding:
         encoding = self._per_tensor(node, bits)

@@ -14,9 +14,10 @@ from arm_passes.lowering.arguments import is_float
 from arm_passes.lowering.rule import Role
 from arm_passes.origin import Origin, origin_of
 from arm_passes.prepared import PreparedProgram
-from arm_passes.quantize.accuracy import layer_errors, measure_sqnr, output_sqnr, stateful
+from arm_passes.quantize.accuracy import layer_errors, measure_sqnr, output_sqnr
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.structure import all_nodes, keeper_of, role_of, work_of
+from arm_passes.stateful import stateful
 
 Samples = Sequence[Sequence[Tensor]]
 
@@ -55,8 +56,8 @@ def widen_until(
 
     if (plain := score(frozenset())) >= target_db:
         return Widening(frozenset(), target_db, plain)
-    values = [node for node in all_nodes(prepared.program.module) if plan.covers(node) and plan.widths.of(node) == 8]
-    values += [node for node in all_nodes(prepared.program.module) if _is_narrowed(node, plan)]
+    computed = (node for node in all_nodes(prepared.program.module) if node.op != "get_attr" and plan.covers(node))
+    values = [node for node in computed if _is_read_narrow(node, plan)]
     readers = {node: _readers(node, prepared) for node in values if keeper_of(node, prepared.rules) is None}
     gains = {}
     for done, node in enumerate(readers):
@@ -73,9 +74,9 @@ def widen_until(
     return Widening(first(count), target_db, score(first(count)))
 
 
-def _is_narrowed(node: Node, plan: Plan) -> bool:
-    wide = plan.covers(node) and plan.widths.of(node) == 16
-    return wide and any(user.op == "call_function" and plan.widths.operand_bits(user) == 8 for user in node.users)
+def _is_read_narrow(node: Node, plan: Plan) -> bool:
+    readers = (user for user in node.users if user.op == "call_function")
+    return plan.widths.of(node) == 8 or any(plan.widths.operand_bits(user) == 8 for user in readers)
 
 
 def _readers(node: Node, prepared: PreparedProgram) -> set[Node]:
@@ -103,7 +104,7 @@ def _noise_from(node: Node, prepared: PreparedProgram, plan: Plan, samples: Samp
     def noisy(inputs: Sequence[Tensor]) -> list[Tensor]:
         return stateful(prepared.program, observe=round_it)([x.clone() for x in inputs])
 
-    sqnr = output_sqnr(stateful(prepared.program), noisy, samples)[0]
+    sqnr = output_sqnr(prepared.program, noisy, samples)[0]
     return 0.0 if sqnr is None else math.pow(10, -max(sqnr, -100) / 10)
 
 

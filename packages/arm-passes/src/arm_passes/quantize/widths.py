@@ -19,7 +19,7 @@ from arm_passes.quantize.given import FAKE_QUANTIZE, given_bits
 from arm_passes.quantize.structure import all_nodes, role_of, work_of
 
 _SMALL = 2048
-_FEW_TABLES = 2
+_FEW_TABLES = 8
 # Loading a 16-bit table takes the NPU as long as this many products.
 _PRODUCTS_PER_TABLE = 500_000
 
@@ -27,7 +27,8 @@ _PRODUCTS_PER_TABLE = 500_000
 class _Need(IntEnum):
     NARROW = 0
     WIDE_IF_SMALL = 1
-    WIDE = 2
+    WIDE_IF_CHEAP = 2
+    WIDE = 3
 
 
 class Widths:
@@ -45,7 +46,9 @@ class Widths:
         values = [node for node in all_nodes(program.module) if is_float(node) and node.op != "get_attr"]
         self._largest = max(map(_size, values), default=0)
         tables = sum(node.target is pointwise and _size(node) <= _SMALL for node in values)
-        self._tables_dominate = tables > _FEW_TABLES and tables * _PRODUCTS_PER_TABLE > sum(map(work_of, values)) / 10
+        are_costly = tables * _PRODUCTS_PER_TABLE > sum(map(work_of, values)) / 20
+        # A recurrent net would do little but load one table after another.
+        self._table_need = _Need.NARROW if not are_costly else _Need.WIDE if tables <= _FEW_TABLES else None
         self._io = {"float": None, "int16": _Need.WIDE}.get(config.io, _Need.NARROW)
         self._top = program.module.graph
         inputs = set(self._top.find_nodes(op="placeholder")[: len(program.input_names)])
@@ -77,8 +80,9 @@ class Widths:
         if own is None or role is not Role.COMPUTES or (node.target is pointwise and is_steep(node)):
             return _Need.WIDE
         is_small = all(_size(value) <= _SMALL for value in (node, *node.all_input_nodes) if is_float(value))
-        if node.target is pointwise:  # a recurrent net would do little but load one table after another
-            return least if is_small and self._tables_dominate else max(own, least)
+        if node.target is pointwise:
+            is_worth_it = not is_small or (self._table_need is not None and own >= self._table_need)
+            return max(own, least) if is_worth_it else least
         if own is _Need.WIDE_IF_SMALL and not is_small:
             return least
         return max(_Need.WIDE_IF_SMALL if is_small else _Need.NARROW, own, least)
@@ -90,7 +94,7 @@ class Widths:
             return self._io
         # A wide result is free as long as it does not set the peak of memory.
         is_free = _size(node) <= max(self._largest // 2, _SMALL)
-        return _Need.WIDE if is_free else _need_of(self._config.activation_bits(node))
+        return max(_Need.WIDE_IF_CHEAP if is_free else _Need.NARROW, _need_of(self._config.activation_bits(node)))
 
 
 def _need_of(bits: int) -> _Need:

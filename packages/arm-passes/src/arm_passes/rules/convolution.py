@@ -91,7 +91,8 @@ def _operands(lowering: Lowering, node: Node, axis: int) -> tuple[Operand, Filte
         covariance=plan.calibration.covariances.get(covariance_key(node)),
         given_scales=node.meta.get("weight_scales"),
     )
-    return x, kernel, plan.encoding(node)
+    is_joined = weight.shape[1] not in (1, shape_of(source)[axis])  # groups end in a CONCAT
+    return x, kernel, plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
 
 
 def _as_convolution(weight: Tensor) -> Tensor:

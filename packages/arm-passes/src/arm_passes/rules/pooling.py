@@ -87,8 +87,10 @@ def resize(lowering: Lowering, node: Node) -> Operand:
     scale, offset, border = ([2 * factor, 2] * 2, [1 - factor] * 2, [factor - 1] * 2)
     mode = ResizeMode.BILINEAR if bilinear else ResizeMode.NEAREST
     sums = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}.get(stored(x).dtype) if bilinear else None
-    resized = emit.op(Op.RESIZE, stored(x), *map(emit.graph.shape, (scale, offset, border)), mode=mode, out=sums)
+    batch, height, width, channels = stored(x).shape
+    image = stored(x) if bilinear else emit.reshape(stored(x), (1, -1, width, channels))  # the U55 takes one image
+    resized = emit.op(Op.RESIZE, image, *map(emit.graph.shape, (scale, offset, border)), mode=mode, out=sums)
     if bilinear and isinstance(x, Quantized):
         # The sums weigh stored values, zero point and all, so they go back to the same encoding.
         resized = emit.rescale(resized, 1 / (2 * factor) ** 2, x.encoding.dtype)
-    return _planes(lowering, like(x, resized))
+    return _planes(lowering, like(x, emit.reshape(resized, (batch, height * factor, -1, channels))))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from arm_passes.forms.pointwise import HUGE
 from arm_passes.lowering.arguments import int_arg, node_arg
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.channels import channel_axis
@@ -20,7 +21,6 @@ from arm_passes.rules.reduction import fold_axis
 from tosa_spec import Op, Value
 
 _LONGEST_ROW = 32768
-_MASKED = -1e4
 # Each reaches down to where the exponential rounds to zero.
 _EXPONENTS = {8: Encoding(8, math.log(2 * 256) / 255, 127), 16: Encoding(16, 12 / 32768)}
 _POWERS = {8: Encoding(8, 1 / 255, -128), 16: Encoding(16, 1 / 32512)}
@@ -29,7 +29,7 @@ _POWERS = {8: Encoding(8, 1 / 255, -128), 16: Encoding(16, 1 / 32512)}
 def _row_maxima(x: Tensor, node: Node) -> Tensor:
     """Of the rows that are not masked out altogether."""
     maxima = x.amax(int_arg(node, 1))
-    return maxima[maxima > _MASKED] if maxima.max() > _MASKED else maxima
+    return maxima[maxima > -HUGE] if maxima.max() > -HUGE else maxima
 
 
 @rule(torch.ops.aten._softmax.default, role=Role.AMPLIFIES, probe=_row_maxima)

@@ -48,7 +48,6 @@ def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
         operators=[
             PlacedLayer(**asdict(p.origin), delegate=p.delegate, reason=p.reason, cycles=p.cycles)
             for p in outcome.placements
-            if p.origin.operator != "getitem"  # how a graph picks one of an operator's results
         ],
         arenas=list(_arenas(outcome)),
         timings=outcome.timings,

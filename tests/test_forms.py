@@ -1,0 +1,134 @@
+"""Each form computes what the model does, and is what the NPU runs faster or in less memory."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import tosac
+from arm_passes import PreparedProgram, QuantizationConfig, Strategy, canonicalize
+from arm_passes.program import evaluate
+from tosa_spec import Interpreter, Op, write_graph
+from tosac.backends import compile_partition
+from tosac.layout import assign_layouts
+from tosac.options import Options
+from tosac.targets import parse_target
+from tosac_tests.judging import U55, U85, net, scores
+
+
+def prepare(model, *inputs, target=U85):
+    spec = parse_target(target).spec
+    program = canonicalize(torch.export.export(model, inputs), spec, quantized=True)
+    prepared = PreparedProgram(program, spec, QuantizationConfig())
+    prepared.calibrate([inputs])
+    return prepared
+
+
+def calls(prepared, name):
+    return sum(getattr(n.target, "__name__", "").split(".")[0] == name for n in prepared.program.module.graph.nodes)
+
+
+def shuffled(m, x):
+    x = m.stem(x)
+    for branch in m.branches:
+        left, right = x.chunk(2, 1)
+        x = torch.cat([left, branch(right)], 1).view(1, 2, 8, 6, 6).transpose(1, 2).reshape(1, 16, 6, 6)
+    return m.head(m.depthwise(x))
+
+
+def attention(m, x, mask):
+    q, k, v = m.qkv(m.norm(x)).reshape(2, -1, 3, 4, 4).permute(2, 0, 3, 1, 4)
+    return F.scaled_dot_product_attention(q, k, v, mask)
+
+
+def attention_net():
+    return net(attention, norm=nn.LayerNorm(16), qkv=nn.Linear(16, 48))
+
+
+FORMS = {
+    "shuffle": (
+        lambda: net(
+            shuffled,
+            stem=nn.Conv2d(3, 16, 1),
+            branches=nn.ModuleList(nn.Conv2d(8, 8, 1) for _ in range(3)),
+            depthwise=nn.Conv2d(16, 16, 3, groups=16),
+            head=nn.Conv2d(16, 4, 1),
+        ),
+        [(1, 3, 6, 6)],
+        {"permute": 0, "index_select": 0},
+    ),
+    "small attention": (attention_net, [(2, 9, 16), (2, 1, 1, 9)], {"linear": 3, "addcmul": 0, "_softmax": 1}),
+    "large attention": (attention_net, [(2, 120, 16), (2, 1, 1, 120)], {"_softmax": 4}),
+    "pointwise chain": (
+        lambda: net(lambda m, x: torch.where(x > 0, x, 0.5 * x * (1 + torch.tanh(x + 0.04 * x**3)))),
+        [(4, 9)],
+        {"pointwise": 1, "mul": 0, "where": 0},
+    ),
+    "channel affine": (lambda: nn.Sequential(nn.MaxPool2d(2), nn.BatchNorm2d(3)), [(1, 3, 6, 6)], {"addcmul": 1}),
+    "quotient": (lambda: net(lambda m, x, y: x * torch.rsqrt(y.square() + 1)), [(4, 9), (4, 1)], {"div": 1, "mul": 0}),
+    "tiled pool": (lambda: nn.AvgPool2d(5), [(1, 3, 17, 20)], {"avg_pool2d": 0, "mean": 1}),
+    "bilinear": (lambda: nn.Upsample(scale_factor=4, mode="bilinear"), [(1, 3, 5, 4)], {"upsample_bilinear2d": 0}),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_form_keeps_the_float_result(name):
+    torch.manual_seed(0)
+    build, shapes, counts = FORMS[name]
+    model, inputs = build().eval(), [torch.randn(shape) for shape in shapes]
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    prepared = prepare(model, *inputs, target=U55)
+    assert {operator: calls(prepared, operator) for operator in counts} == counts
+    assert min(scores(model(*inputs), evaluate(prepared.program.module, inputs))) > 100
+
+
+def test_a_large_embedding_is_stored_in_bytes_even_on_the_cpu(tmp_path):
+    torch.manual_seed(0)
+    model, ids = nn.Sequential(nn.Embedding(4000, 32), nn.Linear(32, 8)).eval(), torch.randint(4000, (1, 50))
+    model[0].weight.data *= torch.logspace(-1, 1, 4000)[:, None]
+    for target in U55, U85:
+        compiled = tosac.compile(model, (ids,), target, [(ids,)])
+        assert compiled.report.memory.flash < 4000 * 32 * 1.25
+        assert min(scores(model(ids), compiled.run(ids))) > 30
+
+
+def run_with(prepared, x, strategy):
+    """The stored result and Vela's cycles."""
+    (delegate,) = prepared.lower(strategy=strategy).delegates
+    graph = assign_layouts(delegate.graph, "u85")
+    estimate = compile_partition(write_graph(graph), parse_target(U85), Options()).estimate
+    return Interpreter(graph).run([delegate.inputs[0][1].store(x).numpy()])[0].astype(int), estimate.cycles
+
+
+@pytest.mark.parametrize(
+    ("choice", "build", "shape", "most_steps"),
+    [
+        ("fold_strides", lambda: nn.Conv2d(3, 32, 7, 2, 3), (1, 3, 64, 64), 0),
+        ("maximum_by_halving", lambda: nn.Sequential(nn.Linear(8, 200), nn.Softmax(-1)), (1, 99, 8), 0),
+        # The partial means are rounded to 16 bits.
+        ("sum_by_convolution", lambda: nn.Sequential(nn.Conv2d(8, 64, 1), nn.AdaptiveAvgPool2d(1)), (1, 8, 28, 28), 8),
+    ],
+)
+def test_a_default_strategy_is_faster_and_gives_the_same_result(choice, build, shape, most_steps):
+    torch.manual_seed(0)
+    x = torch.randn(shape)
+    prepared = prepare(build().eval(), x)
+    (fast, fewer), (slow, more) = (run_with(prepared, x, Strategy(**{choice: on})) for on in (True, False))
+    assert abs(fast - slow).max() <= most_steps
+    assert fewer < more
+
+
+def test_rows_as_height_gives_the_same_bits():
+    torch.manual_seed(0)
+    x = torch.randn(1, 64, 16)
+    prepared = prepare(nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16)).eval(), x)
+    across, down = (run_with(prepared, x, Strategy(rows_as_height=on))[0] for on in (False, True))
+    assert (across == down).all()
+
+
+def test_a_pointwise_chain_after_a_product_is_one_table():
+    model = net(lambda m, x: (lambda y: y * torch.sigmoid(y) + 1)(m.linear(x)), linear=nn.Linear(8, 8))
+    x = torch.randn(600, 8)
+    operators = [operator.op for operator in tosac.compile(model, (x,), U85, [(x,)]).partitions[0].graph.operators]
+    assert [op for op in operators if op is not Op.RESHAPE] == [Op.CONV2D, Op.RESCALE, Op.TABLE]
