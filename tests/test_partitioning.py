@@ -98,8 +98,8 @@ def wide_cnn():
     )
 
 
-def test_tuning_never_loses():
-    model, x = nn.Sequential(nn.Conv2d(1, 8, 3, 2), nn.Linear(7, 20), nn.Softmax(-1)).eval(), torch.randn(1, 1, 16, 16)
+def test_tuning_finds_a_form_that_the_rules_miss():
+    model, x = net(lambda m, x: x.mean(1)), torch.randn(1, 50, 3)
     tuned, plain = (compile_and_check(model, x, tune=seconds).report.speed.cycles for seconds in (600, 0))
     assert tuned < plain
 

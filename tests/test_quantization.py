@@ -177,6 +177,11 @@ def test_auto_precision_widens_only_what_the_target_needs():
     assert "is not met" in compiled.report.notes[0] and "lost in conv2d in" in compiled.report.notes[0]
 
 
+def test_every_layer_has_an_error():
+    compiled, _ = judge(nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8)).eval(), noise((200, 8)))
+    assert {layer.module for layer in compiled.report.layer_errors if 30 < layer.sqnr_db < 60} == {"0", "1", "2"}
+
+
 def test_the_worst_layer_is_named_first():
     compiled, _ = judge(
         net(lambda m, x: (m.a(x), m.b(x)), a=nn.Conv2d(16, 4, 3), b=nn.Conv2d(16, 4, 3)), IMAGE, overrides={"b": "int4"}
@@ -229,8 +234,9 @@ def test_auto_precision_with_masks_and_with_a_cache_shorter_than_the_data():
 
 
 def test_a_branch_that_calibration_never_takes_is_reported_and_still_runs():
-    model = net(lambda m, x: torch.cond(x.sum() > 0, torch.tanh, lambda t: t * 3 - 1, (x,)))
-    compiled, score = judge(model, lambda: (torch.rand(4, 8),), unseen=lambda: (-torch.rand(4, 8) / 4,))
+    model = net(lambda m, x, flag: torch.cond(flag, torch.tanh, lambda t: t * 3 - 1, (x,)))
+    taken, untaken = (lambda flag=flag: (torch.rand(4, 8), torch.tensor(flag)) for flag in (True, False))
+    compiled, score = judge(model, taken, unseen=untaken)
     assert score > 30
     assert Op.COND_IF in [operator.op for operator in compiled.partitions[0].graph.operators]
     assert "No calibration sample takes one branch" in compiled.report.notes[0]

@@ -8,7 +8,7 @@ from torch import nn
 from arm_passes import Encoding, Quantized, canonicalize, optimize_graph
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.inverse import inverse_root
-from arm_passes.lowering.tables import tabulate, tabulate_steep
+from arm_passes.lowering.tables import tabulate, tabulate_finely
 from arm_passes.quantize.feedback import Covariance
 from arm_passes.quantize.ranges import choose_encoding
 from arm_passes.quantize.statistics import Statistics
@@ -53,7 +53,9 @@ def test_a_steep_table_is_right_near_its_pole():
     def log(values):
         return np.log(np.maximum(values, 0.5))
 
-    got = run(lambda emit, value: tabulate_steep(emit, Quantized(value, Encoding(16, 1.0)), log, out, seen).value, x)
+    got = run(
+        lambda emit, value: tabulate_finely(emit, Quantized(value, Encoding(16, 1.0)), log, out, seen, 0.002).value, x
+    )
     np.testing.assert_allclose(out.dequantize(got), log(x), atol=0.01)
 
 

@@ -36,12 +36,12 @@ def tabulate(emit: Builder, x: Quantized, function: Function, out: Encoding) -> 
     return Quantized(_interpolate(emit, x.value, out.quantize(exact)), out)
 
 
-def tabulate_steep(
-    emit: Builder, x: Quantized, function: Function, out: Encoding, seen: tuple[Floats, Floats]
+def tabulate_finely(
+    emit: Builder, x: Quantized, function: Function, out: Encoding, seen: tuple[Floats, Floats], tolerance: float
 ) -> Quantized:
-    """A 16-bit table has even steps, too coarse near a pole at zero. A logarithmic table before it spreads them out.
+    """A 16-bit table's even steps can be too coarse near zero. A logarithmic table before it spreads them out.
 
-    The second table is added only if it makes the error on the values seen, with those shares, much smaller.
+    That is added if, on the values seen and their shares, the error exceeds `tolerance` times the median result.
     """
     values, shares = seen
     scale = x.encoding.scale
@@ -53,8 +53,12 @@ def tabulate_steep(
         found = np.interp(positions, _KNOTS, np.clip(_without_gaps(entries), out.low, out.high))
         return float(np.nan_to_num(np.square(found - np.clip(function(values), out.low, out.high))) @ shares)
 
-    direct = error(function(_KNOTS * scale), values / scale)
-    if direct < 4 * max(error(on_spread(_KNOTS), np.interp(values / scale, _KNOTS, _SPREAD)), (4 * out.scale) ** 2):
+    sizes = np.abs(np.nan_to_num(function(values)))
+    typical = np.quantile(sizes, 0.5, weights=shares, method="inverted_cdf")
+    direct, spread = error(function(_KNOTS * scale), values / scale), on_spread(_KNOTS)
+    if direct <= max(
+        4 * error(spread, np.interp(values / scale, _KNOTS, _SPREAD)), (tolerance * typical) ** 2, out.scale**2
+    ):
         return tabulate(emit, x, function, out)
     return tabulate(emit, Quantized(_interpolate(emit, x.value, _SPREAD), Encoding(16, 1.0)), on_spread, out)
 

@@ -22,7 +22,7 @@ from arm_passes.quantize.encoding import Array, Floats
 from arm_passes.quantize.structure import keeper_of
 from arm_passes.rules import rule_table
 from arm_passes.stateful import Run, stateful
-from tosa_spec import Interpreter, Value
+from tosa_spec import Interpreter, Op, Value
 
 
 @dataclass
@@ -60,12 +60,15 @@ def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], No
     watched: dict[Value, list[tuple[Node, Quantized]]] = {}
     for node, result in (item for delegate in lowered.delegates for item in delegate.results.items()):
         if isinstance(result, Quantized):
-            watched.setdefault(result.value, []).append((node, result))
+            value = result.value
+            if value.producer is not None and value.producer.op is Op.RESHAPE:  # a later reshape may bypass it
+                value = value.producer.inputs[0]
+            watched.setdefault(value, []).append((node, result))
 
     def report(value: Value, array: Array) -> None:
         for node, result in watched.get(value, ()):
             assert observe is not None
-            observe(node, result.encoding.bits, result.encoding.dequantize(array))
+            observe(node, result.encoding.bits, result.encoding.dequantize(array.reshape(result.value.shape)))
 
     def run_delegate(index: int, *inputs: Tensor) -> list[Tensor]:
         arrays = [(x.view(torch.int8) if x.dtype == torch.uint8 else x).numpy() for x in inputs]

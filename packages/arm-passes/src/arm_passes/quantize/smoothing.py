@@ -77,7 +77,8 @@ class Smoothing:
         if channels is None or channels.count < _LEAST_COUNT or len(channels.low) == 1:
             return encoding
         room = 1 + _ROOM / math.log(channels.count)
-        low, high = (np.clip(ends * room, encoding.low, encoding.high) for ends in (channels.low, channels.high))
+        least = encoding.low - encoding.scale / 2  # the zero point was rounded, perhaps past a GELU's whole dip
+        low, high = (np.clip(ends * room, least, encoding.high) for ends in (channels.low, channels.high))
         reach = np.maximum(-low, high)
         factors = np.clip(reach / max(reach.max(), 1e-30), _QUIETEST, 1.0) ** _STRENGTH
         if bits == 8:

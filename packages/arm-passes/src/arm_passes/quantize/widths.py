@@ -44,7 +44,8 @@ class Widths:
     ) -> None:
         self._config, self._rules, self._kernel_bits = config, rules, kernel_bits
         values = [node for node in all_nodes(program.module) if is_float(node) and node.op != "get_attr"]
-        self._largest = max(map(_size, values), default=0)
+        # A wide result is cheap as long as it does not set the peak of memory.
+        limits = {_Need.WIDE_IF_SMALL: _SMALL, _Need.WIDE_IF_CHEAP: max(_SMALL, *(_size(v) // 2 for v in values), 0)}
         tables = sum(node.target is pointwise and _size(node) <= _SMALL for node in values)
         are_costly = tables * _PRODUCTS_PER_TABLE > sum(map(work_of, values)) / 20
         # A recurrent net would do little but load one table after another.
@@ -61,7 +62,7 @@ class Widths:
             else:
                 need = max((self._asked_by(user, node) for user in node.users), default=_Need.NARROW)
                 need = _Need.WIDE if node in wide else need
-            self._needs[node] = _Need.NARROW if need is _Need.WIDE_IF_SMALL and _size(node) > _SMALL else need
+            self._needs[node] = need if _size(node) <= limits.get(need, math.inf) else _Need.NARROW
 
     def of(self, node: Node) -> int:
         return 16 if self._needs[node] else 8
@@ -92,9 +93,7 @@ class Widths:
             return self._operand_need(user)
         if self._io is not None and user.graph is self._top:
             return self._io
-        # A wide result is free as long as it does not set the peak of memory.
-        is_free = _size(node) <= max(self._largest // 2, _SMALL)
-        return max(_Need.WIDE_IF_CHEAP if is_free else _Need.NARROW, _need_of(self._config.activation_bits(node)))
+        return max(_Need.WIDE_IF_CHEAP, _need_of(self._config.activation_bits(node)))
 
 
 def _need_of(bits: int) -> _Need:

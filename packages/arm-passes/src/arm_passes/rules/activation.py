@@ -10,12 +10,15 @@ from arm_passes.lowering.arguments import float_arg, node_arg, target_of
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
-from arm_passes.lowering.tables import tabulate, tabulate_steep
+from arm_passes.lowering.tables import tabulate, tabulate_finely
 from arm_passes.program import Operator
 from arm_passes.quantize.given import FAKE_QUANTIZE, given_span
 from tosa_spec import DType, Op, Value
 
 aten = torch.ops.aten
+
+# The error of one table, as a share of a typical result, beyond which a second table is worth its time.
+_STEEP_TOLERANCE, _GENTLE_TOLERANCE = 0.002, 0.1
 
 _PRIMITIVES: dict[Operator, Op] = {
     aten.abs.default: Op.ABS,
@@ -48,8 +51,9 @@ def table(lowering: Lowering, node: Node) -> Operand:
     widest = max(lowering.quantized(source).encoding.bits, lowering.encoding(node).bits)
     bits = min(widest, lowering.plan.widths.operand_bits(node))
     x, out, seen = lowering.quantized(source, bits), lowering.encoding(node, bits), lowering.plan.seen(source)
-    if bits == 16 and is_steep(node) and seen is not None:
-        return tabulate_steep(lowering.emit, x, function_of(node), out, seen.histogram())
+    if bits == 16 and seen is not None:
+        tolerance = _STEEP_TOLERANCE if is_steep(node) else _GENTLE_TOLERANCE
+        return tabulate_finely(lowering.emit, x, function_of(node), out, seen.histogram(), tolerance)
     return tabulate(lowering.emit, x, function_of(node), out)
 
 

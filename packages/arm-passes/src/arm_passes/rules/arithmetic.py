@@ -11,7 +11,7 @@ from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
-from arm_passes.lowering.tables import tabulate, tabulate_steep
+from arm_passes.lowering.tables import tabulate, tabulate_finely
 from arm_passes.program import Operator, constant_of
 from arm_passes.quantize.encoding import Encoding, Floats
 from tosa_spec import Op, Value
@@ -113,7 +113,7 @@ def power(lowering: Lowering, node: Node) -> Operand:
     if seen is None:
         logarithms = tabulate(emit, base, logarithm, logs)
     else:
-        logarithms = tabulate_steep(emit, base, logarithm, logs, seen.histogram())
+        logarithms = tabulate_finely(emit, base, logarithm, logs, seen.histogram(), tolerance=0.0)
     useful = Encoding.covering(math.log(out.scale / 2), math.log(out.high), 16)
     return tabulate(emit, multiply(emit, logarithms, exponent, useful), np.exp, out)
 

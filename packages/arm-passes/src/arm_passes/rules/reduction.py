@@ -12,7 +12,6 @@ from arm_passes.lowering.fixed_point import encode
 from arm_passes.lowering.rule import Operand, Quantized, Role, like, rule, stored
 from arm_passes.lowering.sums import sum_axis, sum_pixels, sum_steps
 from arm_passes.program import Operator
-from arm_passes.rules.movement import around
 from tosa_spec import DType, Op, Value
 
 aten = torch.ops.aten
@@ -57,11 +56,10 @@ def extreme(lowering: Lowering, node: Node) -> Operand:
 
 def fold_axis(lowering: Lowering, op: Op, x: Value, axis: int, channels: int) -> Value:
     """The NPU finds an extreme over channels one channel at a time. Comparing overlapping halves uses all of them."""
-    if len(x.shape) > 4:  # Vela can crash on higher ranks
-        folded = fold_axis(lowering, op, around(lowering.emit, x, axis), 1, 1 if axis == channels else 2)
-        return lowering.emit.reshape(folded, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
     emit, pairwise = lowering.emit, {Op.REDUCE_MAX: Op.MAXIMUM, Op.REDUCE_MIN: Op.MINIMUM}.get(op)
-    halves = axis == channels and x.dtype in (DType.INT8, DType.INT16) and lowering.setting.strategy.maximum_by_halving
+    is_faster = axis == channels and lowering.setting.strategy.maximum_by_halving
+    is_safer = op is Op.REDUCE_MIN and lowering.spec.is_U55_subset  # Vela crashes on some
+    halves = (is_faster or is_safer) and x.dtype in (DType.INT8, DType.INT16)
     while pairwise is not None and halves and (length := x.shape[axis]) > 1:
         half = math.ceil(length / (2 * _BRICK)) * _BRICK if length > _BRICK else math.ceil(length / 2)
         parts = (emit.slice(x, axis, start, start + half) for start in (0, length - half))
