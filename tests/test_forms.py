@@ -1,14 +1,20 @@
 """Each form computes what the model does, and is what the NPU runs faster or in less memory."""
 
+import re
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 import tosac
-from arm_passes import PreparedProgram, QuantizationConfig, Strategy, canonicalize
+from arm_passes import PreparedProgram, QuantizationConfig, Strategy, canonicalize, optimize_graph
+from arm_passes.lowering.builder import Builder
 from arm_passes.program import evaluate
-from tosa_spec import Interpreter, Op, write_graph
+from tosa_spec import DType, Interpreter, Op, write_graph
 from tosac.backends import compile_partition
 from tosac.layout import assign_layouts
 from tosac.options import Options
@@ -83,7 +89,7 @@ def test_a_form_keeps_the_float_result(name):
     assert min(scores(model(*inputs), evaluate(prepared.program.module, inputs))) > 100
 
 
-def test_a_large_embedding_is_stored_in_bytes_even_on_the_cpu(tmp_path):
+def test_a_large_embedding_is_stored_in_bytes_even_on_the_cpu():
     torch.manual_seed(0)
     model, ids = nn.Sequential(nn.Embedding(4000, 32), nn.Linear(32, 8)).eval(), torch.randint(4000, (1, 50))
     model[0].weight.data *= torch.logspace(-1, 1, 4000)[:, None]
@@ -125,6 +131,26 @@ def test_rows_as_height_gives_the_same_bits():
     prepared = prepare(nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16)).eval(), x)
     across, down = (run_with(prepared, x, Strategy(rows_as_height=on))[0] for on in (False, True))
     assert (across == down).all()
+
+
+def test_vela_does_not_clamp_a_widened_maximum_to_eight_bits(tmp_path):
+    emit = Builder(parse_target(U85).spec)
+    x = emit.graph.input("x", (1, 8, 8, 16), DType.INT8)
+    graph = emit.finish([emit.rescale(emit.op(Op.MAX_POOL2D, x, kernel=(2, 2), stride=(2, 2)), 128.0, DType.INT16)])
+    data = [np.random.default_rng(0).integers(-128, 128, x.shape, np.int8)]
+
+    def last_upper_clamp():
+        (tmp_path / "graph.tosa").write_bytes(write_graph(graph))
+        flags = [f"--accelerator-config={U85}", "--output-format=raw", "--verbose-register-command-stream"]
+        command = [sys.executable, "-m", "ethosu.vela", "graph.tosa", *flags]
+        listing = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+        return int(re.findall(r"ACTIVATION_MAX +(\d+)", listing)[-1])
+
+    want = Interpreter(graph).run(data)[0]
+    assert last_upper_clamp() == 127, "Vela is mended, so the rewrite can go"
+    optimize_graph(graph)
+    assert last_upper_clamp() == 32767
+    assert (Interpreter(graph, checked=True).run(data)[0] == want).all()
 
 
 def test_a_pointwise_chain_after_a_product_is_one_table():

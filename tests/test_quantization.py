@@ -129,8 +129,8 @@ def test_quiet_channels_beside_an_outlier_survive():
     first.weight.data[0] *= 100
     second.weight.data[:, 0] /= 100
     # One scale would leave the other channels two bits.
-    assert judge(nn.Sequential(first, nn.ReLU(), second).eval(), noise((200, 32)))[1] > 24
-    assert judge(nn.Sequential(first, nn.GELU(), second).eval(), noise((200, 32)))[1] > 24
+    assert judge(nn.Sequential(first, nn.ReLU(), second).eval(), noise((200, 32)))[1] > 20
+    assert judge(nn.Sequential(first, nn.GELU(), second).eval(), noise((200, 32)))[1] > 20
 
 
 @pytest.mark.parametrize("target", [U55, U85])

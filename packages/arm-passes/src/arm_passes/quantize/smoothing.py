@@ -62,7 +62,7 @@ class Smoothing:
         return found
 
     def _after_weights(self, node: Node) -> float:
-        """Roughly the SQNR that one 8-bit scale leaves a product, whose weights may all but ignore the loud channels."""
+        """Roughly the SQNR that one 8-bit scale leaves a product, whose weights may ignore the loud channels."""
         channels, step = self._seen[node].channels, self._per_tensor(node, 8).scale
         weight = next(constant_of(user.args[1]) for user in node.users if weight_axis(user) is not None)
         if channels is None or weight is None or weight.shape[1] != len(channels.low):

@@ -1,0 +1,53 @@
+"""Keeps Vela from miscompiling a rescale that widens and magnifies.
+
+Vela 5.2 fuses such a rescale into a producer that does not scale, but then clamps to the range of the narrow type.
+"""
+
+import numpy as np
+
+from tosa_spec import DType, Graph, Op, Operator, Value
+
+_VIEWS = (Op.RESHAPE, Op.IDENTITY, Op.TRANSPOSE)
+_NEVER_FUSE = (Op.TABLE, Op.SLICE, Op.CONCAT, Op.PAD, Op.TILE)
+_SCALE_OPERANDS = (Op.ADD, Op.SUB, Op.MAXIMUM, Op.MINIMUM)
+
+
+def widen_before_magnifying(graph: Graph) -> None:
+    """Splits each endangered rescale in two: one that only widens, and one that only scales."""
+    users, operators = graph.users(), list(graph.operators)
+    graph.operators.clear()
+    for operator in operators:
+        if _is_endangered(operator, users):
+            (x, *_, zero_out), wide = operator.inputs, operator.outputs[0].dtype
+            one = graph.const([1 << 30], DType.INT32), graph.const([30], DType.INT8)
+            zero = graph.const([0], wide)
+            widened = graph.add(Op.RESCALE, x, *one, operator.inputs[3], zero, out=wide, location=operator.location)
+            operator.inputs[:] = [widened, *operator.inputs[1:3], zero, zero_out]
+        graph.operators.append(operator)
+
+
+def _is_endangered(rescale: Operator, users: dict[Value, list[Operator]]) -> bool:
+    if rescale.op is not Op.RESCALE or rescale.outputs[0].dtype.bits <= rescale.inputs[0].dtype.bits:
+        return False
+    if _largest_scale(rescale) <= 1 or np.any(rescale.inputs[3].data):
+        return False
+    x = rescale.inputs[0]
+    while x.producer is not None and x.producer.op in _VIEWS:
+        x = x.producer.inputs[0]
+    producer = x.producer
+    if producer is None or producer.op in _NEVER_FUSE or (producer.op is Op.RESCALE and _largest_scale(producer) != 1):
+        return False
+    # Vela prefers to fuse it into an operator whose operands are both rescaled from one type.
+    match users[rescale.outputs[0]]:
+        case [user] if user.op in _SCALE_OPERANDS:
+            return not all(_is_rescaled_from(operand, x.dtype) for operand in user.inputs)
+    return True
+
+
+def _is_rescaled_from(value: Value, dtype: DType) -> bool:
+    return value.producer is not None and value.producer.op is Op.RESCALE and value.producer.inputs[0].dtype is dtype
+
+
+def _largest_scale(rescale: Operator) -> float:
+    multipliers, shifts = (np.asarray(operand.data, np.float64) for operand in rescale.inputs[1:3])
+    return float((multipliers / 2**shifts).max())
