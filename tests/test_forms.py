@@ -148,7 +148,7 @@ def test_vela_does_not_clamp_a_widened_maximum_to_eight_bits(tmp_path):
 
     want = Interpreter(graph).run(data)[0]
     assert last_upper_clamp() == 127, "Vela is mended, so the rewrite can go"
-    optimize_graph(graph)
+    optimize_graph(graph, for_vela=True)
     assert last_upper_clamp() == 32767
     assert (Interpreter(graph, checked=True).run(data)[0] == want).all()
 

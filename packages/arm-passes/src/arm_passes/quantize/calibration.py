@@ -1,7 +1,7 @@
 """Runs the float graph once for each sample, and records what quantization needs."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -24,7 +24,7 @@ class Calibration:
     values: dict[Node, Statistics] = field(default_factory=dict)
     probes: dict[Node, Statistics] = field(default_factory=dict)
     """For a node whose rule has a probe: what the probe gave."""
-    covariances: dict[Hashable, Covariance] = field(default_factory=dict)
+    covariances: dict[tuple[Node, int], Covariance] = field(default_factory=dict)
     """By the weights of a product. Products that share weights share one, so they round them alike."""
     notes: list[str] = field(default_factory=list)
 

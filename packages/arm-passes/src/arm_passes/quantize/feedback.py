@@ -5,7 +5,6 @@ blocks of inputs are used, which keeps the cost near that of one more calibratio
 """
 
 import math
-from collections.abc import Hashable
 from functools import lru_cache
 
 import torch
@@ -27,11 +26,12 @@ def has_covariance(node: Node) -> bool:
 
 
 def _is_depthwise(product: Node) -> bool:
-    return len(product.args) > 3 and int_arg(product, 8) > 1 == shape_of(node_arg(product, 1))[1]
+    return covariance_key(product)[1] > 1 == shape_of(node_arg(product, 1))[1]
 
 
-def covariance_key(product: Node) -> Hashable:
-    return product.args[1], product.args[8:]
+def covariance_key(product: Node) -> tuple[Node, int]:
+    """The weights, and the number of groups."""
+    return node_arg(product, 1), int_arg(product, 8) if len(product.args) > 3 else 1
 
 
 class Covariance:
@@ -39,7 +39,7 @@ class Covariance:
 
     def __init__(self, product: Node) -> None:
         _, depth, *self._kernel = shape_of(node_arg(product, 1))
-        self._groups = int_arg(product, 8) if self._kernel else 1
+        self._groups = covariance_key(product)[1]
         self._length = depth * math.prod(self._kernel)
         self._blocks = math.ceil(self._length / _BLOCK)
         self._block = math.ceil(self._length / self._blocks)
@@ -84,7 +84,7 @@ class Covariance:
         factor, failed = torch.linalg.cholesky_ex(covariance.flip(1, 2))
         if failed.any() or not factor.isfinite().all():
             return None
-        return (factor / factor.diagonal(dim1=1, dim2=2)[:, None]).flip(1, 2).mT.float().contiguous()
+        return torch.div(factor, factor.diagonal(dim1=1, dim2=2)[:, None]).flip(1, 2).mT.float().contiguous()
 
     def _in_blocks(self, rows: Tensor) -> Tensor:
         """From (groups, inputs, any) to (blocks, inputs of one block, any)."""

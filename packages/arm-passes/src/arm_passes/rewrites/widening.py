@@ -8,28 +8,26 @@ import numpy as np
 from tosa_spec import DType, Graph, Op, Operator, Value
 
 _VIEWS = (Op.RESHAPE, Op.IDENTITY, Op.TRANSPOSE)
-_NEVER_FUSE = (Op.TABLE, Op.SLICE, Op.CONCAT, Op.PAD, Op.TILE)
+_NEVER_FUSE = (Op.CLAMP, Op.TABLE, Op.SLICE, Op.CONCAT, Op.PAD, Op.TILE)
 _SCALE_OPERANDS = (Op.ADD, Op.SUB, Op.MAXIMUM, Op.MINIMUM)
 
 
-def widen_before_magnifying(graph: Graph) -> None:
-    """Splits each endangered rescale in two: one that only widens, and one that only scales."""
+def shield_widenings(graph: Graph) -> None:
+    """Puts a CLAMP that changes nothing before each endangered rescale. Vela fuses no rescale into a CLAMP."""
     users, operators = graph.users(), list(graph.operators)
     graph.operators.clear()
     for operator in operators:
         if _is_endangered(operator, users):
-            (x, *_, zero_out), wide = operator.inputs, operator.outputs[0].dtype
-            one = graph.const([1 << 30], DType.INT32), graph.const([30], DType.INT8)
-            zero = graph.const([0], wide)
-            widened = graph.add(Op.RESCALE, x, *one, operator.inputs[3], zero, out=wide, location=operator.location)
-            operator.inputs[:] = [widened, *operator.inputs[1:3], zero, zero_out]
+            x = operator.inputs[0]
+            limit = 1 << (x.dtype.bits - 1)
+            operator.inputs[0] = graph.add(Op.CLAMP, x, min_val=-limit, max_val=limit - 1, location=operator.location)
         graph.operators.append(operator)
 
 
 def _is_endangered(rescale: Operator, users: dict[Value, list[Operator]]) -> bool:
     if rescale.op is not Op.RESCALE or rescale.outputs[0].dtype.bits <= rescale.inputs[0].dtype.bits:
         return False
-    if _largest_scale(rescale) <= 1 or np.any(rescale.inputs[3].data):
+    if _largest_scale(rescale) <= 1 or np.asarray(rescale.inputs[3].data).any():
         return False
     x = rescale.inputs[0]
     while x.producer is not None and x.producer.op in _VIEWS:

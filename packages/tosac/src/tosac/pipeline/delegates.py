@@ -63,7 +63,7 @@ class DelegateCompiler:
         spec = self.prepared.spec
         with self.clock.stage("Assigning layouts"):
             graph = assign_layouts(lowered, self.target.npu)
-            optimize_graph(graph)
+            optimize_graph(graph, for_vela=self.target.npu is not None)
             _name_after_nodes(graph)
             violations = verify(graph, spec)
         if violations:
