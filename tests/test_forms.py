@@ -72,6 +72,11 @@ FORMS = {
     ),
     "channel affine": (lambda: nn.Sequential(nn.MaxPool2d(2), nn.BatchNorm2d(3)), [(1, 3, 6, 6)], {"addcmul": 1}),
     "quotient": (lambda: net(lambda m, x, y: x * torch.rsqrt(y.square() + 1)), [(4, 9), (4, 1)], {"div": 1, "mul": 0}),
+    "run-time weights": (
+        lambda: net(lambda m, x, weight, bias: F.conv2d(x, weight, bias, (2, 1), (1, 2), (1, 2), 2)),
+        [(2, 4, 7, 8), (6, 2, 3, 2), (6,)],
+        {"convolution": 0, "bmm": 1},
+    ),
     "tiled pool": (lambda: nn.AvgPool2d(5), [(1, 3, 17, 20)], {"avg_pool2d": 0, "mean": 1}),
     "bilinear": (lambda: nn.Upsample(scale_factor=4, mode="bilinear"), [(1, 3, 5, 4)], {"upsample_bilinear2d": 0}),
 }

@@ -247,6 +247,14 @@ def test_other_float_types_are_cast_at_the_boundary(dtype):
     assert judge(nn.Linear(8, 8).to(dtype).eval(), lambda: (torch.randn(40, 8, dtype=dtype),))[1] > 30
 
 
+@pytest.mark.parametrize("target", [U55, U85])
+def test_a_model_that_takes_bytes_reads_them_on_the_npu(target):
+    model = net(lambda m, x: m.conv(x.permute(0, 3, 1, 2).float() / 255), conv=nn.Conv2d(3, 8, 3))
+    compiled, score = judge(model, lambda: (torch.randint(256, (1, 20, 20, 3), dtype=torch.uint8),), target)
+    assert score > 35
+    assert compiled.report.cpu_kernels == ["quantized_decomposed::dequantize_per_tensor.out"]
+
+
 def test_a_given_scale_holds_to_the_output():
     model = net(lambda m, x: torch.fake_quantize_per_tensor_affine(x, 0.125, 3, -128, 127).relu())
     compiled = tosac.compile(model, (torch.rand(2, 8),), U85, [(torch.rand(2, 8),)], io="int8")

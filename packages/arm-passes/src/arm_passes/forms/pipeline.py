@@ -7,12 +7,17 @@ from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.forms.resizing import BilinearByBlurringPass, ResizeByProductsPass
-from arm_passes.forms.windows import LongStridesPass, TransposedConvolutionPass, UnevenPoolsPass
+from arm_passes.forms.windows import LongStridesPass, RunTimeWeightsPass, TransposedConvolutionPass, UnevenPoolsPass
 from tosa_spec import TosaSpecification
 
 
 def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
-    passes: list[ArmPass] = [TransposedConvolutionPass(), UnevenPoolsPass(), ResizeByProductsPass()]
+    passes: list[ArmPass] = [
+        RunTimeWeightsPass(),
+        TransposedConvolutionPass(),
+        UnevenPoolsPass(),
+        ResizeByProductsPass(),
+    ]
     if not quantized:
         return passes
     affine = [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []

@@ -64,6 +64,28 @@ def _phase_weights(weight: Tensor, strides: list[int], dilations: list[int], gro
     return split.permute(0, 4, 6, 2, 1, 3, 5).flip(5, 6).reshape(-1, inputs, *taps)
 
 
+class RunTimeWeightsPass(FormPass):
+    """A convolution whose weights are not constant is a matrix product with the image's windows."""
+
+    target_ops = (aten.convolution.default,)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        x, weight, bias = node_arg(node), node_arg(node, 1), node.args[2]
+        if node.args[6] or (constant_of(weight) is not None and (bias is None or constant_of(bias) is not None)):
+            return None
+        (batch, outputs, *extents), groups, (rows, columns) = shape_of(node), int_arg(node, 8), ints_arg(node, 4)
+        x = make(aten.constant_pad_nd.default, x, [columns, columns, rows, rows], 0.0)
+        for side, axis in (0, 2), (1, 4):  # each side's taps become an axis after the channels
+            stride, dilation = ints_arg(node, 3)[side], ints_arg(node, 5)[side]
+            starts = range(0, shape_of(weight)[2 + side] * dilation, dilation)
+            taps = [make.slice(x, axis, start, start + (extents[side] - 1) * stride + 1, stride) for start in starts]
+            x = make(aten.stack.default, taps, 2 + side)
+        windows = make.reshape(x, [batch, groups, -1, math.prod(extents)])
+        y = make(aten.matmul.default, make.reshape(weight, [groups, outputs // groups, -1]), windows)
+        y = make.reshape(y, shape_of(node))
+        return y if bias is None else make(aten.add.Tensor, y, make.reshape(node_arg(node, 2), [outputs, 1, 1]))
+
+
 class UnevenPoolsPass(FormPass):
     """An average with varying divisors is a sum times a map. A dilated maximum is the maximum of slices."""
 

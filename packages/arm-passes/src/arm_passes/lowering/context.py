@@ -21,10 +21,15 @@ from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.weights import channel_filter
 from tosa_spec import DType, Op, TosaSpecification, Value
 
+aten = torch.ops.aten
+
+_CAST = aten._to_copy.default
+_COPIES = (aten.reshape.default, aten.permute.default, aten.slice.Tensor, aten.expand.default, aten.cat.default)
 _TYPES = {
     torch.float32: DType.FP32,
     torch.bool: DType.BOOL,
     torch.int8: DType.INT8,
+    torch.uint8: DType.INT8,
     torch.int16: DType.INT16,
     torch.int32: DType.INT32,
 }
@@ -104,6 +109,8 @@ class Lowering:
                 self.setting.dtype_of(node)
             if value_of(node).dtype == torch.bool and self.spec.is_U55_subset and found.role is not Role.MOVES:
                 raise Refused("the NPU cannot compute truth values")
+        if _reads_or_makes_bytes(node) and not (node.target in _COPIES or (node.target is _CAST and is_float(node))):
+            raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location = node.name
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
         self.results[node] = found.lower(self, node)
@@ -180,6 +187,10 @@ class Lowering:
 
     def _constant(self, node: Node) -> Operand:
         return self.quantized(node) if self.quantizing and is_float(node) else self.plain(node)
+
+
+def _reads_or_makes_bytes(node: Node) -> bool:
+    return any(getattr(value.meta.get("val"), "dtype", None) == torch.uint8 for value in (node, *node.all_input_nodes))
 
 
 def _data_of(node: Node) -> Array:

@@ -16,7 +16,7 @@ from arm_passes.lowering.context import Setting
 from arm_passes.origin import Origin, origin_of
 from arm_passes.partition.boundary import Format, Holdings, native_format
 from arm_passes.partition.delegate import Delegate, lower_delegate
-from arm_passes.partition.grouping import into_stages, mere_movers
+from arm_passes.partition.grouping import Stage, into_stages, mere_movers
 from arm_passes.program import (
     Program,
     State,
@@ -28,7 +28,7 @@ from arm_passes.program import (
 )
 from arm_passes.quantize.structure import all_nodes
 
-ONLY_MOVES_DATA = "it only moves data, which is not worth a delegate"
+_ONLY_MOVES_DATA = "it only moves data, which is not worth a delegate"
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ class NodePlacement:
     origin: Origin
     delegate: int | None
     reason: str = ""
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the target cannot run it, as opposed to there being nothing to gain."""
+        return self.delegate is None and self.reason != _ONLY_MOVES_DATA
 
 
 @dataclass
@@ -83,7 +88,7 @@ class _Assembly:
             form, made = self.fixed.get(node, native_format(node)), copy_node(node, module, operand, self.build)
             made.meta["val"] = meta_tensor(shape_of(node), form.dtype)
             held.add(node, form, made)
-        for stage in into_stages(calls, self.refusals):
+        for stage in self._stages(calls):
             for node in stage.host:
                 call = copy_node(node, module, operand, self.build)
                 call.meta.pop(KEPT, None)  # the CPU may have to decompose it
@@ -101,6 +106,14 @@ class _Assembly:
         remove_dead_code(module)
         return module
 
+    def _stages(self, calls: list[Node]) -> list[Stage]:
+        while True:
+            stages = into_stages(calls, self.refusals)
+            movers = [node for stage in stages for node in mere_movers(stage.delegated, self.setting.rules)]
+            if self.keep_movers or not movers:
+                return stages
+            self.refusals.update(dict.fromkeys(movers, _ONLY_MOVES_DATA))
+
     def _delegate(
         self, nodes: list[Node], wanted: list[tuple[Node, Format | None]], module: GraphModule, held: Holdings
     ) -> bool:
@@ -114,8 +127,6 @@ class _Assembly:
             return list(dict.fromkeys([*inside, *(form for output, form in wanted if output is node)]))
 
         delegate = lower_delegate(nodes, self.setting, arrival, departures, self.refusals)
-        if len(self.refusals) == known and not self.keep_movers:
-            self.refusals.update(dict.fromkeys(mere_movers(nodes, self.setting.rules), ONLY_MOVES_DATA))
         if len(self.refusals) == known and not delegate.inputs:
             self.refusals.update(dict.fromkeys(nodes, "its result depends on no input"))
         if len(self.refusals) > known:

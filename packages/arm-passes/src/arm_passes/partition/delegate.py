@@ -10,6 +10,7 @@ from torch.fx import Node
 from arm_passes.lowering.context import Lowering, Setting
 from arm_passes.lowering.rule import Operand, Quantized, Refused, stored
 from arm_passes.partition.boundary import Format
+from arm_passes.program import value_of
 from tosa_spec import DType, Graph, Value
 
 
@@ -55,13 +56,15 @@ def lower_delegate(
     graph.inputs = [value for _, value in inputs]  # Vela drops an unused input, and the rest would bind wrongly
     return Delegate(
         graph,
-        [(node, arrival(node) or _format_of(lowering.inputs[node])) for node, _ in inputs],
+        [(node, arrival(node) or _format_of(node, lowering.inputs[node])) for node, _ in inputs],
         [(node, form) for node, form, _ in outputs],
         {node: result for node, result in lowering.results.items() if not isinstance(result, list)},
     )
 
 
-def _format_of(operand: Operand) -> Format:
+def _format_of(node: Node, operand: Operand) -> Format:
+    if value_of(node).dtype == torch.uint8:
+        return Format(torch.uint8)
     encoding = operand.encoding if isinstance(operand, Quantized) else None
     return Format(torch.from_numpy(np.empty(0, stored(operand).dtype.numpy)).dtype, encoding)
 
@@ -80,7 +83,7 @@ def _leave(lowering: Lowering, node: Node, form: Format | None) -> tuple[Format,
     if form is None or form.encoding is None:
         result = lowering.produced(node)
         result = lowering.quantized(node) if isinstance(result, Quantized) else result
-        return _format_of(result), stored(result)
+        return _format_of(node, result), stored(result)
     value, zero_point = lowering.convert(node, form.encoding).value, form.encoding.zero_point
     if form.dtype == torch.uint8:
         value = lowering.emit.rescale(

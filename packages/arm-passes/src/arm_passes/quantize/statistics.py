@@ -38,7 +38,8 @@ class Statistics:
     count: int = 0
     has_nan: bool = False
     channels: Channels | None = None
-    _weights: Array = field(default_factory=lambda: np.zeros(_BINS, np.float32))
+    _bins: Array = field(default_factory=lambda: np.zeros(0, np.intp))
+    _counts: Floats = field(default_factory=lambda: np.zeros(0))
 
     def record(self, x: Tensor) -> None:
         if not x.numel():
@@ -56,18 +57,19 @@ class Statistics:
 
         flat = x.permute(sorted(range(x.dim()), key=x.stride, reverse=True)).reshape(-1).numpy()
         stride = _stride(flat.size)
-        self._weights += np.bincount(_bin_of(flat[::stride]), minlength=_BINS).astype(np.float32) * stride
+        counts = np.bincount(_bin_of(flat[::stride]), minlength=_BINS) * float(stride)
+        counts[self._bins] += self._counts
         if stride > 1:  # a rare outlier that the stride steps over still counts once
-            self._weights[_bin_of(extremes.ravel())] += 1
+            counts[_bin_of(extremes.ravel())] += 1
+        self._bins = np.flatnonzero(counts != 0)
+        self._counts = counts[self._bins]
 
     def histogram(self) -> tuple[Floats, Floats]:
         """The values seen, to 3%, and their shares."""
-        bins = np.flatnonzero(self._weights)
         with np.errstate(invalid="ignore"):
-            middles = ((bins << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1))).astype(np.uint32).view(np.float32)
+            middles = ((self._bins << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1))).astype(np.uint32).view(np.float32)
             values = np.where(np.isnan(middles), np.copysign(np.inf, middles), middles).astype(np.float64)
-        weights = self._weights[bins].astype(np.float64)
-        return np.clip(values, self.low, self.high), weights / weights.sum()
+        return np.clip(values, self.low, self.high), self._counts / self._counts.sum()
 
     def _extremes(self, x: Tensor) -> Array:
         others = [axis for axis in range(x.dim()) if axis != self.channel_axis]

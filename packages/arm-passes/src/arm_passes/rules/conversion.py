@@ -22,6 +22,9 @@ def cast(lowering: Lowering, node: Node) -> Operand:
     if is_float(source) and lowering.quantizing:
         raise Refused("a quantized value cannot be cast exactly")
     x = lowering.plain(source)
+    if value_of(source).dtype == torch.uint8:
+        pixels = Quantized(emit.rescale(x, 1.0, DType.INT8, zero_out=-128, input_unsigned=True), Encoding(8, 1.0, -128))
+        return pixels if lowering.quantizing else emit.binary(Op.ADD, emit.cast(pixels.value, DType.FP32), 128)
     if x.dtype is DType.BOOL and is_float(node):
         if not lowering.quantizing:
             return emit.op(Op.SELECT, x, *(emit.const(np.full([1] * len(x.shape), n), DType.FP32) for n in (1, 0)))

@@ -44,7 +44,8 @@ def convolution(lowering: Lowering, node: Node) -> Operand:
     if out is not None and node.args[8] == 1 and window.dilation == (1, 1):
         fill = x.encoding.zero_point if isinstance(x, Quantized) else 0
         image, kernel, window = _fold_strides(lowering, image, kernel, window, fill)
-    result = convolve(emit, like(x, (fitted := fit(emit, image, window, outputs))[0]), kernel, fitted[1], out)
+    image, window = fit(emit, image, window, outputs)
+    result = convolve(emit, like(x, image), kernel, window, out)
     return like(result, emit.transpose(stored(result), (0, 3, 1, 2)))
 
 

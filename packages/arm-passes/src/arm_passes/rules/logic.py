@@ -107,19 +107,15 @@ def where(lowering: Lowering, node: Node) -> Operand:
 
 def _select_by_order(emit: Builder, condition: Value, a: Quantized, b: Quantized) -> Quantized:
     """The U55 has no SELECT. Each side is pushed to the lowest value where it is not chosen, and the larger wins."""
-    out, kept = a.encoding, list[Quantized]()
-    shape = np.broadcast_shapes(condition.shape, a.value.shape, b.value.shape)
-    for side, chosen in (a, 1), (b, 0):
-        if side.value.data is not None and (side.value.data == out.qmin).all() and len(kept) + chosen > 0:
-            continue
+    out = a.encoding
+
+    def kept_where(side: Quantized, chosen: bool) -> Quantized:
         limits = np.where((np.arange(-128, 128) == 1) == chosen, 127, -128)
         limit = emit.op(Op.TABLE, condition, emit.const(limits, DType.INT8))
         limit = limit if out.bits == 8 else emit.rescale(limit, 512.0, DType.INT16)
-        kept.append(combine(emit, Op.MINIMUM, side, Quantized(limit, out), out))
-    result = kept[0] if len(kept) == 1 else combine(emit, Op.MAXIMUM, kept[0], kept[1], out)
-    return Quantized(
-        emit.tile(
-            emit.reshape(result.value, (1,) * (len(shape) - len(result.value.shape)) + result.value.shape), shape
-        ),
-        out,
-    )
+        return combine(emit, Op.MINIMUM, side, Quantized(limit, out), out)
+
+    for side, other, chosen in (a, b, True), (b, a, False):
+        if other.value.shape == () and other.value.data == out.qmin:  # a mask's fill is the lowest value already
+            return kept_where(side, chosen)
+    return combine(emit, Op.MAXIMUM, kept_where(a, True), kept_where(b, False), out)

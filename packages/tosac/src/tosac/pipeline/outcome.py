@@ -80,11 +80,13 @@ def place_operators(nodes: Sequence[NodePlacement], partitions: Sequence[Partiti
     for partition in partitions:
         for layer in partition.estimate.layers if partition.estimate else ():
             cycles[node_behind(layer.name)] += layer.cycles
-    totals: dict[tuple[Origin, int | None], tuple[str, int]] = {}
+    groups: dict[tuple[Origin, int | None], list[NodePlacement]] = {}
     for node in nodes:
-        reason, total = totals.get((node.origin, node.delegate), (node.reason, 0))
-        totals[node.origin, node.delegate] = reason, total + cycles[node.name]
-    return [Placement(origin, delegate, reason, total) for (origin, delegate), (reason, total) in totals.items()]
+        groups.setdefault((node.origin, node.delegate), []).append(node)
+    return [
+        Placement(*key, max(group, key=lambda node: node.is_refused).reason, sum(cycles[node.name] for node in group))
+        for key, group in groups.items()
+    ]
 
 
 def node_behind(tensor: str) -> str:
