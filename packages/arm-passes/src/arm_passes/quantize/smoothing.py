@@ -67,7 +67,7 @@ class Smoothing:
         weight = next(constant_of(user.args[1]) for user in node.users if weight_axis(user) is not None)
         if channels is None or weight is None or weight.shape[1] != len(channels.low):
             return math.inf
-        gains = weight.detach().transpose(0, 1).flatten(1).square().sum(1).numpy()
+        gains = weight.detach().transpose(0, 1).flatten(1).square().sum(1).double().numpy()
         deviations = np.maximum(-channels.low, channels.high) / 4
         return 10 * math.log10(max(gains @ deviations**2, 1e-60) / max(gains.sum() * step**2 / 12, 1e-60))
 
