@@ -65,6 +65,13 @@ FORMS = {
     ),
     "small attention": (attention_net, [(2, 9, 16), (2, 1, 1, 9)], {"linear": 3, "addcmul": 0, "_softmax": 1}),
     "large attention": (attention_net, [(2, 120, 16), (2, 1, 1, 120)], {"_softmax": 4}),
+    "packed projection": (
+        lambda: net(lambda m, x: m.attention(x, x, x)[0], attention=nn.MultiheadAttention(16, 2, batch_first=True)),
+        [(2, 9, 16)],
+        {"linear": 4, "slice": 0},
+    ),
+    "gate": (lambda: nn.Sequential(nn.Conv2d(3, 8, 3), nn.GLU(1)), [(2, 3, 5, 5)], {"convolution": 2, "slice": 0}),
+    "slices of pixels": (lambda: nn.Sequential(nn.Conv2d(3, 8, 3), nn.GLU(2)), [(2, 3, 6, 6)], {"convolution": 1}),
     "pointwise chain": (
         lambda: net(lambda m, x: torch.where(x > 0, x, 0.5 * x * (1 + torch.tanh(x + 0.04 * x**3)))),
         [(4, 9)],

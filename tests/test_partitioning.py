@@ -10,7 +10,7 @@ import tosac
 from arm_passes import Lowering, Quantized, Refused, rule
 from tosa_spec import Op, read_graph
 from tosac.backends import BackendRejected, compile_partition
-from tosac_tests.judging import U55, U85, checked_by_reference, net, on_cpu, scores
+from tosac_tests.judging import FP, U55, U85, checked_by_reference, net, on_cpu, scores
 
 
 @pytest.fixture(autouse=True)
@@ -125,6 +125,14 @@ def test_a_flash_limit_names_the_largest_weights():
 def test_cycles_are_counted_under_the_convolution_not_its_relu():
     cycles = {layer.module: layer.cycles for layer in compile_and_check(*wide_cnn()).report.operators}
     assert cycles["0"] > cycles["1"] == 0
+
+
+def test_training_the_model_further_does_not_change_what_was_compiled():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.PReLU(8)).eval(), torch.randn(5, 8)
+    compiled, want = tosac.compile(model, (x,), FP), model(x)
+    for parameter in model.parameters():
+        parameter.data += 1
+    assert min(scores(want, compiled.run(x))) > 100
 
 
 def test_compiling_twice_gives_the_same_bytes(tmp_path):

@@ -33,27 +33,47 @@ class SplitProductsPass(FormPass):
         whole, axis = node_arg(node), int_arg(node, 1)
         if not _is_partitioned(whole, axis):
             return None
-        x, order = whole, list(range(len(shape_of(whole))))
-        if x.target is aten.permute.default and sole_user(node_arg(x)) is x:
-            x, order = node_arg(x), ints_arg(x, 1)
-        view = list(shape_of(x))
-        if x.target is aten.reshape.default and sole_user(node_arg(x)) is x:
-            x = node_arg(x)
+        views: list[tuple[Node, int]] = []  # each with the place of the sliced axis in it
+        x, shape, place = whole, shape_of(whole), axis
+        while x.target in (aten.reshape.default, aten.permute.default) and sole_user(node_arg(x)) is x:
+            views.append((x, place))
+            x, earlier = node_arg(x), _axis_before(x, place)
+            if earlier is None:  # this view splits the axis off
+                break
+            shape, place = shape_of(x), earlier
         channels = weight_axis(x)
         if channels is None or (x.target is aten.convolution.default and (x.args[6] or x.args[8] != 1)):
             return None
 
         # The slice takes whole channels if its axis lies within the channel axis.
         before, count = math.prod(shape_of(x)[:channels]), shape_of(x)[channels]
-        outer, extent = math.prod(view[: order[axis]]), view[order[axis]]
+        outer, extent = math.prod(shape[:place]), shape[place]
         if outer % before or count % (outer // before * extent):
             return None
         taken = slice(int_arg(node, 2), int_arg(node, 3), int_arg(node, 4))
-        rows = np.arange(count).reshape(outer // before, extent, -1)[:, taken].ravel()
-        view[order[axis]] = shape_of(node)[axis]
         make.meta.update(origin=x.meta["origin"])
-        part = _rows_of(make, x, node_arg(x), rows)
-        return None if part is None else make.permute(make.reshape(part, view), order)
+        part = _rows_of(make, x, node_arg(x), np.arange(count).reshape(outer // before, extent, -1)[:, taken].ravel())
+        if part is None:
+            return None
+        for view, place in reversed(views):
+            if view.target is aten.permute.default:
+                part = make.permute(part, ints_arg(view, 1))
+            else:
+                part = make.reshape(part, [*shape_of(view)[:place], shape_of(node)[axis], *shape_of(view)[place + 1 :]])
+        return part
+
+
+def _axis_before(view: Node, axis: int) -> int | None:
+    """The axis of a view's operand that is this one, whole."""
+    if view.target is aten.permute.default:
+        return ints_arg(view, 1)[axis]
+    after, before = shape_of(view), shape_of(node_arg(view))
+    same = (
+        i
+        for i, extent in enumerate(before)
+        if (math.prod(before[:i]), extent) == (math.prod(after[:axis]), after[axis])
+    )
+    return next(same, None)
 
 
 def _is_partitioned(whole: Node, axis: int) -> bool:

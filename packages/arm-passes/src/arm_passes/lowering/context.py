@@ -138,7 +138,7 @@ class Lowering:
     def plain(self, node: Node) -> Value:
         """A float, integer or bool operand as such."""
         if node.op == "get_attr":
-            return self.emit.const(_data_of(node), self.setting.dtype_of(node))
+            return self.emit.const(_data_of(node).copy(), self.setting.dtype_of(node))
         if not isinstance(self.produced(node), Quantized):
             return stored(self.produced(node))
         x = self.quantized(node)

@@ -14,12 +14,12 @@ from arm_passes.errors import ArmPassError
 from arm_passes.forms.pointwise import pointwise
 from arm_passes.host.calls import call_delegate
 from arm_passes.lowering.arguments import sole_user
-from arm_passes.lowering.rule import Quantized
+from arm_passes.lowering.rule import Quantized, Role
 from arm_passes.origin import Origin, origin_of
 from arm_passes.partition.assembly import LoweredProgram
 from arm_passes.program import Program
 from arm_passes.quantize.encoding import Array, Floats
-from arm_passes.quantize.structure import keeper_of
+from arm_passes.quantize.structure import keeper_of, role_of
 from arm_passes.rules import rule_table
 from arm_passes.stateful import Run, stateful
 from tosa_spec import Interpreter, Op, Value
@@ -115,7 +115,7 @@ def output_sqnr(program: Program, approximate: Run, samples: Iterable[Sequence[T
 
 
 def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Sequence[Tensor]]) -> list[LayerError]:
-    """For each of the user's operators, worst first. `program` is the one that was lowered."""
+    """For each of the user's operators that computes, worst first. `program` is the one that was lowered."""
     rules, exact = rule_table(), dict[Node, Tensor]()
     encodings = {n: r.encoding for d in lowered.delegates for n, r in d.results.items() if isinstance(r, Quantized)}
     noises: dict[Node, Noise] = {}
@@ -131,6 +131,6 @@ def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Se
     for sample in samples:
         run_exact(sample)
         run_lowered(sample)
-    last = {origin_of(node): node for node in encodings if node in noises}
+    last = {origin_of(node): node for node in encodings if node in noises and role_of(node, rules) is not Role.MOVES}
     errors = [LayerError(origin, encodings[node].bits, noises[node].sqnr_db) for origin, node in last.items()]
     return sorted(errors, key=lambda error: error.sqnr_db)

@@ -37,9 +37,9 @@ class Filter:
 
 
 def float_filter(weight: Tensor, bias: Tensor | None) -> Filter:
-    """From PyTorch's (outputs, inputs, height, width)."""
-    offsets = np.zeros(len(weight)) if bias is None else bias.detach().numpy()
-    return Filter(weight.detach().numpy().transpose(0, 2, 3, 1), offsets, np.ones(len(weight)))
+    """From PyTorch's (outputs, inputs, height, width). It is a copy, as the model may be trained further."""
+    offsets = np.zeros(len(weight)) if bias is None else bias.detach().numpy().copy()
+    return Filter(weight.detach().numpy().transpose(0, 2, 3, 1).copy(), offsets, np.ones(len(weight)))
 
 
 def quantize_filter(

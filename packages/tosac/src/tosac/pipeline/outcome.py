@@ -55,6 +55,7 @@ class Outcome:
     outputs: list[Port]
     sqnr_db: float | None
     sqnr_samples: int
+    sqnr_unseen: bool
     layer_errors: Callable[[], list[LayerError]]
     notes: list[str]
     timings: dict[str, float]

@@ -6,6 +6,7 @@ from functools import cache
 
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 import exir_schema
 from arm_passes import (
@@ -83,17 +84,9 @@ def run_pipeline(
         prepared, attempt = None, Attempt(on_host(program), [])
     else:
         prepared = PreparedProgram(program, target.spec, config, options.rules, clock.after_pass)
-        compiler = DelegateCompiler(prepared, target, clock)
         if config is not None:
-            with clock.stage("Calibrating"):
-                program.notes += prepared.calibrate(calibration)
-            if uncalibrated and (guessed := prepared.guessed_ranges()):
-                which = f"the ranges of {len(guessed)} operators, such as {guessed[0]}"
-                program.notes.append(f"No calibration data was given, so the example inputs set {which}.")
-        if options.min_sqnr_db is not None:
-            widening = widen_until(prepared, options.min_sqnr_db, held, progress)
-            compiler.widened = widening.nodes
-            program.notes.append(str(widening))
+            _calibrate(prepared, calibration, uncalibrated, clock)
+        compiler = DelegateCompiler(prepared, target, clock, _widened(prepared, options, held, progress))
         attempt = best_attempt(compiler, options, lambda a: len(exir_schema.serialize_program(build(a), verify=False)))
 
     built, lowered = build(attempt), attempt.lowered
@@ -113,10 +106,30 @@ def run_pipeline(
         *ports_of(lowered),
         sqnr_db,
         count,
+        evaluation is not None,
         lambda: layer_errors(prepared.program, lowered, held) if prepared is not None and config is not None else [],
         program.notes,
         clock.timings,
     )
+
+
+def _calibrate(prepared: PreparedProgram, samples: Iterable[Sample], is_example: bool, clock: Clock) -> None:
+    notes = prepared.program.notes
+    with clock.stage("Calibrating"):
+        notes += prepared.calibrate(samples)
+    if is_example and (guessed := prepared.guessed_ranges()):
+        which = f"the ranges of {len(guessed)} operators, such as {guessed[0]}"
+        notes.append(f"No calibration data was given, so the example inputs set {which}.")
+
+
+def _widened(
+    prepared: PreparedProgram, options: Options, samples: list[Sample], progress: Callable[[str], None]
+) -> frozenset[Node]:
+    if options.min_sqnr_db is None:
+        return frozenset()
+    widening = widen_until(prepared, options.min_sqnr_db, samples, progress)
+    prepared.program.notes.append(str(widening))
+    return widening.nodes
 
 
 def _quantization(target: Target, options: Options, has_ranges: bool) -> QuantizationConfig | None:

@@ -44,6 +44,7 @@ def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
         ),
         sqnr_db=_decibels(outcome.sqnr_db),
         sqnr_samples=outcome.sqnr_samples,
+        sqnr_unseen=outcome.sqnr_unseen,
         notes=outcome.notes,
         operators=[
             PlacedLayer(**asdict(p.origin), delegate=p.delegate, reason=p.reason, cycles=p.cycles)

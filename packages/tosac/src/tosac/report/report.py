@@ -29,6 +29,7 @@ class Report:
     memory: Memory
     sqnr_db: float | None
     sqnr_samples: int
+    sqnr_unseen: bool
     notes: list[str]
     operators: list[PlacedLayer]
     arenas: list[Arena]

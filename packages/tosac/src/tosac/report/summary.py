@@ -40,7 +40,8 @@ def overview(report: Report) -> Iterator[tuple[str, str]]:
         yield "SRAM", f"{size(report.memory.npu_sram)} for the NPU"
     yield "Flash", size(report.memory.flash)
     if report.sqnr_db is not None:
-        samples = f"{report.sqnr_samples} sample{'s' * (report.sqnr_samples != 1)}"
+        kind = "evaluation" if report.sqnr_unseen else "example or calibration"
+        samples = f"{report.sqnr_samples} {kind} sample{'s' * (report.sqnr_samples != 1)}"
         yield "SQNR", f"{decibels(report.sqnr_db)} against the float model, on {samples}"
     yield from (("Input", _port(port)) for port in report.inputs)
     yield from (("Output", _port(port)) for port in report.outputs)
