@@ -1,6 +1,5 @@
 """What quantization keeps of a model, on samples that calibration did not see."""
 
-import copy
 import math
 
 import pytest
@@ -50,6 +49,7 @@ MASKS = {
     "add": lambda s, keep: s + (1 - keep) * -1e9,
     "sub": lambda s, keep: s - (1 - keep) * 1e4,
     "fill": lambda s, keep: s.masked_fill(keep == 0, -math.inf),
+    "logarithm": lambda s, keep: s + keep.log(),
     "scaled": lambda s, keep: (s + (1 - keep) * torch.finfo().min) * 0.5,
 }
 
@@ -64,12 +64,27 @@ def test_a_mask_takes_no_range_and_works_even_if_calibration_masks_nothing(name,
     assert not {"softmax", "matmul"} & set(on_cpu(compiled))
 
 
+@pytest.mark.parametrize("fill", [-math.inf, torch.finfo().min, -1e4])
+def test_an_additive_mask_may_be_an_input(fill):
+    def draw():
+        x, keep = padded()
+        return x, torch.where(keep[:, None] > 0, 0, fill)
+
+    compiled, score = judge(net(lambda m, x, mask: F.scaled_dot_product_attention(x, x, x, mask)), draw)
+    assert score > 28
+    assert not on_cpu(compiled)
+
+
 def with_zero_row():
     return (torch.randn(6, 16) * torch.tensor([0.0, 1, 1, 1, 1, 1])[:, None],)
 
 
 HARD = {
-    "division by almost zero": (lambda m, x: F.normalize(x), with_zero_row),
+    "division by almost zero": (lambda m, x: F.normalize(x, p=1), with_zero_row),
+    "unit vectors of loud and quiet rows": (
+        lambda m, x: F.normalize(x * torch.logspace(-1, 1, 6)[:, None]),
+        noise((6, 16)),
+    ),
     "root of almost zero": (lambda m, x: x * torch.rsqrt(x.square().sum(-1, True) + 1e-12), with_zero_row),
     "norm of a zero row": (lambda m, x: F.layer_norm(x, [16]), with_zero_row),
     "norm of loud and quiet rows": (
@@ -263,16 +278,19 @@ def test_a_given_scale_holds_to_the_output():
     ] * 2
 
 
-def test_a_model_from_arms_quantizer_keeps_its_scales():
+@pytest.mark.parametrize("qat", [False, True])
+def test_a_model_from_arms_quantizer_keeps_its_scales(qat):
     from executorch.backends.arm.ethosu import EthosUCompileSpec
     from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+    from torchao.quantization.pt2e import move_exported_model_to_eval
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 
     model, inputs = cnn(), IMAGE()
-    quantizer = EthosUQuantizer(EthosUCompileSpec(U85)).set_global(get_symmetric_quantization_config())
-    prepared = prepare_pt2e(torch.export.export(copy.deepcopy(model), inputs).module(check_guards=False), quantizer)
+    quantizer = EthosUQuantizer(EthosUCompileSpec(U85)).set_global(get_symmetric_quantization_config(is_qat=qat))
+    module = torch.export.export(model.train(qat), inputs).module(check_guards=False)
+    prepared = (prepare_qat_pt2e if qat else prepare_pt2e)(module, quantizer)
     prepared(*inputs)
-    converted = convert_pt2e(prepared)
+    converted = move_exported_model_to_eval(convert_pt2e(prepared))
     compiled = tosac.compile(torch.export.export(converted, inputs), target=U85)
     unseen = IMAGE()
     want, got = converted(*unseen), compiled.run(*unseen)

@@ -1,16 +1,20 @@
 """Small changes of form that integer arithmetic needs."""
 
+import math
+
 import torch
 from torch.fx import Node
 
 from arm_passes.canonical.builder import Builder
+from arm_passes.canonical.norm_patterns import is_square, normalized_over
 from arm_passes.forms.base import FormPass
-from arm_passes.lowering.arguments import is_float, node_arg
+from arm_passes.lowering.arguments import float_arg, ints_arg, is_float, node_arg, scalar_of, shape_of
 from arm_passes.program import constant_of
 
 aten = torch.ops.aten
 
 _LARGE_TABLE = 1 << 14
+_NEGLIGIBLE = 1e-6
 
 
 class ProductToQuotientPass(FormPass):
@@ -25,6 +29,27 @@ class ProductToQuotientPass(FormPass):
             if factor.target is aten.rsqrt.default and x.op != "get_attr":
                 return make.keep(aten.div.Tensor, x, make.keep(aten.sqrt.default, factor.args[0]))
         return None
+
+
+class UnitVectorsPass(FormPass):
+    """Dividing by the Euclidean length is an RMS norm, whose sum of squares has 32 bits rather than 16."""
+
+    target_ops = (aten.div.Tensor,)
+
+    def replacement(self, make: Builder, node: Node) -> Node | None:
+        x, length, guard = node_arg(node), node_arg(node, 1), 0.0
+        if length.target in (aten.clamp.default, aten.maximum.default, aten.add.Tensor) and not any(length.args[2:]):
+            least = float_arg(length, 1) if length.target is aten.clamp.default else scalar_of(length.args[1])
+            if least is None or not 0 <= least <= _NEGLIGIBLE:
+                return None
+            length, guard = node_arg(length), least
+        if length.target is not aten.sqrt.default or (total := node_arg(length)).target is not aten.sum.dim_IntList:
+            return None
+        if not is_square(node_arg(total), x):
+            return None
+        count = math.prod(shape_of(x)[axis] for axis in ints_arg(total, 1))
+        unit = normalized_over(make, aten.rms_norm.default, x, ints_arg(total, 1), max(guard**2 / count, 1e-30))
+        return make(aten.mul.Tensor, unit, count**-0.5)
 
 
 class ByteEmbeddingsPass(FormPass):

@@ -4,7 +4,7 @@ from arm_passes.arm_pass import ArmPass
 from arm_passes.forms.affine import FoldAffineForwardPass, FuseChannelAffinePass
 from arm_passes.forms.attention import SplitAttentionPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
-from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass
+from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass, UnitVectorsPass
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.forms.resizing import BilinearByBlurringPass, ResizeByProductsPass
 from arm_passes.forms.windows import LongStridesPass, RunTimeWeightsPass, TransposedConvolutionPass, UnevenPoolsPass
@@ -30,6 +30,7 @@ def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
         SplitAttentionPass,
         ByteEmbeddingsPass,
         ProductToQuotientPass,
+        UnitVectorsPass,
         FusePointwisePass,
     ]
     return [*passes, *(kind(tfa_pass=True) for kind in kinds)]

@@ -73,11 +73,12 @@ class Bounds:
         return bool(np.square(exact - moved) @ shares > np.square(exact) @ shares * _RUINOUS_NOISE)
 
     def _find_masks(self, nodes: Sequence[Node]) -> set[Node]:
-        """The values that can be huge by construction, and inputs that calibration only saw as zeros."""
+        """The values that are or can be hugely negative, and inputs that calibration only saw as zeros."""
         masks: set[Node] = set()
         for node in filter(is_float, nodes):
-            if node.op == "placeholder":
-                found = node in self._seen and self._seen[node].low == self._seen[node].high == 0
+            low, high = self._span(node) if node in self._seen else (-1.0, 1.0)
+            if low <= -HUGE or (node.op == "placeholder" and low == high == 0):
+                found = True
             elif node.target is pointwise:
                 found = has_huge_constant(node)
             else:
