@@ -75,6 +75,14 @@ def test_an_additive_mask_may_be_an_input(fill):
     assert not on_cpu(compiled)
 
 
+def test_a_query_that_sees_no_key_gives_zeros():
+    mask = torch.where(torch.ones(12, 12).tril(-1) > 0, 0, -math.inf)
+    model = net(lambda m, x, mask: F.scaled_dot_product_attention(x, x, x, mask))
+    compiled, score = judge(model, lambda: (torch.randn(1, 12, 16), mask))
+    assert score > 28
+    assert not compiled.run(torch.randn(1, 12, 16), mask)[0, 0].any()
+
+
 def with_zero_row():
     return (torch.randn(6, 16) * torch.tensor([0.0, 1, 1, 1, 1, 1])[:, None],)
 

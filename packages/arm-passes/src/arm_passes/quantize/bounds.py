@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from arm_passes.forms.pointwise import HUGE, function_of, has_huge_constant, is_steep, pointwise
-from arm_passes.lowering.arguments import float_arg, is_float, node_arg, sole_user
+from arm_passes.lowering.arguments import float_arg, is_float, node_arg, scalar_of, sole_user
 from arm_passes.lowering.rule import Rule
 from arm_passes.program import Operator, constant_of
 from arm_passes.quantize import ranges
@@ -50,6 +50,11 @@ class Bounds:
         """Whether calibration reached the value, and one scale can hold what matters of it."""
         return self.anchors.get(node) in self._held
 
+    def asks_if_masked(self, node: Node) -> bool:
+        """Whether the node tests a mask for its fill, which a saturated value answers as well as the real one."""
+        is_equality = node.target in (aten.eq.Tensor, aten.ne.Tensor) and node.args[0] in self._masks
+        return is_equality and (scalar_of(node.args[1]) or 0) <= -HUGE
+
     def own_ranges(self) -> list[Node]:
         """The values that have a range of their own, last first."""
         return [node for node in self._limits if node in self._held]
@@ -80,7 +85,7 @@ class Bounds:
             if low <= -HUGE or (node.op == "placeholder" and low == high == 0):
                 found = True
             elif node.target is pointwise:
-                found = has_huge_constant(node)
+                found = has_huge_constant(node) or bool(function_of(node)(np.zeros(1)) <= -HUGE)
             else:
                 sources = node.all_input_nodes if node.target in (*_MOVES, *_SUMS, aten.mul.Tensor) else []
                 fills = [abs(end) for source in sources if source.op == "get_attr" for end in self._span(source)]
@@ -111,7 +116,8 @@ class Bounds:
         user = sole_user(node)
         if user is not None and user.target is pointwise and user in self._held:
             return ranges.active_span(function_of(user), self._seen[node], self.encoding(user, 8).scale / 16)
-        spans = [self._told_apart_by(user, node) for user in node.users] or [EVERYTHING]
+        spans = [self._told_apart_by(user, node) for user in node.users if not self.asks_if_masked(user)]
+        spans = spans or [EVERYTHING]
         return min(low for low, _ in spans), max(high for _, high in spans)
 
     def _told_apart_by(self, user: Node, node: Node) -> Span:

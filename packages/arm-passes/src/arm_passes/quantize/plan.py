@@ -35,21 +35,21 @@ class Plan:
         self.calibration = calibration
         nodes = list(all_nodes(program.module))
         self._prequantized = any(node.target is FAKE_QUANTIZE for node in nodes)
-        self._bounds = Bounds(nodes, calibration, rules)
+        self.bounds = Bounds(nodes, calibration, rules)
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}
         self._smoothing = Smoothing(calibration, self._per_tensor, enabled=not self._prequantized)
-        coarse = self._smoothing.worth_an_operation(self._bounds.own_ranges()) if kernel_bits == 16 else set()
+        coarse = self._smoothing.worth_an_operation(self.bounds.own_ranges()) if kernel_bits == 16 else set()
         self.widths = Widths(program, config, rules, kernel_bits, coarse)
         self._kernel_bits = kernel_bits
         self._share_state(program)
-        for node in self._bounds.own_ranges():
+        for node in self.bounds.own_ranges():
             if node not in self._fixed:
                 self._fixed |= self._smoothing.at_producers(node, self.widths)
 
     def covers(self, node: Node) -> bool:
         """Whether the value has an encoding."""
-        return self._bounds.holds(node)
+        return self.bounds.holds(node)
 
     def float_reason(self, node: Node) -> str | None:
         """Why the node is not quantized, if it is not."""
@@ -64,7 +64,7 @@ class Plan:
 
     def encoding(self, node: Node, bits: int | None = None) -> Encoding:
         """What the producer should emit; with `bits`, what a user of that width should convert it to."""
-        planned = self._fixed.get(node) or self._fixed.get(self._bounds.anchors[node])
+        planned = self._fixed.get(node) or self._fixed.get(self.bounds.anchors[node])
         if planned is not None and bits in (None, planned.bits):
             return planned
         return self._per_tensor(node, bits or self.widths.of(node))
@@ -76,7 +76,7 @@ class Plan:
 
     def guessed(self) -> list[Node]:
         """The values whose ranges come from calibration rather than from the model's own quantization."""
-        return [node for node in self._bounds.own_ranges() if node.op == "call_function" and not given_source(node)]
+        return [node for node in self.bounds.own_ranges() if node.op == "call_function" and not given_source(node)]
 
     def product_operand(self, node: Node, user: Node, produced: Encoding) -> Encoding:
         """The encoding in which a product with constant weights reads `node`."""
@@ -109,10 +109,10 @@ class Plan:
         return max(encoding.low, -encoding.high) if bits == 16 else encoding.low, encoding.high
 
     def _per_tensor(self, node: Node, bits: int) -> Encoding:
-        anchor = self._bounds.anchors[node]
+        anchor = self.bounds.anchors[node]
         if (anchor, bits) not in self._chosen:
             given = given_source(anchor) if self._prequantized else None
-            self._chosen[anchor, bits] = given_encoding(given, bits) if given else self._bounds.encoding(anchor, bits)
+            self._chosen[anchor, bits] = given_encoding(given, bits) if given else self.bounds.encoding(anchor, bits)
         return self._chosen[anchor, bits]
 
     def _share_state(self, program: Program) -> None:

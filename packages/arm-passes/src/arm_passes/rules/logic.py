@@ -41,20 +41,21 @@ _CONNECTIVES: dict[Operator, tuple[Op, Op | None]] = {
 def compare(lowering: Lowering, node: Node) -> Operand:
     emit, (op, swapped, negated) = lowering.emit, _COMPARISONS[target_of(node)]
     if lowering.quantizing:
-        operands = _comparable(lowering, node_arg(node), node_arg(node, 1))
+        operands = _comparable(lowering, node)
     else:
         operands = [x if x.dtype is DType.FP32 else emit.cast(x, DType.INT32) for x in plain_pair(lowering, node)]
     result = emit.op(op, *(operands[::-1] if swapped else operands))
     return emit.op(Op.LOGICAL_NOT, result) if negated else result
 
 
-def _comparable(lowering: Lowering, a: Node, b: Node) -> list[Value]:
-    emit = lowering.emit
+def _comparable(lowering: Lowering, node: Node) -> list[Value]:
+    emit, a, b = lowering.emit, node_arg(node), node_arg(node, 1)
     for variable, other in (a, b), (b, a):
         if (constant := constant_of(other)) is not None:
             x = lowering.quantized(variable)
             # In half steps, so that a tiny threshold stays on its own side of zero.
-            steps = np.clip(constant.double().numpy() / x.encoding.scale, -(2**20), 2**20)
+            least = x.encoding.qmin - x.encoding.zero_point if lowering.plan.bounds.asks_if_masked(node) else -(2**20)
+            steps = np.clip(constant.double().numpy() / x.encoding.scale, least, 2**20)
             halves = np.where(np.rint(steps) == 0, np.sign(steps), 2 * np.rint(steps))
             pair = emit.ranked(to_int32(emit, x, 2.0), emit.const(halves, DType.INT32))
             return pair if variable is a else pair[::-1]
