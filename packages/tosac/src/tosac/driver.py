@@ -7,7 +7,7 @@ from pathlib import Path
 from arm_passes import ArmPass, Rule, is_prequantized
 from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
-from tosac.guard import guarded
+from tosac.guard import guarded, old_objects_ignored
 from tosac.inputs import Data, ModelSource, Samples, load_model, signature_of
 from tosac.options import Options
 from tosac.output import StrPath
@@ -78,7 +78,7 @@ def compile(
         vela_config=Path(vela_config).expanduser() if vela_config else None,
     )
     check_backend(chosen, options)
-    with guarded(), show_progress(progress) as display:
+    with guarded(), old_objects_ignored(), show_progress(progress) as display:
         display.stage("Reading the model")
         exported = load_model(model, example_inputs)
         signature = signature_of(exported, sizes or {}, channels_last_io)

@@ -1,5 +1,6 @@
 """The boundary between users and the layers below."""
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,3 +22,16 @@ def guarded() -> Iterator[None]:
             yield
     except (ArmPassError, ExirError, TosaError) as error:
         raise TosacError(str(error)) from error
+
+
+@contextmanager
+def old_objects_ignored() -> Iterator[None]:
+    """One full garbage collection through torch's own objects takes longer than compiling a small model."""
+    if gc.get_freeze_count():  # the user's program manages this itself
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
