@@ -111,6 +111,13 @@ def test_a_large_embedding_is_stored_in_bytes_even_on_the_cpu():
         assert min(scores(model(ids), compiled.run(ids))) > 30
 
 
+def test_the_steps_of_a_recurrent_layer_share_their_weights():
+    torch.manual_seed(0)
+    model, x = net(lambda m, x: m.gru(x)[0], gru=nn.GRU(8, 128)), torch.randn(10, 1, 8)
+    weights = sum(parameter.numel() for parameter in model.parameters())
+    assert len(tosac.compile(model, (x,), "TOSA-1.0+INT", [(x,)]).partitions[0].tosa) < 6 * weights
+
+
 def run_with(prepared, x, strategy):
     """The stored result and Vela's cycles."""
     (delegate,) = prepared.lower(strategy=strategy).delegates

@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from arm_passes.canonical.builder import Builder
 from arm_passes.forms.base import FormPass, with_weight_scales
-from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, nodes_arg, shape_of, sole_user
+from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, nodes_arg, shape_of, sole_user, target_of
 from arm_passes.program import constant_of
 from arm_passes.quantize.encoding import Array
 from arm_passes.quantize.structure import weight_axis
@@ -21,7 +21,27 @@ Channel = tuple[Node, int]
 _MOST_RUNS = 16
 
 
-class SplitProductsPass(FormPass):
+class _RowsPass(FormPass):
+    """Products that shared weights, as the steps of a recurrent layer do, share their parts too."""
+
+    def __init__(self, tfa_pass: bool = False) -> None:
+        super().__init__(tfa_pass)
+        self._parts: dict[tuple[Node, bytes], Node] = {}
+
+    def rows_of(self, make: Builder, product: Node, x: Node, rows: Array) -> Node | None:
+        """The product of `x` with only those outputs' weights."""
+        parts: list[Node | None] = [None, None]
+        for position, whole in enumerate(product.args[1:3]):
+            if isinstance(whole, Node):
+                if (data := constant_of(whole)) is None:
+                    return None
+                if (key := (whole, rows.tobytes())) not in self._parts:
+                    self._parts[key] = make.constant(data[rows])
+                parts[position] = self._parts[key]
+        return with_weight_scales(make.keep(target_of(product), x, *parts, *product.args[3:]), product, rows)
+
+
+class SplitProductsPass(_RowsPass):
     """A product whose channels are only ever sliced apart, as into Q, K and V, becomes one for each slice.
 
     Each then has a scale of its own, and no transpose has to move all of them together.
@@ -52,7 +72,9 @@ class SplitProductsPass(FormPass):
             return None
         taken = slice(int_arg(node, 2), int_arg(node, 3), int_arg(node, 4))
         make.meta.update(origin=x.meta["origin"])
-        part = _rows_of(make, x, node_arg(x), np.arange(count).reshape(outer // before, extent, -1)[:, taken].ravel())
+        part = self.rows_of(
+            make, x, node_arg(x), np.arange(count).reshape(outer // before, extent, -1)[:, taken].ravel()
+        )
         if part is None:
             return None
         for view, place in reversed(views):
@@ -84,18 +106,7 @@ def _is_partitioned(whole: Node, axis: int) -> bool:
     return len(taken) == len(set(taken))
 
 
-def _rows_of(make: Builder, product: Node, x: Node, rows: Array) -> Node | None:
-    """The product of `x` with only those outputs' weights."""
-    weight, bias = constant_of(product.args[1]), constant_of(product.args[2])
-    if weight is None or (bias is None and product.args[2] is not None):
-        return None
-    assert callable(product.target)
-    offsets = None if bias is None else make.constant(bias[rows])
-    part = make.keep(product.target, x, make.constant(weight[rows]), offsets, *product.args[3:])
-    return with_weight_scales(part, product, rows)
-
-
-class FoldShufflesPass(FormPass):
+class FoldShufflesPass(_RowsPass):
     """A convolution reads shuffled channels straight from where they were made, with its weights reordered."""
 
     target_ops = (aten.convolution.default,)
@@ -122,7 +133,7 @@ class FoldShufflesPass(FormPass):
             dense = make.keep(aten.convolution.default, gathered, make.constant(weight[:, order]), *node.args[2:])
             return with_weight_scales(dense, node, slice(None))
         # A depthwise convolution passes the order on. The next dense one takes it up.
-        reordered = _rows_of(make, node, gathered, order) if _feeds_dense(node) else None
+        reordered = self.rows_of(make, node, gathered, order) if _feeds_dense(node) else None
         if reordered is None:
             return None
         return make.keep(aten.index_select.default, reordered, 1, make.constant(torch.from_numpy(np.argsort(order))))
