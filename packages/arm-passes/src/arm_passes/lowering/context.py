@@ -119,7 +119,7 @@ class Lowering:
         """The operand just as its producer left it."""
         known = self.results.get(node) or self.inputs.get(node)
         if known is None:
-            known = self._constant(node) if node.op == "get_attr" else self.declare_input(node, self._arrives_as(node))
+            known = self.operand(node) if node.op == "get_attr" else self.declare_input(node, self._arrives_as(node))
         assert not isinstance(known, list)
         return known
 
@@ -154,11 +154,10 @@ class Lowering:
             return self.convert(node, Encoding.covering(*span, bits or self.kernel_bits))
         x = self.produced(node)
         if not isinstance(x, Quantized):
-            return self.convert(node, self.plan.encoding(node, bits).per_tensor())
+            return self.convert(node, self.encoding(node, bits))
         if bits in (None, x.encoding.bits):
             return self.convert(node, x.encoding.per_tensor())
-        widened = Encoding(16, x.encoding.scale / 128)
-        return self.convert(node, widened if bits == 16 else self.plan.encoding(node, bits).per_tensor())
+        return self.convert(node, x.encoding.per_tensor().widened() if bits == 16 else self.encoding(node, bits))
 
     def convert(self, node: Node, encoding: Encoding) -> Quantized:
         """A float operand in exactly that encoding."""
@@ -184,9 +183,6 @@ class Lowering:
     def encoding(self, node: Node, bits: int | None = None) -> Encoding:
         """The per-tensor encoding planned for the node's result."""
         return self.plan.encoding(node, bits).per_tensor()
-
-    def _constant(self, node: Node) -> Operand:
-        return self.quantized(node) if self.quantizing and is_float(node) else self.plain(node)
 
 
 def _reads_or_makes_bytes(node: Node) -> bool:

@@ -70,6 +70,10 @@ class Encoding:
     def per_tensor(self) -> "Encoding":
         return Encoding(self.bits, self.scale, self.zero_point)
 
+    def widened(self) -> "Encoding":
+        """The 16-bit encoding that holds every value of this 8-bit one exactly."""
+        return replace(self, bits=16, scale=self.scale / 128, zero_point=0)
+
     def scaled(self, factor: float) -> "Encoding":
         return replace(self, scale=self.scale * factor)
 

@@ -1,7 +1,6 @@
 """The encoding of every float value in a program."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from torch.fx import Node
 
@@ -84,7 +83,7 @@ class Plan:
         if produced.bits == bits:
             return produced
         if produced.bits < bits:
-            return replace(produced, bits=16, scale=produced.scale / 128, zero_point=0)
+            return produced.widened()
         return self._smoothing.narrowed(node, user) if self._kernel_bits == 16 else self._per_tensor(node, bits)
 
     def seen(self, node: Node) -> Statistics | None:
