@@ -7,8 +7,9 @@ from arm_passes.lowering.rule import Quantized
 from arm_passes.quantize.encoding import Encoding, Floats
 from tosa_spec import DType, Op, Value
 
-# The U55 scales the operands of ADD and SUB for free only by 16-bit whole numbers.
-_LARGEST_OPERAND_SCALE = 1 << 14
+# In an ADD or SUB with unequal operand factors, the U55 scales one operand freely and the other by one of these.
+# Vela accepts other factors too, but the NPU then still applies the fixed one.
+_FIXED_FACTOR_INT8, _FIXED_FACTOR_INT16 = 1 << 19, 1 << 14
 
 
 def encode(emit: Builder, x: Value, scale: float | Floats, out: Encoding, zero_point: int = 0) -> Quantized:
@@ -30,7 +31,11 @@ def to_int32(emit: Builder, x: Quantized, factor: float = 1.0) -> Value:
 
 def align(emit: Builder, a: Quantized, b: Quantized) -> tuple[Value, Value, float]:
     """Both operands as int32 of one rank and one step, and that step."""
-    step = max(a.encoding.scale, b.encoding.scale) / _LARGEST_OPERAND_SCALE
+    finer, coarser = sorted((a.encoding.scale, b.encoding.scale))
+    step = coarser / _FIXED_FACTOR_INT8
+    # Equal factors must fit in 16 bits, or Vela does not fuse them.
+    if 16 in (a.encoding.bits, b.encoding.bits) or round(finer / step) == _FIXED_FACTOR_INT8:
+        step = coarser / _FIXED_FACTOR_INT16
     first, second = (
         emit.rescale(value, round(x.scale / step), DType.INT32, zero_in=x.zero_point)
         for value, x in zip(emit.ranked(a.value, b.value), (a.encoding, b.encoding), strict=True)
