@@ -1,0 +1,94 @@
+"""Programs written against a release still work, and the files that it wrote still open and run."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from tosa_spec import Interpreter, parse_graph, read_graph
+from tosac.cli import main
+from tosac.inspection import inspect_file
+from tosac_tests.judging import sqnr_db
+from tosac_tests.public_api import broken_promises, current_api
+from tosac_tests.release import PROGRAMS, VM_KERNELS, compile_stored
+from tosac_tests.workspace import RELEASES
+from vm_builder import Executable, VirtualMachine
+
+assert RELEASES
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+
+
+@each_release
+def test_every_name_parameter_and_flag_is_still_there(release):
+    assert broken_promises(json.loads((release / "api.json").read_text()), current_api()) == []
+
+
+@pytest.mark.parametrize(
+    ("parameters", "is_broken"),
+    [
+        (["x", "y=1", "w=0", "*", "v=3", "z=2"], False),
+        (["x=0", "y=1", "z=2"], False),
+        (["y=1", "x", "*", "z=2"], True),
+        (["x", "*", "y=1", "z=2"], True),
+        (["x", "y", "*", "z=2"], True),
+        (["x", "y=2", "*", "z=2"], True),
+        (["x", "y=1"], True),
+        (["x", "y=1", "*", "z=2", "needed"], True),
+        (None, True),
+    ],
+)
+def test_the_check_tells_an_addition_from_a_break(parameters, is_broken):
+    released = {"f": ["x", "y=1", "*", "z=2"]}
+    assert bool(broken_promises(released, {"f": parameters, "g": None})) is is_broken
+    assert broken_promises(released, {"g": parameters}) == ["f is gone"]
+
+
+def keys_in(content, path=""):
+    """Each key's path, with the type of each plain value."""
+    if isinstance(content, list):
+        return {key for item in content for key in keys_in(item, f"{path}[]")}
+    if isinstance(content, dict) and path != ".timings":  # those keys name the stages
+        return {key for name, item in content.items() for key in keys_in(item, f"{path}.{name}")}
+    return {(path, type(content).__name__)}
+
+
+@each_release
+def test_the_report_keeps_its_keys(release):
+    stored, report = json.loads((release / "report.json").read_text()), compile_stored("u55").report.to_dict()
+    assert report["format_version"] == stored["format_version"]
+    assert keys_in(stored) - keys_in(report) == set()
+
+
+@each_release
+@pytest.mark.parametrize("name", [*PROGRAMS, "external"])
+def test_a_stored_program_gives_the_same_results(release, name, tmp_path):
+    flags = ["--data", release / "external.ptd"] if name == "external" else []
+    flags += ["--tosa", release / name] if (release / name).is_dir() else []
+    command = ["run", release / f"{name}.pte", "--inputs", release / "inputs.npy", "-o", tmp_path / "got.npz", *flags]
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(list(map(str, command)))
+    got, stored = np.load(tmp_path / "got.npz")["output0"], np.load(release / "results.npz")
+    np.testing.assert_allclose(got, stored[name if name in PROGRAMS else "portable"], rtol=0, atol=1e-6)
+    assert sqnr_db(torch.from_numpy(stored["eager"]), torch.from_numpy(got)) > 25
+
+
+@each_release
+def test_stored_files_pass_the_verifiers(release):
+    files = [path for path in release.rglob("*") if path.suffix in (".pte", ".ptd", ".tosa")]
+    assert {path.suffix for path in files} == {".pte", ".ptd", ".tosa"}
+    assert [finding for path in files for finding in inspect_file(path).findings] == []
+
+
+@each_release
+def test_the_stored_text_is_the_stored_graph(release):
+    parsed = parse_graph((release / "delegate_0.txt").read_text())
+    read = read_graph((release / "u55/delegate_0.tosa").read_bytes())
+    arrays = [np.random.default_rng(0).integers(-128, 128, port.shape, port.dtype.numpy) for port in read.inputs]
+    np.testing.assert_equal(Interpreter(parsed).run(arrays), Interpreter(read).run(arrays))
+
+
+@each_release
+def test_a_stored_executable_runs(release):
+    machine = VirtualMachine(Executable.load(release / "executable.bin"), registry=VM_KERNELS)
+    assert machine["scaled_factorial"](5).tolist() == [120, 240, 360]
