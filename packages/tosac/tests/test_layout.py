@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tosa_spec import DType, Graph, Interpreter, Op, RoundingMode, format_graph, verify, write_graph
+from tosa_spec import NPUS, DType, Graph, Interpreter, Op, RoundingMode, format_graph, verify, write_graph
 from tosac.backends.ethos_u import compile_for_ethos_u
 from tosac.layout import assign_layouts
-from tosac.layout.costs import transpose_cycles
+from tosac.layout.vela_cost_model import transpose_cycles
 from tosac.options import Options
 from tosac.targets import parse_target
 
@@ -351,6 +351,8 @@ def test_the_cost_of_a_transpose_is_near_velas(npu):
         if perms != (0, 1, 2) and 10_000 < math.prod(shape) < 500_000:
             net = Net()
             net.graph.outputs = [net.permute(net.input(*shape), *perms)]
-            errors.append(abs(math.log2(transpose_cycles(npu, shape, perms, 1) / estimate(net.graph, npu).cycles)))
+            errors.append(
+                abs(math.log2(transpose_cycles(NPUS[npu], shape, perms, 1) / estimate(net.graph, npu).cycles))
+            )
     assert np.median(errors) < 0.25
     assert max(errors) < 1.5

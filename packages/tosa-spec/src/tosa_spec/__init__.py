@@ -9,18 +9,22 @@ from .files.writer import write_graph
 from .graph import Graph
 from .interpreter import Interpreter
 from .ir import Operator, TensorType, Value, Variable
+from .npus import NPUS, Npu, Prices
 from .specification import Tosa_1_00, Tosa_1_1, TosaSpecification, TosaSpecMapping, tosa_spec_in_set
 from .text.parser import parse_graph
 from .text.printer import format_graph
 from .verifier import Violation, verify, verify_operator
 
 __all__ = [
+    "NPUS",
     "DType",
     "Graph",
     "Interpreter",
     "NanMode",
+    "Npu",
     "Op",
     "Operator",
+    "Prices",
     "ResizeMode",
     "RoundingMode",
     "TensorType",

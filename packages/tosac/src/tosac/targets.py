@@ -1,12 +1,9 @@
 """What a program can be compiled for."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from tosa_spec import TosaSpecification
+from tosa_spec import NPUS, Npu, TosaSpecification
 from tosac.errors import TosacError, choose
-
-Npu = Literal["u55", "u65", "u85"]
 
 DEFAULT_TARGET = "ethos-u85-256"
 ETHOS_U_BACKEND = "EthosUBackend"
@@ -16,16 +13,17 @@ TOSA_BACKEND = "TOSABackend"
 
 @dataclass(frozen=True)
 class Target:
+    """`backend` is the name of the runtime's delegate, and `npu` a key of `tosa_spec.NPUS`."""
+
     name: str
     spec: TosaSpecification | None
     backend: str | None
-    npu: Npu | None = None
+    npu: str | None = None
     macs_per_cycle: int | None = None
 
 
-def _ethos_u(npu: Npu, extension: str, *sizes: int) -> list[Target]:
-    spec = TosaSpecification.create_from_string(f"TOSA-1.0+INT+int16+int4+{extension}")
-    return [Target(f"ethos-{npu}-{macs}", spec, ETHOS_U_BACKEND, npu, macs) for macs in sizes]
+def _ethos_u(npu: Npu, macs: int) -> Target:
+    return Target(f"ethos-{npu.name}-{macs}", npu.spec, ETHOS_U_BACKEND, npu.name, macs)
 
 
 def _tosa(text: str) -> Target:
@@ -36,9 +34,7 @@ def _tosa(text: str) -> Target:
 TARGETS = {
     target.name: target
     for target in (
-        *_ethos_u("u55", "u55", 32, 64, 128, 256),
-        *_ethos_u("u65", "u55", 256, 512),
-        *_ethos_u("u85", "cf", 128, 256, 512, 1024, 2048),
+        *(_ethos_u(npu, macs) for npu in NPUS.values() for macs in npu.sizes),
         Target("vgf", TosaSpecification.create_from_string("TOSA-1.0+INT+FP+int16+int4"), VGF_BACKEND),
         *(_tosa(f"TOSA-1.0+{profiles}") for profiles in ("INT", "FP", "INT+FP")),
         Target("portable", None, None),

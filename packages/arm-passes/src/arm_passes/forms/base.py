@@ -7,6 +7,7 @@ from torch.fx import Node
 from arm_passes.arm_pass import Result
 from arm_passes.canonical.builder import Builder
 from arm_passes.canonical.reduce import ReducePass
+from tosa_spec import Npu, get_context_spec
 
 
 class FormPass(ReducePass):
@@ -15,6 +16,10 @@ class FormPass(ReducePass):
     def __init__(self, tfa_pass: bool = False) -> None:
         super().__init__()
         self.is_tfa_pass = tfa_pass
+
+    @property
+    def npu(self) -> Npu:
+        return Npu.for_spec(get_context_spec())
 
     @abstractmethod
     def replacement(self, make: Builder, node: Node) -> Node | None:

@@ -8,7 +8,7 @@ from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass, 
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.forms.resizing import BilinearByBlurringPass, ResizeByProductsPass
 from arm_passes.forms.windows import LongStridesPass, RunTimeWeightsPass, TransposedConvolutionPass, UnevenPoolsPass
-from tosa_spec import TosaSpecification
+from tosa_spec import Npu, TosaSpecification
 
 
 def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
@@ -23,7 +23,7 @@ def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
     affine = [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
     kinds = [
         *([] if spec.support_float() else [LongStridesPass]),
-        *([BilinearByBlurringPass] if spec.is_U55_subset else []),
+        *([] if Npu.for_spec(spec).has_bilinear_resize else [BilinearByBlurringPass]),
         *affine,
         SplitProductsPass,
         FoldShufflesPass,

@@ -18,7 +18,7 @@ class ResizeByProductsPass(FormPass):
     target_ops = (aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
 
     def replacement(self, make: Builder, node: Node) -> Node | None:
-        if resize_factor(node) is not None:
+        if resize_factor(node, self.npu) is not None:
             return None
         assert callable(node.target)
         x, (*modes, down, across) = node_arg(node), node.args[2:]
@@ -35,7 +35,7 @@ class BilinearByBlurringPass(FormPass):
     target_ops = (aten.upsample_bilinear2d.default,)
 
     def replacement(self, make: Builder, node: Node) -> Node | None:
-        factor, x = resize_factor(node), node_arg(node)
+        factor, x = resize_factor(node, self.npu), node_arg(node)
         if factor is None:
             return None
         x = make.keep(aten.upsample_nearest2d.default, x, list(shape_of(node)[2:]), None, None)

@@ -10,7 +10,6 @@ from torch.fx import Node
 from arm_passes.canonical.builder import Builder
 from arm_passes.forms.base import FormPass, with_weight_scales
 from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, shape_of
-from arm_passes.lowering.kernel import LONGEST_STRIDE
 from arm_passes.program import constant_of
 from arm_passes.rules.pooling import window_counts
 
@@ -119,7 +118,7 @@ def _maximum_of_slices(make: Builder, node: Node) -> Node:
 
 
 class LongStridesPass(FormPass):
-    """An NPU steps by at most 3. Dense convolutions fold a longer stride into channels; this covers the rest."""
+    """Strides that the NPU lacks. The rule for dense convolutions folds those into channels; this covers the rest."""
 
     target_ops = (aten.convolution.default, aten.avg_pool2d.default, aten.max_pool2d.default)
 
@@ -128,13 +127,13 @@ class LongStridesPass(FormPass):
         is_pool, outputs = node.target is not aten.convolution.default, shape_of(node)[2:]
         position = 2 if is_pool else 3
         strides = [step if count > 1 else 1 for step, count in zip(ints_arg(node, position), outputs, strict=True)]
-        if max(strides) <= LONGEST_STRIDE:
+        if max(strides) <= self.npu.max_stride:
             return None
         if not is_pool and (node.args[6] or (node.args[8] == 1 and ints_arg(node, 5) == [1, 1])):
             return None
         if is_pool and (tiled := _reduce_tiles(make, node)) is not None:
             return tiled
-        short = [next(step for step in range(LONGEST_STRIDE, 0, -1) if stride % step == 0) for stride in strides]
+        short = [next(step for step in range(self.npu.max_stride, 0, -1) if stride % step == 0) for stride in strides]
         x, args = node_arg(node), list(node.args[1:])
         args[position - 1] = short
         dense = with_weight_scales(make.keep(node.target, x, *args), node, slice(None))

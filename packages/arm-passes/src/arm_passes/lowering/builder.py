@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from arm_passes.lowering.rule import Refused
 from arm_passes.quantize.encoding import Array
-from tosa_spec import DType, Graph, Op, RoundingMode, TosaError, TosaSpecification, Value, verify_operator
+from tosa_spec import DType, Graph, Npu, Op, RoundingMode, TosaError, TosaSpecification, Value, verify_operator
 
 _MAX_SHIFT = 62
 
@@ -17,7 +17,7 @@ class Builder:
     """Appends to `graph`. Each operator takes the current `location`, the name of the node being lowered."""
 
     def __init__(self, spec: TosaSpecification, graph: Graph | None = None) -> None:
-        self.spec = spec
+        self.spec, self.npu = spec, Npu.for_spec(spec)
         self.graph = Graph() if graph is None else graph
         self.location = ""
 

@@ -19,7 +19,7 @@ from arm_passes.program import Operator, constant_of, value_of
 from arm_passes.quantize.encoding import Array, Encoding
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.weights import channel_filter
-from tosa_spec import DType, Op, TosaSpecification, Value
+from tosa_spec import DType, Npu, Op, TosaSpecification, Value
 
 aten = torch.ops.aten
 
@@ -60,7 +60,7 @@ class Setting:
             if node not in self.narrowed:
                 raise Refused("TOSA has no int64, and the values are not proven to fit in int32")
             return DType.INT32
-        if dtype == torch.bool and self.spec.is_U55_subset:
+        if dtype == torch.bool and not Npu.for_spec(self.spec).has_bool:
             return DType.INT8
         if dtype not in _TYPES or (dtype == torch.float32 and not self.spec.support_float()):
             raise Refused(f"the target has no {str(dtype).removeprefix('torch.')} tensors")
@@ -72,7 +72,7 @@ class Lowering:
 
     def __init__(self, setting: Setting, arrives_as: Callable[[Node], Encoding | None] | None = None) -> None:
         self.setting = setting
-        self.spec = setting.spec
+        self.spec, self.npu = setting.spec, Npu.for_spec(setting.spec)
         self.emit = Builder(setting.spec)
         self.inputs: dict[Node, Operand] = {}
         self.results: dict[Node, Operand | list[Operand]] = {}
@@ -107,7 +107,7 @@ class Lowering:
                 raise Refused("TOSA has no empty tensors")
             if not is_float(node):
                 self.setting.dtype_of(node)
-            if value_of(node).dtype == torch.bool and self.spec.is_U55_subset and found.role is not Role.MOVES:
+            if value_of(node).dtype == torch.bool and not self.npu.has_bool and found.role is not Role.MOVES:
                 raise Refused("the NPU cannot compute truth values")
         if _reads_or_makes_bytes(node) and not (node.target in _COPIES or (node.target is _CAST and is_float(node))):
             raise Refused("TOSA has no unsigned arithmetic")

@@ -15,7 +15,6 @@ from tosa_spec import DType, Op, Value
 
 Pair: TypeAlias = tuple[int, int]
 
-LONGEST_STRIDE = 3
 # Groups are merged, with zero weights between them, until they fill the MAC array's depth.
 _LEAST_GROUP_DEPTH = 16
 

@@ -11,7 +11,6 @@ from arm_passes.quantize.encoding import Encoding
 from tosa_spec import Op, Value
 
 _LONGEST_SUM = 1 << 15
-_LONGEST_KERNEL = 64
 # With one output pixel, the time goes into reading weights, and two short kernels have fewer than one square one.
 _SMALL_PLANE = 16
 
@@ -43,21 +42,21 @@ def sum_pixels(emit: Builder, x: Quantized, axes: Sequence[int], channels: int, 
 
     The result has the axes that are kept, in their order.
     """
-    shape = x.value.shape
+    shape, longest = x.value.shape, emit.npu.max_kernel_side
     kept = [axis for axis in range(len(shape)) if axis not in axes and axis != channels]
     rows, length = math.prod(shape[axis] for axis in kept), math.prod(shape[axis] for axis in axes)
     height, width = length // shape[axes[-1]], shape[axes[-1]]
     x = Quantized(emit.transpose(x.value, [*kept, *axes, channels]), x.encoding)
-    if rows == 1 and max(height, width) <= _LONGEST_KERNEL:
+    if rows == 1 and max(height, width) <= longest:
         x = Quantized(emit.reshape(x.value, (1, height, width, -1)), x.encoding)
         if length > _SMALL_PLANE and min(height, width) > 1:
             x = _means(emit, x, Window((height, 1) if height > width else (1, width)))
             factor *= max(height, width)
         window = Window((x.value.shape[1], x.value.shape[2]))
     else:
-        while length > _LONGEST_KERNEL:
-            if not 1 < width <= _LONGEST_KERNEL or length % width:
-                width = next((w for w in range(_LONGEST_KERNEL, 7, -1) if length % w == 0), _LONGEST_KERNEL)
+        while length > longest:
+            if not 1 < width <= longest or length % width:
+                width = next((w for w in range(longest, 7, -1) if length % w == 0), longest)
             runs = emit.pad(emit.reshape(x.value, (rows, length, -1)), {1: (0, -length % width)}, x.encoding.zero_point)
             length, factor = math.ceil(length / width), factor * width
             runs = emit.reshape(runs, (1, rows * length, width, -1))

@@ -11,7 +11,7 @@ from torch.fx import Node
 from arm_passes.lowering.arguments import ints_arg, node_arg, shape_of
 from arm_passes.lowering.builder import Builder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.kernel import LONGEST_STRIDE, Window, as_image, convolve, fit, pair, scale_channels
+from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
 from arm_passes.program import constant_of
 from arm_passes.quantize.encoding import Encoding
@@ -20,10 +20,6 @@ from arm_passes.quantize.weights import Filter, channel_filter, float_filter, qu
 from tosa_spec import Value
 
 aten = torch.ops.aten
-
-_MAC_DEPTH = 8
-# On the U55, moving one pixel's inputs together takes about as long as this many kernel taps of one output.
-_TAPS_PER_TRANSPOSE = 512
 
 
 @rule(aten.convolution.default, role=Role.MULTIPLIES)
@@ -104,12 +100,13 @@ def _fold_strides(
     lowering: Lowering, x: Value, kernel: Filter, window: Window, fill: int
 ) -> tuple[Value, Filter, Window]:
     """Reads each stride's pixels as channels, where the NPU lacks the stride or a shallow input would idle it."""
+    npu = lowering.npu
     for side in 1, 0:
         stride, taps = window.stride[side], math.prod(window.size)
-        shallow = lowering.setting.strategy.fold_strides and stride > 1 and x.shape[3] * stride <= _MAC_DEPTH
+        shallow = lowering.setting.strategy.fold_strides and stride > 1 and x.shape[3] * stride <= npu.mac_depth
         is_free = side == 1 and x.shape[2] % stride == 0  # across, it is a mere reshape
-        pays = lowering.spec.is_U55_subset and len(kernel.weights) * (taps - taps / stride) >= _TAPS_PER_TRANSPOSE
-        if stride > LONGEST_STRIDE or (shallow and (is_free or pays)):
+        pays = len(kernel.weights) * (taps - taps / stride) >= npu.prices.taps_per_transpose
+        if stride > npu.max_stride or (shallow and (is_free or pays)):
             x, kernel, window = _fold(lowering.emit, x, kernel, window, side, fill)
     return x, kernel, window
 

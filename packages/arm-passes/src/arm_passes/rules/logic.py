@@ -101,7 +101,7 @@ def where(lowering: Lowering, node: Node) -> Operand:
     emit, condition, sources = lowering.emit, lowering.plain(node_arg(node)), (node_arg(node, 1), node_arg(node, 2))
     quantized = lowering.quantizing and is_float(node)
     a, b = (lowering.convert(s, lowering.encoding(node)) if quantized else lowering.plain(s) for s in sources)
-    if lowering.spec.is_U55_subset and isinstance(a, Quantized) and isinstance(b, Quantized):
+    if not lowering.npu.has_bool and isinstance(a, Quantized) and isinstance(b, Quantized):
         return _select_by_order(emit, condition, a, b)
     return like(a, emit.op(Op.SELECT, *emit.ranked(condition, stored(a), stored(b))))
 

@@ -48,7 +48,7 @@ def _product(emit: Builder, a: Quantized, b: Quantized, int32: bool) -> tuple[Va
     if a.encoding.bits == 8:
         return _matmul(emit, a.value, b.value, a.encoding.zero_point, b.encoding.zero_point), step
     coarser = 2.0 ** (math.ceil(math.log2(a.value.shape[2])) + 2)
-    if emit.spec.is_U55_subset:
+    if not emit.npu.has_int16_matmul:
         return _product_of_bytes(emit, a, b, coarser), step * coarser
     sums = _matmul(emit, a.value, b.value, 0, 0)
     return (emit.rescale(sums, 1 / coarser, DType.INT32), step * coarser) if int32 else (sums, step)

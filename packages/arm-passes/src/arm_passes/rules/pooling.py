@@ -9,12 +9,9 @@ from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, fit, pair, sum_windows
 from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
 from arm_passes.quantize.encoding import Array
-from tosa_spec import DType, Op, ResizeMode
+from tosa_spec import DType, Npu, Op, ResizeMode
 
 aten = torch.ops.aten
-
-RESIZE_FACTORS = (2, 4, 8)
-"""The magnifications that every NPU has."""
 
 
 def _image(lowering: Lowering, node: Node) -> Operand:
@@ -68,20 +65,20 @@ def window_counts(node: Node) -> Array:
     return np.outer(counts[0], counts[1])
 
 
-def resize_factor(node: Node) -> int | None:
-    """The magnification, if RESIZE computes exactly this operator on every NPU."""
+def resize_factor(node: Node, npu: Npu) -> int | None:
+    """The magnification, if RESIZE computes exactly this operator on the NPU."""
     before, after = shape_of(node_arg(node))[2:], shape_of(node)[2:]
     factor = after[0] // before[0]
     bilinear = node.target is aten.upsample_bilinear2d.default
     exact = after == (before[0] * factor, before[1] * factor) and set(node.args[2 + bilinear :]) <= {None, factor}
-    return factor if exact and factor in RESIZE_FACTORS and not (bilinear and node.args[2]) else None
+    return factor if exact and factor in npu.resize_factors and not (bilinear and node.args[2]) else None
 
 
 @rule(aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
 def resize(lowering: Lowering, node: Node) -> Operand:
-    factor = resize_factor(node)
+    factor = resize_factor(node, lowering.npu)
     if factor is None:
-        raise Refused(f"RESIZE magnifies only by {RESIZE_FACTORS}")
+        raise Refused(f"RESIZE magnifies only by {lowering.npu.resize_factors}")
     emit, x, bilinear = lowering.emit, _image(lowering, node), node.target is aten.upsample_bilinear2d.default
     # Pixel centres lie at half steps, so positions are counted in halves.
     scale, offset, border = ([2 * factor, 2] * 2, [1 - factor] * 2, [factor - 1] * 2)

@@ -16,8 +16,6 @@ from tosa_spec import DType, Op, Value
 
 aten = torch.ops.aten
 
-_BRICK = 16
-
 
 @rule(aten.sum.dim_IntList, aten.mean.dim)
 def total(lowering: Lowering, node: Node) -> Operand:
@@ -58,10 +56,10 @@ def fold_axis(lowering: Lowering, op: Op, x: Value, axis: int, channels: int) ->
     """The NPU finds an extreme over channels one channel at a time. Comparing overlapping halves uses all of them."""
     emit, pairwise = lowering.emit, {Op.REDUCE_MAX: Op.MAXIMUM, Op.REDUCE_MIN: Op.MINIMUM}.get(op)
     is_faster = axis == channels and lowering.setting.strategy.maximum_by_halving
-    is_safer = op is Op.REDUCE_MIN and lowering.spec.is_U55_subset  # Vela crashes on some
-    halves = (is_faster or is_safer) and x.dtype in (DType.INT8, DType.INT16)
+    is_safer = op is Op.REDUCE_MIN and emit.npu.vela_crashes_on_reduce_min
+    halves, brick = (is_faster or is_safer) and x.dtype in (DType.INT8, DType.INT16), emit.npu.brick_depth
     while pairwise is not None and halves and (length := x.shape[axis]) > 1:
-        half = math.ceil(length / (2 * _BRICK)) * _BRICK if length > _BRICK else math.ceil(length / 2)
+        half = math.ceil(length / (2 * brick)) * brick if length > brick else math.ceil(length / 2)
         parts = (emit.slice(x, axis, start, start + half) for start in (0, length - half))
         x = emit.rescale(emit.op(pairwise, *(emit.rescale(part, 1.0, DType.INT32) for part in parts)), 1.0, x.dtype)
     return emit.op(op, x, axis=axis) if x.shape[axis] > 1 else x
@@ -72,6 +70,6 @@ def argmax(lowering: Lowering, node: Node) -> Operand:
     emit, source = lowering.emit, node_arg(node)
     x = lowering.operand(source)
     if isinstance(x, Quantized):
-        x = lowering.quantized(source, min(x.encoding.bits, 8 if lowering.spec.is_U55_subset else lowering.kernel_bits))
+        x = lowering.quantized(source, min(x.encoding.bits, lowering.kernel_bits if emit.npu.has_native_argmax else 8))
     rows = emit.move_axis(stored(x), int_arg(node, 1), -1)
     return emit.reshape(emit.op(Op.ARGMAX, emit.reshape(rows, (-1, rows.shape[-1])), axis=1), shape_of(node))

@@ -7,29 +7,14 @@ from pathlib import Path
 
 import ethosu.regor
 
+from tosa_spec import NPUS
 from tosac.errors import TosacError, choose
 from tosac.options import Options
-from tosac.targets import Npu, Target
+from tosac.targets import Target
 
 VELA_FOLDER = Path(ethosu.regor.__file__).parent
 _STOCK_INI = VELA_FOLDER / "config_files" / "Arm" / "vela.ini"
 _MEMORIES = {name.lower(): name for name in ("Sram", "Dram", "OnChipFlash", "OffChipFlash")}
-
-
-@dataclass(frozen=True)
-class _Family:
-    system_config: str
-    memory_mode: str
-    address_bits: int
-    macs_per_core: int
-
-
-# The defaults are those of ExecuTorch's Arm backend, whose firmware examples are built for them.
-_FAMILIES: dict[Npu | None, _Family] = {
-    "u55": _Family("Ethos_U55_High_End_Embedded", "Shared_Sram", 32, 256),
-    "u65": _Family("Ethos_U65_High_End", "Dedicated_Sram_384KB", 40, 256),
-    "u85": _Family("Ethos_U85_SYS_DRAM_Mid", "Sram_Only", 40, 2048),
-}
 
 
 @dataclass(frozen=True)
@@ -58,7 +43,7 @@ def vela_config(target: Target, options: Options) -> VelaConfig:
 
 
 def _configure(text: str, target: Target, options: Options) -> VelaConfig:
-    family = _FAMILIES[target.npu]
+    family = NPUS[str(target.npu)]
     ini = _Ini(interpolation=None, inline_comment_prefixes=(";", "#"))
     ini.read_string(text)
     # The native compiler reads a narrower dialect than Vela's command line, so it gets the file written anew.

@@ -6,16 +6,16 @@ from math import prod
 import numpy as np
 
 from evt_layout import Layout
-from tosa_spec import DType, Graph, Op, Operator, RoundingMode, Value
-from tosac.layout.costs import axis_limits
+from tosa_spec import DType, Graph, Npu, Op, Operator, RoundingMode, Value
 from tosac.layout.operators import MAX_CONCAT, Shape, shape_operand
 from tosac.layout.transposes import Permute, Shuffle, is_good_form, on_axes_of, plan_transpose
+from tosac.layout.vela_cost_model import axis_limits
 
 
-class Builder:
+class LayoutBuilder:
     """New operators take `location`."""
 
-    def __init__(self, old: Graph, npu: str | None) -> None:
+    def __init__(self, old: Graph, npu: Npu | None) -> None:
         self.graph = Graph([Value(value.name, value.shape, value.dtype) for value in old.inputs])
         self.location = ""
         self.npu = npu

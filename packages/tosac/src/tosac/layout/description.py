@@ -6,8 +6,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from evt_layout import Buffer, Dataflow, Layout, Node, Operand, Option, View
-from tosa_spec import DType, Graph, Op, Operator, Value
-from tosac.layout.costs import operator_cost
+from tosa_spec import DType, Graph, Npu, Op, Operator, Value
 from tosac.layout.operators import (
     ACTIVATIONS,
     BINARY,
@@ -21,6 +20,7 @@ from tosac.layout.operators import (
 )
 from tosac.layout.products import Factor, Form, forms_of
 from tosac.layout.transposes import Permute, is_good_form, plan_transpose
+from tosac.layout.vela_cost_model import operator_cost
 
 _NEVER = 1e15
 _FUSED_SHARE = 0.4  # not zero, as a second reader prevents the fusion
@@ -49,7 +49,7 @@ class Run:
 
 
 class Description:
-    def __init__(self, graph: Graph, npu: str | None) -> None:
+    def __init__(self, graph: Graph, npu: Npu | None) -> None:
         self.flow = Dataflow()
         self.runs: dict[Node, Run] = {}
         self.locations: dict[Node, str] = {}
@@ -75,9 +75,11 @@ class Description:
         return cost * _FUSED_SHARE if self.fusing_shape(buffer, source, target) else cost
 
     def fusing_shape(self, buffer: Buffer, source: Layout, target: Layout) -> Shape | None:
-        """A shape for the producer's result, in which U85 would transpose it for nothing as it is written."""
+        """A shape for the producer's result, in which the NPU would transpose it for nothing as it is written."""
         run, steps = self.runs.get(buffer.producer), source.steps_to(target)
-        if self._npu != "u85" or run is None or len(steps) != 1 or steps[0].axes not in ((1, 0), (0, 2, 1)):
+        if self._npu is None or not self._npu.has_native_transpose:
+            return None
+        if run is None or len(steps) != 1 or steps[0].axes not in ((1, 0), (0, 2, 1)):
             return None
         shape = (1, *steps[0].shape)[-3:]
         if run.core.op in BINARY:
@@ -172,7 +174,7 @@ class Description:
         if core.op is Op.ARGMAX:
             shape = (*shape[: run.axes[0]], 1, *shape[run.axes[0] :])
         last = -1 if is_per_channel(core) else None
-        if core.op is Op.ARGMAX and self._npu in ("u55", "u65"):
+        if core.op is Op.ARGMAX and self._npu and not self._npu.has_native_argmax:
             last = run.axes[0]
         cost = operator_cost(self._npu, core.op, _itemsize(core.inputs[0]))
         return self.flow.flexible(operands, shape, along=run.axes, last=last, cost=cost)

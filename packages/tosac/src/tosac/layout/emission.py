@@ -6,8 +6,8 @@ from math import inf, prod
 import numpy as np
 
 from evt_layout import Frame, Layout, Node, Option
-from tosa_spec import DType, Graph, Op, Operator, Value
-from tosac.layout.builder import Builder
+from tosa_spec import DType, Graph, Npu, Op, Operator, Value
+from tosac.layout.builder import LayoutBuilder
 from tosac.layout.description import Description, Run, Source
 from tosac.layout.operators import Shape, is_pixelwise, parameters_in, target_frame
 from tosac.layout.products import emit_product
@@ -21,7 +21,7 @@ class Emitter:
     def __init__(
         self,
         old: Graph,
-        npu: str | None,
+        npu: Npu | None,
         description: Description,
         options: Mapping[Node, Option],
         rewrite_body: Callable[[Graph], Graph],
@@ -30,7 +30,7 @@ class Emitter:
         self._description = description
         self._options = options
         self._rewrite_body = rewrite_body
-        self._builder = Builder(old, npu)
+        self._builder = LayoutBuilder(old, npu)
         self._storage = Storage(self._builder, options, self._shape_for)
 
     def emit(self) -> Graph:

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from evt_layout import Frame
-from tosa_spec import DType, Op, Operator, Value
+from tosa_spec import DType, Npu, Op, Operator, Value
 
 Shape = tuple[int, ...]
 
@@ -65,15 +65,14 @@ def axes_of(operator: Operator) -> Shape:
     return ()
 
 
-def target_frame(npu: str | None, op: Op, frame: Frame) -> Frame | None:
+def target_frame(npu: Npu | None, op: Op, frame: Frame) -> Frame | None:
     """`frame` as the target needs or prefers it, with the same order of elements, or None if it cannot run in it."""
     shape = frame.shapes[0]
-    if npu in ("u55", "u65"):
-        if op is Op.ARGMAX and prod(shape[:-3]) > 1:
-            return None
-        if op is Op.REVERSE and frame.axes[0] == len(shape) - 1 < MAX_RANK - 1:
-            return Frame(((*shape, 1), (*shape, 1)), frame.axes)
-    if npu == "u85" and op in (Op.REDUCE_MAX, Op.REDUCE_MIN) and prod(shape[: frame.axes[0]]) == 1:
+    if npu and not npu.has_native_argmax and op is Op.ARGMAX and prod(shape[:-3]) > 1:
+        return None
+    if npu and not npu.can_reverse_last_axis and op is Op.REVERSE and frame.axes[0] == len(shape) - 1 < MAX_RANK - 1:
+        return Frame(((*shape, 1), (*shape, 1)), frame.axes)
+    if npu and npu.microblocks and op in (Op.REDUCE_MAX, Op.REDUCE_MIN) and prod(shape[: frame.axes[0]]) == 1:
         # A result of several pixels fills the NPU's blocks better than one deep pixel.
         length, inner = shape[frame.axes[0]], prod(shape[frame.axes[0] + 1 :])
         if width := next((width for width in (4, 3, 2) if inner % width == 0 and inner >= 16 * width), 0):

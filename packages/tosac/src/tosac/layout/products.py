@@ -10,10 +10,10 @@ from math import prod
 from typing import NamedTuple
 
 from evt_layout import Layout, Operand, Option
-from tosa_spec import Op, Operator, Value
-from tosac.layout.builder import Builder
-from tosac.layout.costs import COMMAND, matmul_cycles, transpose_cycles
+from tosa_spec import Npu, Op, Operator, Value
+from tosac.layout.builder import LayoutBuilder
 from tosac.layout.operators import ACTIVATIONS, MAX_CONCAT, Shape, is_per_channel
+from tosac.layout.vela_cost_model import matmul_cycles, transpose_cycles
 
 _LEAST_HEAD_WIDTH = 16
 _SPLIT_CYCLES = 0.1  # for each result of a convolution that is done in parts
@@ -57,7 +57,7 @@ class Form(NamedTuple):
         return part if self.heads == 1 else tuple(n * self.heads if i == axis else n for i, n in enumerate((1, *part)))
 
 
-def forms_of(npu: str | None, matmul: Operator, factors: Sequence[Factor]) -> dict[Option, Form]:
+def forms_of(npu: Npu | None, matmul: Operator, factors: Sequence[Factor]) -> dict[Option, Form]:
     """The first is the product as it is written."""
     shapes = [value.shape for value in (*matmul.inputs[:2], *matmul.outputs)]
     forms: dict[Option, Form] = {}
@@ -69,7 +69,7 @@ def forms_of(npu: str | None, matmul: Operator, factors: Sequence[Factor]) -> di
 
 
 def _arrangements(
-    npu: str | None, matmul: Operator, second: Factor, swapped: bool
+    npu: Npu | None, matmul: Operator, second: Factor, swapped: bool
 ) -> Iterator[tuple[int, Held, Held, Held, float]]:
     plain, undone = Held(swapped), Held(not swapped)
     if npu is None:
@@ -84,19 +84,19 @@ def _arrangements(
     yield 1, plain, undone, plain, cost + (0 if second.private else transpose)
 
     # Only the first operand is sliced for nothing. The second has to come from a convolution for each head.
-    for turned in (False, True) if npu == "u85" and second.filters else ():
+    for turned in (False, True) if npu.has_native_matmul and second.filters else ():
         width = shape[1 if turned else 2]
         heads, held = second.filters // width, Held(turned, beside=True)
         if not 1 < heads <= MAX_CONCAT or heads * width != second.filters or batch % heads or width < _LEAST_HEAD_WIDTH:
             continue
         if second.operand.view.then(Form(swapped, heads, (held,) * 3).layout(0, shape)) == Layout():
             for first, result in product((False, True), repeat=2):
-                extra = prod(shape) * _SPLIT_CYCLES + heads * 5 * COMMAND
+                extra = prod(shape) * _SPLIT_CYCLES + heads * 5 * npu.prices.command
                 yield heads, Held(swapped, first), held, Held(swapped, result), cost + extra
 
 
 def emit_product(
-    builder: Builder,
+    builder: LayoutBuilder,
     matmul: Operator,
     form: Form,
     operands: Sequence[Value],
@@ -127,7 +127,7 @@ def emit_product(
     return builder.add(Op.CONCAT, *(builder.reshape(value, (1, *value.shape)) for value in results), axis=axis)
 
 
-def _filters_of(builder: Builder, value: Value, head: int, heads: int, width: int) -> Value | None:
+def _filters_of(builder: LayoutBuilder, value: Value, head: int, heads: int, width: int) -> Value | None:
     """One head of a convolution's result, computed from its own filters, or None if `value` is no such result."""
     operator = value.producer
     if operator is None or value.shape[-1] != heads * width or operator.op not in {Op.CONV2D, *ACTIVATIONS}:

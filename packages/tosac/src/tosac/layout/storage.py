@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evt_layout import Buffer, Layout, Node, Operand, Option
 from tosa_spec import Value
-from tosac.layout.builder import Builder
+from tosac.layout.builder import LayoutBuilder
 from tosac.layout.operators import Shape
 
 
@@ -18,7 +18,7 @@ class Storage:
     """`shape_for` gives the shape in which a use would read a value, if that value had the given one."""
 
     def __init__(
-        self, builder: Builder, options: Mapping[Node, Option], shape_for: Callable[[Use, Shape], Shape]
+        self, builder: LayoutBuilder, options: Mapping[Node, Option], shape_for: Callable[[Use, Shape], Shape]
     ) -> None:
         self._builder = builder
         self._options = options

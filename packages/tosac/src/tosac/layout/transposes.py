@@ -9,8 +9,9 @@ from operator import mul
 from typing import NamedTuple
 
 from evt_layout import Layout
-from tosac.layout.costs import shuffle_cycles, transpose_cycles
+from tosa_spec import Npu
 from tosac.layout.operators import MAX_RANK, Shape
+from tosac.layout.vela_cost_model import shuffle_cycles, transpose_cycles
 
 _MOVES = [perms for perms in permutations(range(3)) if perms != (0, 1, 2)]
 _BEAM = 3
@@ -18,7 +19,6 @@ _WORTH_TRYING = 1.15
 _RESHAPE_PENALTY = 1.3
 _MAX_SHUFFLED_CHANNELS = 512
 _MAX_SHUFFLED_ROWS = 16
-_MAX_STRIDE = 3
 
 
 class Permute(NamedTuple):
@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def plan_transpose(npu: str | None, layout: Layout, itemsize: int, numeric: bool = True) -> Plan:
+def plan_transpose(npu: Npu | None, layout: Layout, itemsize: int, numeric: bool = True) -> Plan:
     """`numeric` says that a convolution accepts the element type."""
     if layout.is_identity:
         return Plan(0, ())
@@ -52,12 +52,12 @@ def plan_transpose(npu: str | None, layout: Layout, itemsize: int, numeric: bool
 
     best = Plan(inf, ())
     if npu and numeric and itemsize <= 2:
-        for shuffle in _shuffles(layout):
+        for shuffle in _shuffles(npu, layout):
             _, height, width, depth = shuffle.shape
             cost = shuffle_cycles(npu, height // shuffle.rows * width, shuffle.rows, depth, itemsize)
             best = min(best, Plan(cost, (shuffle,)), key=lambda plan: plan.cost)
     # A move is judged by its cost and by one more good pass over the tensor for each two axes that it leaves.
-    good_pass = size * (0.5 if npu == "u85" else 0.3 if npu else 1)
+    good_pass = size * (npu.prices.transposed_byte if npu else 1)
     moves = [(_move_cost(npu, move, itemsize), rank // 2 * good_pass, move) for rank, move in _moves(layout)]
     for cost, hoped, move in nsmallest(_BEAM, moves, key=lambda entry: entry[0] + entry[1]):
         if cost + hoped * _WORTH_TRYING < best.cost:
@@ -68,7 +68,7 @@ def plan_transpose(npu: str | None, layout: Layout, itemsize: int, numeric: bool
     return best
 
 
-def is_good_form(npu: str, step: Permute, itemsize: int) -> bool:
+def is_good_form(npu: Npu, step: Permute, itemsize: int) -> bool:
     """Whether `step` is near enough the cheapest plan to be taken instead, where that spares a reshape."""
     best = plan_transpose(npu, Layout.of(*step), itemsize).cost
     return transpose_cycles(npu, *step, itemsize) <= _RESHAPE_PENALTY * best
@@ -84,7 +84,7 @@ def on_axes_of(shape: Shape, layout: Layout) -> Permute | None:
     return Permute(shape, tuple(sorted(range(len(shape)), key=ranks.__getitem__)))
 
 
-def _move_cost(npu: str | None, move: Permute, itemsize: int) -> float:
+def _move_cost(npu: Npu | None, move: Permute, itemsize: int) -> float:
     return transpose_cycles(npu, *move, itemsize) if npu else prod(move.shape) * itemsize + 1
 
 
@@ -107,7 +107,7 @@ def _moves(layout: Layout) -> Iterator[tuple[int, Permute]]:
                 yield rank - joined, Permute(merged, perms)
 
 
-def _shuffles(layout: Layout) -> Iterator[Shuffle]:
+def _shuffles(npu: Npu, layout: Layout) -> Iterator[Shuffle]:
     """A transpose wastes the NPU where an axis is short. A convolution can take several short lines at once."""
     shape, axes = layout
     if axes[0] == 0 and (depth := prod(shape[1:])) <= _MAX_SHUFFLED_CHANNELS:
@@ -120,7 +120,7 @@ def _shuffles(layout: Layout) -> Iterator[Shuffle]:
         lines = [(width, depth, (0, 1))]
     else:
         return
-    for width, depth, order in lines if rows <= (_MAX_STRIDE if batch > 1 else _MAX_SHUFFLED_ROWS) else ():
+    for width, depth, order in lines if rows <= (npu.max_stride if batch > 1 else _MAX_SHUFFLED_ROWS) else ():
         if rows * depth <= _MAX_SHUFFLED_CHANNELS:
             yield Shuffle((1, batch * rows, width, depth), rows, Layout.of((rows, depth), order))
 
