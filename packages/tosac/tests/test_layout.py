@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tosa_spec import NPUS, DType, Graph, Interpreter, Op, RoundingMode, format_graph, verify, write_graph
-from tosac.backends.ethos_u import compile_for_ethos_u
+from tosac.backends import compile_partition
 from tosac.layout import assign_layouts
 from tosac.layout.vela_cost_model import transpose_cycles
 from tosac.options import Options
@@ -116,7 +116,7 @@ def count(graph, op):
 
 
 def estimate(graph, npu):
-    return compile_for_ethos_u(write_graph(graph), parse_target(TARGETS[npu]), Options())[1]
+    return compile_partition(write_graph(graph), parse_target(TARGETS[npu]), Options()).estimate
 
 
 def factors(rng, size, rank):

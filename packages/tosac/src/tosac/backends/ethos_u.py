@@ -6,7 +6,8 @@ import sys
 from dataclasses import dataclass
 
 from tosac.backends import vela_process
-from tosac.backends.results import Estimate, LayerEstimate, TensorUse, check_exit
+from tosac.backends.base import Backend, payload_from
+from tosac.backends.results import Compiled, Estimate, LayerEstimate, TensorUse, check_exit
 from tosac.backends.vela_config import VELA_FOLDER, VelaConfig, vela_config
 from tosac.errors import TosacError
 from tosac.ethos_u_payload import NpuPort, pack_blocks, pack_ports
@@ -32,8 +33,16 @@ class _Reply:
     tensors: list[dict[str, str]]
 
 
-def compile_for_ethos_u(tosa: bytes, target: Target, options: Options) -> tuple[bytes, Estimate]:
-    config = vela_config(target, options)
+class EthosUBackend(Backend):
+    def __init__(self, target: Target, options: Options) -> None:
+        self._target, self._config = target, vela_config(target, options)
+
+    def compile(self, tosa: bytes) -> Compiled:
+        reply = _run_vela(tosa, self._target, self._config)
+        return Compiled(payload_from(tosa, _payload(reply), self._target), _estimate(reply, self._config))
+
+
+def _run_vela(tosa: bytes, target: Target, config: VelaConfig) -> _Reply:
     request = (str(VELA_FOLDER.parent), f"Ethos{str(target.npu).upper()}", tosa, config.system, config.options)
     command = [sys.executable, "-I", "-S", vela_process.__file__]
     process = subprocess.run(command, input=marshal.dumps(request), capture_output=True)
@@ -43,8 +52,7 @@ def compile_for_ethos_u(tosa: bytes, target: Target, options: Options) -> tuple[
             "memory on each port its settings, such as Sram_clock_scale."
         )
     check_exit("Vela", process)
-    reply = _Reply(**marshal.loads(process.stdout))
-    return _payload(reply), _estimate(reply, config)
+    return _Reply(**marshal.loads(process.stdout))
 
 
 def _payload(reply: _Reply) -> bytes:
