@@ -1,16 +1,10 @@
 """The report as one HTML page, with no scripts and nothing to fetch."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from tosac.report import summary
-
-if TYPE_CHECKING:
-    from tosac.report.report import Report
+from tosac.report.records import Content
 
 
-def render_page(report: Report) -> str:
+def render_page(report: Content) -> str:
     import jinja2  # Most compilations never need it.
 
     environment = jinja2.Environment(

@@ -1,6 +1,10 @@
 """The report's content. Field names are the JSON report's keys; sizes are bytes; None means not known."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import InitVar, dataclass
+from functools import cached_property
+
+from tosac.pipeline import Port
 
 
 @dataclass(frozen=True)
@@ -78,3 +82,32 @@ class Arena:
     size: int
     steps: int
     blocks: list[Block]
+
+
+@dataclass(repr=False)
+class Content:
+    """All that a report says, however it is shown."""
+
+    target: str
+    inputs: list[Port]
+    outputs: list[Port]
+    delegates: list[Delegate]
+    cpu_kernels: list[str]
+    speed: Speed | None
+    memory: Memory
+    sqnr_db: float | None
+    sqnr_samples: int
+    sqnr_unseen: bool
+    notes: list[str]
+    operators: list[PlacedLayer]
+    arenas: list[Arena]
+    timings: dict[str, float]
+    score_layers: InitVar[Callable[[], list[ScoredLayer]]]
+
+    def __post_init__(self, score_layers: Callable[[], list[ScoredLayer]]) -> None:
+        self._score_layers = score_layers
+
+    @cached_property
+    def layer_errors(self) -> list[ScoredLayer]:
+        """Each layer's error against float, worst first. The first use runs the model."""
+        return self._score_layers()

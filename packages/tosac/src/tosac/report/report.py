@@ -1,48 +1,20 @@
 """The report that users hold."""
 
 import json
-from collections.abc import Callable
-from dataclasses import InitVar, asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict
 from pathlib import Path
 
 from tosac.errors import TosacError
 from tosac.output import StrPath, write_file
-from tosac.pipeline import Port
 from tosac.report.page import render_page
-from tosac.report.records import Arena, Delegate, Memory, PlacedLayer, ScoredLayer, Speed
+from tosac.report.records import Content
 from tosac.report.terminal import render_text
 
 FORMAT_VERSION = 1
 
 
-@dataclass(repr=False)
-class Report:
+class Report(Content):
     """Prints as a table. Its fields are the keys of the JSON report, which docs/report.md describes."""
-
-    target: str
-    inputs: list[Port]
-    outputs: list[Port]
-    delegates: list[Delegate]
-    cpu_kernels: list[str]
-    speed: Speed | None
-    memory: Memory
-    sqnr_db: float | None
-    sqnr_samples: int
-    sqnr_unseen: bool
-    notes: list[str]
-    operators: list[PlacedLayer]
-    arenas: list[Arena]
-    timings: dict[str, float]
-    score_layers: InitVar[Callable[[], list[ScoredLayer]]]
-
-    def __post_init__(self, score_layers: Callable[[], list[ScoredLayer]]) -> None:
-        self._score_layers = score_layers
-
-    @cached_property
-    def layer_errors(self) -> list[ScoredLayer]:
-        """Each layer's error against float, worst first. The first use runs the model."""
-        return self._score_layers()
 
     def to_dict(self) -> dict[str, object]:
         content = asdict(self) | {"layer_errors": [asdict(layer) for layer in self.layer_errors]}

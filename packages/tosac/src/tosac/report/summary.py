@@ -1,14 +1,9 @@
 """The wording that the text and the page share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tosac.pipeline import Port
-    from tosac.report.records import PlacedLayer
-    from tosac.report.report import Report
+from tosac.pipeline import Port
+from tosac.report.records import Content, PlacedLayer
 
 
 def size(count: int) -> str:
@@ -23,11 +18,11 @@ def place(layer: PlacedLayer) -> str:
     return "CPU" if layer.delegate is None else f"delegate {layer.delegate}"
 
 
-def slowest(report: Report) -> list[PlacedLayer]:
+def slowest(report: Content) -> list[PlacedLayer]:
     return sorted((layer for layer in report.operators if layer.cycles), key=lambda layer: -layer.cycles)
 
 
-def overview(report: Report) -> Iterator[tuple[str, str]]:
+def overview(report: Content) -> Iterator[tuple[str, str]]:
     speed = report.speed
     on_cpu = sum(layer.delegate is None for layer in report.operators)
     yield "Target", report.target + (f" ({speed.system_config}, {speed.memory_mode})" if speed else "")
@@ -48,7 +43,7 @@ def overview(report: Report) -> Iterator[tuple[str, str]]:
     yield from (("Note", note) for note in report.notes)
 
 
-def reservations(report: Report) -> Iterator[tuple[str, int]]:
+def reservations(report: Content) -> Iterator[tuple[str, int]]:
     memory = report.memory
     yield from ((f"Planned arena {number}", arena) for number, arena in enumerate(memory.planned_arenas, 1))
     if report.speed:

@@ -1,21 +1,15 @@
 """The report as plain text."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from tosac.report import summary
-
-if TYPE_CHECKING:
-    from tosac.report.records import Arena
-    from tosac.report.report import Report
+from tosac.report.records import Arena, Content
 
 _WIDTH = 120
 _BAR_WIDTH = 24
@@ -23,11 +17,11 @@ _TIMELINE_WIDTH = 64
 _LEVELS = " ▁▂▃▄▅▆▇█"
 
 
-def render_text(report: Report, rows: int | None) -> str:
+def render_text(report: Content, rows: int | None) -> str:
     return "\n\n".join(filter(None, _sections(report, rows)))
 
 
-def _sections(report: Report, rows: int | None) -> Iterator[str]:
+def _sections(report: Content, rows: int | None) -> Iterator[str]:
     yield _table("", list(summary.overview(report)))
     yield _table("Bytes to reserve", [(name, f"{count:,}") for name, count in summary.reservations(report)], {1})
     # A fall-back is never left out, except where every operator is one and there is nothing to explain.
