@@ -2,6 +2,7 @@
 
 from arm_passes.arm_pass import ArmOpTargetedPass, ArmPass, NodeMetadata, PassResult, TosaSpecialDtype
 from arm_passes.canonical import canonicalize, is_prequantized
+from arm_passes.canonical.sizes import input_shapes
 from arm_passes.channels_last import use_channels_last_io
 from arm_passes.errors import ArmPassError
 from arm_passes.host import legalize_for_host
@@ -44,6 +45,7 @@ __all__ = [
     "Strategy",
     "TosaSpecialDtype",
     "canonicalize",
+    "input_shapes",
     "is_prequantized",
     "layer_errors",
     "legalize_for_host",

@@ -16,6 +16,12 @@ from torch.utils._pytree import TreeSpec, tree_unflatten
 from arm_passes.errors import ArmPassError
 from arm_passes.origin import PROVENANCE_KEYS, origin_of
 
+__all__ = [
+    *("COND", "WHILE_LOOP", "Observer", "Operator", "Program", "State", "add_call", "add_constant", "bodies_of"),
+    *("body_of", "constant_of", "evaluate", "infer", "map_tensors", "meta_tensor", "new_module", "outputs_of"),
+    *("placeholders_of", "remove_dead_code", "signature_of", "type_of", "value_of", "without_data"),
+]
+
 Operator: TypeAlias = Callable[..., object]
 Observer: TypeAlias = Callable[[Node, Tensor], None]
 

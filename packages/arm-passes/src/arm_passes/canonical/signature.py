@@ -29,7 +29,7 @@ def import_program(exported: ExportedProgram, given_sizes: Mapping[str, Sequence
     specs = list(zip(placeholders_of(source), exported.graph_signature.input_specs, strict=True))
     inputs = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
     stored = {str(spec.target): node for node, spec in specs if spec.kind != InputKind.USER_INPUT}
-    sizes = Sizes(exported, inputs, given_sizes)
+    sizes = Sizes(exported, given_sizes)
     importer = Importer(sizes, source.graph.output_node())
     call = exported.call_spec
     program = Program(importer.module, [], [], call.in_spec, call.out_spec, list(sizes.notes))

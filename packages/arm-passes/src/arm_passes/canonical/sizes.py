@@ -6,19 +6,27 @@ from typing import cast
 import torch
 from torch import SymInt
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.export.graph_signature import InputKind
 
 from arm_passes.errors import ArmPassError
+
+
+def input_shapes(exported: ExportedProgram, sizes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+    """The shape of each tensor input, by name, in the program that `canonicalize` makes with these `sizes`."""
+    chosen = Sizes(exported, sizes)
+    return {name: tuple(chosen.of(shape)) for name, shape in chosen.shapes.items()}
 
 
 class Sizes:
     """The values of the program's symbols: those that the user's shapes imply, and otherwise the example's."""
 
-    def __init__(self, exported: ExportedProgram, inputs: Sequence[Node], given: Mapping[str, Sequence[int]]) -> None:
+    def __init__(self, exported: ExportedProgram, given: Mapping[str, Sequence[int]]) -> None:
         self._ranges = exported.range_constraints
         self._values: dict[object, int] = {}
         self.notes: list[str] = []
-        shapes = {node.name: list(node.meta["val"].shape) for node in inputs if torch.is_tensor(node.meta["val"])}
+        specs = zip(exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True)
+        inputs = {node.name: node.meta["val"] for node, spec in specs if spec.kind == InputKind.USER_INPUT}
+        self.shapes = shapes = {name: list(value.shape) for name, value in inputs.items() if torch.is_tensor(value)}
         for name, shape in given.items():
             if name not in shapes:
                 raise ArmPassError(f"sizes are given for {name!r}, but the inputs are {', '.join(shapes)}")
@@ -26,8 +34,8 @@ class Sizes:
                 raise ArmPassError(f"input {name} has {len(shapes[name])} dimensions, so it cannot be {list(shape)}")
             for extent, size in zip(shapes[name], shape, strict=True):
                 self._solve(extent, size)
-        for node in inputs:
-            for extent in shapes.get(node.name, [node.meta["val"]]):
+        for name, value in inputs.items():
+            for extent in shapes.get(name, [value]):
                 if isinstance(extent, SymInt):
                     self._solve(extent, cast(int, extent.node.hint))
         for name, shape in given.items():

@@ -8,8 +8,8 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import Argument
 
+from arm_passes import origin_of
 from arm_passes.host import call_delegate, kernel_for
-from arm_passes.origin import origin_of
 from arm_passes.program import COND, WHILE_LOOP, body_of, constant_of, outputs_of, placeholders_of, value_of
 from tosac.build.arrays import dtype_name, tensor_type, to_array
 from tosac.errors import TosacError

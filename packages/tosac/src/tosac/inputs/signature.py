@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
-from arm_passes.canonical.sizes import Sizes
+from arm_passes import input_shapes
 from tosac.errors import TosacError
 
 Array = NDArray[np.generic] | torch.Tensor
@@ -112,14 +112,13 @@ def signature_of(exported: ExportedProgram, sizes: Mapping[str, Sequence[int]], 
     names = (call.forward_arg_names if call else None) or [f"args_{index}" for index in range(len(args))]
     arguments = dict(zip(names, args, strict=False)) | kwargs
     nodes = {node.name: node for node in exported.graph.find_nodes(op="placeholder")}
-    fixed = Sizes(exported, [nodes[spec.name] for spec in specs if spec.name in nodes], sizes)
+    shapes = input_shapes(exported, sizes)
     examples = dict(enumerate(pytree.tree_leaves(exported.example_inputs)))
     inputs = []
     for path, index in pytree.tree_leaves_with_path(arguments):
         if isinstance(specs[index], TensorArgument):
             name, example = specs[index].name, examples.get(index)
-            value = nodes[name].meta["val"]
-            shape = tuple(fixed.of(value.shape))
+            shape, dtype = shapes[name], nodes[name].meta["val"].dtype
             infinite = type(example) is torch.Tensor and bool(example.isinf().any())
-            inputs.append(Input(name, shape, value.dtype, path, channels_last and len(shape) == 4, infinite))
+            inputs.append(Input(name, shape, dtype, path, channels_last and len(shape) == 4, infinite))
     return Signature(inputs, list(arguments))
