@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional as F
 
 from arm_passes import canonicalize
-from arm_passes.analysis.integer_ranges import integer_ranges
 from arm_passes.canonical import CORE_OPERATORS, UNARY_FUNCTIONS, expand_for_float
+from arm_passes.lowering.integer_ranges import integer_ranges
 from arm_passes.program import evaluate
 from tosa_spec import TosaSpecification
 from tosac_tests.canonical import assert_agrees, calls_in, checked, operators_in

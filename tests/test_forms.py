@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 import tosac
 from arm_passes import PreparedProgram, QuantizationConfig, Strategy, canonicalize, optimize_graph
-from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.program import evaluate
 from tosa_spec import DType, Interpreter, Op, write_graph
 from tosac.backends import compile_partition
@@ -153,7 +153,7 @@ def test_rows_as_height_gives_the_same_bits():
 
 
 def test_vela_does_not_clamp_a_widened_maximum_to_eight_bits(tmp_path):
-    emit = Builder(parse_target(U85).spec)
+    emit = TosaBuilder(parse_target(U85).spec)
     x = emit.graph.input("x", (1, 8, 8, 16), DType.INT8)
     graph = emit.finish([emit.rescale(emit.op(Op.MAX_POOL2D, x, kernel=(2, 2), stride=(2, 2)), 128.0, DType.INT16)])
     data = [np.random.default_rng(0).integers(-128, 128, x.shape, np.int8)]

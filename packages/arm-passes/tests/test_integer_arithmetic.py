@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from arm_passes import Encoding, Quantized, canonicalize, optimize_graph
-from arm_passes.lowering.builder import Builder
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.inverse import inverse_root
 from arm_passes.lowering.tables import tabulate, tabulate_finely
 from arm_passes.quantize.feedback import Covariance
@@ -17,7 +17,7 @@ from tosa_spec import DType, Interpreter, Op, TosaSpecification
 
 
 def run(recipe, array, spec="TOSA-1.0+INT+int16+u55"):
-    emit = Builder(TosaSpecification.create_from_string(spec))
+    emit = TosaBuilder(TosaSpecification.create_from_string(spec))
     result = recipe(emit, emit.graph.input("x", array.shape, DType.of(array.dtype)))
     return Interpreter(emit.finish([result]), checked=True).run([array])[0]
 
@@ -93,7 +93,7 @@ def test_feedback_and_bias_correction_each_cut_the_error_of_weights():
 
 
 def test_equal_operators_are_computed_once():
-    emit = Builder(TosaSpecification.create_from_string("TOSA-1.0+INT"))
+    emit = TosaBuilder(TosaSpecification.create_from_string("TOSA-1.0+INT"))
     x = emit.graph.input("x", (4,), DType.INT32)
     sums = [emit.binary(Op.ADD, x, number) for number in (1, 1, 2)]
     graph = emit.finish([emit.mul(emit.mul(sums[0], sums[1]), sums[2])])

@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 
-from arm_passes.analysis.integer_ranges import integer_ranges
+from arm_passes.lowering.integer_ranges import integer_ranges
 from arm_passes.program import add_call, add_constant, evaluate, meta_tensor, new_module
 
 aten = torch.ops.aten

@@ -1,24 +1,27 @@
 """From ATen to TOSA: passes, quantization, partitioning and lowering."""
 
-from arm_passes.arm_pass import ArmOpTargetedPass, ArmPass, NodeMetadata, PassResult, TosaSpecialDtype
+from arm_passes.accuracy.sqnr import LayerError, layer_errors, measure_sqnr
+from arm_passes.accuracy.widening import widen_until
 from arm_passes.canonical import canonicalize, is_prequantized
 from arm_passes.canonical.sizes import input_shapes
-from arm_passes.channels_last import use_channels_last_io
 from arm_passes.errors import ArmPassError
 from arm_passes.host import legalize_for_host
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.nodes import origin_of
+from arm_passes.ir.origin import Origin
+from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.rule import Quantized, Refused, Role, Rule, rule
+from arm_passes.lowering.operands import Quantized, Refused
+from arm_passes.lowering.rule import Rule, rule
 from arm_passes.lowering.strategy import Strategy
-from arm_passes.origin import Origin, origin_of
 from arm_passes.partition.assembly import LoweredProgram, NodePlacement, on_host
 from arm_passes.partition.boundary import Format
-from arm_passes.pass_manager import ArmPassManager
+from arm_passes.passes.base import ArmOpTargetedPass, ArmPass, NodeMetadata, PassResult, TosaSpecialDtype
+from arm_passes.passes.channels_last import use_channels_last_io
+from arm_passes.passes.manager import ArmPassManager
 from arm_passes.prepared import PreparedProgram
-from arm_passes.program import Program
-from arm_passes.quantize.accuracy import LayerError, layer_errors, measure_sqnr
 from arm_passes.quantize.config import QuantizationConfig
-from arm_passes.quantize.encoding import Encoding
-from arm_passes.quantize.widening import widen_until
 from arm_passes.rewrites import optimize_graph
 
 __all__ = [

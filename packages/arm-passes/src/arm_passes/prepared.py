@@ -6,23 +6,24 @@ from dataclasses import replace
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.analysis.integer_ranges import integer_ranges
-from arm_passes.canonical import expand_for_float
-from arm_passes.copying import copy_module
+from arm_passes.canonical.pipeline import expand_for_float
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.pipeline import form_passes
+from arm_passes.ir.graph import all_nodes, copy_module
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import origin_of, target_of
+from arm_passes.ir.origin import Origin
+from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Setting
+from arm_passes.lowering.integer_ranges import integer_ranges
 from arm_passes.lowering.narrowing import narrowable
 from arm_passes.lowering.rule import Rule
 from arm_passes.lowering.strategy import Strategy
-from arm_passes.origin import Origin, origin_of
 from arm_passes.partition.assembly import LoweredProgram, lower_program
-from arm_passes.pass_manager import AfterPass, ArmPassManager
-from arm_passes.program import Program
+from arm_passes.passes.manager import AfterPass, ArmPassManager
 from arm_passes.quantize.calibration import Calibration, calibrate
 from arm_passes.quantize.config import QuantizationConfig, matches
 from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.structure import all_nodes
 from arm_passes.rules import rule_table
 from tosa_spec import TosaLoweringContext, TosaSpecification
 
@@ -50,11 +51,13 @@ class PreparedProgram:
         for index, node in enumerate(nodes):  # bodies have names of their own, and placements go by name
             node.name = f"{node.name}__{index}" if node.name in names else node.name
             names.add(node.name)
-        self._narrowed = narrowable(nodes, integer_ranges(self.program.module), self.rules)
+            Meta(node).role = found.role if (found := self.rules.get(target_of(node))) else None
+        self._narrowed = narrowable(nodes, integer_ranges(self.program.module))
 
     def calibrate(self, samples: Iterable[Sequence[Tensor]]) -> list[str]:
         """Runs the float graph on each sample, a flat list of input tensors. Returns what the user should know."""
-        self.calibration = calibrate(self.program, samples, self.rules)
+        probes = {target: rule.probe for target, rule in self.rules.items() if rule.probe}
+        self.calibration = calibrate(self.program, samples, probes)
         return self.calibration.notes
 
     def guessed_ranges(self) -> list[Origin]:
@@ -70,9 +73,7 @@ class PreparedProgram:
         if self.calibration is None:
             raise ArmPassError("a quantized program must be calibrated before it is lowered")
         config = replace(self.config, widened=frozenset(widened))
-        return Plan(
-            self.program, self.calibration, config, self.rules, 16 if self.spec.support_extension("int16") else 8
-        )
+        return Plan(self.program, self.calibration, config, 16 if self.spec.support_extension("int16") else 8)
 
     def lower(
         self,
@@ -82,7 +83,8 @@ class PreparedProgram:
         keep_movers: bool = False,
     ) -> LoweredProgram:
         """`refusals` names further nodes to leave on the CPU, each with its reason."""
-        setting = Setting(self.spec, self.rules, self.plan(widened), strategy, self._narrowed, refusals or {})
+        lowerings = {target: rule.lower for target, rule in self.rules.items()}
+        setting = Setting(self.spec, lowerings, self.plan(widened), strategy, self._narrowed, refusals or {})
         with TosaLoweringContext(self.spec):
             return lower_program(self.program, setting, keep_movers)
 
@@ -97,6 +99,6 @@ class PreparedProgram:
                 )
         floats = [node for node in calls if config.override_of(node) == "float"]
         for node in floats:
-            node.meta["_arm_disallow_tfa"] = True
+            Meta(node).stays_float = True
         if floats and self.spec.support_float():
             expand_for_float(self.program.module, floats)

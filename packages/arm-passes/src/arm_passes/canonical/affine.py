@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.arm_pass import Result
-from arm_passes.canonical.builder import Builder, ints_of, shape_of, source_of
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.canonical.operators.functions import UNARY_FUNCTIONS
 from arm_passes.canonical.operators.quantized import FAKE_QUANTIZE
 from arm_passes.canonical.reduce import MERGEABLE, ReducePass
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import constant_of
+from arm_passes.ir.arguments import ints_arg, node_arg
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, constant_of, rank_of, shape_of, source_of
+from arm_passes.passes.base import Result
 
 _LAYERS = (aten.convolution.default, aten.linear.default)
 _ACTIVATIONS = UNARY_FUNCTIONS | {FAKE_QUANTIZE}
@@ -27,7 +28,7 @@ class FoldAffinePass(ReducePass):
 
     target_ops = MERGEABLE | _ACTIVATIONS | {aten.mul.Tensor, aten.add.Tensor}
 
-    def rewrite(self, builder: Builder, node: Node) -> Result:
+    def rewrite(self, builder: CoreBuilder, node: Node) -> Result:
         if node.target in MERGEABLE:
             return super().rewrite(builder, node)
         return (_before_reshape if node.target in _ACTIVATIONS else _folded)(builder, node) or node
@@ -42,7 +43,7 @@ def _is_live(node: Node) -> bool:
     return any(map(_is_live, node.users)) if node.target in MERGEABLE else node.op == "output" or bool(node.users)
 
 
-def _before_reshape(b: Builder, node: Node) -> Node | None:
+def _before_reshape(b: CoreBuilder, node: Node) -> Node | None:
     x = source_of(node)
     if (
         x.target is not aten.reshape.default
@@ -54,7 +55,7 @@ def _before_reshape(b: Builder, node: Node) -> Node | None:
     return b.reshape(b(node.target, source_of(x), *node.args[1:], **node.kwargs), shape_of(x))
 
 
-def _folded(b: Builder, node: Node) -> Node | None:
+def _folded(b: CoreBuilder, node: Node) -> Node | None:
     data, layer, moves = constant_of(node.args[1]), source_of(node), []
     if data is None or not data.is_floating_point() or shape_of(layer) != shape_of(node):
         return None
@@ -67,7 +68,7 @@ def _folded(b: Builder, node: Node) -> Node | None:
     factors = _per_channel(data, node, moves, layer)
     if factors is None or weight is None or (bias is None and layer.args[2] is not None):
         return None
-    weights, scales = source_of(layer, 1), layer.meta.get("weight_scales")
+    weights, scales = node_arg(layer, 1), Meta(layer).weight_scales
     if node.target is aten.add.Tensor:
         bias = factors.contiguous() if bias is None else bias + factors
     elif scales is None or factors.all():
@@ -81,12 +82,12 @@ def _folded(b: Builder, node: Node) -> Node | None:
         layer.target, source_of(layer), weights, None if bias is None else b.constant(bias), *layer.args[3:]
     )
     if scales is not None:
-        result.meta["weight_scales"] = scales
+        Meta(result).weight_scales = scales
     for move in reversed(moves):
         result = (
-            b.permute(result, ints_of(move))
+            b.permute(result, ints_arg(move))
             if move.target is aten.permute.default
-            else b.reshape(result, ints_of(move))
+            else b.reshape(result, ints_arg(move))
         )
     return result
 
@@ -95,12 +96,12 @@ def _per_channel(data: Tensor, node: Node, moves: list[Node], layer: Node) -> Te
     """`data`, which broadcasts over `node`, as one finite value for each of the layer's output channels."""
     if not bool(data.isfinite().all()):
         return None
-    channels = 1 if layer.target is aten.convolution.default else len(shape_of(layer)) - 1
+    channels = 1 if layer.target is aten.convolution.default else rank_of(layer) - 1
     if data.numel() == 1:
         return data.reshape(1).expand(shape_of(layer)[channels])
     if data.numel() not in data.shape:
         return None
-    axis: int | None = len(shape_of(node)) - data.ndim + data.shape.index(data.numel())
+    axis: int | None = rank_of(node) - data.ndim + data.shape.index(data.numel())
     for move in moves:
         axis = None if axis is None else _axis_before(move, axis)
     return data.flatten() if axis == channels else None
@@ -108,7 +109,7 @@ def _per_channel(data: Tensor, node: Node, moves: list[Node], layer: Node) -> Te
 
 def _axis_before(move: Node, axis: int) -> int | None:
     if move.target is aten.permute.default:
-        return ints_of(move)[axis]
+        return ints_arg(move)[axis]
     old, new = shape_of(source_of(move)), shape_of(move)
     outer = math.prod(new[:axis])
     return next((i for i, size in enumerate(old) if size == new[axis] and math.prod(old[:i]) == outer), None)

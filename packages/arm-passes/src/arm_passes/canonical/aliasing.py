@@ -13,11 +13,12 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
-from arm_passes.canonical.builder import overloads_of, shape_of, source_of
-from arm_passes.canonical.schemas import aten, bind, functional_spelling, has_tag, is_view
+from arm_passes.canonical.builder import overloads_of
+from arm_passes.canonical.schemas import bind, functional_spelling, has_tag, is_view
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
-from arm_passes.program import Operator, value_of, without_data
+from arm_passes.ir.inference import without_data
+from arm_passes.ir.nodes import Operator, aten, dtype_of, rank_of, shape_of, size_of, source_of, target_of, value_of
 
 DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
 
@@ -34,7 +35,7 @@ _SCATTERS = {aten.slice.Tensor: aten.slice_scatter.default, aten.select.int: ate
 
 def view_operator(node: Node) -> Operator | None:
     """The operator, if `node` may share memory with its first argument."""
-    op = cast(Operator, node.target)
+    op = target_of(node)
     if has_tag(op, torch.Tag.inplace_view):
         return functional_spelling(op)
     if op is operator.getitem:
@@ -111,7 +112,7 @@ class Memory:
         op = view_operator(node)
         if op is None or op not in _VIEW_OR_COPY:
             return op is not None
-        if value_of(node).dtype != value_of(source_of(node)).dtype:
+        if dtype_of(node) != value_of(source_of(node)).dtype:
             return False
         base = self._layout(source_of(node))
         rest = [
@@ -141,13 +142,13 @@ class Memory:
         if op in (aten.transpose.int, aten.t.default):
             return self.take_view(view, value)
         if op is aten.permute.default:
-            dims = [dim % len(shape_of(base)) for dim in cast(list[int], view.args[1])]
+            dims = [dim % rank_of(base) for dim in cast(list[int], view.args[1])]
             return call(op, value, [dims.index(axis) for axis in range(len(dims))])
         if op in _SCATTERS:
             return call(
                 _SCATTERS[op], base, value, *map_arg(view.args[1:], self.read), **map_arg(view.kwargs, self.read)
             )
-        count = call(aten.arange.default, value_of(base).numel(), device=torch.device("cpu"))
+        count = call(aten.arange.default, size_of(base), device=torch.device("cpu"))
         positions = call(aten.reshape.default, count, shape_of(base))
         if op is operator.getitem:
             positions = self.take_view(source_of(view), positions)

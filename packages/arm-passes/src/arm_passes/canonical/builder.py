@@ -14,11 +14,14 @@ from torch._ops import OpOverloadPacket
 from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
-from arm_passes.arm_pass import ArmPass, NodeMetadata, Result
-from arm_passes.canonical.constants import SCALES, call_on, fold
-from arm_passes.canonical.schemas import aten, bind, has_tag, is_view, plain_spelling
+from arm_passes.canonical.constants import call_on, fold
+from arm_passes.canonical.schemas import bind, has_tag, is_view, plain_spelling
 from arm_passes.canonical.tracing import Recipe, Slot, recipe_for
-from arm_passes.program import Operator, add_constant, signature_of, value_of
+from arm_passes.ir.graph import add_constant
+from arm_passes.ir.inference import signature_of
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, origin_of
+from arm_passes.passes.base import ArmPass, NodeMetadata, Result
 
 Function = TypeVar("Function", bound=Operator)
 
@@ -66,33 +69,13 @@ def float_expansion(*ops: Operator) -> Callable[[Function], Function]:
     return _register(FLOAT_EXPANSIONS, ops)
 
 
-def shape_of(node: Node) -> list[int]:
-    return list(value_of(node).shape)
-
-
-def dtype_of(node: Node) -> torch.dtype:
-    return value_of(node).dtype
-
-
-def rank_of(node: Node) -> int:
-    return value_of(node).ndim
-
-
-def source_of(node: Node, position: int = 0) -> Node:
-    return cast(Node, node.args[position])
-
-
-def ints_of(node: Node, position: int = 1) -> list[int]:
-    return cast(list[int], node.args[position])
-
-
 def operands_of(args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> list[Node]:
     operands: list[Node] = []
     map_arg((tuple(args), tuple(kwargs.values())), operands.append)
     return operands
 
 
-class Builder:
+class CoreBuilder:
     """Adds canonical nodes in front of the call that a pass is visiting. One builder serves one graph."""
 
     def __init__(self, owner: ArmPass, expand_floats: bool) -> None:
@@ -129,6 +112,10 @@ class Builder:
     def trace(self, function: Operator, *args: Argument) -> Node:
         """Adds the calls that `function` makes, for a rule that is in part a decomposition."""
         return cast(Node, self.decompose(function, function, args, {}))
+
+    def credit(self, node: Node) -> None:
+        """Counts the calls that follow as parts of the user's operator behind `node`."""
+        Meta(self.meta).origin = origin_of(node)
 
     def constant(self, data: Tensor) -> Node:
         graph = self.owner.current_node.graph
@@ -176,7 +163,9 @@ class Builder:
         if args and isinstance(args[0], Node) and args[0].op != "get_attr":
             return None
         operands = operands_of(args, kwargs)
-        if not all("constant" in node.meta for node in operands) or has_tag(op, torch.Tag.nondeterministic_seeded):
+        if not all(constant_of(node) is not None for node in operands) or has_tag(
+            op, torch.Tag.nondeterministic_seeded
+        ):
             return None
         result = fold(op, args, kwargs, operands)
         if isinstance(result, list | tuple):
@@ -184,15 +173,15 @@ class Builder:
         if not isinstance(result, Tensor):
             return None
         node = self.constant(result)
-        if op in _MOVES_SCALES and SCALES in operands[0].meta:
-            node.meta[SCALES] = call_on(op, args, kwargs, lambda weight: weight.meta[SCALES])
+        if op in _MOVES_SCALES and (scales := Meta(operands[0]).element_scales) is not None:
+            Meta(node).element_scales = cast(Tensor, call_on(op, args, kwargs, lambda _: scales))
         return node
 
     def results_of(self, result: Result) -> list[Node]:
         """One node for each tensor that a call gives."""
         if not isinstance(result, Node):
             return list(result)
-        value = result.meta["val"]
+        value = Meta(result).value
         if not isinstance(value, list):
             return [] if value is None else [result]
         return [self.keep(operator.getitem, result, i) for i, item in enumerate(value) if item is not None]

@@ -8,12 +8,10 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import Argument, map_aggregate
 
-from arm_passes.arm_pass import ArmPass, PassResult
-from arm_passes.canonical.schemas import aten, has_tag
-from arm_passes.program import Operator, add_call, add_constant, bodies_of, constant_of, remove_dead_code
-
-SCALES = "scales"
-"""The key of a dequantized constant's metadata that holds, for each element, the scale that it had."""
+from arm_passes.canonical.schemas import has_tag
+from arm_passes.ir.graph import add_call, add_constant, bodies_of, remove_dead_code
+from arm_passes.ir.nodes import Operator, aten, constant_of, data_of
+from arm_passes.passes.base import ArmPass, PassResult
 
 _MAX_GROWN_ELEMENTS = 1 << 20
 _MAX_REPEATED_ELEMENTS = 4096
@@ -59,15 +57,15 @@ def call_on(
 
 def fold(op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument], operands: Sequence[Node]) -> object:
     """The call's result; None if storing it would take far more room than storing its operands."""
-    whole = [node.meta["constant"] for node in operands]
+    whole = [data_of(node) for node in operands]
     stored = [unexpanded(data) for data in whole]
     pointwise = has_tag(op, torch.Tag.pointwise) or op is aten._to_copy.default
     if pointwise and any(part is not data for part, data in zip(stored, whole, strict=True)):
-        result = call_on(op, args, kwargs, lambda node: unexpanded(node.meta["constant"]))
+        result = call_on(op, args, kwargs, lambda node: unexpanded(data_of(node)))
         if isinstance(result, Tensor):
             result = result.expand(torch.broadcast_shapes(*(data.shape for data in whole)))
     else:
-        result = call_on(op, args, kwargs, lambda node: node.meta["constant"])
+        result = call_on(op, args, kwargs, data_of)
     if (pointwise or op in _MAY_GROW) and isinstance(result, Tensor):
         room = max(_MAX_GROWN_ELEMENTS, 2 * sum(data.numel() for data in stored))
         if unexpanded(result).numel() > room:

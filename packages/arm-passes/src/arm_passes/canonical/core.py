@@ -4,8 +4,7 @@ import operator
 
 from arm_passes.canonical.operators.broadcasting import COMPARISONS
 from arm_passes.canonical.operators.functions import UNARY_FUNCTIONS
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import COND, WHILE_LOOP, Operator
+from arm_passes.ir.nodes import COND, WHILE_LOOP, Operator, aten
 
 CORE_OPERATORS: frozenset[Operator] = UNARY_FUNCTIONS.union(
     [aten.convolution.default, aten.linear.default, aten.bmm.default],

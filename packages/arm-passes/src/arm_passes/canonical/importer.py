@@ -12,11 +12,10 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import Argument, map_aggregate, map_arg
 
 from arm_passes.canonical.aliasing import Memory, view_operator
-from arm_passes.canonical.builder import dtype_of, operands_of, overloads_of, rank_of, source_of
+from arm_passes.canonical.builder import operands_of, overloads_of
 from arm_passes.canonical.constants import call_on
 from arm_passes.canonical.schemas import (
     OTHER_FLOATS,
-    aten,
     bind,
     functional_spelling,
     has_tag,
@@ -26,20 +25,22 @@ from arm_passes.canonical.schemas import (
 )
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
-from arm_passes.origin import PROVENANCE_KEYS, origin_of
-from arm_passes.program import (
+from arm_passes.ir.arguments import node_arg
+from arm_passes.ir.graph import add_constant, new_module, outputs_of, placeholders_of, remove_dead_code
+from arm_passes.ir.inference import infer, meta_tensor, signature_of, type_of
+from arm_passes.ir.meta import Meta, provenance_of
+from arm_passes.ir.nodes import (
     COND,
     WHILE_LOOP,
     Operator,
-    add_constant,
-    infer,
-    meta_tensor,
-    new_module,
-    outputs_of,
-    placeholders_of,
-    remove_dead_code,
-    signature_of,
-    type_of,
+    aten,
+    data_of,
+    dtype_of,
+    origin_of,
+    rank_of,
+    size_of,
+    source_of,
+    target_of,
     value_of,
 )
 
@@ -88,12 +89,12 @@ class Importer:
 
     def stand_at(self, node: Node) -> None:
         """Makes what is added next a part of `node`."""
-        self._provenance = {key: node.meta[key] for key in PROVENANCE_KEYS if key in node.meta}
-        self._provenance["origin"] = origin_of(node)
+        self._provenance = provenance_of(node.meta)
+        Meta(self._provenance).origin = origin_of(node)
 
     def placeholder(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Node:
         node = self.module.graph.placeholder(name)
-        node.meta["val"] = meta_tensor(tuple(shape), dtype)
+        Meta(node).value = meta_tensor(tuple(shape), dtype)
         return node
 
     def constant(self, data: Tensor) -> Node:
@@ -124,8 +125,8 @@ class Importer:
                     raise ArmPassError(f"{origin_of(node)}: {error}") from None
 
     def _inline(self, wrapper: Node) -> None:
-        position = _BODY_POSITIONS[cast(Operator, wrapper.target).__name__]
-        body = cast(GraphModule, self.memory.read(source_of(wrapper, position)))
+        position = _BODY_POSITIONS[target_of(wrapper).__name__]
+        body = cast(GraphModule, self.memory.read(node_arg(wrapper, position)))
         for inner, outer in zip(placeholders_of(body), wrapper.args[position + 1 :], strict=True):
             self.memory.rename(inner, cast(Node, outer))
         self.run(body)
@@ -164,7 +165,7 @@ class Importer:
         if op in (aten.sym_size.int, aten.sym_numel.default):
             return cast(int, op(value_of(args[0]), *args[1:]))
         if op in (aten.sym_stride.int, aten.sym_storage_offset.default):
-            return self._sizes.of([node.meta["val"]])[0]
+            return self._sizes.of([cast(int, Meta(node).value)])[0]
         if op in _ITEMS:
             self._may_hold_numbers = True
             number = self.call(aten.reshape.default, args[0], [])
@@ -177,7 +178,7 @@ class Importer:
             return self.call(op, *args)
         if not isinstance(op, OpOverload):
             return self._python_call(op, args)
-        return self._add(op, args, kwargs, _static_type(node.meta.get("val")))
+        return self._add(op, args, kwargs, _static_type(Meta(node).value))
 
     def _python_call(self, op: Operator, args: Sequence[Argument]) -> Argument:
         if not operands_of(args, {}):
@@ -209,7 +210,7 @@ class Importer:
             elif op is aten.repeat_interleave.self_Tensor:
                 args, kwargs = bind(op, args, kwargs)
                 x, counts, dim = cast(tuple[Node, Node, int | None], args)
-                length = value_of(x).numel() if dim is None else value_of(x).shape[dim]
+                length = size_of(x) if dim is None else value_of(x).shape[dim]
                 kwargs = {"output_size": kwargs.get("output_size") or int(self._known(counts).expand(length).sum())}
             try:
                 value = infer(op, args, kwargs)
@@ -217,8 +218,12 @@ class Importer:
                 reason = str(error).partition("\n")[0]
                 needs_data = has_tag(op, torch.Tag.dynamic_output_shape) or "meta" in reason.lower()
                 raise ArmPassError(_DEPENDS_ON_DATA if needs_data else reason) from None
+        return self._append(op, args, kwargs, value)
+
+    def _append(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument], value: object) -> Node:
         node = self.module.graph.create_node("call_function", op, tuple(args), dict(kwargs))
-        node.meta.update(self._provenance, val=value)
+        node.meta.update(self._provenance)
+        Meta(node).value = value
         return node
 
     def _with_numbers(
@@ -253,8 +258,8 @@ class Importer:
             raise ArmPassError(_DEPENDS_ON_DATA)
         if node.op == "get_attr":
             self.frozen.add(node)
-            return cast(Tensor, node.meta["constant"])
-        return cast(Tensor, call_on(cast(Operator, node.target), node.args, node.kwargs, self._known))
+            return data_of(node)
+        return cast(Tensor, call_on(target_of(node), node.args, node.kwargs, self._known))
 
     def _control_flow(self, node: Node, op: Operator, args: Sequence[Argument]) -> Node:
         if op is COND:
@@ -276,9 +281,7 @@ class Importer:
         else:
             args = first, second, carried, tensors[len(carried) :]
         self._may_hold_numbers = True
-        result = graph.create_node("call_function", op, args)
-        result.meta.update(self._provenance, val=type_of(outputs_of(bodies[1])))
-        return result
+        return self._append(op, args, {}, type_of(outputs_of(bodies[1])))
 
     def _body(self, node: Node, source: GraphModule, operands: Sequence[Argument]) -> GraphModule:
         inner = Importer(self._sizes, node)

@@ -4,11 +4,11 @@ import math
 
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, ints_of, rank_of, shape_of, source_of
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.canonical.operators.normalization import LAYER_NORM, RMS_NORM, normalized
 from arm_passes.canonical.reduce import ReducePass
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import Operator, constant_of
+from arm_passes.ir.arguments import ints_arg, node_arg
+from arm_passes.ir.nodes import Operator, aten, constant_of, rank_of, shape_of, source_of
 
 
 class RecognizeNormsPass(ReducePass):
@@ -16,8 +16,8 @@ class RecognizeNormsPass(ReducePass):
 
     target_ops = frozenset({aten.mul.Tensor})
 
-    def rewrite(self, builder: Builder, node: Node) -> Node:
-        left, right = source_of(node), source_of(node, 1)
+    def rewrite(self, builder: CoreBuilder, node: Node) -> Node:
+        left, right = source_of(node), node_arg(node, 1)
         return _norm(builder, left, right) or _norm(builder, right, left) or node
 
 
@@ -25,21 +25,21 @@ def is_square(square: Node, x: Node) -> bool:
     return (square.target, square.args) in ((aten.pow.Tensor_Scalar, (x, 2.0)), (aten.mul.Tensor, (x, x)))
 
 
-def _norm(b: Builder, x: Node, factor: Node) -> Node | None:
+def _norm(b: CoreBuilder, x: Node, factor: Node) -> Node | None:
     if factor.target is not aten.rsqrt.default or (total := source_of(factor)).target is not aten.add.Tensor:
         return None
     mean, eps = source_of(total), constant_of(total.args[1])
     if mean.target is not aten.mean.dim or eps is None or eps.ndim or eps <= 0 or not is_square(source_of(mean), x):
         return None
-    axes, op = ints_of(mean), RMS_NORM
+    axes, op = ints_arg(mean), RMS_NORM
     if x.target is aten.sub.Tensor:
-        y, centre = source_of(x), source_of(x, 1)
+        y, centre = source_of(x), node_arg(x, 1)
         if centre.target is aten.mean.dim and centre.args[:2] == (y, axes):
             x, op = y, LAYER_NORM
     return normalized_over(b, op, x, axes, eps.item())
 
 
-def normalized_over(b: Builder, op: Operator, x: Node, axes: list[int], eps: float) -> Node:
+def normalized_over(b: CoreBuilder, op: Operator, x: Node, axes: list[int], eps: float) -> Node:
     order = [axis for axis in range(rank_of(x)) if axis not in axes] + axes
     rows = normalized(b, op, b.permute(x, order), math.prod(shape_of(x)[axis] for axis in axes), eps)
     return b.permute(rows, [order.index(axis) for axis in range(len(order))])

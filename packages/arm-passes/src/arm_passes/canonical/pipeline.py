@@ -8,15 +8,16 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from arm_passes.arm_pass import ArmPass
 from arm_passes.canonical.affine import FoldAffinePass
 from arm_passes.canonical.constants import ExpandConstantsLatePass
 from arm_passes.canonical.norm_patterns import RecognizeNormsPass
 from arm_passes.canonical.reduce import ExpandForFloatPass, KeepPass, ReducePass
 from arm_passes.canonical.signature import import_program
 from arm_passes.errors import ArmPassError
-from arm_passes.pass_manager import AfterPass, ArmPassManager
-from arm_passes.program import Operator, Program
+from arm_passes.ir.nodes import Operator
+from arm_passes.ir.program import Program
+from arm_passes.passes.base import ArmPass
+from arm_passes.passes.manager import AfterPass, ArmPassManager
 from tosa_spec import TosaLoweringContext, TosaSpecification, TosaSpecMapping
 
 _EVERY_TARGET: tuple[type[ArmPass], ...] = (ReducePass, RecognizeNormsPass, FoldAffinePass)

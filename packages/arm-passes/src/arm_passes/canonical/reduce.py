@@ -2,21 +2,20 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import Argument
 
-from arm_passes.arm_pass import ArmPass, NodeMetadata, PassResult, Result
-from arm_passes.canonical.builder import FLOAT_EXPANSIONS, Builder
+from arm_passes.canonical.builder import FLOAT_EXPANSIONS, CoreBuilder
 from arm_passes.canonical.core import CORE_OPERATORS
 from arm_passes.canonical.operators.functions import UNARY_FUNCTIONS
 from arm_passes.canonical.operators.quantized import dequantized
-from arm_passes.canonical.schemas import aten
 from arm_passes.errors import ArmPassError
-from arm_passes.origin import origin_of
-from arm_passes.program import Operator, value_of
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import Operator, aten, is_tensor, origin_of, size_of, target_of, value_of
+from arm_passes.passes.base import ArmPass, NodeMetadata, PassResult, Result
 
 MAX_NODES = 200_000
-KEPT = "kept"
 
 MERGEABLE = frozenset({aten.reshape.default, aten.permute.default})
 """A pass that removes or adds nodes visits these too, since they may now have one of their kind as a neighbour."""
@@ -34,8 +33,9 @@ class KeepPass(ArmPass):
     def call_operator(
         self, op: Operator, args: tuple[Argument, ...], kwargs: Mapping[str, Argument], *_: object, **__: object
     ) -> Result:
-        self.current_node.meta.update({KEPT: True}, _arm_disallow_tfa=True, origin=origin_of(self.current_node))
-        return self.current_node
+        node = self.current_node
+        Meta(node).is_kept, Meta(node).origin = True, origin_of(node)
+        return node
 
 
 class ReducePass(ArmPass):
@@ -46,10 +46,10 @@ class ReducePass(ArmPass):
 
     def __init__(self) -> None:
         super().__init__()
-        self._builders: dict[Graph, Builder] = {}
+        self._builders: dict[Graph, CoreBuilder] = {}
 
     def call_submodule(self, graph_module: GraphModule, inputs: Sequence[Argument] = ()) -> PassResult:
-        self._builders[graph_module.graph] = Builder(self, self.expands_floats)
+        self._builders[graph_module.graph] = CoreBuilder(self, self.expands_floats)
         try:
             return super().call_submodule(graph_module, inputs)
         finally:
@@ -80,15 +80,13 @@ class ReducePass(ArmPass):
         return result
 
     def _wants(self, node: Node) -> bool:
-        return super()._wants(node) and KEPT not in node.meta
+        return super()._wants(node) and not Meta(node).is_kept
 
-    def rewrite(self, builder: Builder, node: Node) -> Result:
+    def rewrite(self, builder: CoreBuilder, node: Node) -> Result:
         """What replaces `node`, which may be itself."""
-        value = node.meta["val"]
-        if value is not None and not isinstance(value, list) and value_of(node).numel() == 0:
-            return builder.constant(value.new_empty(value.shape, device="cpu"))
-        assert callable(node.target)
-        return dequantized(builder, node) or builder.emit(node.target, node.args, node.kwargs)
+        if is_tensor(node) and size_of(node) == 0:
+            return builder.constant(torch.empty_like(value_of(node), device="cpu"))
+        return dequantized(builder, node) or builder.emit(target_of(node), node.args, node.kwargs)
 
 
 class ExpandForFloatPass(ReducePass):

@@ -8,9 +8,7 @@ import torch
 from torch._ops import OpOverload
 from torch.fx.node import Argument
 
-from arm_passes.program import Operator
-
-aten = torch.ops.aten
+from arm_passes.ir.nodes import Operator
 
 OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
 

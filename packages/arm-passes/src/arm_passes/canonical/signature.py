@@ -10,12 +10,14 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
-from arm_passes.canonical.builder import dtype_of
 from arm_passes.canonical.importer import Importer
 from arm_passes.canonical.schemas import OTHER_FLOATS, working_type
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
-from arm_passes.program import Program, State, outputs_of, placeholders_of, remove_dead_code
+from arm_passes.ir.graph import outputs_of, placeholders_of, remove_dead_code
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import data_of, dtype_of, is_tensor
+from arm_passes.ir.program import Program, State
 
 MAX_OPERATORS = 50_000
 
@@ -50,20 +52,20 @@ def import_program(exported: ExportedProgram, given_sizes: Mapping[str, Sequence
         for node in inputs
         if node in changed
     ]
-    if others := {str(node.meta["val"].dtype) for node in source.graph.nodes if _is_other_float(node)}:
+    if others := {str(dtype_of(node)) for node in source.graph.nodes if _is_other_float(node)}:
         program.notes.append(f"{' and '.join(sorted(others))} values are computed in float32")
     remove_dead_code(program.module)
     return program
 
 
 def _is_other_float(node: Node) -> bool:
-    return isinstance(value := node.meta.get("val"), Tensor) and value.dtype in OTHER_FLOATS
+    return is_tensor(node) and dtype_of(node) in OTHER_FLOATS
 
 
 def _define_inputs(program: Program, importer: Importer, inputs: Sequence[Node], sizes: Sizes) -> None:
     tensors: dict[Node, Node] = {}
     for position, node in enumerate(inputs):
-        value = node.meta["val"]
+        value = cast(Argument, Meta(node).value)
         if isinstance(value, Tensor):
             program.input_names.append(node.name)
             tensors[node] = importer.placeholder(node.name, sizes.of(value.shape), value.dtype)
@@ -116,7 +118,7 @@ def _collect_outputs(
 def _make_state(program: Program, importer: Importer, name: str, constant: Node) -> None:
     if constant in importer.frozen:
         raise ArmPassError(f"{name} changes between calls, but is used as a size or a Python number: keep it a tensor")
-    initial = constant.meta["constant"]
+    initial = data_of(constant)
     program.states.append(State(name, initial.clone(memory_format=torch.contiguous_format)))
     graph = program.module.graph
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):

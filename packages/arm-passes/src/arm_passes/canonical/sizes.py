@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-import torch
-from torch import SymInt
+from torch import SymInt, Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from arm_passes.errors import ArmPassError
+from arm_passes.ir.meta import Meta
 
 
 def input_shapes(exported: ExportedProgram, sizes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
@@ -25,8 +25,8 @@ class Sizes:
         self._values: dict[object, int] = {}
         self.notes: list[str] = []
         specs = zip(exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True)
-        inputs = {node.name: node.meta["val"] for node, spec in specs if spec.kind == InputKind.USER_INPUT}
-        self.shapes = shapes = {name: list(value.shape) for name, value in inputs.items() if torch.is_tensor(value)}
+        inputs = {node.name: Meta(node).value for node, spec in specs if spec.kind == InputKind.USER_INPUT}
+        self.shapes = shapes = {name: list(value.shape) for name, value in inputs.items() if isinstance(value, Tensor)}
         for name, shape in given.items():
             if name not in shapes:
                 raise ArmPassError(f"sizes are given for {name!r}, but the inputs are {', '.join(shapes)}")
@@ -35,7 +35,7 @@ class Sizes:
             for extent, size in zip(shapes[name], shape, strict=True):
                 self._solve(extent, size)
         for name, value in inputs.items():
-            for extent in shapes.get(name, [value]):
+            for extent in shapes.get(name, [cast(int, value)]):
                 if isinstance(extent, SymInt):
                     self._solve(extent, cast(int, extent.node.hint))
         for name, shape in given.items():

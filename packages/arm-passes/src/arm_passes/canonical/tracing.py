@@ -14,8 +14,9 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
-from arm_passes.canonical.schemas import aten, functional_spelling, has_tag, is_mutating, is_view, working_type
-from arm_passes.program import Operator, infer, map_tensors, signature_of
+from arm_passes.canonical.schemas import functional_spelling, has_tag, is_mutating, is_view, working_type
+from arm_passes.ir.inference import infer, map_tensors, signature_of
+from arm_passes.ir.nodes import Operator, aten
 
 _MAX_CACHED_RECIPES = 4096
 

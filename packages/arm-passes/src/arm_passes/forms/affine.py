@@ -4,14 +4,13 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
 from arm_passes.forms.pointwise import HUGE
-from arm_passes.lowering.arguments import is_float, node_arg, shape_of, sole_user
-from arm_passes.lowering.channels import channel_axis
-from arm_passes.program import constant_of
-
-aten = torch.ops.aten
+from arm_passes.ir.arguments import node_arg
+from arm_passes.ir.channels import channel_axis
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, constant_of, is_float, shape_of, sole_user, source_of
 
 
 class FuseChannelAffinePass(FormPass):
@@ -19,7 +18,7 @@ class FuseChannelAffinePass(FormPass):
 
     target_ops = (aten.mul.Tensor, aten.add.Tensor, aten.sub.Tensor)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
         position = int(constant_of(node.args[0]) is not None)
         x, constant = node_arg(node, position), constant_of(node.args[1 - position])
         if constant is None or not is_float(node) or not shape_of(x) or shape_of(x) != shape_of(node):
@@ -46,12 +45,14 @@ class FoldAffineForwardPass(FormPass):
 
     target_ops = (aten.linear.default,)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
-        x, weight, bias = node_arg(node), constant_of(node.args[1]), constant_of(node.args[2])
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+        x, weight, bias = source_of(node), constant_of(node.args[1]), constant_of(node.args[2])
         if x.target is not aten.addcmul.default or weight is None or (bias is None and node.args[2] is not None):
             return None
         gains, offsets = _parts(x)
-        if gains.shape[-1] == 1 or any(u.target is not node.target or "weight_scales" in u.meta for u in x.users):
+        if gains.shape[-1] == 1 or any(
+            u.target is not node.target or Meta(u).weight_scales is not None for u in x.users
+        ):
             return None
         shifted = weight @ offsets.flatten() + (0 if bias is None else bias)
         return make.keep(

@@ -7,12 +7,11 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import Argument
 
-from arm_passes.arm_pass import PassResult
-from arm_passes.canonical.builder import Builder
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
-from arm_passes.lowering.arguments import int_arg, is_float, node_arg, shape_of, sole_user
-
-aten = torch.ops.aten
+from arm_passes.ir.arguments import int_arg
+from arm_passes.ir.nodes import aten, is_float, rank_of, shape_of, size_of, sole_user, source_of
+from arm_passes.passes.base import PassResult
 
 _ON_SCORES = (aten._softmax.default, aten.reshape.default, aten.mul.Tensor, aten.add.Tensor, aten.where.self)
 _LEAST_PART = 1 << 16
@@ -26,15 +25,15 @@ class SplitAttentionPass(FormPass):
     def call_submodule(self, graph_module: GraphModule, inputs: Sequence[Argument] = ()) -> PassResult:
         nodes = graph_module.graph.nodes
         scores = {score for node in nodes if node.target is aten.bmm.default for score in _scores_of(node)}
-        others = (math.prod(shape_of(n)) for n in nodes if is_float(n) and n.op != "get_attr" and n not in scores)
+        others = (size_of(n) for n in nodes if is_float(n) and n.op != "get_attr" and n not in scores)
         self._room = max(_LEAST_PART, *others, 0)
         return super().call_submodule(graph_module, inputs)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
         scores = _scores_of(node)
         if not scores:
             return None
-        heads, rows, columns = shape_of(node_arg(node))
+        heads, rows, columns = shape_of(source_of(node))
         # Whole attention has cheaper layouts, so it is split only if it is the largest value, and then in earnest.
         at_once = heads if heads * rows * columns <= self._room else max(1, self._room // (2 * rows * columns))
         at_once = math.ceil(heads / math.ceil(heads / at_once))
@@ -46,11 +45,11 @@ class SplitAttentionPass(FormPass):
             if value not in scores and value is not node:
                 return _heads(make, value, within, first, last)
             if value.target is aten.reshape.default:
-                return part(node_arg(value), within, first, last)
+                return part(source_of(value), within, first, last)
             assert callable(value.target)
             own = shape_of(value)[:-2]
             operands = [part(arg, own, first, last) if isinstance(arg, Node) else arg for arg in value.args]
-            make.meta.update(origin=value.meta["origin"])
+            make.credit(value)
             is_softmax = value.target is aten._softmax.default
             return make.keep(value.target, *([operands[0], 2, False] if is_softmax else operands))
 
@@ -61,15 +60,15 @@ class SplitAttentionPass(FormPass):
 def _scores_of(product: Node) -> list[Node]:
     """The values from a product's softmax back to the product of queries and keys; none unless it is attention."""
     found: list[Node] = []
-    value: Node | None = node_arg(product)
-    shape = shape_of(node_arg(product))
+    value: Node | None = source_of(product)
+    shape = shape_of(source_of(product))
 
     def is_score(node: Node) -> bool:
-        whole = is_float(node) and shape_of(node)[-2:] == shape[1:] and math.prod(shape_of(node)) == math.prod(shape)
+        whole = is_float(node) and shape_of(node)[-2:] == shape[1:] and size_of(node) == math.prod(shape)
         return whole and sole_user(node) is not None and (node.target in _ON_SCORES or node.target is aten.bmm.default)
 
     while value is not None and is_score(value):
-        if value.target is aten._softmax.default and int_arg(value, 1) != len(shape_of(value)) - 1:
+        if value.target is aten._softmax.default and int_arg(value, 1) != rank_of(value) - 1:
             break
         found.append(value)
         value = None if value.target is aten.bmm.default else next(filter(is_score, value.all_input_nodes), None)
@@ -78,8 +77,8 @@ def _scores_of(product: Node) -> list[Node]:
     return found if any(score.target is aten._softmax.default for score in found[:2]) else []
 
 
-def _heads(make: Builder, value: Node, within: tuple[int, ...], first: int, last: int) -> Node:
-    shape = (1,) * (len(within) + 2 - len(shape_of(value))) + shape_of(value)
+def _heads(make: CoreBuilder, value: Node, within: tuple[int, ...], first: int, last: int) -> Node:
+    shape = (1,) * (len(within) + 2 - rank_of(value)) + shape_of(value)
     if math.prod(shape) == 1 and value.op == "get_attr":
         return make.reshape(value, [])
     flat = make.reshape(value, [math.prod(shape[:-2]), *shape[-2:]])

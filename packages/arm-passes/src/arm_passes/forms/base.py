@@ -4,9 +4,11 @@ from abc import abstractmethod
 
 from torch.fx import Node
 
-from arm_passes.arm_pass import Result
-from arm_passes.canonical.builder import Builder
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.canonical.reduce import ReducePass
+from arm_passes.ir.encoding import Array
+from arm_passes.ir.meta import Meta
+from arm_passes.passes.base import Result
 from tosa_spec import Npu, get_context_spec
 
 
@@ -22,15 +24,15 @@ class FormPass(ReducePass):
         return Npu.for_spec(get_context_spec())
 
     @abstractmethod
-    def replacement(self, make: Builder, node: Node) -> Node | None:
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
         """None keeps the node."""
 
-    def rewrite(self, builder: Builder, node: Node) -> Result:
+    def rewrite(self, builder: CoreBuilder, node: Node) -> Result:
         return (node.users and self.replacement(builder, node)) or node
 
 
-def with_weight_scales(product: Node, original: Node, rows: object) -> Node:
+def with_weight_scales(product: Node, original: Node, rows: Array | slice) -> Node:
     """Hands the scales of a PT2E model's weights on to a product made of those `rows` of the original's."""
-    if "weight_scales" in original.meta:
-        product.meta["weight_scales"] = original.meta["weight_scales"][rows]
+    if (scales := Meta(original).weight_scales) is not None:
+        Meta(product).weight_scales = scales[rows]
     return product

@@ -7,14 +7,12 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass, with_weight_scales
-from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, nodes_arg, shape_of, sole_user, target_of
-from arm_passes.program import constant_of
-from arm_passes.quantize.encoding import Array
+from arm_passes.ir.arguments import int_arg, ints_arg, nodes_arg
+from arm_passes.ir.encoding import Array
+from arm_passes.ir.nodes import aten, constant_of, shape_of, sole_user, source_of, target_of
 from arm_passes.quantize.structure import weight_axis
-
-aten = torch.ops.aten
 
 Channel = tuple[Node, int]
 
@@ -28,7 +26,7 @@ class _RowsPass(FormPass):
         super().__init__(tfa_pass)
         self._parts: dict[tuple[Node, bytes], Node] = {}
 
-    def rows_of(self, make: Builder, product: Node, x: Node, rows: Array) -> Node | None:
+    def rows_of(self, make: CoreBuilder, product: Node, x: Node, rows: Array) -> Node | None:
         """The product of `x` with only those outputs' weights."""
         parts: list[Node | None] = [None, None]
         for position, whole in enumerate(product.args[1:3]):
@@ -49,15 +47,15 @@ class SplitProductsPass(_RowsPass):
 
     target_ops = (aten.slice.Tensor,)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
-        whole, axis = node_arg(node), int_arg(node, 1)
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+        whole, axis = source_of(node), int_arg(node, 1)
         if not _is_partitioned(whole, axis):
             return None
         views: list[tuple[Node, int]] = []  # each with the place of the sliced axis in it
         x, shape, place = whole, shape_of(whole), axis
-        while x.target in (aten.reshape.default, aten.permute.default) and sole_user(node_arg(x)) is x:
+        while x.target in (aten.reshape.default, aten.permute.default) and sole_user(source_of(x)) is x:
             views.append((x, place))
-            x, earlier = node_arg(x), _axis_before(x, place)
+            x, earlier = source_of(x), _axis_before(x, place)
             if earlier is None:  # this view splits the axis off
                 break
             shape, place = shape_of(x), earlier
@@ -71,9 +69,9 @@ class SplitProductsPass(_RowsPass):
         if outer % before or count % (outer // before * extent):
             return None
         taken = slice(int_arg(node, 2), int_arg(node, 3), int_arg(node, 4))
-        make.meta.update(origin=x.meta["origin"])
+        make.credit(x)
         part = self.rows_of(
-            make, x, node_arg(x), np.arange(count).reshape(outer // before, extent, -1)[:, taken].ravel()
+            make, x, source_of(x), np.arange(count).reshape(outer // before, extent, -1)[:, taken].ravel()
         )
         if part is None:
             return None
@@ -89,7 +87,7 @@ def _axis_before(view: Node, axis: int) -> int | None:
     """The axis of a view's operand that is this one, whole."""
     if view.target is aten.permute.default:
         return ints_arg(view, 1)[axis]
-    after, before = shape_of(view), shape_of(node_arg(view))
+    after, before = shape_of(view), shape_of(source_of(view))
     same = (
         i
         for i, extent in enumerate(before)
@@ -116,8 +114,8 @@ class FoldShufflesPass(_RowsPass):
         self._known: dict[Node, list[Channel]] = {}
         self._shuffled: set[Node] = set()
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
-        x, weight, groups = node_arg(node), constant_of(node.args[1]), node.args[8]
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+        x, weight, groups = source_of(node), constant_of(node.args[1]), node.args[8]
         channels = self._channels(x)
         depthwise = groups == len(channels) == shape_of(node)[1]
         if x not in self._shuffled or weight is None or node.args[6] or not (groups == 1 or depthwise):
@@ -162,14 +160,14 @@ def _rearrangement(node: Node) -> tuple[list[Node], Array]:
     if node.target is aten.cat.default and node.args[1] == 1:
         return nodes_arg(node), indices
     if node.target is aten.slice.Tensor and node.args[1] == 1:
-        return [node_arg(node)], int_arg(node, 2) + indices * int_arg(node, 4)
+        return [source_of(node)], int_arg(node, 2) + indices * int_arg(node, 4)
     if node.target is aten.index_select.default and node.args[1] == 1 and (at := constant_of(node.args[2])) is not None:
-        return [node_arg(node)], at.numpy()
-    if node.target is aten.reshape.default and (turn := node_arg(node)).target is aten.permute.default:
-        split = node_arg(turn)
+        return [source_of(node)], at.numpy()
+    if node.target is aten.reshape.default and (turn := source_of(node)).target is aten.permute.default:
+        split = source_of(turn)
         view, order = shape_of(split), ints_arg(turn, 1)
-        if split.target is aten.reshape.default and shape_of(node_arg(split)) == shape and len(view) > 2:
+        if split.target is aten.reshape.default and shape_of(source_of(split)) == shape and len(view) > 2:
             swaps_factors = view[0] == shape[0] and view[1] * view[2] == shape[1]
             if swaps_factors and order == [0, 2, 1, *range(3, len(view))]:
-                return [node_arg(split)], indices.reshape(view[1:3]).T.ravel()
+                return [source_of(split)], indices.reshape(view[1:3]).T.ravel()
     return [], indices

@@ -5,13 +5,11 @@ import math
 import torch
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.canonical.norm_patterns import is_square, normalized_over
 from arm_passes.forms.base import FormPass
-from arm_passes.lowering.arguments import float_arg, ints_arg, is_float, node_arg, scalar_of, shape_of
-from arm_passes.program import constant_of
-
-aten = torch.ops.aten
+from arm_passes.ir.arguments import float_arg, ints_arg, node_arg
+from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, shape_of, source_of
 
 _LARGE_TABLE = 1 << 14
 _NEGLIGIBLE = 1e-6
@@ -22,8 +20,8 @@ class ProductToQuotientPass(FormPass):
 
     target_ops = (aten.mul.Tensor,)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
-        for x, factor in (node_arg(node), node_arg(node, 1)), (node_arg(node, 1), node_arg(node)):
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+        for x, factor in (source_of(node), node_arg(node, 1)), (node_arg(node, 1), source_of(node)):
             if factor.target is aten.reciprocal.default and x.op != "get_attr":
                 return make.keep(aten.div.Tensor, x, factor.args[0])
             if factor.target is aten.rsqrt.default and x.op != "get_attr":
@@ -36,16 +34,16 @@ class UnitVectorsPass(FormPass):
 
     target_ops = (aten.div.Tensor,)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
-        x, length, guard = node_arg(node), node_arg(node, 1), 0.0
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+        x, length, guard = source_of(node), node_arg(node, 1), 0.0
         if length.target in (aten.clamp.default, aten.maximum.default, aten.add.Tensor) and not any(length.args[2:]):
             least = float_arg(length, 1) if length.target is aten.clamp.default else scalar_of(length.args[1])
             if least is None or not 0 <= least <= _NEGLIGIBLE:
                 return None
-            length, guard = node_arg(length), least
-        if length.target is not aten.sqrt.default or (total := node_arg(length)).target is not aten.sum.dim_IntList:
+            length, guard = source_of(length), least
+        if length.target is not aten.sqrt.default or (total := source_of(length)).target is not aten.sum.dim_IntList:
             return None
-        if not is_square(node_arg(total), x):
+        if not is_square(source_of(total), x):
             return None
         count = math.prod(shape_of(x)[axis] for axis in ints_arg(total, 1))
         unit = normalized_over(make, aten.rms_norm.default, x, ints_arg(total, 1), max(guard**2 / count, 1e-30))
@@ -57,7 +55,7 @@ class ByteEmbeddingsPass(FormPass):
 
     target_ops = (aten.index_select.default,)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
         table = constant_of(node.args[0])
         if table is None or not is_float(node) or node.args[1] != 0 or table.dim() != 2:
             return None

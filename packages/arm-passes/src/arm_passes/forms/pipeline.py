@@ -1,6 +1,5 @@
 """The order of the form passes."""
 
-from arm_passes.arm_pass import ArmPass
 from arm_passes.forms.affine import FoldAffineForwardPass, FuseChannelAffinePass
 from arm_passes.forms.attention import SplitAttentionPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
@@ -8,6 +7,7 @@ from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass, 
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.forms.resizing import BilinearByBlurringPass, ResizeByProductsPass
 from arm_passes.forms.windows import LongStridesPass, RunTimeWeightsPass, TransposedConvolutionPass, UnevenPoolsPass
+from arm_passes.passes.base import ArmPass
 from tosa_spec import Npu, TosaSpecification
 
 

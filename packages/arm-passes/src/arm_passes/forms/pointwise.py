@@ -11,13 +11,12 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import Argument, map_aggregate, map_arg
 
-from arm_passes.arm_pass import ArmPass, PassResult
-from arm_passes.canonical import UNARY_FUNCTIONS
-from arm_passes.lowering.arguments import is_float, shape_of, variable_inputs
-from arm_passes.program import Operator, add_call, add_constant, bodies_of, constant_of, remove_dead_code
-from arm_passes.quantize.encoding import Floats
-
-aten = torch.ops.aten
+from arm_passes.canonical.operators.functions import UNARY_FUNCTIONS
+from arm_passes.ir.encoding import Floats
+from arm_passes.ir.graph import add_call, add_constant, bodies_of, remove_dead_code
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import Operator, aten, constant_of, is_float, shape_of, target_of, variable_inputs
+from arm_passes.passes.base import ArmPass, PassResult
 
 _ARITHMETIC = {aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.maximum.default, aten.minimum.default}
 _HAVE_CHEAPER_RULES = {*_ARITHMETIC, aten.clamp.default}
@@ -119,6 +118,7 @@ class FusePointwisePass(ArmPass):
         return (
             node.target in _COMPOSABLE
             and self.allowed_to_transform(node.meta)
+            and not Meta(node).is_kept
             and all(c.numel() == 1 for source in node.all_input_nodes if (c := constant_of(source)) is not None)
         )
 
@@ -154,7 +154,7 @@ def _fuse(source: Node, region: list[Node]) -> None:
         constant = constant_of(node)
         return cast(Argument, numbers[node]) if constant is None else constant.reshape(())
 
-    steps = tuple((cast(Operator, node.target), map_arg(node.args, operand), dict(node.kwargs)) for node in region)
+    steps = tuple((target_of(node), map_arg(node.args, operand), dict(node.kwargs)) for node in region)
     last = region[-1]
     with last.graph.inserting_before(last):
         fused = add_call(last.graph, pointwise, source, cast(Argument, Expression(steps)), like=last)

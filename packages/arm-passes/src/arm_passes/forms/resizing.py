@@ -4,12 +4,11 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
-from arm_passes.lowering.arguments import node_arg, shape_of
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, shape_of, source_of
 from arm_passes.rules.pooling import resize_factor
-
-aten = torch.ops.aten
 
 
 class ResizeByProductsPass(FormPass):
@@ -17,13 +16,13 @@ class ResizeByProductsPass(FormPass):
 
     target_ops = (aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
         if resize_factor(node, self.npu) is not None:
             return None
         assert callable(node.target)
-        x, (*modes, down, across) = node_arg(node), node.args[2:]
+        x, (*modes, down, across) = source_of(node), node.args[2:]
         for axis, scale in (3, across), (2, down):
-            rows = torch.eye(shape_of(node_arg(node))[axis])[None, :, None]
+            rows = torch.eye(shape_of(source_of(node))[axis])[None, :, None]
             matrix = node.target(rows, [1, shape_of(node)[axis]], *modes, None, scale)[0, :, 0].T
             x = make.permute(make.keep(aten.linear.default, x, make.constant(matrix), None), [0, 1, 3, 2])
         return x
@@ -34,8 +33,8 @@ class BilinearByBlurringPass(FormPass):
 
     target_ops = (aten.upsample_bilinear2d.default,)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
-        factor, x = resize_factor(node, self.npu), node_arg(node)
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+        factor, x = resize_factor(node, self.npu), source_of(node)
         if factor is None:
             return None
         x = make.keep(aten.upsample_nearest2d.default, x, list(shape_of(node)[2:]), None, None)
@@ -46,5 +45,5 @@ class BilinearByBlurringPass(FormPass):
         taps, channels = torch.tensor([1.0, *[2.0] * (factor - 1), 1.0]) / (2 * factor), shape_of(x)[1]
         weight = make.constant(torch.outer(taps, taps).expand(channels, 1, -1, -1))
         blurred = make.keep(aten.convolution.default, x, weight, None, [1, 1], [0, 0], [1, 1], False, [0, 0], channels)
-        blurred.meta["weight_scales"] = np.full(channels, (2.0 * factor) ** -2)
+        Meta(blurred).weight_scales = np.full(channels, (2.0 * factor) ** -2)
         return blurred

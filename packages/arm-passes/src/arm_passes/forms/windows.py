@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass, with_weight_scales
-from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, shape_of
-from arm_passes.program import constant_of
+from arm_passes.ir.arguments import int_arg, ints_arg, node_arg
+from arm_passes.ir.nodes import aten, constant_of, shape_of, source_of
 from arm_passes.rules.pooling import window_counts
-
-aten = torch.ops.aten
 
 
 class TransposedConvolutionPass(FormPass):
@@ -24,7 +22,7 @@ class TransposedConvolutionPass(FormPass):
 
     target_ops = (aten.convolution.default,)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
         weight, bias = constant_of(node.args[1]), constant_of(node.args[2])
         if not node.args[6] or weight is None or (bias is None and node.args[2] is not None):
             return None
@@ -34,7 +32,7 @@ class TransposedConvolutionPass(FormPass):
         channels = torch.arange(outputs).reshape(groups, 1, -1).expand(-1, math.prod(strides), -1).flatten()
 
         # Output pixel p comes from step (p + padding) // stride, which reads that input pixel and those before it.
-        x, margins, starts = node_arg(node), [], []
+        x, margins, starts = source_of(node), [], []
         for side in range(2):
             taps, first = phases.shape[2 + side], paddings[side] // strides[side]
             last = (extents[side] + paddings[side] - 1) // strides[side]
@@ -68,8 +66,8 @@ class RunTimeWeightsPass(FormPass):
 
     target_ops = (aten.convolution.default,)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
-        x, weight, bias = node_arg(node), node_arg(node, 1), node.args[2]
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+        x, weight, bias = source_of(node), node_arg(node, 1), node.args[2]
         if node.args[6] or (constant_of(weight) is not None and (bias is None or constant_of(bias) is not None)):
             return None
         (batch, outputs, *extents), groups, (rows, columns) = shape_of(node), int_arg(node, 8), ints_arg(node, 4)
@@ -90,7 +88,7 @@ class UnevenPoolsPass(FormPass):
 
     target_ops = (aten.avg_pool2d.default, aten.max_pool2d.default)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
         if node.target is aten.max_pool2d.default:
             return None if ints_arg(node, 4) == [1, 1] else _maximum_of_slices(make, node)
         counts = window_counts(node)
@@ -100,8 +98,8 @@ class UnevenPoolsPass(FormPass):
         return make.keep(aten.mul.Tensor, even, make.constant(torch.from_numpy(counts.max() / counts).float()))
 
 
-def _maximum_of_slices(make: Builder, node: Node) -> Node:
-    x = node_arg(node)
+def _maximum_of_slices(make: CoreBuilder, node: Node) -> Node:
+    x = source_of(node)
     for side in range(2):
         size, stride, padding, dilation = (ints_arg(node, index)[side] for index in range(1, 5))
         axis = 2 + side
@@ -122,7 +120,7 @@ class LongStridesPass(FormPass):
 
     target_ops = (aten.convolution.default, aten.avg_pool2d.default, aten.max_pool2d.default)
 
-    def replacement(self, make: Builder, node: Node) -> Node | None:
+    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
         assert callable(node.target)
         is_pool, outputs = node.target is not aten.convolution.default, shape_of(node)[2:]
         position = 2 if is_pool else 3
@@ -134,7 +132,7 @@ class LongStridesPass(FormPass):
         if is_pool and (tiled := _reduce_tiles(make, node)) is not None:
             return tiled
         short = [next(step for step in range(self.npu.max_stride, 0, -1) if stride % step == 0) for stride in strides]
-        x, args = node_arg(node), list(node.args[1:])
+        x, args = source_of(node), list(node.args[1:])
         args[position - 1] = short
         dense = with_weight_scales(make.keep(node.target, x, *args), node, slice(None))
         for side, (stride, step) in enumerate(zip(strides, short, strict=True)):
@@ -144,9 +142,9 @@ class LongStridesPass(FormPass):
         return dense
 
 
-def _reduce_tiles(make: Builder, node: Node) -> Node | None:
+def _reduce_tiles(make: CoreBuilder, node: Node) -> Node | None:
     """Windows that lie side by side are axes to reduce."""
-    x, size, (batch, channels, rows, columns) = node_arg(node), ints_arg(node, 1), shape_of(node)
+    x, size, (batch, channels, rows, columns) = source_of(node), ints_arg(node, 1), shape_of(node)
     fits = rows * size[0] <= shape_of(x)[2] and columns * size[1] <= shape_of(x)[3]
     is_mean = node.target is aten.avg_pool2d.default
     if not fits or size != ints_arg(node, 2) or any(ints_arg(node, 3)) or (is_mean and node.args[6] is not None):

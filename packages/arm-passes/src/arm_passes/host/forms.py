@@ -11,10 +11,9 @@ import torch
 from torch.fx import Node
 from torch.fx.node import Argument
 
-from arm_passes.canonical.builder import Builder, dtype_of, rank_of, shape_of
-from arm_passes.canonical.schemas import aten
+from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.errors import ArmPassError
-from arm_passes.program import Operator, constant_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, rank_of, shape_of
 
 FORMS: dict[object, Callable[..., Node | None]] = {}
 
@@ -33,18 +32,18 @@ def _form(*targets: Operator) -> Callable[[Form], Form]:
     return register
 
 
-def _again(build: Builder, node: Node, *args: Argument, **kwargs: Argument) -> Node:
+def _again(build: CoreBuilder, node: Node, *args: Argument, **kwargs: Argument) -> Node:
     """The node's own operator, on other arguments."""
     assert callable(node.target)
     return build.keep(node.target, *args, **kwargs)
 
 
-def _first(build: Builder, op: Operator, *args: Argument) -> Node:
+def _first(build: CoreBuilder, op: Operator, *args: Argument) -> Node:
     return build.results_of(build.keep(op, *args))[0]
 
 
 @_form(aten.linear.default)
-def _linear(build: Builder, node: Node, x: Node, weight: Node, bias: Node | None) -> Node:
+def _linear(build: CoreBuilder, node: Node, x: Node, weight: Node, bias: Node | None) -> Node:
     *batch, depth = shape_of(x)
     operands = build.reshape(x, [math.prod(batch), depth]), build.keep(aten.permute.default, weight, [1, 0])
     product = (
@@ -54,23 +53,23 @@ def _linear(build: Builder, node: Node, x: Node, weight: Node, bias: Node | None
 
 
 @_form(aten.bmm.default)
-def _bmm(build: Builder, node: Node, x: Node, _: Node) -> Node | None:
+def _bmm(build: CoreBuilder, node: Node, x: Node, _: Node) -> Node | None:
     """With nothing to add up, the kernel leaves its output unwritten."""
     return None if shape_of(x)[2] else build.full(shape_of(node), 0, dtype_of(node))
 
 
 @_form(aten.max_pool2d.default)
-def _max_pool(build: Builder, node: Node, *args: Argument) -> Node:
+def _max_pool(build: CoreBuilder, node: Node, *args: Argument) -> Node:
     return _first(build, aten.max_pool2d_with_indices.default, *args)
 
 
 @_form(aten.layer_norm.default)
-def _layer_norm(build: Builder, node: Node, *args: Argument) -> Node:
+def _layer_norm(build: CoreBuilder, node: Node, *args: Argument) -> Node:
     return _first(build, aten.native_layer_norm.default, *args[:5])
 
 
 @_form(aten.upsample_nearest2d.default)
-def _upsample_nearest(build: Builder, node: Node, x: Node, size: list[int], *scales: float | None) -> Node:
+def _upsample_nearest(build: CoreBuilder, node: Node, x: Node, size: list[int], *scales: float | None) -> Node:
     if _scale_factors(x, size, scales) is None:
         return build.keep(aten.upsample_nearest2d.vec, x, size, None)
     # With a scale that the sizes do not imply, the kernel picks other pixels than torch. So ask torch which.
@@ -83,7 +82,7 @@ def _upsample_nearest(build: Builder, node: Node, x: Node, size: list[int], *sca
 
 @_form(aten.upsample_bilinear2d.default)
 def _upsample_bilinear(
-    build: Builder, node: Node, x: Node, size: list[int], align_corners: bool, *scales: float | None
+    build: CoreBuilder, node: Node, x: Node, size: list[int], align_corners: bool, *scales: float | None
 ) -> Node:
     factors = None if align_corners else _scale_factors(x, size, scales)
     if factors is None:
@@ -102,7 +101,7 @@ def _scale_factors(x: Node, size: list[int], scales: Sequence[float | None]) -> 
 
 
 @_form(aten.sum.dim_IntList, aten.mean.dim)
-def _long_sum(build: Builder, node: Node, x: Node, dims: list[int], *_: object, **_options: object) -> Node | None:
+def _long_sum(build: CoreBuilder, node: Node, x: Node, dims: list[int], *_: object, **_options: object) -> Node | None:
     shape, dtype = shape_of(x), dtype_of(node)
     if not shape:
         return build.cast(x, dtype)
@@ -123,30 +122,32 @@ def _long_sum(build: Builder, node: Node, x: Node, dims: list[int], *_: object, 
 
 
 @_form(aten.cumsum.default)
-def _cumsum(build: Builder, node: Node, x: Node, *_: object, **_options: object) -> Node | None:
+def _cumsum(build: CoreBuilder, node: Node, x: Node, *_: object, **_options: object) -> Node | None:
     return None if rank_of(x) else build.cast(x, dtype_of(node))
 
 
 @_form(aten.all.dims)
-def _all(build: Builder, node: Node, x: Node, *args: Argument) -> Node:
+def _all(build: CoreBuilder, node: Node, x: Node, *args: Argument) -> Node:
     any_false = build.keep(aten.any.dims, build.keep(aten.logical_not.default, x), *args)
     return build.cast(build.keep(aten.logical_not.default, any_false), dtype_of(node))
 
 
 @_form(aten.index_copy.default)
-def _index_copy(build: Builder, node: Node, x: Node, dim: int, index: Node, source: Node) -> Node:
+def _index_copy(build: CoreBuilder, node: Node, x: Node, dim: int, index: Node, source: Node) -> Node:
     return build.keep(aten.index_put.default, x, [*[None] * dim, build.reshape(index, [-1])], source, False)
 
 
 @_form(aten.gather.default, aten.scatter.src, aten.scatter.value, aten.scatter_add.default)
 def _long_index(
-    build: Builder, node: Node, x: Node, dim: int, index: Node, *rest: Argument, **options: Argument
+    build: CoreBuilder, node: Node, x: Node, dim: int, index: Node, *rest: Argument, **options: Argument
 ) -> Node:
     return _again(build, node, x, dim, build.cast(index, torch.int64), *rest, **options)
 
 
 @_form(aten.fake_quantize_per_tensor_affine.default)
-def _fake_quantize(build: Builder, node: Node, x: Node, scale: float, zero_point: int, qmin: int, qmax: int) -> Node:
+def _fake_quantize(
+    build: CoreBuilder, node: Node, x: Node, scale: float, zero_point: int, qmin: int, qmax: int
+) -> Node:
     """In plain arithmetic, so that a program for the CPU alone needs no library of quantized kernels."""
     step = torch.tensor(scale, dtype=torch.float32)
     scaled = build.keep(aten.mul.Tensor, x, build.constant(step.reciprocal()))
@@ -155,19 +156,19 @@ def _fake_quantize(build: Builder, node: Node, x: Node, scale: float, zero_point
 
 
 @_form(aten.rand_like.default, aten.randn_like.default)
-def _random_like(build: Builder, node: Node, *_: object, **_options: object) -> Node:
+def _random_like(build: CoreBuilder, node: Node, *_: object, **_options: object) -> Node:
     draw = aten.rand.default if node.target is aten.rand_like.default else aten.randn.default
     return build.keep(draw, shape_of(node), dtype=dtype_of(node), device=torch.device("cpu"))
 
 
 @_form(aten._fft_r2c.default)
-def _real_fft(build: Builder, node: Node, x: Node, dims: list[int], normalization: int, onesided: bool) -> None:
+def _real_fft(build: CoreBuilder, node: Node, x: Node, dims: list[int], normalization: int, onesided: bool) -> None:
     if not onesided:
         raise ArmPassError("ExecuTorch computes only one side of a real signal's spectrum: use rfft or onesided=True")
 
 
 @_form(aten.clamp.default)
-def _clamp(build: Builder, node: Node, x: Node, *bounds: float | None) -> Node | None:
+def _clamp(build: CoreBuilder, node: Node, x: Node, *bounds: float | None) -> Node | None:
     """The kernel refuses an integer bound that its type cannot hold."""
     if not _is_integer(node):
         return None
@@ -176,7 +177,7 @@ def _clamp(build: Builder, node: Node, x: Node, *bounds: float | None) -> Node |
 
 
 @_form(aten.remainder.Tensor, aten.fmod.Tensor)
-def _remainder(build: Builder, node: Node, x: Node, divisor: Node) -> Node | None:
+def _remainder(build: CoreBuilder, node: Node, x: Node, divisor: Node) -> Node | None:
     """On integers, one kernel takes the wrong operand's sign and the other computes in float64."""
     if not _is_integer(node):
         return None
@@ -186,7 +187,9 @@ def _remainder(build: Builder, node: Node, x: Node, divisor: Node) -> Node | Non
 
 
 @_form(aten.div.Tensor_mode)
-def _truncating_division(build: Builder, node: Node, x: Node, divisor: Node, rounding_mode: str | None) -> Node | None:
+def _truncating_division(
+    build: CoreBuilder, node: Node, x: Node, divisor: Node, rounding_mode: str | None
+) -> Node | None:
     """The kernel truncates in float64, which does not hold every int64. It floors exactly."""
     if rounding_mode != "trunc" or dtype_of(node) != torch.int64:
         return None
@@ -196,7 +199,7 @@ def _truncating_division(build: Builder, node: Node, x: Node, divisor: Node, rou
 
 
 @_form(aten.bitwise_left_shift.Tensor, aten.bitwise_right_shift.Tensor)
-def _shift(build: Builder, node: Node, x: Node, amount: Node) -> Node | None:
+def _shift(build: CoreBuilder, node: Node, x: Node, amount: Node) -> Node | None:
     """In torch, a negative or overlong shift moves every bit out. In the kernel it is undefined."""
     dtype, data = dtype_of(node), constant_of(amount)
     last = torch.iinfo(dtype).bits - 1

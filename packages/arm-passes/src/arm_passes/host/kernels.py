@@ -10,6 +10,7 @@ import torch
 from torch._ops import OpOverload
 
 from arm_passes.host.calls import dequantize_per_tensor, quantize_per_tensor
+from arm_passes.ir.nodes import aten
 
 _INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 _FLOATS = frozenset({torch.float32, torch.float64})
@@ -90,7 +91,7 @@ def kernel_for(target: object) -> Kernel | None:
     for candidate, dtypes in _ACCEPTED_TYPES.items():
         packet, overload = candidate.split(".")
         if packet in (name, f"{name}_copy"):
-            variant = getattr(getattr(torch.ops.aten, packet), overload)
+            variant = getattr(getattr(aten, packet), overload)
             if _signature(variant) == _signature(target):
                 return Kernel(f"aten::{candidate}", _inputs(variant), dtypes)
     return None

@@ -4,16 +4,15 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from arm_passes.arm_pass import Result
-from arm_passes.canonical.builder import FLOAT_EXPANSIONS, Builder, dtype_of
+from arm_passes.canonical.builder import FLOAT_EXPANSIONS, CoreBuilder
 from arm_passes.canonical.reduce import ReducePass
-from arm_passes.canonical.schemas import aten
 from arm_passes.errors import ArmPassError
 from arm_passes.host.calls import call_delegate
 from arm_passes.host.forms import FORMS
 from arm_passes.host.kernels import Kernel, kernel_for
-from arm_passes.origin import origin_of
-from arm_passes.program import COND, WHILE_LOOP, Program
+from arm_passes.ir.nodes import COND, WHILE_LOOP, aten, dtype_of, origin_of
+from arm_passes.ir.program import Program
+from arm_passes.passes.base import Result
 
 _NEEDS_NO_KERNEL = (aten.reshape.default, call_delegate, COND, WHILE_LOOP)
 _SELECTORS = frozenset({"index", "indices", "mask", "condition"})
@@ -35,14 +34,14 @@ class _LegalizePass(ReducePass):
 
     last_rewritten: Node
 
-    def rewrite(self, builder: Builder, node: Node) -> Result:
+    def rewrite(self, builder: CoreBuilder, node: Node) -> Result:
         result = node if node.target in _NEEDS_NO_KERNEL else _step(builder, node)
         if result is not node:
             self.last_rewritten = node
         return result
 
 
-def _step(build: Builder, node: Node) -> Result:
+def _step(build: CoreBuilder, node: Node) -> Result:
     formed = FORMS[node.target](build, node, *node.args, **node.kwargs) if node.target in FORMS else None
     if formed not in (None, node):
         return formed
@@ -60,7 +59,7 @@ def _element_types(node: Node, kernel: Kernel) -> set[torch.dtype]:
     return {*map(dtype_of, operands), *(value for value in node.kwargs.values() if isinstance(value, torch.dtype))}
 
 
-def _decompose(build: Builder, node: Node, detail: str) -> Result:
+def _decompose(build: CoreBuilder, node: Node, detail: str) -> Result:
     op = node.target
     assert callable(op)
     # Torch's decomposition comes first: ours keeps to TOSA's few primitives, and so is longer.

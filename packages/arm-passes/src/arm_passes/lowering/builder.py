@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from arm_passes.lowering.rule import Refused
-from arm_passes.quantize.encoding import Array
+from arm_passes.ir.encoding import Array
+from arm_passes.lowering.operands import Refused
 from tosa_spec import DType, Graph, Npu, Op, RoundingMode, TosaError, TosaSpecification, Value, verify_operator
 
 _MAX_SHIFT = 62
 
 
-class Builder:
+class TosaBuilder:
     """Appends to `graph`. Each operator takes the current `location`, the name of the node being lowered."""
 
     def __init__(self, spec: TosaSpecification, graph: Graph | None = None) -> None:

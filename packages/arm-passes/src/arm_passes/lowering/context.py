@@ -1,27 +1,27 @@
 """What a rule sees: its operands in the form that it asks for, and the encoding planned for its result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import is_float, shape_of
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import Operator, aten, data_of, dtype_of, is_float, is_tensor, shape_of, target_of
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import requantize
 from arm_passes.lowering.kernel import scale_channels
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, Rule, stored
+from arm_passes.lowering.operands import Operand, Quantized, Refused, stored
 from arm_passes.lowering.strategy import Strategy
-from arm_passes.program import Operator, constant_of, value_of
-from arm_passes.quantize.encoding import Array, Encoding
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.weights import channel_filter
 from tosa_spec import DType, Npu, Op, TosaSpecification, Value
 
-aten = torch.ops.aten
+Lower: TypeAlias = Callable[["Lowering", Node], Operand | list[Operand]]
 
 _CAST = aten._to_copy.default
 _COPIES = (aten.reshape.default, aten.permute.default, aten.slice.Tensor, aten.expand.default, aten.cat.default)
@@ -40,7 +40,7 @@ class Setting:
     """What holds for a whole program while it is lowered. `plan` is None for a float program."""
 
     spec: TosaSpecification
-    rules: Mapping[Operator, Rule]
+    rules: Mapping[Operator, Lower]
     plan: Plan | None = None
     strategy: Strategy = field(default_factory=Strategy)
     narrowed: Collection[Node] = ()
@@ -55,7 +55,7 @@ class Setting:
 
     def dtype_of(self, node: Node) -> DType:
         """The TOSA type of a value that is not quantized."""
-        dtype = value_of(node).dtype
+        dtype = dtype_of(node)
         if dtype == torch.int64:
             if node not in self.narrowed:
                 raise Refused("TOSA has no int64, and the values are not proven to fit in int32")
@@ -73,7 +73,7 @@ class Lowering:
     def __init__(self, setting: Setting, arrives_as: Callable[[Node], Encoding | None] | None = None) -> None:
         self.setting = setting
         self.spec, self.npu = setting.spec, Npu.for_spec(setting.spec)
-        self.emit = Builder(setting.spec)
+        self.emit = TosaBuilder(setting.spec)
         self.inputs: dict[Node, Operand] = {}
         self.results: dict[Node, Operand | list[Operand]] = {}
         self.quantizing = False
@@ -95,25 +95,25 @@ class Lowering:
         """Applies the node's rule, or raises Refused."""
         plan = self.setting.plan
         in_float = None if plan is None else plan.float_reason(node)
-        found = self.setting.rules.get(node.target) if callable(node.target) else None
+        found = self.setting.rules.get(target_of(node))
         if node.name in self.setting.refusals:
             raise Refused(self.setting.refusals[node.name])
         if found is None:
             raise Refused("no lowering rule")
         if in_float is not None and not self.spec.support_float():
             raise Refused(in_float)
-        if isinstance(node.meta.get("val"), torch.Tensor):
+        if is_tensor(node):
             if 0 in shape_of(node):
                 raise Refused("TOSA has no empty tensors")
             if not is_float(node):
                 self.setting.dtype_of(node)
-            if value_of(node).dtype == torch.bool and not self.npu.has_bool and found.role is not Role.MOVES:
+            if dtype_of(node) == torch.bool and not self.npu.has_bool and Meta(node).role is not Role.MOVES:
                 raise Refused("the NPU cannot compute truth values")
         if _reads_or_makes_bytes(node) and not (node.target in _COPIES or (node.target is _CAST and is_float(node))):
             raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location = node.name
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
-        self.results[node] = found.lower(self, node)
+        self.results[node] = found(self, node)
 
     def produced(self, node: Node) -> Operand:
         """The operand just as its producer left it."""
@@ -138,7 +138,7 @@ class Lowering:
     def plain(self, node: Node) -> Value:
         """A float, integer or bool operand as such."""
         if node.op == "get_attr":
-            return self.emit.const(_data_of(node).copy(), self.setting.dtype_of(node))
+            return self.emit.const(data_of(node).detach().numpy().copy(), self.setting.dtype_of(node))
         if not isinstance(self.produced(node), Quantized):
             return stored(self.produced(node))
         x = self.quantized(node)
@@ -148,7 +148,7 @@ class Lowering:
     def quantized(self, node: Node, bits: int | None = None) -> Quantized:
         """A float operand with one scale, of the given width or else as it is."""
         if node.op == "get_attr":
-            data = _data_of(node)
+            data = data_of(node).detach().numpy()
             finite = data[np.abs(data) < 1e30]
             span = float(finite.min(initial=0)), float(finite.max(initial=0))
             return self.convert(node, Encoding.covering(*span, bits or self.kernel_bits))
@@ -162,7 +162,9 @@ class Lowering:
     def convert(self, node: Node, encoding: Encoding) -> Quantized:
         """A float operand in exactly that encoding."""
         if node.op == "get_attr":
-            return Quantized(self.emit.const(encoding.quantize(_data_of(node)), encoding.dtype), encoding)
+            return Quantized(
+                self.emit.const(encoding.quantize(data_of(node).detach().numpy()), encoding.dtype), encoding
+            )
         if (node, encoding) not in self._conversions:
             self._conversions[node, encoding] = self.recode(self.produced(node), encoding)
         return self._conversions[node, encoding]
@@ -186,10 +188,4 @@ class Lowering:
 
 
 def _reads_or_makes_bytes(node: Node) -> bool:
-    return any(getattr(value.meta.get("val"), "dtype", None) == torch.uint8 for value in (node, *node.all_input_nodes))
-
-
-def _data_of(node: Node) -> Array:
-    constant = constant_of(node)
-    assert constant is not None
-    return constant.detach().numpy()
+    return any(is_tensor(value, torch.uint8) for value in (node, *node.all_input_nodes))

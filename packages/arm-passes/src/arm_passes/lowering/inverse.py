@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.encoding import Encoding
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import encode
-from arm_passes.lowering.rule import Quantized
+from arm_passes.lowering.operands import Quantized
 from arm_passes.lowering.tables import tabulate
-from arm_passes.quantize.encoding import Encoding
 from tosa_spec import DType, Op, Value
 
 
 def inverse_root(
-    emit: Builder,
+    emit: TosaBuilder,
     x: Value,
     degree: int,
     unit: float,
@@ -49,7 +49,7 @@ def inverse_root(
     return emit.reshape(factor, shape), spare - power
 
 
-def scale_rows(emit: Builder, x: Value, factor: Value, fraction_bits: int, out: Encoding) -> Quantized:
+def scale_rows(emit: TosaBuilder, x: Value, factor: Value, fraction_bits: int, out: Encoding) -> Quantized:
     """The product of int32 `x` and a result of `inverse_root`, which already counts in `out`'s steps."""
     product = emit.mul(x, factor, shift=min(fraction_bits, 63))
     return encode(emit, product, out.scale, out)

@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.encoding import Encoding
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import encode
-from arm_passes.lowering.rule import Operand, Quantized, like, stored
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.lowering.operands import Operand, Quantized, like, stored
 from arm_passes.quantize.weights import Filter
 from tosa_spec import DType, Op, Value
 
@@ -37,7 +37,7 @@ def pair(items: Sequence[int]) -> Pair:
     return items[0], items[-1]
 
 
-def fit(emit: Builder, x: Value, window: Window, outputs: Pair) -> tuple[Value, Window]:
+def fit(emit: TosaBuilder, x: Value, window: Window, outputs: Pair) -> tuple[Value, Window]:
     """Pads or trims the far edges so that the last of `outputs` steps ends exactly there, as TOSA requires."""
     padding = []
     for i in range(2):
@@ -49,7 +49,7 @@ def fit(emit: Builder, x: Value, window: Window, outputs: Pair) -> tuple[Value, 
     return x, replace(window, stride=stride, padding=(padding[0], padding[1]))
 
 
-def convolve(emit: Builder, x: Operand, kernel: Filter, window: Window, out: Encoding | None) -> Operand:
+def convolve(emit: TosaBuilder, x: Operand, kernel: Filter, window: Window, out: Encoding | None) -> Operand:
     """The convolution of NHWC `x`, whose channels the kernel may divide into groups."""
     channels, depth = stored(x).shape[3], kernel.weights.shape[3]
     if depth in (1, channels):
@@ -68,7 +68,7 @@ def convolve(emit: Builder, x: Operand, kernel: Filter, window: Window, out: Enc
     return joined if out is None else Quantized(joined, out)
 
 
-def _convolve_whole(emit: Builder, x: Operand, kernel: Filter, window: Window, out: Encoding | None) -> Operand:
+def _convolve_whole(emit: TosaBuilder, x: Operand, kernel: Filter, window: Window, out: Encoding | None) -> Operand:
     source, weights = stored(x), kernel.weights
     depthwise = weights.shape[3] == 1 < source.shape[3]
     if depthwise:
@@ -94,7 +94,7 @@ def _convolve_whole(emit: Builder, x: Operand, kernel: Filter, window: Window, o
     return result if out is None else encode(emit, result, kernel.steps, out)
 
 
-def sum_windows(emit: Builder, x: Operand, window: Window, factor: float, out: Encoding | None) -> Operand:
+def sum_windows(emit: TosaBuilder, x: Operand, window: Window, factor: float, out: Encoding | None) -> Operand:
     """`factor` times each window's sum. Depthwise convolution is four times as fast as pooling, and rescales."""
     channels = stored(x).shape[3]
     shape = (channels, *window.size, 1)
@@ -104,13 +104,13 @@ def sum_windows(emit: Builder, x: Operand, window: Window, factor: float, out: E
     return convolve(emit, x, Filter(np.full(shape, factor), np.zeros(channels), np.ones(channels)), window, None)
 
 
-def scale_channels(emit: Builder, x: Quantized, axis: int, kernel: Filter, out: Encoding) -> Quantized:
+def scale_channels(emit: TosaBuilder, x: Quantized, axis: int, kernel: Filter, out: Encoding) -> Quantized:
     """A 1x1 depthwise convolution along `axis`: the one operation that scales and shifts each channel."""
     moved = emit.move_axis(x.value, axis, -1)
     result = convolve(emit, Quantized(as_image(emit, moved), x.encoding), kernel, Window((1, 1)), out)
     return Quantized(emit.move_axis(emit.reshape(stored(result), moved.shape), -1, axis), out)
 
 
-def as_image(emit: Builder, x: Value) -> Value:
+def as_image(emit: TosaBuilder, x: Value) -> Value:
     """A batch of one, keeping the last two axes. Vela runs a larger batch one image at a time."""
     return emit.reshape(x, (1, -1, *(1, *x.shape)[-2:]))

@@ -5,38 +5,34 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch.fx import Node
 
-from arm_passes.lowering.rule import Role, Rule
-from arm_passes.origin import Origin, origin_of
-from arm_passes.program import Operator
-from arm_passes.quantize.structure import role_of
+from arm_passes.ir.call import Role
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, is_tensor, origin_of
+from arm_passes.ir.origin import Origin
 from arm_passes.rules.indexing import INDEXED
-
-aten = torch.ops.aten
 
 _KEEP_EVERY_ELEMENT = (aten.reshape.default, aten.permute.default, aten.expand.default)
 
 
-def narrowable(
-    nodes: Sequence[Node], ranges: Mapping[Node, tuple[int, int]], rules: Mapping[Operator, Rule]
-) -> set[Node]:
+def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, tuple[int, int]]) -> set[Node]:
     """Those with proven bounds, and those that end up as positions: PyTorch refuses a position out of bounds."""
     found = {node for node, (low, high) in ranges.items() if low >= -(2**31) and high < 2**31}
     positions: set[Node] = set()
     within: dict[Node, Origin] = {}  # positions, by the indexing operator that they are for
     for node in reversed(nodes):
-        if getattr(node.meta.get("val"), "dtype", None) != torch.int64:
+        if not is_tensor(node, torch.int64):
             continue
         for user in node.users:
             is_position = user.target in INDEXED and user.args[2] is node
             # Indexing itself wraps negative positions and merges several, and their parts are bounded too.
-            if is_position or (within.get(user) == origin_of(user) and not _moves(user, rules)):
+            if is_position or (within.get(user) == origin_of(user) and not _moves(user)):
                 within[node] = origin_of(user)
             elif user in within and user.target in _KEEP_EVERY_ELEMENT:
                 within[node] = within[user]
-        if node in within or (node.users and all(user in positions and _moves(user, rules) for user in node.users)):
+        if node in within or (node.users and all(user in positions and _moves(user) for user in node.users)):
             positions.add(node)
     return found | positions
 
 
-def _moves(node: Node, rules: Mapping[Operator, Rule]) -> bool:
-    return role_of(node, rules) is Role.MOVES and node.target is not aten.where.self
+def _moves(node: Node) -> bool:
+    return Meta(node).role is Role.MOVES and node.target is not aten.where.self

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.encoding import Encoding
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import to_int32
 from arm_passes.lowering.kernel import Window, sum_windows
-from arm_passes.lowering.rule import Quantized, stored
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.lowering.operands import Quantized, stored
 from tosa_spec import Op, Value
 
 _LONGEST_SUM = 1 << 15
@@ -15,7 +15,7 @@ _LONGEST_SUM = 1 << 15
 _SMALL_PLANE = 16
 
 
-def sum_steps(emit: Builder, x: Quantized, axes: Sequence[int]) -> tuple[Value, float]:
+def sum_steps(emit: TosaBuilder, x: Quantized, axes: Sequence[int]) -> tuple[Value, float]:
     """The int32 sums and their step, coarsened beforehand if they could overflow."""
     count = math.prod(x.value.shape[axis] for axis in axes)
     factor = 2.0 ** min(0, 29 - x.encoding.bits - math.ceil(math.log2(count)))
@@ -25,7 +25,7 @@ def sum_steps(emit: Builder, x: Quantized, axes: Sequence[int]) -> tuple[Value, 
     return sums, x.encoding.scale / factor
 
 
-def sum_axis(emit: Builder, x: Value, axis: int) -> Value:
+def sum_axis(emit: TosaBuilder, x: Value, axis: int) -> Value:
     """REDUCE_SUM, in two rounds where the axis is longer than the NPU takes."""
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if length > _LONGEST_SUM:
@@ -37,7 +37,9 @@ def sum_axis(emit: Builder, x: Value, axis: int) -> Value:
     return x if length == 1 else emit.op(Op.REDUCE_SUM, x, axis=axis)
 
 
-def sum_pixels(emit: Builder, x: Quantized, axes: Sequence[int], channels: int, factor: float, out: Encoding) -> Value:
+def sum_pixels(
+    emit: TosaBuilder, x: Quantized, axes: Sequence[int], channels: int, factor: float, out: Encoding
+) -> Value:
     """By depthwise convolutions: REDUCE_SUM works only along channels, and Vela would transpose for it.
 
     The result has the axes that are kept, in their order.
@@ -66,6 +68,6 @@ def sum_pixels(emit: Builder, x: Quantized, axes: Sequence[int], channels: int, 
     return emit.transpose(emit.reshape(sums, [shape[axis] for axis in order]), [order.index(a) for a in sorted(order)])
 
 
-def _means(emit: Builder, image: Quantized, window: Window) -> Quantized:
+def _means(emit: TosaBuilder, image: Quantized, window: Window) -> Quantized:
     wide = Encoding.covering(image.encoding.low, image.encoding.high, 16)
     return Quantized(stored(sum_windows(emit, image, window, 1 / math.prod(window.size), wide)), wide)

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from arm_passes.lowering.builder import Builder
-from arm_passes.lowering.rule import Quantized
-from arm_passes.quantize.encoding import Array, Encoding, Floats
+from arm_passes.ir.encoding import Array, Encoding, Floats
+from arm_passes.lowering.builder import TosaBuilder
+from arm_passes.lowering.operands import Quantized
 from tosa_spec import DType, Op, Value
 
 Function: TypeAlias = Callable[[Floats], Floats]
@@ -24,7 +24,7 @@ def _logarithmic() -> Floats:
 _SPREAD = _logarithmic()
 
 
-def tabulate(emit: Builder, x: Quantized, function: Function, out: Encoding) -> Quantized:
+def tabulate(emit: TosaBuilder, x: Quantized, function: Function, out: Encoding) -> Quantized:
     """Any function as one TABLE. Input and output are equally wide."""
     source = x.encoding
     steps = np.arange(-128.0, 128.0) if source.bits == 8 else _KNOTS
@@ -37,7 +37,7 @@ def tabulate(emit: Builder, x: Quantized, function: Function, out: Encoding) -> 
 
 
 def tabulate_finely(
-    emit: Builder, x: Quantized, function: Function, out: Encoding, seen: tuple[Floats, Floats], tolerance: float
+    emit: TosaBuilder, x: Quantized, function: Function, out: Encoding, seen: tuple[Floats, Floats], tolerance: float
 ) -> Quantized:
     """A 16-bit table's even steps can be too coarse near zero. A logarithmic table before it spreads them out.
 
@@ -72,7 +72,7 @@ def _without_gaps(values: Floats) -> Floats:
     return values.take(defined[nearest])
 
 
-def _interpolate(emit: Builder, x: Value, entries: Array) -> Value:
+def _interpolate(emit: TosaBuilder, x: Value, entries: Array) -> Value:
     """A 16-bit TABLE, or the same bits from the base profile's operators."""
     if emit.spec.support_extension("int16"):
         return emit.rescale(emit.op(Op.TABLE, x, emit.const(entries, DType.INT16)), 1 / _STEP, DType.INT16)

@@ -6,27 +6,27 @@ from dataclasses import dataclass, field, replace
 
 from torch.fx import GraphModule, Node
 
-from arm_passes.canonical.reduce import KEPT
-from arm_passes.copying import copy_module, copy_node
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.pointwise import pointwise, unfuse
 from arm_passes.host.calls import call_delegate
-from arm_passes.lowering.arguments import is_float, shape_of
-from arm_passes.lowering.context import Setting
-from arm_passes.origin import Origin, origin_of
-from arm_passes.partition.boundary import Format, Holdings, native_format
-from arm_passes.partition.delegate import Delegate, lower_delegate
-from arm_passes.partition.grouping import Stage, into_stages, mere_movers
-from arm_passes.program import (
-    Program,
-    State,
-    meta_tensor,
+from arm_passes.ir.graph import (
+    all_nodes,
+    copy_module,
+    copy_node,
     new_module,
     outputs_of,
     placeholders_of,
     remove_dead_code,
 )
-from arm_passes.quantize.structure import all_nodes
+from arm_passes.ir.inference import meta_tensor
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import is_float, origin_of, shape_of
+from arm_passes.ir.origin import Origin
+from arm_passes.ir.program import Program, State
+from arm_passes.lowering.context import Setting
+from arm_passes.partition.boundary import Format, Holdings, native_format
+from arm_passes.partition.delegate import Delegate, lower_delegate
+from arm_passes.partition.grouping import Stage, into_stages, mere_movers
 
 _ONLY_MOVES_DATA = "it only moves data, which is not worth a delegate"
 
@@ -86,12 +86,12 @@ class _Assembly:
 
         for node in placeholders_of(source):
             form, made = self.fixed.get(node, native_format(node)), copy_node(node, module, operand, self.build)
-            made.meta["val"] = meta_tensor(shape_of(node), form.dtype)
+            Meta(made).value = meta_tensor(shape_of(node), form.dtype)
             held.add(node, form, made)
         for stage in self._stages(calls):
             for node in stage.host:
                 call = copy_node(node, module, operand, self.build)
-                call.meta.pop(KEPT, None)  # the CPU may have to decompose it
+                Meta(call).is_kept = False  # the CPU may have to decompose it
                 held.add(node, native_format(node), call)
                 if node.target is not operator.getitem:
                     self.placements.append(NodePlacement(node.name, origin_of(node), None, self.refusals[node]))
@@ -109,7 +109,7 @@ class _Assembly:
     def _stages(self, calls: list[Node]) -> list[Stage]:
         while True:
             stages = into_stages(calls, self.refusals)
-            movers = [node for stage in stages for node in mere_movers(stage.delegated, self.setting.rules)]
+            movers = [node for stage in stages for node in mere_movers(stage.delegated)]
             if self.keep_movers or not movers:
                 return stages
             self.refusals.update(dict.fromkeys(movers, _ONLY_MOVES_DATA))
@@ -135,10 +135,10 @@ class _Assembly:
         index = len(self.delegates)
         inputs = [held.get(node, form) for node, form in delegate.inputs]
         call = module.graph.create_node("call_function", call_delegate, (index, *inputs))
-        call.meta["val"] = [meta_tensor(shape_of(node), form.dtype) for node, form in delegate.outputs]
+        Meta(call).value = types = [meta_tensor(shape_of(node), form.dtype) for node, form in delegate.outputs]
         for position, (node, form) in enumerate(delegate.outputs):
             result = module.graph.create_node("call_function", operator.getitem, (call, position))
-            result.meta.update(val=call.meta["val"][position], origin=origin_of(node))
+            Meta(result).origin, Meta(result).value = origin_of(node), types[position]
             held.add(node, form, result)
         self.delegates.append(delegate)
         self.placements += [NodePlacement(node.name, origin_of(node), index) for node in nodes]
@@ -148,16 +148,11 @@ class _Assembly:
 def lower_program(program: Program, setting: Setting, keep_movers: bool = False) -> LoweredProgram:
     """Partitions and lowers. With `keep_movers`, a delegate may consist of data movement alone."""
     refusals: dict[Node, str] = {}
-    placeholders, outputs = placeholders_of(program.module), outputs_of(program.module)
-    input_count, output_count = len(program.input_names), len(outputs) - len(program.states)
-    inputs = [_io_format(node, setting) for node in placeholders[:input_count]]
-    results = [_io_format(node, setting) for node in outputs[:output_count]]
+    placeholders = placeholders_of(program.module)
+    inputs, results = ([_io_format(node, setting) for node in nodes] for nodes in (program.inputs, program.outputs))
     while True:
         known = len(refusals)
-        states = [
-            _state_format(old, new, setting, refusals)
-            for old, new in zip(placeholders[input_count:], outputs[output_count:], strict=True)
-        ]
+        states = [_state_format(old, new, setting, refusals) for old, new in program.state_updates]
         fixed = {node: form for node, form in zip(placeholders, inputs + states, strict=True) if form is not None}
         assembly = _Assembly(setting, refusals, keep_movers, fixed)
         module = assembly.build(program.module, results + states)
@@ -171,8 +166,8 @@ def lower_program(program: Program, setting: Setting, keep_movers: bool = False)
         replace(program, module=module, states=initial),
         assembly.delegates,
         assembly.placements,
-        [form or native_format(node) for node, form in zip(placeholders, inputs, strict=False)],
-        [form or native_format(node) for node, form in zip(outputs, results, strict=False)],
+        [form or native_format(node) for node, form in zip(program.inputs, inputs, strict=True)],
+        [form or native_format(node) for node, form in zip(program.outputs, results, strict=True)],
     )
 
 
@@ -180,14 +175,9 @@ def on_host(program: Program) -> LoweredProgram:
     """The program with no delegate at all."""
     calls = [node for node in all_nodes(program.module) if node.op == "call_function"]
     calls = [node for node in calls if node.target is not operator.getitem]
-    outputs = outputs_of(program.module)
-    return LoweredProgram(
-        program,
-        [],
-        [NodePlacement(node.name, origin_of(node), None, "the target is the CPU") for node in calls],
-        list(map(native_format, placeholders_of(program.module)[: len(program.input_names)])),
-        list(map(native_format, outputs[: len(outputs) - len(program.states)])),
-    )
+    placements = [NodePlacement(node.name, origin_of(node), None, "the target is the CPU") for node in calls]
+    inputs, outputs = (list(map(native_format, nodes)) for nodes in (program.inputs, program.outputs))
+    return LoweredProgram(program, [], placements, inputs, outputs)
 
 
 def _io_format(node: Node, setting: Setting) -> Format | None:

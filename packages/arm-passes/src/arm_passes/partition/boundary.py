@@ -6,8 +6,9 @@ import torch
 from torch.fx import Node
 
 from arm_passes.host.calls import dequantize_per_tensor, quantize_per_tensor
-from arm_passes.program import add_call, value_of
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.graph import add_call
+from arm_passes.ir.nodes import aten, dtype_of, is_tensor
 
 _UNSIGNED_OFFSET = 128
 
@@ -73,9 +74,9 @@ class Holdings:
             return add_call(holder.graph, quantize_per_tensor, self.native(source), *form.parameters, like=source)
         if first.encoding is not None:
             return add_call(holder.graph, dequantize_per_tensor, holder, *first.parameters, like=source)
-        return add_call(holder.graph, torch.ops.aten._to_copy.default, holder, like=source, dtype=form.dtype)
+        return add_call(holder.graph, aten._to_copy.default, holder, like=source, dtype=form.dtype)
 
 
 def native_format(node: Node) -> Format:
     """Bodies and lists of results have no element type, and are never converted."""
-    return Format(value_of(node).dtype if isinstance(node.meta.get("val"), torch.Tensor) else torch.bits8)
+    return Format(dtype_of(node) if is_tensor(node) else torch.bits8)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch.fx import Node
 
+from arm_passes.ir.nodes import dtype_of
 from arm_passes.lowering.context import Lowering, Setting
-from arm_passes.lowering.rule import Operand, Quantized, Refused, stored
+from arm_passes.lowering.operands import Operand, Quantized, Refused, stored
 from arm_passes.partition.boundary import Format
-from arm_passes.program import value_of
 from tosa_spec import DType, Graph, Value
 
 
@@ -63,7 +63,7 @@ def lower_delegate(
 
 
 def _format_of(node: Node, operand: Operand) -> Format:
-    if value_of(node).dtype == torch.uint8:
+    if dtype_of(node) == torch.uint8:
         return Format(torch.uint8)
     encoding = operand.encoding if isinstance(operand, Quantized) else None
     return Format(torch.from_numpy(np.empty(0, stored(operand).dtype.numpy)).dtype, encoding)

@@ -1,18 +1,17 @@
 """Orders a graph into as few delegates as its CPU calls allow."""
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.rule import Role, Rule
-from arm_passes.program import Operator
+from arm_passes.ir.call import Role
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten
 from arm_passes.quantize.given import FAKE_QUANTIZE
-from arm_passes.quantize.structure import role_of
 
-_CONVERSIONS = (torch.ops.aten._to_copy.default, FAKE_QUANTIZE, operator.getitem)
+_CONVERSIONS = (aten._to_copy.default, FAKE_QUANTIZE, operator.getitem)
 
 
 @dataclass
@@ -35,9 +34,9 @@ def into_stages(calls: Sequence[Node], on_host: Collection[Node]) -> list[Stage]
     return stages
 
 
-def mere_movers(delegated: Sequence[Node], rules: Mapping[Operator, Rule]) -> list[Node]:
+def mere_movers(delegated: Sequence[Node]) -> list[Node]:
     """The nodes that are not connected, within the delegate, to any computation."""
-    movers = {node for node in delegated if role_of(node, rules) is Role.MOVES or node.target in _CONVERSIONS}
+    movers = {node for node in delegated if Meta(node).role is Role.MOVES or node.target in _CONVERSIONS}
     pending = [node for node in delegated if node not in movers]
     while pending:
         node = pending.pop()

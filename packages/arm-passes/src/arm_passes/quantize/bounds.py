@@ -1,23 +1,19 @@
 """What the graph says about a value's range, beyond what calibration saw: its limits, and what its users ignore."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch.fx import Node
 
 from arm_passes.forms.pointwise import HUGE, function_of, has_huge_constant, is_steep, pointwise
-from arm_passes.lowering.arguments import float_arg, is_float, node_arg, scalar_of, sole_user
-from arm_passes.lowering.rule import Rule
-from arm_passes.program import Operator, constant_of
+from arm_passes.ir.arguments import float_arg, node_arg
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, sole_user, source_of
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
-from arm_passes.quantize.encoding import Encoding
 from arm_passes.quantize.ranges import EVERYTHING, Span
 from arm_passes.quantize.structure import keeper_of, weight_axis
-
-aten = torch.ops.aten
 
 # exp(-12) is less than half a step of a 16-bit probability.
 _SOFTMAX_DEPTH = 12.0
@@ -29,14 +25,14 @@ _SUMS = (aten.add.Tensor, aten.sub.Tensor)
 class Bounds:
     """Goes from last node to first. A value that its only user passes on shares that user's range: its anchor's."""
 
-    def __init__(self, nodes: Sequence[Node], calibration: Calibration, rules: Mapping[Operator, Rule]) -> None:
+    def __init__(self, nodes: Sequence[Node], calibration: Calibration) -> None:
         self._calibration, self._seen = calibration, calibration.values
         self.anchors: dict[Node, Node] = {}
         self._limits: dict[Node, Span] = {}
         self._held: set[Node] = set()
         self._masks = self._find_masks(nodes)
         for node in filter(is_float, reversed(nodes)):
-            keeper = keeper_of(node, rules)
+            keeper = keeper_of(node)
             if keeper is not None and (self.holds(keeper) or node not in self._seen):
                 self.anchors[node] = self.anchors[keeper]
             elif node in self._seen:
@@ -106,7 +102,7 @@ class Bounds:
             low, high = float_arg(node, 1, low), float_arg(node, 2, high)
         elif node.target is aten._softmax.default:
             low, high = 0.0, 1.0
-        elif node.target is pointwise and (source := self._seen.get(node_arg(node))) is not None:
+        elif node.target is pointwise and (source := self._seen.get(source_of(node))) is not None:
             low, high = ranges.image_span(function_of(node), source)
         floor, ceiling = self._told_apart(node)
         low, high = max(low, floor), min(high, ceiling)

@@ -1,22 +1,25 @@
 """Runs the float graph once for each sample, and records what quantization needs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
-import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from arm_passes.errors import ArmPassError
-from arm_passes.lowering.arguments import is_float, node_arg, nodes_arg
-from arm_passes.lowering.rule import Probe, Rule
-from arm_passes.origin import origin_of
-from arm_passes.program import COND, Operator, Program, body_of, evaluate
+from arm_passes.ir.arguments import nodes_arg
+from arm_passes.ir.evaluation import evaluate, stateful
+from arm_passes.ir.graph import all_nodes, body_of
+from arm_passes.ir.nodes import COND, Operator, aten, data_of, is_float, origin_of, source_of, target_of
+from arm_passes.ir.program import Program
 from arm_passes.quantize.feedback import Covariance, covariance_key, has_covariance
 from arm_passes.quantize.statistics import Statistics
-from arm_passes.quantize.structure import all_nodes, keeper_of, product_axis
-from arm_passes.stateful import stateful
+from arm_passes.quantize.structure import keeper_of, product_axis
+
+Probe: TypeAlias = Callable[[Tensor, Node], Tensor]
+"""From a call's first operand, and the call, to further values whose range its rule needs."""
 
 
 @dataclass
@@ -29,10 +32,10 @@ class Calibration:
     notes: list[str] = field(default_factory=list)
 
 
-def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], rules: Mapping[Operator, Rule]) -> Calibration:
+def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Mapping[Operator, Probe]) -> Calibration:
     """Streams the samples in order. State carries over from one to the next."""
     nodes = list(all_nodes(program.module))
-    taken, untaken = _Recorder(nodes, rules), _Recorder(nodes, rules)
+    taken, untaken = _Recorder(nodes, probes), _Recorder(nodes, probes)
     branches = [node for node in nodes if node.target is COND]
     needed = {source for branch in branches for source in nodes_arg(branch, 3)}
     latest: dict[Node, Tensor] = {}
@@ -75,28 +78,28 @@ def _try_branch(branch: Node, body: GraphModule, latest: dict[Node, Tensor], rec
         latest.setdefault(node, value)
 
     try:
-        operands = [latest[source] if source in latest else source.meta["constant"] for source in nodes_arg(branch, 3)]
+        operands = [latest[source] if source in latest else data_of(source) for source in nodes_arg(branch, 3)]
         evaluate(body, operands, observe)
     except (LookupError, RuntimeError):
         return False
     return True
 
 
-def _may_need_range(node: Node, rules: Mapping[Operator, Rule]) -> bool:
+def _may_need_range(node: Node) -> bool:
     """`where` may mix in a value that no scale holds, and then cannot lend its range."""
-    keeper = keeper_of(node, rules)
-    return keeper is None or keeper.target is torch.ops.aten.where.self
+    keeper = keeper_of(node)
+    return keeper is None or keeper.target is aten.where.self
 
 
 class _Recorder:
-    def __init__(self, nodes: Sequence[Node], rules: Mapping[Operator, Rule]) -> None:
+    def __init__(self, nodes: Sequence[Node], probes: Mapping[Operator, Probe]) -> None:
         self.calibration = Calibration()
         self._seen: set[Node] = set()
-        self._axes = {node: product_axis(node) for node in nodes if is_float(node) and _may_need_range(node, rules)}
+        self._axes = {node: product_axis(node) for node in nodes if is_float(node) and _may_need_range(node)}
         self._probes: dict[Node, list[tuple[Node, Probe]]] = defaultdict(list)
         for node in nodes:
-            if callable(node.target) and node.target in rules and (probe := rules[node.target].probe):
-                self._probes[node_arg(node)].append((node, probe))
+            if probe := probes.get(target_of(node)):
+                self._probes[source_of(node)].append((node, probe))
 
     def saw(self, nodes: Iterable[Node]) -> bool:
         return not self._seen.isdisjoint(nodes)

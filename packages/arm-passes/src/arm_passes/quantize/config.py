@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 
 from torch.fx import Node
 
-from arm_passes.origin import Origin, origin_of
+from arm_passes.ir.nodes import origin_of
+from arm_passes.ir.origin import Origin
 
 
 @dataclass(frozen=True)

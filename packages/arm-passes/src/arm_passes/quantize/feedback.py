@@ -12,7 +12,9 @@ from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional
 
-from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, shape_of
+from arm_passes.ir.arguments import int_arg, ints_arg, node_arg
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import shape_of
 from arm_passes.quantize.structure import weight_axis
 
 _BLOCK = 128
@@ -22,7 +24,7 @@ _LEAST_DAMPING = 0.01
 
 def has_covariance(node: Node) -> bool:
     """Given weights are not rounded again, and depthwise ones are too few to gain."""
-    return weight_axis(node) is not None and "weight_scales" not in node.meta and not _is_depthwise(node)
+    return weight_axis(node) is not None and Meta(node).weight_scales is None and not _is_depthwise(node)
 
 
 def _is_depthwise(product: Node) -> bool:

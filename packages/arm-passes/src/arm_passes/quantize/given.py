@@ -2,14 +2,13 @@
 
 import math
 
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import float_arg, int_arg, node_arg
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.ir.arguments import float_arg, int_arg
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, source_of
 from arm_passes.quantize.structure import weight_axis
-
-aten = torch.ops.aten
 
 FAKE_QUANTIZE = aten.fake_quantize_per_tensor_affine.default
 _STAY_ON_GRID = {
@@ -45,10 +44,10 @@ def given_source(node: Node) -> Node | None:
     while node.target in _STAY_ON_GRID:
         if node.target is aten.clamp.default:
             bounds = max(bounds[0], float_arg(node, 1, -math.inf)), min(bounds[1], float_arg(node, 2, math.inf))
-        node = node_arg(node)
+        node = source_of(node)
     return node if node.target is FAKE_QUANTIZE and bounds[0] <= 0 <= bounds[1] else None
 
 
 def is_left_in_float(node: Node) -> bool:
     """A product whose weights and input the model's quantizer both skipped."""
-    return weight_axis(node) is not None and "weight_scales" not in node.meta and given_source(node_arg(node)) is None
+    return weight_axis(node) is not None and Meta(node).weight_scales is None and given_source(source_of(node)) is None

@@ -1,21 +1,18 @@
 """The encoding of every float value in a program."""
 
-from collections.abc import Mapping
-
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import is_float
-from arm_passes.lowering.rule import Rule
-from arm_passes.program import Operator, Program, constant_of, outputs_of, placeholders_of
+from arm_passes.ir.encoding import Encoding, Floats
+from arm_passes.ir.graph import all_nodes
+from arm_passes.ir.nodes import constant_of, is_float
+from arm_passes.ir.program import Program
 from arm_passes.quantize.bounds import Bounds
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.config import QuantizationConfig
-from arm_passes.quantize.encoding import Encoding, Floats
 from arm_passes.quantize.given import FAKE_QUANTIZE, given_bits, given_encoding, given_source, is_left_in_float
 from arm_passes.quantize.ranges import Span
 from arm_passes.quantize.smoothing import Smoothing
 from arm_passes.quantize.statistics import Statistics
-from arm_passes.quantize.structure import all_nodes
 from arm_passes.quantize.widths import Widths
 
 
@@ -23,23 +20,18 @@ class Plan:
     """Each value is made in the encoding that its users need."""
 
     def __init__(
-        self,
-        program: Program,
-        calibration: Calibration,
-        config: QuantizationConfig,
-        rules: Mapping[Operator, Rule],
-        kernel_bits: int,
+        self, program: Program, calibration: Calibration, config: QuantizationConfig, kernel_bits: int
     ) -> None:
         self.config = config
         self.calibration = calibration
         nodes = list(all_nodes(program.module))
         self._prequantized = any(node.target is FAKE_QUANTIZE for node in nodes)
-        self.bounds = Bounds(nodes, calibration, rules)
+        self.bounds = Bounds(nodes, calibration)
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}
         self._smoothing = Smoothing(calibration, self._per_tensor, enabled=not self._prequantized)
         coarse = self._smoothing.worth_an_operation(self.bounds.own_ranges()) if kernel_bits == 16 else set()
-        self.widths = Widths(program, config, rules, kernel_bits, coarse)
+        self.widths = Widths(program, config, kernel_bits, coarse)
         self._kernel_bits = kernel_bits
         self._share_state(program)
         for node in self.bounds.own_ranges():
@@ -116,9 +108,7 @@ class Plan:
 
     def _share_state(self, program: Program) -> None:
         """A state keeps one encoding, so that what is not rewritten never drifts."""
-        count = len(program.states)
-        olds, news = placeholders_of(program.module)[::-1][:count], outputs_of(program.module)[::-1][:count]
-        for old, new in zip(olds, news, strict=True):
+        for old, new in reversed(program.state_updates):
             if self.covers(old) and self.covers(new):
                 shared = self.spanning([old, new], max(self.widths.of(old), self.widths.of(new)))
                 self._fixed |= {old: shared, new: shared}

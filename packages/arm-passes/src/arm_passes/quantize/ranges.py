@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from arm_passes.quantize.encoding import Encoding, Floats
+from arm_passes.ir.encoding import Encoding, Floats
 from arm_passes.quantize.statistics import Statistics
 
 Span = tuple[float, float]

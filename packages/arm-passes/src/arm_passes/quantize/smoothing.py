@@ -9,18 +9,15 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import float_arg, int_arg, node_arg, nodes_arg, shape_of, sole_user
-from arm_passes.program import constant_of
+from arm_passes.ir.arguments import float_arg, int_arg, node_arg, nodes_arg
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.nodes import aten, constant_of, shape_of, sole_user, source_of
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
-from arm_passes.quantize.encoding import Encoding
 from arm_passes.quantize.structure import weight_axis
 from arm_passes.quantize.widths import Widths
-
-aten = torch.ops.aten
 
 # The square root splits a channel's imbalance evenly between activations and weights, and leaves it room to grow.
 _STRENGTH = 0.5
@@ -92,7 +89,7 @@ def _trace(node: Node, encoding: Encoding) -> dict[Node, Encoding] | None:
     if weight_axis(node) == encoding.axis or (node.target is aten.addcmul.default and _runs_along(node, encoding.axis)):
         return {node: encoding}
     if node.target is aten.clamp.default and node.args[1] == 0 and float_arg(node, 2, math.inf) > _top(encoding):
-        parts = [(node_arg(node), encoding)]
+        parts = [(source_of(node), encoding)]
     elif node.target is aten.cat.default and int_arg(node, 1) == encoding.axis:
         ends = np.cumsum([0, *(shape_of(part)[encoding.axis] for part in nodes_arg(node))])
         shares = [replace(encoding, factors=encoding.factors[a:b]) for a, b in pairwise(ends)]

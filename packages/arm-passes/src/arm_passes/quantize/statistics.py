@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arm_passes.quantize.encoding import Array, Floats
+from arm_passes.ir.encoding import Array, Floats
 
 # A bin is a float's sign, exponent and first four fraction bits, so the histogram needs no range in advance.
 _DROPPED_BITS = 19

@@ -1,36 +1,18 @@
 """What the graph's shape alone says about how its values can be encoded."""
 
-import math
-from collections.abc import Iterator, Mapping
+from torch.fx import Node
 
-import torch
-from torch.fx import GraphModule, Node
-
-from arm_passes.lowering.arguments import is_float, shape_of, sole_user
-from arm_passes.lowering.rule import Role, Rule
-from arm_passes.program import Operator, bodies_of, constant_of
-
-aten = torch.ops.aten
+from arm_passes.ir.call import Role
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, constant_of, is_float, rank_of, size_of, sole_user
 
 
-def all_nodes(module: GraphModule) -> Iterator[Node]:
-    """A graph's nodes in order, then those of its bodies."""
-    yield from module.graph.nodes
-    for body in bodies_of(module):
-        yield from all_nodes(body)
-
-
-def role_of(node: Node, rules: Mapping[Operator, Rule]) -> Role | None:
-    found = rules.get(node.target) if callable(node.target) else None
-    return None if found is None else found.role
-
-
-def keeper_of(node: Node, rules: Mapping[Operator, Rule]) -> Node | None:
+def keeper_of(node: Node) -> Node | None:
     """The only user, if it passes elements on unchanged. The value is then made in that user's encoding at once."""
     user = sole_user(node)
     if node.target is aten.fake_quantize_per_tensor_affine.default:  # it has an encoding of its own
         return None
-    keeps = user is not None and role_of(user, rules) in (Role.MOVES, Role.SELECTS) and is_float(user)
+    keeps = user is not None and Meta(user).role in (Role.MOVES, Role.SELECTS) and is_float(user)
     return user if keeps else None
 
 
@@ -38,7 +20,7 @@ def weight_axis(node: Node) -> int | None:
     """For a product with constant weights, the axis of both its input's and its result's channels."""
     if node.target is aten.convolution.default and constant_of(node.args[1]) is not None:
         return 1
-    return len(shape_of(node)) - 1 if node.target is aten.linear.default else None
+    return rank_of(node) - 1 if node.target is aten.linear.default else None
 
 
 def product_axis(node: Node) -> int | None:
@@ -50,4 +32,4 @@ def work_of(node: Node) -> int:
     """Roughly the multiply-accumulates that the NPU could do in the time that the node takes."""
     weight = constant_of(node.args[1]) if weight_axis(node) is not None else None
     depth = weight.numel() // len(weight) if weight is not None else 0
-    return math.prod(shape_of(node)) * max(depth, 64) if is_float(node) else 0
+    return size_of(node) * max(depth, 64) if is_float(node) else 0

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arm_passes.quantize.encoding import Array, Encoding, Floats
+from arm_passes.ir.encoding import Array, Encoding, Floats
 from arm_passes.quantize.feedback import Covariance
 
 # The U55 accumulates 16-bit products in 40 bits. Half of each accumulator is left to the products.

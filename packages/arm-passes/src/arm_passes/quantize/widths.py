@@ -5,18 +5,20 @@ wide, back to the product that made it. So are small values, since an operation 
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from enum import IntEnum
 
 from torch.fx import Node
 
 from arm_passes.forms.pointwise import is_steep, pointwise
-from arm_passes.lowering.arguments import is_float, shape_of
-from arm_passes.lowering.rule import Role, Rule
-from arm_passes.program import Operator, Program
+from arm_passes.ir.call import Role
+from arm_passes.ir.graph import all_nodes
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import is_float, size_of
+from arm_passes.ir.program import Program
 from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.quantize.given import FAKE_QUANTIZE, given_bits
-from arm_passes.quantize.structure import all_nodes, role_of, work_of
+from arm_passes.quantize.structure import work_of
 
 _SMALL = 2048
 _FEW_TABLES = 8
@@ -34,25 +36,18 @@ class _Need(IntEnum):
 class Widths:
     """`wide` holds values that are 16-bit whatever their users ask."""
 
-    def __init__(
-        self,
-        program: Program,
-        config: QuantizationConfig,
-        rules: Mapping[Operator, Rule],
-        kernel_bits: int,
-        wide: Collection[Node],
-    ) -> None:
-        self._config, self._rules, self._kernel_bits = config, rules, kernel_bits
+    def __init__(self, program: Program, config: QuantizationConfig, kernel_bits: int, wide: Collection[Node]) -> None:
+        self._config, self._kernel_bits = config, kernel_bits
         values = [node for node in all_nodes(program.module) if is_float(node) and node.op != "get_attr"]
         # A wide result is cheap as long as it does not set the peak of memory.
-        limits = {_Need.WIDE_IF_SMALL: _SMALL, _Need.WIDE_IF_CHEAP: max(_SMALL, *(_size(v) // 2 for v in values), 0)}
-        tables = sum(node.target is pointwise and _size(node) <= _SMALL for node in values)
+        limits = {_Need.WIDE_IF_SMALL: _SMALL, _Need.WIDE_IF_CHEAP: max(_SMALL, *(size_of(v) // 2 for v in values), 0)}
+        tables = sum(node.target is pointwise and size_of(node) <= _SMALL for node in values)
         are_costly = tables * _PRODUCTS_PER_TABLE > sum(map(work_of, values)) / 20
         # A recurrent net would do little but load one table after another.
         self._table_need = _Need.NARROW if not are_costly else _Need.WIDE if tables <= _FEW_TABLES else None
         self._io = {"float": None, "int16": _Need.WIDE}.get(config.io, _Need.NARROW)
         self._top = program.module.graph
-        inputs = set(self._top.find_nodes(op="placeholder")[: len(program.input_names)])
+        inputs = set(program.inputs)
         self._needs: dict[Node, _Need] = {}
         for node in reversed(values):
             if node.target is FAKE_QUANTIZE:
@@ -62,7 +57,7 @@ class Widths:
             else:
                 need = max((self._asked_by(user, node) for user in node.users), default=_Need.NARROW)
                 need = _Need.WIDE if node in wide else need
-            self._needs[node] = need if _size(node) <= limits.get(need, math.inf) else _Need.NARROW
+            self._needs[node] = need if size_of(node) <= limits.get(need, math.inf) else _Need.NARROW
 
     def of(self, node: Node) -> int:
         return 16 if self._needs[node] else 8
@@ -72,7 +67,7 @@ class Widths:
         return 16 if self._operand_need(node) else 8
 
     def _operand_need(self, node: Node) -> _Need:
-        role, least = role_of(node, self._rules), _need_of(self._config.activation_bits(node))
+        role, least = Meta(node).role, _need_of(self._config.activation_bits(node))
         own = self._needs.get(node)
         if role is Role.MULTIPLIES:
             return min(least, _need_of(self._kernel_bits))
@@ -80,7 +75,7 @@ class Widths:
             return own
         if own is None or role is not Role.COMPUTES or (node.target is pointwise and is_steep(node)):
             return _Need.WIDE
-        is_small = all(_size(value) <= _SMALL for value in (node, *node.all_input_nodes) if is_float(value))
+        is_small = all(size_of(value) <= _SMALL for value in (node, *node.all_input_nodes) if is_float(value))
         if node.target is pointwise:
             is_worth_it = not is_small or (self._table_need is not None and own >= self._table_need)
             return max(own, least) if is_worth_it else least
@@ -98,7 +93,3 @@ class Widths:
 
 def _need_of(bits: int) -> _Need:
     return _Need.WIDE if bits == 16 else _Need.NARROW
-
-
-def _size(node: Node) -> int:
-    return math.prod(shape_of(node))

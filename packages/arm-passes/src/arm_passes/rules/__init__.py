@@ -4,8 +4,8 @@ import importlib
 import pkgutil
 from collections.abc import Iterable
 
+from arm_passes.ir.nodes import Operator
 from arm_passes.lowering.rule import Rule
-from arm_passes.program import Operator
 
 
 def rule_table(extra: Iterable[Rule] = ()) -> dict[Operator, Rule]:

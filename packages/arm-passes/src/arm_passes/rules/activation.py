@@ -2,20 +2,19 @@
 
 import math
 
-import torch
 from torch.fx import Node
 
 from arm_passes.forms.pointwise import function_of, is_steep, pointwise
-from arm_passes.lowering.arguments import float_arg, node_arg, target_of
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.arguments import float_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.nodes import Operator, aten, source_of, target_of
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.lowering.operands import Operand, Quantized, Refused
+from arm_passes.lowering.rule import rule
 from arm_passes.lowering.tables import tabulate, tabulate_finely
-from arm_passes.program import Operator
 from arm_passes.quantize.given import FAKE_QUANTIZE, given_span
 from tosa_spec import DType, Op, Value
-
-aten = torch.ops.aten
 
 # The error of one table, as a share of a typical result, beyond which a second table is worth its time.
 _STEEP_TOLERANCE, _GENTLE_TOLERANCE = 0.002, 0.1
@@ -39,7 +38,7 @@ _PRIMITIVES: dict[Operator, Op] = {
 
 @rule(*_PRIMITIVES)
 def primitive(lowering: Lowering, node: Node) -> Operand:
-    emit, x, op = lowering.emit, lowering.plain(node_arg(node)), _PRIMITIVES[target_of(node)]
+    emit, x, op = lowering.emit, lowering.plain(source_of(node)), _PRIMITIVES[target_of(node)]
     return emit.op(op, x, *[emit.const([0], x.dtype)] * (2 * (op is Op.NEGATE)))
 
 
@@ -47,7 +46,7 @@ def primitive(lowering: Lowering, node: Node) -> Operand:
 def table(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a table needs a quantized operand")
-    source = node_arg(node)
+    source = source_of(node)
     widest = max(lowering.quantized(source).encoding.bits, lowering.encoding(node).bits)
     bits = min(widest, lowering.plan.widths.operand_bits(node))
     x, out, seen = lowering.quantized(source, bits), lowering.encoding(node, bits), lowering.plan.seen(source)
@@ -59,7 +58,7 @@ def table(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.clamp.default, role=Role.SELECTS)
 def clamp(lowering: Lowering, node: Node) -> Operand:
-    source, low, high = node_arg(node), float_arg(node, 1, -math.inf), float_arg(node, 2, math.inf)
+    source, low, high = source_of(node), float_arg(node, 1, -math.inf), float_arg(node, 2, math.inf)
     low = min(low, high)
     if not lowering.quantizing:
         return _clamp(lowering.emit, lowering.plain(source), low, high)
@@ -71,10 +70,12 @@ def clamp(lowering: Lowering, node: Node) -> Operand:
 def given_quantization(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("the target has no integers to quantize to")
-    return _clamp_quantized(lowering.emit, lowering.convert(node_arg(node), lowering.encoding(node)), *given_span(node))
+    return _clamp_quantized(
+        lowering.emit, lowering.convert(source_of(node), lowering.encoding(node)), *given_span(node)
+    )
 
 
-def _clamp_quantized(emit: Builder, x: Quantized, low: float, high: float) -> Quantized:
+def _clamp_quantized(emit: TosaBuilder, x: Quantized, low: float, high: float) -> Quantized:
     """Most often the encoding's own saturation has done it."""
     encoding = x.encoding
     least, most = (int(bound) for bound in encoding.quantize([low, high]))
@@ -85,7 +86,7 @@ def _clamp_quantized(emit: Builder, x: Quantized, low: float, high: float) -> Qu
     return Quantized(_clamp(emit, x.value, least, most), encoding)
 
 
-def _clamp(emit: Builder, x: Value, low: float, high: float) -> Value:
+def _clamp(emit: TosaBuilder, x: Value, low: float, high: float) -> Value:
     if x.dtype in (DType.INT8, DType.INT16):
         limit = 1 << (x.dtype.bits - 1)
         return emit.op(Op.CLAMP, x, min_val=int(max(low, -limit)), max_val=int(min(high, limit - 1)))

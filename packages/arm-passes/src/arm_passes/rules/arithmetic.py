@@ -3,27 +3,26 @@
 import math
 
 import numpy as np
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import is_float, node_arg, scalar_of, target_of
+from arm_passes.ir.arguments import node_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Encoding, Floats
+from arm_passes.ir.nodes import Operator, aten, constant_of, is_float, scalar_of, source_of, target_of
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.lowering.operands import Operand, Quantized, Refused
+from arm_passes.lowering.rule import rule
 from arm_passes.lowering.tables import tabulate, tabulate_finely
-from arm_passes.program import Operator, constant_of
-from arm_passes.quantize.encoding import Encoding, Floats
 from tosa_spec import Op, Value
-
-aten = torch.ops.aten
 
 _SUMS: dict[Operator, Op] = {aten.add.Tensor: Op.ADD, aten.sub.Tensor: Op.SUB}
 _EXTREMES: dict[Operator, Op] = {aten.maximum.default: Op.MAXIMUM, aten.minimum.default: Op.MINIMUM}
 
 
 def plain_pair(lowering: Lowering, node: Node) -> tuple[Value, Value]:
-    a, b = lowering.emit.ranked(lowering.plain(node_arg(node)), lowering.plain(node_arg(node, 1)))
+    a, b = lowering.emit.ranked(lowering.plain(source_of(node)), lowering.plain(node_arg(node, 1)))
     return a, b
 
 
@@ -38,7 +37,7 @@ def add(lowering: Lowering, node: Node) -> Operand:
     op = _SUMS[target_of(node)]
     if not lowering.quantizing:
         return lowering.emit.op(op, *plain_pair(lowering, node))
-    out, sources = lowering.encoding(node), [node_arg(node), node_arg(node, 1)]
+    out, sources = lowering.encoding(node), [source_of(node), node_arg(node, 1)]
     bits = max(_pair_bits(lowering, node), out.bits if any(s.op == "get_attr" for s in sources) else 8)
     a, b = (_summand(lowering, source, other, bits, out) for source, other in (sources, sources[::-1]))
     return combine(lowering.emit, op, a, b, out)
@@ -58,7 +57,7 @@ def _summand(lowering: Lowering, node: Node, other: Node, bits: int, out: Encodi
 def mul(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         return lowering.emit.cast(lowering.emit.mul(*plain_pair(lowering, node)), lowering.setting.dtype_of(node))
-    for source, other in (node_arg(node), node_arg(node, 1)), (node_arg(node, 1), node_arg(node)):
+    for source, other in (source_of(node), node_arg(node, 1)), (node_arg(node, 1), source_of(node)):
         factor = scalar_of(other)
         if factor is not None and factor > 0:
             x = lowering.quantized(source)
@@ -66,7 +65,7 @@ def mul(lowering: Lowering, node: Node) -> Operand:
                 lowering.emit.ranked(x.value, lowering.quantized(other).value)[0], x.encoding.scaled(factor)
             )
     bits = _pair_bits(lowering, node)
-    a, b = lowering.quantized(node_arg(node), bits), lowering.quantized(node_arg(node, 1), bits)
+    a, b = lowering.quantized(source_of(node), bits), lowering.quantized(node_arg(node, 1), bits)
     return multiply(lowering.emit, a, b, lowering.encoding(node))
 
 
@@ -77,7 +76,7 @@ def extreme_of_two(lowering: Lowering, node: Node) -> Operand:
         return lowering.emit.op(op, *plain_pair(lowering, node))
     out = lowering.encoding(node)
     return combine(
-        lowering.emit, op, lowering.convert(node_arg(node), out), lowering.convert(node_arg(node, 1), out), out
+        lowering.emit, op, lowering.convert(source_of(node), out), lowering.convert(node_arg(node, 1), out), out
     )
 
 
@@ -87,7 +86,7 @@ def divide(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         dividend, divisor = plain_pair(lowering, node)
         return emit.mul(dividend, emit.op(Op.RECIPROCAL, divisor))
-    a, b, out = lowering.quantized(node_arg(node)), lowering.quantized(node_arg(node, 1), 16), lowering.encoding(node)
+    a, b, out = lowering.quantized(source_of(node)), lowering.quantized(node_arg(node, 1), 16), lowering.encoding(node)
     unit, steps = a.encoding.scale / b.encoding.scale / out.scale, to_int32(emit, b)
     least = min(math.ceil(unit / 2**13), 2**15)  # a smaller divisor would overflow, and saturates anyway
     magnitudes = emit.binary(Op.MAXIMUM, emit.op(Op.ABS, steps), least)
@@ -101,10 +100,10 @@ def power(lowering: Lowering, node: Node) -> Operand:
     emit = lowering.emit
     if not lowering.quantizing:
         return emit.op(Op.POW, *plain_pair(lowering, node))
-    seen, constant = lowering.plan.seen(node_arg(node)), constant_of(node.args[0])
+    seen, constant = lowering.plan.seen(source_of(node)), constant_of(node.args[0])
     if (seen.low if seen is not None else -1 if constant is None else constant.min()) < 0:
         raise Refused("a quantized power needs a base that is not negative")
-    base, exponent = lowering.quantized(node_arg(node), 16), lowering.quantized(node_arg(node, 1), 16)
+    base, exponent = lowering.quantized(source_of(node), 16), lowering.quantized(node_arg(node, 1), 16)
     out, logs = lowering.encoding(node, 16), Encoding.covering(0, abs(math.log(base.encoding.scale)) + 12, 16)
 
     def logarithm(x: Floats) -> Floats:

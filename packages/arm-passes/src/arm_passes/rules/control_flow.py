@@ -5,18 +5,19 @@ from collections.abc import Sequence
 
 from torch.fx import GraphModule, Node
 
-from arm_passes.lowering.arguments import int_arg, is_float, node_arg, nodes_arg
+from arm_passes.ir.arguments import int_arg, nodes_arg
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.graph import body_of, outputs_of, placeholders_of
+from arm_passes.ir.nodes import COND, WHILE_LOOP, is_float, origin_of, source_of
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.rule import Operand, Quantized, Refused, like, rule, stored
-from arm_passes.origin import origin_of
-from arm_passes.program import COND, WHILE_LOOP, body_of, outputs_of, placeholders_of
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
+from arm_passes.lowering.rule import rule
 from tosa_spec import Graph, Op
 
 
 @rule(operator.getitem)
 def result(lowering: Lowering, node: Node) -> Operand:
-    results = lowering.results.get(node_arg(node))
+    results = lowering.results.get(source_of(node))
     if not isinstance(results, list):
         raise Refused("its operator runs on the CPU")
     return results[int_arg(node, 1)]
@@ -28,7 +29,7 @@ def branch(lowering: Lowering, node: Node) -> list[Operand]:
     operands = [lowering.operand(source) for source in nodes_arg(node, 3)]
     encodings = [_shared(lowering, list(values)) for values in zip(*map(outputs_of, bodies), strict=True)]
     then_graph, else_graph = (_lower_body(lowering, body, operands, encodings) for body in bodies)
-    inputs = lowering.plain(node_arg(node)), *map(stored, operands)
+    inputs = lowering.plain(source_of(node)), *map(stored, operands)
     results = lowering.emit.multi(Op.COND_IF, *inputs, then_graph=then_graph, else_graph=else_graph)
     return [value if out is None else Quantized(value, out) for value, out in zip(results, encodings, strict=True)]
 

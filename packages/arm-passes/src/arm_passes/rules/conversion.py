@@ -4,25 +4,26 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import is_float, node_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.nodes import aten, dtype_of, is_float, source_of
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
-from arm_passes.program import value_of
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.lowering.operands import Operand, Quantized, Refused
+from arm_passes.lowering.rule import rule
 from arm_passes.rules.logic import truth_of
 from tosa_spec import DType, Op
 
 
-@rule(torch.ops.aten._to_copy.default, role=Role.AMPLIFIES)
+@rule(aten._to_copy.default, role=Role.AMPLIFIES)
 def cast(lowering: Lowering, node: Node) -> Operand:
-    emit, source = lowering.emit, node_arg(node)
-    if value_of(node).dtype == torch.bool:
+    emit, source = lowering.emit, source_of(node)
+    if dtype_of(node) == torch.bool:
         return truth_of(lowering, source)
     if is_float(source) and lowering.quantizing:
         raise Refused("a quantized value cannot be cast exactly")
     x = lowering.plain(source)
-    if value_of(source).dtype == torch.uint8:
+    if dtype_of(source) == torch.uint8:
         pixels = Quantized(emit.rescale(x, 1.0, DType.INT8, zero_out=-128, input_unsigned=True), Encoding(8, 1.0, -128))
         return pixels if lowering.quantizing else emit.binary(Op.ADD, emit.cast(pixels.value, DType.FP32), 128)
     if x.dtype is DType.BOOL and is_float(node):

@@ -4,22 +4,22 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import ints_arg, node_arg, shape_of
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.arguments import ints_arg, node_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, constant_of, rank_of, shape_of, source_of
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
-from arm_passes.program import constant_of
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
+from arm_passes.lowering.rule import rule
 from arm_passes.quantize.feedback import covariance_key
 from arm_passes.quantize.weights import Filter, channel_filter, float_filter, quantize_filter
 from tosa_spec import Value
-
-aten = torch.ops.aten
 
 
 @rule(aten.convolution.default, role=Role.MULTIPLIES)
@@ -48,7 +48,7 @@ def convolution(lowering: Lowering, node: Node) -> Operand:
 @rule(aten.linear.default, role=Role.MULTIPLIES)
 def linear(lowering: Lowering, node: Node) -> Operand:
     emit = lowering.emit
-    x, kernel, out = _operands(lowering, node, axis=len(shape_of(node)) - 1)
+    x, kernel, out = _operands(lowering, node, axis=rank_of(node) - 1)
     image = as_image(emit, stored(x))
     if lowering.setting.strategy.rows_as_height and image.shape[1] == 1:
         image = emit.reshape(image, (1, -1, math.gcd(image.shape[2], 4), image.shape[3]))
@@ -69,7 +69,7 @@ def channel_affine(lowering: Lowering, node: Node) -> Operand:
 
 
 def _operands(lowering: Lowering, node: Node, axis: int) -> tuple[Operand, Filter, Encoding | None]:
-    source, weight, bias = node_arg(node), constant_of(node.args[1]), constant_of(node.args[2])
+    source, weight, bias = source_of(node), constant_of(node.args[1]), constant_of(node.args[2])
     if weight is None or (bias is None and node.args[2] is not None):
         raise Refused("the weights or the bias are not constant")
     weight = _as_convolution(weight)
@@ -83,10 +83,10 @@ def _operands(lowering: Lowering, node: Node, axis: int) -> tuple[Operand, Filte
         weight,
         bias,
         x.encoding,
-        bits=8 if "weight_scales" in node.meta else plan.config.weight_bits_of(node),
+        bits=8 if Meta(node).weight_scales is not None else plan.config.weight_bits_of(node),
         input_means=plan.channel_means(source, axis),
         covariance=plan.calibration.covariances.get(covariance_key(node)),
-        given_scales=node.meta.get("weight_scales"),
+        given_scales=Meta(node).weight_scales,
     )
     is_joined = weight.shape[1] not in (1, shape_of(source)[axis])  # groups end in a CONCAT
     return x, kernel, plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
@@ -112,7 +112,7 @@ def _fold_strides(
 
 
 def _fold(
-    emit: Builder, x: Value, kernel: Filter, window: Window, side: int, fill: int
+    emit: TosaBuilder, x: Value, kernel: Filter, window: Window, side: int, fill: int
 ) -> tuple[Value, Filter, Window]:
     axis, stride, before = side + 1, window.stride[side], window.padding[side][0]
     lead = -before % stride

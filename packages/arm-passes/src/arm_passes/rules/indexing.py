@@ -1,17 +1,16 @@
 """Reads and writes at positions that a tensor gives."""
 
 import numpy as np
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import int_arg, node_arg, shape_of
+from arm_passes.ir.arguments import int_arg, node_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.nodes import aten, constant_of, shape_of, source_of
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.rule import Operand, Role, like, rule, stored
-from arm_passes.program import constant_of
+from arm_passes.lowering.operands import Operand, like, stored
+from arm_passes.lowering.rule import rule
 from arm_passes.rules.movement import around
 from tosa_spec import DType, Op, Value
-
-aten = torch.ops.aten
 
 INDEXED = (aten.index_select.default, aten.gather.default, aten.index_copy.default)
 """Each takes its positions as the third argument."""
@@ -29,7 +28,7 @@ def _positions(lowering: Lowering, node: Node) -> Value:
 
 @rule(aten.index_select.default, role=Role.MOVES)
 def index_select(lowering: Lowering, node: Node) -> Operand:
-    emit, x, axis = lowering.emit, lowering.operand(node_arg(node)), int_arg(node, 1)
+    emit, x, axis = lowering.emit, lowering.operand(source_of(node)), int_arg(node, 1)
     positions = _positions(lowering, node)
     if positions.data is not None:
         runs = np.split(positions.data, np.flatnonzero(np.diff(positions.data) != 1) + 1)
@@ -42,7 +41,7 @@ def index_select(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.gather.default, role=Role.MOVES)
 def gather(lowering: Lowering, node: Node) -> Operand:
-    emit, x, axis = lowering.emit, lowering.operand(node_arg(node)), int_arg(node, 1)
+    emit, x, axis = lowering.emit, lowering.operand(source_of(node)), int_arg(node, 1)
     value = stored(x)
     for other, extent in enumerate(shape_of(node)):
         value = value if other == axis else emit.slice(value, other, 0, extent)
@@ -55,7 +54,7 @@ def gather(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.index_copy.default, role=Role.MOVES)
 def index_copy(lowering: Lowering, node: Node) -> Operand:
-    emit, axis, sources = lowering.emit, int_arg(node, 1), (node_arg(node), node_arg(node, 3))
+    emit, axis, sources = lowering.emit, int_arg(node, 1), (source_of(node), node_arg(node, 3))
     old, new = (
         lowering.convert(s, lowering.encoding(node)) if lowering.quantizing else lowering.plain(s) for s in sources
     )

@@ -4,16 +4,16 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import is_float, node_arg, target_of
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.arguments import node_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, is_float, source_of, target_of
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import align, combine, to_int32
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
-from arm_passes.program import Operator, constant_of, value_of
+from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
+from arm_passes.lowering.rule import rule
 from arm_passes.rules.arithmetic import plain_pair
 from tosa_spec import DType, Op, Value
-
-aten = torch.ops.aten
 
 # The operator, whether its operands swap, and whether its result is negated.
 _COMPARISONS: dict[Operator, tuple[Op, bool, bool]] = {
@@ -49,7 +49,7 @@ def compare(lowering: Lowering, node: Node) -> Operand:
 
 
 def _comparable(lowering: Lowering, node: Node) -> list[Value]:
-    emit, a, b = lowering.emit, node_arg(node), node_arg(node, 1)
+    emit, a, b = lowering.emit, source_of(node), node_arg(node, 1)
     for variable, other in (a, b), (b, a):
         if (constant := constant_of(other)) is not None:
             x = lowering.quantized(variable)
@@ -66,7 +66,7 @@ def _comparable(lowering: Lowering, node: Node) -> list[Value]:
 def connective(lowering: Lowering, node: Node) -> Operand:
     emit, (on_bools, on_integers) = lowering.emit, _CONNECTIVES[target_of(node)]
     sources = [node_arg(node, index) for index in range(len(node.args))]
-    if on_integers is not None and value_of(node).dtype != torch.bool:
+    if on_integers is not None and dtype_of(node) != torch.bool:
         return emit.op(on_integers, *emit.ranked(*map(lowering.plain, sources)))
     return emit.op(on_bools, *emit.ranked(*(truth_of(lowering, source) for source in sources)))
 
@@ -98,7 +98,7 @@ def shift(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.where.self, role=Role.MOVES)
 def where(lowering: Lowering, node: Node) -> Operand:
-    emit, condition, sources = lowering.emit, lowering.plain(node_arg(node)), (node_arg(node, 1), node_arg(node, 2))
+    emit, condition, sources = lowering.emit, lowering.plain(source_of(node)), (node_arg(node, 1), node_arg(node, 2))
     quantized = lowering.quantizing and is_float(node)
     a, b = (lowering.convert(s, lowering.encoding(node)) if quantized else lowering.plain(s) for s in sources)
     if not lowering.npu.has_bool and isinstance(a, Quantized) and isinstance(b, Quantized):
@@ -106,7 +106,7 @@ def where(lowering: Lowering, node: Node) -> Operand:
     return like(a, emit.op(Op.SELECT, *emit.ranked(condition, stored(a), stored(b))))
 
 
-def _select_by_order(emit: Builder, condition: Value, a: Quantized, b: Quantized) -> Quantized:
+def _select_by_order(emit: TosaBuilder, condition: Value, a: Quantized, b: Quantized) -> Quantized:
     """The U55 has no SELECT. Each side is pushed to the lowest value where it is not chosen, and the larger wins."""
     out = a.encoding
 

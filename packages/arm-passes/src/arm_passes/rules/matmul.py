@@ -2,25 +2,25 @@
 
 import math
 
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import int_arg, node_arg
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.arguments import int_arg, node_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.nodes import aten, source_of
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, requantize
 from arm_passes.lowering.inverse import scale_rows
-from arm_passes.lowering.rule import Operand, Quantized, Role, rule
-from arm_passes.quantize.encoding import Encoding
+from arm_passes.lowering.operands import Operand, Quantized
+from arm_passes.lowering.rule import rule
 from arm_passes.rules.softmax import exponentials, reciprocal_sums
 from tosa_spec import DType, Op, Value
-
-aten = torch.ops.aten
 
 
 @rule(aten.bmm.default, role=Role.MULTIPLIES)
 def batched_product(lowering: Lowering, node: Node) -> Operand:
-    emit, left, right = lowering.emit, node_arg(node), node_arg(node, 1)
+    emit, left, right = lowering.emit, source_of(node), node_arg(node, 1)
     if not lowering.quantizing:
         return _matmul(emit, lowering.plain(left), lowering.plain(right), 0, 0)
     bits, out = max(lowering.plan.operand_bits(source, node) for source in (left, right)), lowering.encoding(node)
@@ -38,11 +38,11 @@ def batched_product(lowering: Lowering, node: Node) -> Operand:
     return encode(emit, *_product(emit, lowering.quantized(left, bits), b, int32=False), out)
 
 
-def _matmul(emit: Builder, a: Value, b: Value, zero_a: int, zero_b: int) -> Value:
+def _matmul(emit: TosaBuilder, a: Value, b: Value, zero_a: int, zero_b: int) -> Value:
     return emit.op(Op.MATMUL, a, b, emit.const([zero_a], a.dtype), emit.const([zero_b], b.dtype))
 
 
-def _product(emit: Builder, a: Quantized, b: Quantized, int32: bool) -> tuple[Value, float]:
+def _product(emit: TosaBuilder, a: Quantized, b: Quantized, int32: bool) -> tuple[Value, float]:
     """The sums, and what one unit of them is worth."""
     step = a.encoding.scale * b.encoding.scale
     if a.encoding.bits == 8:
@@ -54,7 +54,7 @@ def _product(emit: Builder, a: Quantized, b: Quantized, int32: bool) -> tuple[Va
     return (emit.rescale(sums, 1 / coarser, DType.INT32), step * coarser) if int32 else (sums, step)
 
 
-def _product_of_bytes(emit: Builder, a: Quantized, b: Quantized, coarser: float) -> Value:
+def _product_of_bytes(emit: TosaBuilder, a: Quantized, b: Quantized, coarser: float) -> Value:
     """A 16-bit product from three 8-bit ones, for the U55. The product of the two low bytes is too small to count."""
     (a_high, a_low), (b_high, b_low) = _bytes(emit, a), _bytes(emit, b)
     first, second, third = (
@@ -64,6 +64,6 @@ def _product_of_bytes(emit: Builder, a: Quantized, b: Quantized, coarser: float)
     return emit.op(Op.ADD, first, emit.op(Op.ADD, second, third))
 
 
-def _bytes(emit: Builder, x: Quantized) -> tuple[Value, Value]:
+def _bytes(emit: TosaBuilder, x: Quantized) -> tuple[Value, Value]:
     high = requantize(emit, x, Encoding(8, x.encoding.scale * 256))
     return high.value, combine(emit, Op.SUB, x, requantize(emit, high, x.encoding), Encoding(8, x.encoding.scale)).value

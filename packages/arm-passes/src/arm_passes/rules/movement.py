@@ -2,39 +2,39 @@
 
 import math
 
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import float_arg, int_arg, ints_arg, node_arg, nodes_arg, shape_of
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.arguments import float_arg, int_arg, ints_arg, nodes_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.nodes import aten, rank_of, shape_of, source_of
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.rule import Operand, Quantized, Role, like, rule, stored
+from arm_passes.lowering.operands import Operand, Quantized, like, stored
+from arm_passes.lowering.rule import rule
 from tosa_spec import Op, Value
-
-aten = torch.ops.aten
 
 
 @rule(aten.reshape.default, role=Role.MOVES)
 def reshape(lowering: Lowering, node: Node) -> Operand:
-    x = lowering.operand(node_arg(node))
+    x = lowering.operand(source_of(node))
     return like(x, lowering.emit.reshape(stored(x), shape_of(node)))
 
 
 @rule(aten.permute.default, role=Role.MOVES)
 def permute(lowering: Lowering, node: Node) -> Operand:
-    x = lowering.operand(node_arg(node))
+    x = lowering.operand(source_of(node))
     return like(x, lowering.emit.transpose(stored(x), ints_arg(node, 1)))
 
 
 @rule(aten.expand.default, role=Role.MOVES)
 def expand(lowering: Lowering, node: Node) -> Operand:
-    x = lowering.operand(node_arg(node))
+    x = lowering.operand(source_of(node))
     return like(x, lowering.emit.tile(stored(x), shape_of(node)))
 
 
 @rule(aten.flip.default, role=Role.MOVES)
 def flip(lowering: Lowering, node: Node) -> Operand:
-    emit, x = lowering.emit, lowering.operand(node_arg(node))
+    emit, x = lowering.emit, lowering.operand(source_of(node))
     value = stored(x)
     for axis in ints_arg(node, 1):
         value = emit.reshape(emit.op(Op.REVERSE, around(emit, value, axis), axis=1), value.shape)
@@ -43,7 +43,7 @@ def flip(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.slice.Tensor, role=Role.MOVES)
 def slice_(lowering: Lowering, node: Node) -> Operand:
-    emit, x = lowering.emit, lowering.operand(node_arg(node))
+    emit, x = lowering.emit, lowering.operand(source_of(node))
     axis, start, step = int_arg(node, 1), int_arg(node, 2), int_arg(node, 4)
     count, value = shape_of(node)[axis], stored(x)
     if step == 1 or count == 1:
@@ -63,12 +63,12 @@ def slice_(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.constant_pad_nd.default, role=Role.MOVES)
 def pad(lowering: Lowering, node: Node) -> Operand:
-    x, amounts, fill = lowering.operand(node_arg(node)), ints_arg(node, 1), float_arg(node, 2)
+    x, amounts, fill = lowering.operand(source_of(node)), ints_arg(node, 1), float_arg(node, 2)
     if isinstance(x, Quantized):
         if not x.encoding.low <= fill <= x.encoding.high:
-            x = lowering.convert(node_arg(node), lowering.encoding(node))
+            x = lowering.convert(source_of(node), lowering.encoding(node))
         fill = int(x.encoding.quantize(fill))
-    last = len(shape_of(node)) - 1
+    last = rank_of(node) - 1
     sides = {last - i // 2: (amounts[i], amounts[i + 1]) for i in range(0, len(amounts), 2)}
     return like(x, lowering.emit.pad(stored(x), sides, fill))
 
@@ -85,6 +85,6 @@ def concatenate(lowering: Lowering, node: Node) -> Operand:
     )
 
 
-def around(emit: Builder, x: Value, axis: int) -> Value:
+def around(emit: TosaBuilder, x: Value, axis: int) -> Value:
     """`x` as (before, axis, after)."""
     return emit.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], -1))

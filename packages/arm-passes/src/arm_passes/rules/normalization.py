@@ -2,21 +2,21 @@
 
 import math
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import float_arg, node_arg
-from arm_passes.lowering.builder import Builder
+from arm_passes.ir.arguments import float_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.nodes import aten, source_of
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.lowering.operands import Operand, Quantized, Refused
+from arm_passes.lowering.rule import rule
 from arm_passes.lowering.sums import sum_axis, sum_steps
-from arm_passes.quantize.encoding import Encoding
 from tosa_spec import Op
-
-aten = torch.ops.aten
 
 _LONGEST_ROW = 1 << 20
 # A 16-bit gain halves the cost of the last step. It serves if rows this much quieter than any seen still fit,
@@ -39,7 +39,7 @@ def normalize(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a float norm must be expanded first")
     emit, out = lowering.emit, lowering.encoding(node)
-    x = lowering.quantized(node_arg(node), 16)
+    x = lowering.quantized(source_of(node), 16)
     if node.target is aten.layer_norm.default:
         x = _centre(emit, x)
     axis, length = len(x.value.shape) - 1, x.value.shape[-1]
@@ -60,7 +60,7 @@ def normalize(lowering: Lowering, node: Node) -> Operand:
     return multiply(emit, x, Quantized(inverse_root(emit, variances, 2, unit, span, floor, gain)[0], gain), out)
 
 
-def _centre(emit: Builder, x: Quantized) -> Quantized:
+def _centre(emit: TosaBuilder, x: Quantized) -> Quantized:
     total, step = sum_steps(emit, x, [len(x.value.shape) - 1])
     mean = encode(emit, total, step / x.value.shape[-1], x.encoding)
     return combine(emit, Op.SUB, x, mean, x.encoding)

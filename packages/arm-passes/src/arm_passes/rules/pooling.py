@@ -1,23 +1,23 @@
 """Pooling and resizing of images."""
 
 import numpy as np
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import int_arg, ints_arg, node_arg, shape_of
+from arm_passes.ir.arguments import int_arg, ints_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Array
+from arm_passes.ir.nodes import aten, shape_of, source_of
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, fit, pair, sum_windows
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, like, rule, stored
-from arm_passes.quantize.encoding import Array
+from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
+from arm_passes.lowering.rule import rule
 from tosa_spec import DType, Npu, Op, ResizeMode
-
-aten = torch.ops.aten
 
 
 def _image(lowering: Lowering, node: Node) -> Operand:
-    x = lowering.operand(node_arg(node))
+    x = lowering.operand(source_of(node))
     if isinstance(x, Quantized):
-        x = lowering.quantized(node_arg(node), min(x.encoding.bits, lowering.kernel_bits))
+        x = lowering.quantized(source_of(node), min(x.encoding.bits, lowering.kernel_bits))
     return like(x, lowering.emit.transpose(stored(x), (0, 2, 3, 1)))
 
 
@@ -60,14 +60,14 @@ def window_counts(node: Node) -> Array:
         size, stride, padding = (ints_arg(node, index)[side] for index in (1, 2, 3))
         starts, margin = np.arange(shape_of(node)[2 + side]) * stride - padding, padding if node.args[5] else 0
         counts.append(
-            np.minimum(starts + size, shape_of(node_arg(node))[2 + side] + margin) - np.maximum(starts, -margin)
+            np.minimum(starts + size, shape_of(source_of(node))[2 + side] + margin) - np.maximum(starts, -margin)
         )
     return np.outer(counts[0], counts[1])
 
 
 def resize_factor(node: Node, npu: Npu) -> int | None:
     """The magnification, if RESIZE computes exactly this operator on the NPU."""
-    before, after = shape_of(node_arg(node))[2:], shape_of(node)[2:]
+    before, after = shape_of(source_of(node))[2:], shape_of(node)[2:]
     factor = after[0] // before[0]
     bilinear = node.target is aten.upsample_bilinear2d.default
     exact = after == (before[0] * factor, before[1] * factor) and set(node.args[2 + bilinear :]) <= {None, factor}

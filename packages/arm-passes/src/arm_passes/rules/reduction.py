@@ -2,24 +2,23 @@
 
 import math
 
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import int_arg, ints_arg, is_float, node_arg, shape_of, target_of
-from arm_passes.lowering.channels import channel_axis
+from arm_passes.ir.arguments import int_arg, ints_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.channels import channel_axis
+from arm_passes.ir.nodes import Operator, aten, is_float, shape_of, source_of, target_of
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
-from arm_passes.lowering.rule import Operand, Quantized, Role, like, rule, stored
+from arm_passes.lowering.operands import Operand, Quantized, like, stored
+from arm_passes.lowering.rule import rule
 from arm_passes.lowering.sums import sum_axis, sum_pixels, sum_steps
-from arm_passes.program import Operator
 from tosa_spec import DType, Op, Value
-
-aten = torch.ops.aten
 
 
 @rule(aten.sum.dim_IntList, aten.mean.dim)
 def total(lowering: Lowering, node: Node) -> Operand:
-    emit, source, axes = lowering.emit, node_arg(node), ints_arg(node, 1)
+    emit, source, axes = lowering.emit, source_of(node), ints_arg(node, 1)
     factor = 1 / math.prod(shape_of(source)[axis] for axis in axes) if node.target is aten.mean.dim else 1.0
     x = lowering.operand(source)
     if not isinstance(x, Quantized):
@@ -45,10 +44,10 @@ _FOLDS: dict[Operator, Op] = {
 
 @rule(*_FOLDS, role=Role.SELECTS)
 def extreme(lowering: Lowering, node: Node) -> Operand:
-    x = lowering.operand(node_arg(node))
+    x = lowering.operand(source_of(node))
     value = stored(x)
     for axis in ints_arg(node, 1):
-        value = fold_axis(lowering, _FOLDS[target_of(node)], value, axis, channel_axis(node_arg(node)))
+        value = fold_axis(lowering, _FOLDS[target_of(node)], value, axis, channel_axis(source_of(node)))
     return like(x, value)
 
 
@@ -67,7 +66,7 @@ def fold_axis(lowering: Lowering, op: Op, x: Value, axis: int, channels: int) ->
 
 @rule(aten.argmax.default, role=Role.AMPLIFIES)
 def argmax(lowering: Lowering, node: Node) -> Operand:
-    emit, source = lowering.emit, node_arg(node)
+    emit, source = lowering.emit, source_of(node)
     x = lowering.operand(source)
     if isinstance(x, Quantized):
         x = lowering.quantized(source, min(x.encoding.bits, lowering.kernel_bits if emit.npu.has_native_argmax else 8))

@@ -3,20 +3,22 @@
 import math
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.forms.pointwise import HUGE
-from arm_passes.lowering.arguments import int_arg, node_arg
-from arm_passes.lowering.builder import Builder
-from arm_passes.lowering.channels import channel_axis
+from arm_passes.ir.arguments import int_arg
+from arm_passes.ir.call import Role
+from arm_passes.ir.channels import channel_axis
+from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.nodes import aten, source_of
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
-from arm_passes.lowering.rule import Operand, Quantized, Refused, Role, rule
+from arm_passes.lowering.operands import Operand, Quantized, Refused
+from arm_passes.lowering.rule import rule
 from arm_passes.lowering.tables import tabulate
-from arm_passes.quantize.encoding import Encoding
 from arm_passes.rules.reduction import fold_axis
 from tosa_spec import Op, Value
 
@@ -32,7 +34,7 @@ def _row_maxima(x: Tensor, node: Node) -> Tensor:
     return maxima[maxima > -HUGE] if maxima.max() > -HUGE else maxima
 
 
-@rule(torch.ops.aten._softmax.default, role=Role.AMPLIFIES, probe=_row_maxima)
+@rule(aten._softmax.default, role=Role.AMPLIFIES, probe=_row_maxima)
 def softmax(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a float softmax must be expanded first")
@@ -44,12 +46,12 @@ def softmax(lowering: Lowering, node: Node) -> Operand:
 
 def exponentials(lowering: Lowering, node: Node, bits: int) -> Quantized:
     """exp(x - max(x)) for a softmax node."""
-    emit, x = lowering.emit, lowering.quantized(node_arg(node))
+    emit, x = lowering.emit, lowering.quantized(source_of(node))
     maxima = Quantized(fold_axis(lowering, Op.REDUCE_MAX, x.value, int_arg(node, 1), channel_axis(node)), x.encoding)
     return tabulate(emit, combine(emit, Op.SUB, x, maxima, _EXPONENTS[bits]), np.exp, _POWERS[bits])
 
 
-def reciprocal_sums(emit: Builder, powers: Quantized, axis: int, unit: float) -> tuple[Value, int]:
+def reciprocal_sums(emit: TosaBuilder, powers: Quantized, axis: int, unit: float) -> tuple[Value, int]:
     """`unit` over each row's sum in steps. The largest of a row is exactly one, which bounds the sum from below."""
     length, one = powers.value.shape[axis], round(1 / powers.encoding.scale)
     if length > _LONGEST_ROW:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, decomposition, float_expansion, rule, shape_of, source_of
+from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, rule
 from arm_passes.canonical.operators.broadcasting import (
     ADD,
     DIV,
@@ -14,43 +14,42 @@ from arm_passes.canonical.operators.broadcasting import (
     MINIMUM,
     MUL,
     SUB,
-    Operand,
+    Term,
     binary,
     common_type,
     floating,
     register_binary,
     typed,
 )
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import Operator, constant_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, shape_of, source_of
 
 register_binary(MUL, aten.mul.Scalar)
 register_binary(MAXIMUM)
 register_binary(MINIMUM)
 
 
-def _with_alpha(b: Builder, op: Operator, x: Operand, y: Operand, alpha: float) -> Node:
+def _with_alpha(b: CoreBuilder, op: Operator, x: Term, y: Term, alpha: float) -> Node:
     dtype = common_type(x, y)
     return binary(b, op, x, y if alpha == 1 else binary(b, MUL, y, alpha, dtype), dtype)
 
 
 @rule(ADD, aten.add.Scalar)
-def _add(b: Builder, x: Operand, y: Operand, alpha: float = 1) -> Node:
+def _add(b: CoreBuilder, x: Term, y: Term, alpha: float = 1) -> Node:
     return _with_alpha(b, ADD, x, y, alpha)
 
 
 @rule(SUB, aten.sub.Scalar)
-def _sub(b: Builder, x: Operand, y: Operand, alpha: float = 1) -> Node:
+def _sub(b: CoreBuilder, x: Term, y: Term, alpha: float = 1) -> Node:
     return _with_alpha(b, SUB, x, y, alpha)
 
 
 @rule(aten.rsub.Tensor, aten.rsub.Scalar)
-def _rsub(b: Builder, x: Operand, y: Operand, alpha: float = 1) -> Node:
+def _rsub(b: CoreBuilder, x: Term, y: Term, alpha: float = 1) -> Node:
     return _with_alpha(b, SUB, y, x, alpha)
 
 
 @rule(DIV, aten.div.Scalar)
-def _div(b: Builder, x: Operand, y: Operand) -> Node:
+def _div(b: CoreBuilder, x: Term, y: Term) -> Node:
     dtype = floating(common_type(x, y))
     divisor = typed(b, y, dtype)
     if constant_of(divisor) is not None:
@@ -65,7 +64,7 @@ def _times_reciprocal(x: Tensor, y: Tensor) -> Tensor:
     return x * y.reciprocal()
 
 
-def _number_in(y: Operand) -> float | None:
+def _number_in(y: Term) -> float | None:
     """The value of a number, or of a rank-0 constant."""
     if not isinstance(y, Node):
         return y
@@ -74,7 +73,7 @@ def _number_in(y: Operand) -> float | None:
 
 
 @rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
-def _rounded_div(b: Builder, x: Node, y: Operand, rounding_mode: str | None) -> Node:
+def _rounded_div(b: CoreBuilder, x: Node, y: Term, rounding_mode: str | None) -> Node:
     dtype, number = common_type(x, y), _number_in(y)
     if rounding_mode is None:
         return _div(b, x, y)
@@ -99,12 +98,12 @@ def _quotient(x: Tensor, y: Tensor | float, rounding_mode: str) -> Tensor:
 
 
 @rule(aten.floor_divide.default, aten.floor_divide.Scalar)
-def _floor_divide(b: Builder, x: Node, y: Operand) -> Node:
+def _floor_divide(b: CoreBuilder, x: Node, y: Term) -> Node:
     return _rounded_div(b, x, y, "floor")
 
 
 @rule(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
-def _remainder(b: Builder, x: Operand, y: Operand) -> Node:
+def _remainder(b: CoreBuilder, x: Term, y: Term) -> Node:
     dtype, number = common_type(x, y), _number_in(y)
     if not dtype.is_floating_point:
         return binary(b, aten.remainder.Tensor, x, y)
@@ -124,7 +123,7 @@ def _fmod(x: Tensor, y: Tensor | float) -> Tensor:
 
 
 @rule(aten.pow.Tensor_Tensor, aten.pow.Tensor_Scalar, aten.pow.Scalar)
-def _pow(b: Builder, x: Operand, y: Operand) -> Node:
+def _pow(b: CoreBuilder, x: Term, y: Term) -> Node:
     dtype, base, exponent = common_type(x, y), _number_in(x), _number_in(y)
     x = typed(b, x, dtype)
     if exponent is None:
@@ -162,5 +161,5 @@ def _power_of_tensor(x: Tensor, y: Tensor) -> Tensor:
 
 
 @rule(aten.square.default)
-def _square(b: Builder, x: Node) -> Node:
+def _square(b: CoreBuilder, x: Node) -> Node:
     return _pow(b, x, 2)

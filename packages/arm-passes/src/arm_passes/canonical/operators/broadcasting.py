@@ -6,12 +6,12 @@ from typing import TypeAlias
 import torch
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, rule, shape_of, source_of
+from arm_passes.canonical.builder import CoreBuilder, rule
 from arm_passes.canonical.constants import is_all, shrunk
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import Operator, constant_of, value_of
+from arm_passes.ir.arguments import node_arg
+from arm_passes.ir.nodes import Operator, aten, constant_of, shape_of, source_of, value_of
 
-Operand: TypeAlias = Node | float
+Term: TypeAlias = Node | float
 
 ADD, SUB, MUL, DIV = aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor
 AND, OR, XOR = aten.logical_and.default, aten.logical_or.default, aten.logical_xor.default
@@ -27,7 +27,7 @@ _NEUTRAL = {ADD: 0, SUB: 0, MUL: 1, AND: True, OR: False, XOR: False}
 _ABSORBING = {AND: False, OR: True}
 
 
-def common_type(*operands: Operand) -> torch.dtype:
+def common_type(*operands: Term) -> torch.dtype:
     first, second = (value_of(x) if isinstance(x, Node) else x for x in operands)
     return torch.result_type(first, second)
 
@@ -39,15 +39,15 @@ def floating(dtype: torch.dtype) -> torch.dtype:
 def _broadcast(operands: Sequence[Node]) -> list[int]:
     shapes = [shape_of(x) for x in operands]
     rank = max(map(len, shapes))
-    columns = zip(*([1] * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
     return [max(sizes) if all(sizes) else 0 for sizes in columns]
 
 
-def typed(b: Builder, x: Operand, dtype: torch.dtype) -> Node:
+def typed(b: CoreBuilder, x: Term, dtype: torch.dtype) -> Node:
     return b.cast(x, dtype) if isinstance(x, Node) else b.scalar(x, dtype)
 
 
-def _smallest(b: Builder, x: Node) -> Node:
+def _smallest(b: CoreBuilder, x: Node) -> Node:
     """What broadcasts to `x`."""
     if x.target is aten.expand.default:
         return source_of(x)
@@ -60,7 +60,7 @@ def _smallest(b: Builder, x: Node) -> Node:
     return x if small.shape == data.shape else b.constant(small)
 
 
-def binary(b: Builder, op: Operator, left: Operand, right: Operand, dtype: torch.dtype | None = None) -> Node:
+def binary(b: CoreBuilder, op: Operator, left: Term, right: Term, dtype: torch.dtype | None = None) -> Node:
     """A core operator on two operands of one type, a constant second where the order is free."""
     dtype = dtype or common_type(left, right)
     x, y = typed(b, left, dtype), typed(b, right, dtype)
@@ -85,10 +85,10 @@ def register_binary(op: Operator, *spellings: Operator, dtype: torch.dtype | Non
     rule(op, *spellings)(lambda b, x, y: binary(b, op, x, y, dtype))
 
 
-def _choice_of_constants(b: Builder, x: Node) -> list[Node] | None:
+def _choice_of_constants(b: CoreBuilder, x: Node) -> list[Node] | None:
     """The operands of a `where` that gives `x` from two constants, as when a boolean mask is made additive."""
     if x.target is aten.where.self and all(constant_of(option) is not None for option in x.args[1:]):
-        return [source_of(x, position) for position in range(3)]
+        return [node_arg(x, position) for position in range(3)]
     if x.target in (aten.reshape.default, aten.expand.default) and (choice := _choice_of_constants(b, source_of(x))):
         move = b.reshape if x.target is aten.reshape.default else b.expand
         return [move(b.expand(operand, shape_of(source_of(x))), shape_of(x)) for operand in choice]
@@ -96,7 +96,7 @@ def _choice_of_constants(b: Builder, x: Node) -> list[Node] | None:
 
 
 @rule(aten.where.self, aten.where.ScalarSelf, aten.where.ScalarOther, aten.where.Scalar)
-def where(b: Builder, condition: Node, left: Operand, right: Operand) -> Node:
+def where(b: CoreBuilder, condition: Node, left: Term, right: Term) -> Node:
     dtype = common_type(left, right)
     operands = [b.cast(condition, torch.bool), typed(b, left, dtype), typed(b, right, dtype)]
     condition, x, y = (_smallest(b, operand) for operand in operands)

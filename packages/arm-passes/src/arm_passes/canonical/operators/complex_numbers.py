@@ -4,24 +4,20 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, rule, shape_of, source_of
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import constant_of
+from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.ir.arguments import node_arg
+from arm_passes.ir.nodes import aten, constant_of, shape_of, source_of
 
 
 @rule(aten.view_as_real.default)
-def _as_pairs(b: Builder, x: Node) -> Node | None:
+def _as_pairs(b: CoreBuilder, x: Node) -> Node | None:
     if (data := constant_of(x)) is not None:
         return b.constant(torch.view_as_real(data.resolve_conj()).float())
     if x.target is aten.view_as_complex.default:
         return source_of(x)
     if x.target is aten.reshape.default and (pairs := _as_pairs(b, source_of(x))):
         return b.reshape(pairs, [*shape_of(x), 2])
-    if (
-        x.target is aten.mul.Tensor
-        and (left := _as_pairs(b, source_of(x)))
-        and (right := _as_pairs(b, source_of(x, 1)))
-    ):
+    if x.target is aten.mul.Tensor and (left := _as_pairs(b, source_of(x))) and (right := _as_pairs(b, node_arg(x, 1))):
         return b.trace(_product, left, right)
     return None
 

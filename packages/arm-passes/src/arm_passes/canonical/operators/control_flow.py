@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, rule
-from arm_passes.canonical.constants import SCALES
-from arm_passes.program import COND, WHILE_LOOP, add_constant, body_of, constant_of, placeholders_of, remove_dead_code
+from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.ir.graph import add_constant, body_of, placeholders_of, remove_dead_code
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import COND, WHILE_LOOP, constant_of
 
 
 def _move_constants(node: Node, names: Sequence[Node], operands: Sequence[Node]) -> Node:
@@ -24,8 +25,7 @@ def _move_constants(node: Node, names: Sequence[Node], operands: Sequence[Node])
             if data is not None:
                 with graph.inserting_before(next(other for other in graph.nodes if other.op != "placeholder")):
                     constant = add_constant(graph, data)
-                if SCALES in operand.meta:
-                    constant.meta[SCALES] = operand.meta[SCALES]
+                Meta(constant).element_scales = Meta(operand).element_scales
                 placeholder.replace_all_uses_with(constant)
             graph.erase_node(placeholder)
     for body in bodies:
@@ -35,10 +35,10 @@ def _move_constants(node: Node, names: Sequence[Node], operands: Sequence[Node])
 
 
 @rule(COND)
-def _cond(b: Builder, condition: Node, then: Node, otherwise: Node, operands: Sequence[Node]) -> Node:
+def _cond(b: CoreBuilder, condition: Node, then: Node, otherwise: Node, operands: Sequence[Node]) -> Node:
     return _move_constants(b.owner.current_node, [then, otherwise], operands)
 
 
 @rule(WHILE_LOOP)
-def _while_loop(b: Builder, test: Node, body: Node, carried: Sequence[Node], shared: Sequence[Node]) -> Node:
+def _while_loop(b: CoreBuilder, test: Node, body: Node, carried: Sequence[Node], shared: Sequence[Node]) -> Node:
     return _move_constants(b.owner.current_node, [test, body], shared)

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, rank_of, rule, shape_of
+from arm_passes.canonical.builder import CoreBuilder, rule
 from arm_passes.canonical.operators.quantized import with_weight_scales
 from arm_passes.canonical.operators.rearranging import sliced
-from arm_passes.canonical.schemas import aten
+from arm_passes.ir.nodes import aten, rank_of, shape_of
 
 Ints: TypeAlias = Sequence[int]
 
 
 @rule(aten.convolution.default, aten._convolution.default)
 def _convolution(
-    b: Builder,
+    b: CoreBuilder,
     x: Node,
     weight: Node,
     bias: Node | None,
@@ -83,7 +83,14 @@ def _by_depth_slices(
 
 @rule(aten.conv1d, aten.conv2d, aten.conv3d)
 def _conv(
-    b: Builder, x: Node, weight: Node, bias: Node | None, stride: Ints, padding: Ints | str, dilation: Ints, groups: int
+    b: CoreBuilder,
+    x: Node,
+    weight: Node,
+    bias: Node | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
 ) -> Node:
     if isinstance(padding, str):
         kernel = shape_of(weight)[2:]
@@ -97,7 +104,7 @@ def _conv(
 
 @rule(aten.conv_transpose1d.default, aten.conv_transpose2d.input, aten.conv_transpose3d.input)
 def _conv_transpose(
-    b: Builder,
+    b: CoreBuilder,
     x: Node,
     weight: Node,
     bias: Node | None,

@@ -7,10 +7,9 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import Argument
 
-from arm_passes.canonical.builder import Builder, decomposition, dtype_of, float_expansion, rule, source_of
-from arm_passes.canonical.operators.broadcasting import MAXIMUM, MINIMUM, Operand, binary, common_type, floating
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import Operator, constant_of
+from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, rule
+from arm_passes.canonical.operators.broadcasting import MAXIMUM, MINIMUM, Term, binary, common_type, floating
+from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, source_of
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _ROUNDING = [aten.ceil.default, aten.floor.default, aten.round.default, aten.trunc.default]
@@ -36,7 +35,7 @@ UNARY_FUNCTIONS: frozenset[Operator] = frozenset(
 
 def _takes_floats(op: Operator) -> None:
     @rule(op)
-    def on_floats(b: Builder, x: Node, *args: Argument, **kwargs: Argument) -> Node:
+    def on_floats(b: CoreBuilder, x: Node, *args: Argument, **kwargs: Argument) -> Node:
         if op is aten.reciprocal.default and x.target is aten.sqrt.default:
             return b.keep(aten.rsqrt.default, source_of(x))
         return b.keep(op, b.cast(x, floating(dtype_of(x))), *args, **kwargs)
@@ -47,22 +46,22 @@ for _op in _OF_FLOATS:
 
 
 @rule(*_ROUNDING)
-def _rounded(b: Builder, x: Node) -> Node | None:
+def _rounded(b: CoreBuilder, x: Node) -> Node | None:
     return None if dtype_of(x).is_floating_point else x
 
 
 @rule(aten.abs.default, aten.neg.default)
-def _signed(b: Builder, x: Node) -> None:
+def _signed(b: CoreBuilder, x: Node) -> None:
     return None
 
 
 @rule(aten.sign.default, aten.sgn.default)
-def _sign(b: Builder, x: Node) -> Node:
+def _sign(b: CoreBuilder, x: Node) -> Node:
     return b.keep(aten.sign.default, x) if dtype_of(x).is_floating_point else b.trace(_sign_by_comparing, x)
 
 
 @rule(aten.clamp.default, aten.clamp.Tensor)
-def _clamp(b: Builder, x: Node, low: Operand | None, high: Operand | None) -> Node:
+def _clamp(b: CoreBuilder, x: Node, low: Term | None, high: Term | None) -> Node:
     for bound in (low, high):
         x = x if bound is None else b.cast(x, common_type(x, bound))
     if isinstance(low, Node) or isinstance(high, Node):
@@ -75,7 +74,7 @@ def _clamp(b: Builder, x: Node, low: Operand | None, high: Operand | None) -> No
 
 
 @rule(aten.hardtanh.default)
-def _hardtanh(b: Builder, x: Node, low: float, high: float) -> Node:
+def _hardtanh(b: CoreBuilder, x: Node, low: float, high: float) -> Node:
     return _clamp(b, x, low, high) if dtype_of(x).is_floating_point else _clamp(b, x, int(low), int(high))
 
 
@@ -88,7 +87,7 @@ rule(aten.celu.default)(lambda b, x, alpha: b(aten.elu.default, x, alpha, 1, 1 /
 
 
 @rule(aten._prelu_kernel.default)
-def _prelu(b: Builder, x: Node, weight: Node) -> Node:
+def _prelu(b: CoreBuilder, x: Node, weight: Node) -> Node:
     slopes = constant_of(weight)
     if slopes is not None and bool((slopes == slopes.flatten()[0]).all()):
         return b(aten.leaky_relu.default, x, slopes.flatten()[0].item())

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, decomposition, dtype_of, rank_of, rule, shape_of
+from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
 from arm_passes.canonical.operators.rearranging import sliced
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import constant_of, value_of
+from arm_passes.ir.nodes import aten, constant_of, dtype_of, rank_of, shape_of, size_of
 
 _MAX_RUNS = 8
 
@@ -33,7 +32,7 @@ def _runs(index: Node) -> list[range] | None:
 
 
 @rule(aten.index_select.default)
-def _index_select(b: Builder, x: Node, dim: int, index: Node) -> Node:
+def _index_select(b: CoreBuilder, x: Node, dim: int, index: Node) -> Node:
     if rank_of(x) == 0:
         return x
     index, size = b.reshape(index, [-1]), shape_of(x)[dim]
@@ -44,19 +43,19 @@ def _index_select(b: Builder, x: Node, dim: int, index: Node) -> Node:
 
 
 @rule(aten.gather.default)
-def _gather(b: Builder, x: Node, dim: int, index: Node, **_: object) -> Node:
+def _gather(b: CoreBuilder, x: Node, dim: int, index: Node, **_: object) -> Node:
     if rank_of(x) == 0 or rank_of(index) == 0:
         return b.reshape(_gather(b, b.reshape(x, [-1]), 0, b.reshape(index, [-1])), shape_of(index))
     dim %= rank_of(x)
     for axis, size in enumerate(shape_of(index)):
         x = x if axis == dim else b.slice(x, axis, 0, size)
-    if value_of(index).numel() == shape_of(index)[dim]:
+    if size_of(index) == shape_of(index)[dim]:
         return _index_select(b, x, dim, index)
     return b.keep(aten.gather.default, x, dim, index)
 
 
 @rule(aten.index_copy.default)
-def _index_copy(b: Builder, x: Node, dim: int, index: Node, source: Node) -> Node:
+def _index_copy(b: CoreBuilder, x: Node, dim: int, index: Node, source: Node) -> Node:
     if rank_of(x) == 0:
         return b.reshape(source, [])
     dim, index, shape = dim % rank_of(x), b.reshape(index, [-1]), shape_of(x)
@@ -134,12 +133,12 @@ def _is_mask(index: Node | None) -> bool:
 
 
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
-def _index(b: Builder, x: Node, indices: Sequence[Node | None]) -> Node | None:
+def _index(b: CoreBuilder, x: Node, indices: Sequence[Node | None]) -> Node | None:
     return None if any(map(_is_mask, indices)) else b.trace(_read, x, indices)
 
 
 @rule(aten.index_put.default, aten._unsafe_index_put.default)
-def _index_put(b: Builder, x: Node, indices: Sequence[Node | None], values: Node, accumulate: bool) -> Node | None:
+def _index_put(b: CoreBuilder, x: Node, indices: Sequence[Node | None], values: Node, accumulate: bool) -> Node | None:
     if not any(map(_is_mask, indices)):
         return None if accumulate else b.trace(_write, x, indices, values)
     *leading, mask = indices

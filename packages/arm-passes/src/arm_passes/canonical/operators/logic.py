@@ -6,18 +6,9 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, decomposition, dtype_of, rule, shape_of, source_of
-from arm_passes.canonical.operators.broadcasting import (
-    AND,
-    COMPARISONS,
-    OR,
-    XOR,
-    Operand,
-    register_binary,
-    typed,
-    where,
-)
-from arm_passes.canonical.schemas import aten
+from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.canonical.operators.broadcasting import AND, COMPARISONS, OR, XOR, Term, register_binary, typed, where
+from arm_passes.ir.nodes import aten, dtype_of, shape_of, source_of
 
 for _op in COMPARISONS:
     register_binary(_op, _op.overloadpacket.Scalar)
@@ -31,12 +22,12 @@ for _named, _symbol in ((aten.bitwise_left_shift, aten.__lshift__), (aten.bitwis
 
 
 @rule(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
-def _masked_fill(b: Builder, x: Node, mask: Node, value: Operand) -> Node:
+def _masked_fill(b: CoreBuilder, x: Node, mask: Node, value: Term) -> Node:
     return where(b, mask, typed(b, value, dtype_of(x)), x)
 
 
 @rule(aten.logical_not.default)
-def _not(b: Builder, x: Node) -> Node:
+def _not(b: CoreBuilder, x: Node) -> Node:
     if x.target is aten.logical_not.default:
         return source_of(x)
     if x.target is aten.expand.default:
@@ -45,7 +36,7 @@ def _not(b: Builder, x: Node) -> Node:
 
 
 @rule(aten.bitwise_not.default)
-def _bitwise_not(b: Builder, x: Node) -> Node | None:
+def _bitwise_not(b: CoreBuilder, x: Node) -> Node | None:
     return _not(b, x) if dtype_of(x) == torch.bool else None
 
 

@@ -9,27 +9,28 @@ from typing import cast
 import torch
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, dtype_of, ints_of, rank_of, rule, shape_of, source_of
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import infer, value_of
+from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.ir.arguments import ints_arg
+from arm_passes.ir.inference import infer
+from arm_passes.ir.nodes import aten, dtype_of, rank_of, shape_of, size_of, source_of, value_of
 
 _MAX_MERGED_PIECES = 64
 """Filling a tensor row by row gives one `cat` for this many rows. Merging without limit would take quadratic time."""
 
 
 @rule(aten.reshape.default, aten.view.default, aten._unsafe_view.default)
-def _reshape(b: Builder, x: Node, shape: Sequence[int]) -> Node:
+def _reshape(b: CoreBuilder, x: Node, shape: Sequence[int]) -> Node:
     if -1 in shape:
-        rest = value_of(x).numel() // max(1, -math.prod(shape))
+        rest = size_of(x) // max(1, -math.prod(shape))
         shape = [rest if size == -1 else size for size in shape]
     if x.target is aten.reshape.default:
         x = source_of(x)
-    return x if list(shape) == shape_of(x) else b.keep(aten.reshape.default, x, list(shape))
+    return x if tuple(shape) == shape_of(x) else b.keep(aten.reshape.default, x, list(shape))
 
 
 def _as_reshape(op: torch._ops.OpOverload) -> None:
     @rule(op)
-    def reshape(b: Builder, x: Node, *args: int) -> Node:
+    def reshape(b: CoreBuilder, x: Node, *args: int) -> Node:
         return b.reshape(x, cast(torch.Tensor, infer(op, (x, *args), {})).shape)
 
 
@@ -41,10 +42,10 @@ for _op in (
 
 
 @rule(aten.permute.default)
-def _permute(b: Builder, x: Node, dims: Sequence[int]) -> Node:
+def _permute(b: CoreBuilder, x: Node, dims: Sequence[int]) -> Node:
     dims = [dim % len(dims) for dim in dims]
     if x.target is aten.permute.default:
-        x, dims = source_of(x), [ints_of(x)[dim] for dim in dims]
+        x, dims = source_of(x), [ints_arg(x)[dim] for dim in dims]
     shape = shape_of(x)
     moved = [dim for dim in dims if shape[dim] != 1]
     if moved == sorted(moved):
@@ -53,7 +54,7 @@ def _permute(b: Builder, x: Node, dims: Sequence[int]) -> Node:
 
 
 @rule(aten.transpose.int)
-def _transpose(b: Builder, x: Node, first: int, second: int) -> Node:
+def _transpose(b: CoreBuilder, x: Node, first: int, second: int) -> Node:
     dims = list(range(rank_of(x)))
     if dims:
         dims[first], dims[second] = dims[second], dims[first]
@@ -61,22 +62,22 @@ def _transpose(b: Builder, x: Node, first: int, second: int) -> Node:
 
 
 @rule(aten.t.default)
-def _t(b: Builder, x: Node) -> Node:
+def _t(b: CoreBuilder, x: Node) -> Node:
     return _transpose(b, x, 0, -1)
 
 
 @rule(aten.expand.default)
-def _expand(b: Builder, x: Node, shape: Sequence[int], **_: object) -> Node:
+def _expand(b: CoreBuilder, x: Node, shape: Sequence[int], **_: object) -> Node:
     if x.target is aten.expand.default and -1 not in shape:
         x = source_of(x)
-    own = [1] * (len(shape) - rank_of(x)) + shape_of(x)
+    own = [1] * (len(shape) - rank_of(x)) + list(shape_of(x))
     shape = [kept if size == -1 else size for kept, size in zip(own, shape, strict=True)]
     x = b.reshape(x, own)
     return x if shape == own else b.keep(aten.expand.default, x, shape)
 
 
 @rule(aten.slice.Tensor)
-def _slice(b: Builder, x: Node, dim: int, start: int | None, end: int | None, step: int) -> Node:
+def _slice(b: CoreBuilder, x: Node, dim: int, start: int | None, end: int | None, step: int) -> Node:
     shape = shape_of(x)
     dim %= len(shape)
     taken = range(shape[dim])[start:end:step]
@@ -101,21 +102,21 @@ def _slice(b: Builder, x: Node, dim: int, start: int | None, end: int | None, st
 
 
 @rule(aten.select.int)
-def _select(b: Builder, x: Node, dim: int, index: int) -> Node:
-    shape = shape_of(x)
+def _select(b: CoreBuilder, x: Node, dim: int, index: int) -> Node:
+    shape = list(shape_of(x))
     index %= shape.pop(dim)
     return b.reshape(b.slice(x, dim, index, index + 1), shape)
 
 
 @rule(aten.cat.default)
-def _cat(b: Builder, pieces: Sequence[Node], dim: int) -> Node:
+def _cat(b: CoreBuilder, pieces: Sequence[Node], dim: int) -> Node:
     result = cast(torch.Tensor, infer(aten.cat.default, (pieces, dim), {}))
     dim %= result.ndim
     merged: list[Node] = []
     for piece in pieces:
         if piece.target is aten.cat.default and piece.args[1] == dim and not piece.users:  # made just now, by a slice
             merged += cast(list[Node], piece.args[0])
-        elif value_of(piece).numel():
+        elif size_of(piece):
             merged.append(piece)
     if not merged:
         return b.full(result.shape, 0, result.dtype)
@@ -124,13 +125,13 @@ def _cat(b: Builder, pieces: Sequence[Node], dim: int) -> Node:
 
 
 @rule(aten.flip.default)
-def _flip(b: Builder, x: Node, dims: Sequence[int]) -> Node:
+def _flip(b: CoreBuilder, x: Node, dims: Sequence[int]) -> Node:
     axes = sorted(dim % rank_of(x) for dim in dims if rank_of(x) and shape_of(x)[dim] > 1)
     return b.keep(aten.flip.default, x, axes) if axes else x
 
 
 @rule(aten.constant_pad_nd.default)
-def _pad(b: Builder, x: Node, pads: Sequence[int], value: float) -> Node:
+def _pad(b: CoreBuilder, x: Node, pads: Sequence[int], value: float) -> Node:
     if any(pad > 0 for pad in pads):
         number = float(value) if dtype_of(x).is_floating_point else int(value)
         x = b.keep(aten.constant_pad_nd.default, x, [max(pad, 0) for pad in pads], number)

@@ -7,16 +7,15 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, decomposition, dtype_of, float_expansion, rank_of, rule, shape_of
+from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, rule
 from arm_passes.canonical.operators.creation import TRAINING_MODE
-from arm_passes.canonical.schemas import aten
 from arm_passes.errors import ArmPassError
-from arm_passes.program import Operator, constant_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, data_of, dtype_of, rank_of, shape_of
 
 LAYER_NORM, RMS_NORM, SOFTMAX = aten.layer_norm.default, aten.rms_norm.default, aten._softmax.default
 
 
-def normalized(b: Builder, op: Operator, x: Node, size: int, eps: float) -> Node:
+def normalized(b: CoreBuilder, op: Operator, x: Node, size: int, eps: float) -> Node:
     """`x`, in its own shape, with each run of `size` elements normalized."""
     shape = shape_of(x)
     outer = next(
@@ -28,7 +27,7 @@ def normalized(b: Builder, op: Operator, x: Node, size: int, eps: float) -> Node
     return b.reshape(b.keep(op, rows, [size], *no_weights, float(eps)), shape)
 
 
-def _affine(b: Builder, x: Node, weight: Node | None, bias: Node | None, per_channel: bool = False) -> Node:
+def _affine(b: CoreBuilder, x: Node, weight: Node | None, bias: Node | None, per_channel: bool = False) -> Node:
     for op, operand in ((aten.mul.Tensor, weight), (aten.add.Tensor, bias)):
         if operand is not None:
             x = b(op, x, b.reshape(operand, [-1, *[1] * (rank_of(x) - 2)]) if per_channel else operand)
@@ -37,19 +36,21 @@ def _affine(b: Builder, x: Node, weight: Node | None, bias: Node | None, per_cha
 
 @rule(LAYER_NORM)
 def _layer_norm(
-    b: Builder, x: Node, shape: Sequence[int], weight: Node | None, bias: Node | None, eps: float, *_: bool
+    b: CoreBuilder, x: Node, shape: Sequence[int], weight: Node | None, bias: Node | None, eps: float, *_: bool
 ) -> Node:
     return _affine(b, normalized(b, LAYER_NORM, x, math.prod(shape), eps), weight, bias)
 
 
 @rule(RMS_NORM)
-def _rms_norm(b: Builder, x: Node, shape: Sequence[int], weight: Node | None, eps: float | None) -> Node:
+def _rms_norm(b: CoreBuilder, x: Node, shape: Sequence[int], weight: Node | None, eps: float | None) -> Node:
     eps = torch.finfo(dtype_of(x)).eps if eps is None else eps
     return _affine(b, normalized(b, RMS_NORM, x, math.prod(shape), eps), weight, None)
 
 
 @rule(aten.group_norm.default)
-def _group_norm(b: Builder, x: Node, groups: int, weight: Node | None, bias: Node | None, eps: float, *_: bool) -> Node:
+def _group_norm(
+    b: CoreBuilder, x: Node, groups: int, weight: Node | None, bias: Node | None, eps: float, *_: bool
+) -> Node:
     return _affine(b, normalized(b, LAYER_NORM, x, math.prod(shape_of(x)[1:]) // groups, eps), weight, bias, True)
 
 
@@ -74,7 +75,7 @@ def _native_group_norm(
 
 @rule(aten.batch_norm.default)
 def _batch_norm(
-    b: Builder,
+    b: CoreBuilder,
     x: Node,
     weight: Node | None,
     bias: Node | None,
@@ -92,7 +93,7 @@ def _batch_norm(
     if training:
         raise ArmPassError(TRAINING_MODE)
     operands = [operand for operand in (mean, variance, weight, bias) if operand is not None]
-    data = {operand: operand.meta["constant"] for operand in operands if constant_of(operand) is not None}
+    data = {operand: data_of(operand) for operand in operands if constant_of(operand) is not None}
     if all(operand in data for operand in operands):  # the common case, worked out directly for speed
         factors = _scale_and_offset(data[mean], data[variance], constant_of(weight), constant_of(bias), eps)
         scale, offset = (b.constant(factor.reshape(-1, *[1] * (rank_of(x) - 2))) for factor in factors)
@@ -111,7 +112,7 @@ def _scale_and_offset(
 
 @rule(aten.instance_norm.default)
 def _instance_norm(
-    b: Builder,
+    b: CoreBuilder,
     x: Node,
     weight: Node | None,
     bias: Node | None,
@@ -129,7 +130,7 @@ def _instance_norm(
 
 @rule(aten.native_batch_norm.default, aten._native_batch_norm_legit_functional.default)
 def _native_batch_norm(
-    b: Builder,
+    b: CoreBuilder,
     x: Node,
     weight: Node | None,
     bias: Node | None,
@@ -163,7 +164,7 @@ def _weight_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
 
 
 @rule(SOFTMAX, aten.softmax.int)
-def _softmax(b: Builder, x: Node, dim: int, dtype: torch.dtype | bool | None) -> Node:
+def _softmax(b: CoreBuilder, x: Node, dim: int, dtype: torch.dtype | bool | None) -> Node:
     x = b.cast(x, dtype) if isinstance(dtype, torch.dtype) else x
     if rank_of(x) == 0:
         return b.full([], 1, dtype_of(x))

@@ -12,14 +12,13 @@ from torch.fx import Node
 from torch.fx.node import Argument
 from torch.nn import functional
 
-from arm_passes.canonical.builder import Builder, decomposition, rank_of, rule, shape_of
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import Operator
+from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.ir.nodes import Operator, aten, rank_of, shape_of
 
 Ints: TypeAlias = list[int]
 
 
-def on_images(b: Builder, op: Operator, x: Node, *args: Argument) -> Node:
+def on_images(b: CoreBuilder, op: Operator, x: Node, *args: Argument) -> Node:
     """Keeps a two-dimensional operator, on `x` with a batch axis if it has none."""
     if rank_of(x) == 4:
         return b.keep(op, x, *args)
@@ -29,7 +28,7 @@ def on_images(b: Builder, op: Operator, x: Node, *args: Argument) -> Node:
 
 @rule(aten.avg_pool2d.default)
 def _average(
-    b: Builder,
+    b: CoreBuilder,
     x: Node,
     kernel: Ints,
     stride: Ints,
@@ -38,7 +37,7 @@ def _average(
     count_padding: bool,
     divisor: int | None,
 ) -> Node:
-    if list(kernel) == shape_of(x)[-2:] and not any(padding) and divisor is None:
+    if tuple(kernel) == shape_of(x)[-2:] and not any(padding) and divisor is None:
         return b(aten.mean.dim, x, [-2, -1], True)
     if max(*kernel, *stride) == 1 and divisor is None:
         return x
@@ -48,7 +47,9 @@ def _average(
 
 
 @rule(aten.max_pool2d.default)
-def _maximum(b: Builder, x: Node, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Node:
+def _maximum(
+    b: CoreBuilder, x: Node, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> Node:
     if max(*kernel, *stride) == 1:
         return x
     return on_images(b, aten.max_pool2d.default, x, kernel, stride or kernel, padding, dilation, ceil_mode)
@@ -58,7 +59,7 @@ def _split_from_indices(op: Operator, values: Operator) -> None:
     """Takes the values from the plain operator. The host's call for the indices goes if they are not used."""
 
     @rule(op)
-    def split(b: Builder, *args: Argument) -> list[Node]:
+    def split(b: CoreBuilder, *args: Argument) -> list[Node]:
         return [b.trace(values, *args), b.keep(operator.getitem, b.keep(op, *args), 1)]
 
 

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, decomposition, dtype_of, rank_of, rule, shape_of
+from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
 from arm_passes.canonical.constants import unexpanded
 from arm_passes.canonical.operators.creation import TRAINING_MODE
 from arm_passes.canonical.operators.quantized import with_weight_scales
-from arm_passes.canonical.schemas import aten
 from arm_passes.errors import ArmPassError
-from arm_passes.program import constant_of
+from arm_passes.ir.nodes import aten, constant_of, dtype_of, rank_of, shape_of
 
 
 def _is_weight(x: Node) -> bool:
@@ -21,18 +20,18 @@ def _is_weight(x: Node) -> bool:
     return data is not None and data.is_floating_point() and math.prod(unexpanded(data).shape[:-2]) == 1
 
 
-def _matrix(b: Builder, x: Node) -> Node:
+def _matrix(b: CoreBuilder, x: Node) -> Node:
     while rank_of(x) > 2:
         x = b(aten.select.int, x, 0, 0)
     return x
 
 
-def _swapped(b: Builder, x: Node) -> Node:
+def _swapped(b: CoreBuilder, x: Node) -> Node:
     return b(aten.transpose.int, x, -1, -2)
 
 
 @rule(aten.linear.default)
-def _linear(b: Builder, x: Node, weight: Node, bias: Node | None) -> Node:
+def _linear(b: CoreBuilder, x: Node, weight: Node, bias: Node | None) -> Node:
     if rank_of(weight) != 2 or not _is_weight(weight):
         y = _matmul(b, x, b(aten.t.default, weight))
     elif bias is None or (constant_of(bias) is not None and shape_of(bias) == shape_of(weight)[:1]):
@@ -43,7 +42,7 @@ def _linear(b: Builder, x: Node, weight: Node, bias: Node | None) -> Node:
 
 
 @rule(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
-def _matmul(b: Builder, x: Node, y: Node) -> Node:
+def _matmul(b: CoreBuilder, x: Node, y: Node) -> Node:
     if rank_of(y) == 1:
         return b(aten.squeeze.dim, _matmul(b, x, b(aten.unsqueeze.default, y, 1)), -1)
     if rank_of(x) == 1:

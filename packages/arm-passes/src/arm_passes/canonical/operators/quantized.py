@@ -11,10 +11,11 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.node import Argument
 
-from arm_passes.canonical.builder import Builder, rule, source_of
-from arm_passes.canonical.constants import SCALES, call_on, shrunk
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import Operator, constant_of
+from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.canonical.constants import call_on, shrunk
+from arm_passes.ir.arguments import node_arg
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, constant_of, source_of, target_of
 
 FAKE_QUANTIZE = aten.fake_quantize_per_tensor_affine.default
 
@@ -41,7 +42,7 @@ def is_prequantized(exported: ExportedProgram) -> bool:
     )
 
 
-def dequantized(b: Builder, node: Node) -> Node | None:
+def dequantized(b: CoreBuilder, node: Node) -> Node | None:
     """What replaces `node`, if it dequantizes by constant scales."""
     name = _name(node.target)
     if name not in (_DEQUANTIZE, _DEQUANTIZE_CHANNELS):
@@ -51,12 +52,12 @@ def dequantized(b: Builder, node: Node) -> Node | None:
         return None
     scale, zero_point = (_tensor(arg) for arg in parameters[:2])
     if constant_of(x) is not None:
-        data = cast(Tensor, call_on(cast(Operator, node.target), node.args, node.kwargs, _tensor)).float()
+        data = cast(Tensor, call_on(target_of(node), node.args, node.kwargs, _tensor)).float()
         weight = b.constant(data)
         if name == _DEQUANTIZE_CHANNELS:
             scale = scale.reshape(-1, *[1] * (data.ndim - 1 - cast(int, parameters[2]) % data.ndim))
         if not zero_point.any() and data.ndim:
-            weight.meta[SCALES] = scale.double().expand(data.shape)
+            Meta(weight).element_scales = scale.double().expand(data.shape)
         return weight
     if name == _DEQUANTIZE_CHANNELS:
         return None
@@ -73,7 +74,7 @@ def _tensor(arg: Argument) -> Tensor:
 
 
 @rule(FAKE_QUANTIZE)
-def _fake_quantize(b: Builder, x: Node, scale: float, zero_point: int, low: int, high: int) -> Node:
+def _fake_quantize(b: CoreBuilder, x: Node, scale: float, zero_point: int, low: int, high: int) -> Node:
     if x.target is FAKE_QUANTIZE and x.args[1:] == (scale, zero_point, low, high):
         return x
     return b.keep(FAKE_QUANTIZE, x, scale, zero_point, low, high)
@@ -88,8 +89,8 @@ def output_channels_first(weight: Tensor, node: Node) -> Tensor:
 
 def with_weight_scales(node: Node) -> Node:
     """Notes on a convolution or a linear layer the scale that each output channel's weights were quantized with."""
-    if node.op == "call_function" and SCALES in source_of(node, 1).meta:
-        scales = output_channels_first(source_of(node, 1).meta[SCALES], node)
+    if node.op == "call_function" and (scales := Meta(node_arg(node, 1)).element_scales) is not None:
+        scales = output_channels_first(scales, node)
         if shrunk(scales).shape[1] == 1:
-            node.meta["weight_scales"] = scales[:, 0].clone().numpy()
+            Meta(node).weight_scales = scales[:, 0].clone().numpy()
     return node

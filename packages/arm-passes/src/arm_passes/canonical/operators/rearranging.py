@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from arm_passes.canonical.builder import DECOMPOSITIONS, decomposition
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import Operator
+from arm_passes.ir.nodes import Operator, aten
 
 _MAX_SLICES = 32
 """Up to this many slices are cheaper than a gather, and run on every NPU."""

@@ -10,8 +10,8 @@ from torch.nn.functional import linear
 
 from arm_passes.canonical.builder import decomposition
 from arm_passes.canonical.operators.creation import TRAINING_MODE
-from arm_passes.canonical.schemas import aten
 from arm_passes.errors import ArmPassError
+from arm_passes.ir.nodes import aten
 
 MAX_UNROLLED_STEPS = 2048
 """For one operator: time steps, times layers, times directions."""

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, decomposition, dtype_of, rank_of, rule, shape_of, source_of
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import Operator, value_of
+from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.ir.nodes import Operator, aten, dtype_of, rank_of, shape_of, size_of, source_of
 
 Dims: TypeAlias = Sequence[int] | int | None
 
@@ -34,7 +33,7 @@ def _reduced_shape(shape: Sequence[int], axes: Sequence[int], keepdim: bool) -> 
 
 
 def _reduce(
-    op: Operator, b: Builder, x: Node, dims: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None
+    op: Operator, b: CoreBuilder, x: Node, dims: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None
 ) -> Node:
     shape = shape_of(x)
     axes = [] if dims == [] and op in (ANY, ALL) else _axes(len(shape), dims)
@@ -44,7 +43,7 @@ def _reduce(
     else:
         dtype = dtype or (torch.int64 if op is SUM and not dtype_of(x).is_floating_point else dtype_of(x))
         x = b.cast(x, dtype)
-    if value_of(x).numel() == 0:
+    if size_of(x) == 0:
         return b.full(result, _OF_NOTHING.get(op, 0), dtype)
     if dtype == torch.bool:
         op = _ON_BOOLS.get(op, op)
@@ -67,7 +66,7 @@ for _op, _spellings in {
 
 
 @rule(ARGMAX)
-def _argmax(b: Builder, x: Node, dim: int | None, keepdim: bool) -> Node:
+def _argmax(b: CoreBuilder, x: Node, dim: int | None, keepdim: bool) -> Node:
     shape = _reduced_shape(shape_of(x), _axes(rank_of(x), dim), keepdim)
     if dim is None or rank_of(x) == 0:
         x, dim = b.reshape(x, [-1]), 0

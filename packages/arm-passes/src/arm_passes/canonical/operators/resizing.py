@@ -8,21 +8,22 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import Builder, decomposition, dtype_of, rule, shape_of
-from arm_passes.canonical.schemas import aten
-from arm_passes.program import Operator
+from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.ir.nodes import Operator, aten, dtype_of, shape_of
 
 _NEAREST, _BILINEAR = aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default
 
 
-def _resize(b: Builder, op: Operator, x: Node, sizes: Sequence[int], flags: list[bool], *scales: float | None) -> Node:
+def _resize(
+    b: CoreBuilder, op: Operator, x: Node, sizes: Sequence[int], flags: list[bool], *scales: float | None
+) -> Node:
     old = shape_of(x)[2:]
     # A scale matters only if it differs from the ratio of the sizes, and the corners are not aligned.
     kept = [
         None if scale is None or any(flags) or scale * a == c else scale
         for scale, a, c in zip(scales, old, sizes, strict=True)
     ]
-    if list(sizes) == old and not any(kept):
+    if tuple(sizes) == old and not any(kept):
         return x
     return b.keep(op, x, list(sizes), *flags, *kept)
 
@@ -44,7 +45,7 @@ def _linear_1d(x: Tensor, sizes: Sequence[int], align_corners: bool, scale: floa
 
 
 def _by_axis(
-    op: Operator, has_corners: bool, b: Builder, x: Node, sizes: Sequence[int], *args: float | None
+    op: Operator, has_corners: bool, b: CoreBuilder, x: Node, sizes: Sequence[int], *args: float | None
 ) -> Node | None:
     """These filters are separable and linear, so resizing an identity matrix shows each axis's weights."""
     if has_corners and not dtype_of(x).is_floating_point:
@@ -67,7 +68,7 @@ def _by_axis(
 
 
 def _from_scales(
-    op: Operator, b: Builder, x: Node, sizes: Sequence[int] | None, *args: bool | Sequence[float] | None
+    op: Operator, b: CoreBuilder, x: Node, sizes: Sequence[int] | None, *args: bool | Sequence[float] | None
 ) -> Node:
     """The `.vec` spelling gives either sizes or scales."""
     *flags, scales = args

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from torch.fx import GraphModule
 
-from arm_passes.arm_pass import ArmPass, PassResult
+from arm_passes.passes.base import ArmPass, PassResult
 
 AfterPass: TypeAlias = Callable[[str, float, GraphModule], None]
 """Called with a pass's name, the seconds that it took and the graph that it left."""

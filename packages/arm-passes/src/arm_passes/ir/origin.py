@@ -7,9 +7,6 @@ from pathlib import PureWindowsPath
 
 from torch.fx import Node
 
-PROVENANCE_KEYS = ("origin", "stack_trace", "nn_module_stack", "_arm_disallow_tfa")
-"""The metadata that a new node inherits from the one it replaces."""
-
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
@@ -28,11 +25,8 @@ class Origin:
         return f"{self.operator}{module}{source}"
 
 
-def origin_of(node: Node) -> Origin:
-    """The user's operator behind `node`, through every rewrite."""
-    known: Origin | None = node.meta.get("origin")
-    if known is not None:
-        return known
+def exported_origin(node: Node) -> Origin:
+    """What torch.export recorded on the node."""
     path, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
     return Origin(
         operator=_operator_name(node),

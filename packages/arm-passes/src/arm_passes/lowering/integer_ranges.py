@@ -9,9 +9,8 @@ from typing import TypeAlias, cast
 import torch
 from torch.fx import GraphModule, Node
 
-from arm_passes.program import COND, WHILE_LOOP, Operator, body_of, constant_of, outputs_of, placeholders_of, value_of
-
-aten = torch.ops.aten
+from arm_passes.ir.graph import body_of, outputs_of, placeholders_of
+from arm_passes.ir.nodes import COND, WHILE_LOOP, Operator, aten, constant_of, dtype_of, is_tensor, value_of
 
 Range: TypeAlias = tuple[int, int]
 
@@ -49,11 +48,10 @@ def _visit(module: GraphModule, ranges: dict[Node, Range]) -> None:
     for node in module.graph.nodes:
         if node.target is COND or node.target is WHILE_LOOP:
             _visit_bodies(node, ranges)
-        value = node.meta.get("val")
-        if not isinstance(value, torch.Tensor) or value.is_floating_point() or value.is_complex() or node in ranges:
+        if not is_tensor(node) or (dtype := dtype_of(node)).is_floating_point or dtype.is_complex or node in ranges:
             continue
-        limits = (0, 1) if value.dtype == torch.bool else (torch.iinfo(value.dtype).min, torch.iinfo(value.dtype).max)
-        proven = _prove(node, ranges) if value.dtype != torch.bool or node.op == "get_attr" else None
+        limits = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        proven = _prove(node, ranges) if dtype != torch.bool or node.op == "get_attr" else None
         ranges[node] = proven if proven is not None and limits[0] <= proven[0] <= proven[1] <= limits[1] else limits
 
 

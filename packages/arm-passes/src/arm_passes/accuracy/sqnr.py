@@ -9,19 +9,20 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.copying import copy_module
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.pointwise import pointwise
 from arm_passes.host.calls import call_delegate
-from arm_passes.lowering.arguments import sole_user
-from arm_passes.lowering.rule import Quantized, Role
-from arm_passes.origin import Origin, origin_of
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Array, Floats
+from arm_passes.ir.evaluation import Run, stateful
+from arm_passes.ir.graph import copy_module
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import origin_of, sole_user
+from arm_passes.ir.origin import Origin
+from arm_passes.ir.program import Program
+from arm_passes.lowering.operands import Quantized
 from arm_passes.partition.assembly import LoweredProgram
-from arm_passes.program import Program
-from arm_passes.quantize.encoding import Array, Floats
-from arm_passes.quantize.structure import keeper_of, role_of
-from arm_passes.rules import rule_table
-from arm_passes.stateful import Run, stateful
+from arm_passes.quantize.structure import keeper_of
 from tosa_spec import Interpreter, Op, Value
 
 
@@ -116,14 +117,14 @@ def output_sqnr(program: Program, approximate: Run, samples: Iterable[Sequence[T
 
 def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Sequence[Tensor]]) -> list[LayerError]:
     """For each of the user's operators that computes, worst first. `program` is the one that was lowered."""
-    rules, exact = rule_table(), dict[Node, Tensor]()
+    exact: dict[Node, Tensor] = {}
     encodings = {n: r.encoding for d in lowered.delegates for n, r in d.results.items() if isinstance(r, Quantized)}
     noises: dict[Node, Noise] = {}
 
     def compare(node: Node, bits: int, values: Floats) -> None:
         # What a clamp, a flat part of a function or a softmax discards is no error.
         want, user = exact[node], sole_user(node)
-        if keeper_of(node, rules) or want.min() < -1e4 or (user is not None and user.target is pointwise):
+        if keeper_of(node) or want.min() < -1e4 or (user is not None and user.target is pointwise):
             want = want.clamp(encodings[node].low, encodings[node].high)
         noises.setdefault(node, Noise()).add(want, torch.from_numpy(values).reshape(want.shape))
 
@@ -131,6 +132,6 @@ def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Se
     for sample in samples:
         run_exact(sample)
         run_lowered(sample)
-    last = {origin_of(node): node for node in encodings if node in noises and role_of(node, rules) is not Role.MOVES}
+    last = {origin_of(node): node for node in encodings if node in noises and Meta(node).role is not Role.MOVES}
     errors = [LayerError(origin, encodings[node].bits, noises[node].sqnr_db) for origin, node in last.items()]
     return sorted(errors, key=lambda error: error.sqnr_db)

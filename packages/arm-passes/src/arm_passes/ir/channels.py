@@ -2,12 +2,10 @@
 
 import math
 
-import torch
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import ints_arg, shape_of, variable_inputs
-
-aten = torch.ops.aten
+from arm_passes.ir.arguments import ints_arg
+from arm_passes.ir.nodes import aten, is_tensor, shape_of, variable_inputs
 
 _IMAGE_OPERATORS = (
     aten.convolution.default,
@@ -28,7 +26,7 @@ def channel_axis(node: Node, reach: int = _FURTHEST) -> int:
         return 1
     if node.target in _LAST_AXIS_OPERATORS:
         return last
-    source = next((s for s in sources if isinstance(s.meta.get("val"), torch.Tensor) and shape_of(s)), None)
+    source = next((s for s in sources if is_tensor(s) and shape_of(s)), None)
     if source is None or not reach:
         return 1 if len(shape) == 4 and any(user.target in _IMAGE_OPERATORS for user in node.users) else last
     axis, before = channel_axis(source, reach - 1), shape_of(source)

@@ -14,21 +14,15 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import Argument
 
 from arm_passes.errors import ArmPassError
-from arm_passes.origin import PROVENANCE_KEYS, origin_of
-from arm_passes.program import (
-    Operator,
-    add_constant,
-    bodies_of,
-    infer,
-    map_tensors,
-    remove_dead_code,
-    signature_of,
-)
+from arm_passes.ir.graph import add_constant, bodies_of, remove_dead_code
+from arm_passes.ir.inference import infer, map_tensors, signature_of
+from arm_passes.ir.meta import Meta, provenance_of
+from arm_passes.ir.nodes import Operator, origin_of, target_of
 
 Result: TypeAlias = Node | Sequence[Node]
 """What replaces a call: one node, or one for each result of an operator that has several."""
 
-_INHERITED_KEYS = (*PROVENANCE_KEYS, "tosa_special_dtype")
+_SPECIAL_DTYPE = "tosa_special_dtype"
 
 
 class TosaSpecialDtype(Enum):
@@ -107,7 +101,7 @@ class ArmPass(ABC):
 
     def allowed_to_transform(self, meta: Mapping[str, object]) -> bool:
         """False for a node that has opted out of transform-for-annotation passes, if this is one."""
-        return not (self.is_tfa_pass and meta.get("_arm_disallow_tfa"))
+        return not (self.is_tfa_pass and Meta(dict(meta)).stays_float)
 
     def _is_quantized_meta(self, meta: Mapping[str, object]) -> bool:
         return bool(meta.get("input_qparams") and meta.get("output_qparams"))
@@ -157,14 +151,15 @@ class ArmPass(ABC):
         node = self.current_node
         if updated:
             meta = _with_caller(meta)
-        inherited = {key: meta[key] for key in _INHERITED_KEYS if key in meta}
+        inherited = provenance_of(meta) | ({_SPECIAL_DTYPE: meta[_SPECIAL_DTYPE]} if _SPECIAL_DTYPE in meta else {})
         if op is node.target and signature_of((args, kwargs), True) == signature_of((node.args, node.kwargs), True):
             node.meta.update(inherited)
             node.graph.inserting_before(node.next)  # what the pass makes next may use the node
             return node
         value = infer(op, args, kwargs)
         made = node.graph.create_node("call_function", op, tuple(args), dict(kwargs))
-        made.meta.update(inherited, origin=meta.get("origin") or origin_of(node), val=value)
+        made.meta.update(inherited)
+        Meta(made).origin, Meta(made).value = Meta(made).origin or origin_of(node), value
         return made
 
     def call_shape_operator(
@@ -179,12 +174,12 @@ class ArmPass(ABC):
         if not isinstance(meta, NodeMetadata):
             raise TypeError(f"meta must be a NodeMetadata, not {type(meta).__name__}")
         meta = _with_caller(meta) if updated else meta.copy()
-        meta["tosa_special_dtype"] = TosaSpecialDtype.SHAPE
+        meta[_SPECIAL_DTYPE] = TosaSpecialDtype.SHAPE
         return self.call_operator(op, args, kwargs, meta)
 
     def call_scalar(self, value: float, meta: Mapping[str, object]) -> Node:
         """A rank-0 constant with the element type of the value that `meta` describes."""
-        like = meta.get("val")
+        like = Meta(dict(meta)).value
         dtype = like.dtype if isinstance(like, torch.Tensor) else None
         return add_constant(self.current_node.graph, torch.tensor(value, dtype=dtype))
 
@@ -197,10 +192,9 @@ class ArmPass(ABC):
         )
 
     def _rewrite(self, node: Node) -> bool:
-        assert callable(node.target)
         users = list(node.users)
         with node.graph.inserting_before(node):
-            result = self.call_operator(node.target, node.args, node.kwargs, NodeMetadata(node.meta))
+            result = self.call_operator(target_of(node), node.args, node.kwargs, NodeMetadata(node.meta))
         if result is node:
             return False
         if isinstance(result, Node):
@@ -214,7 +208,7 @@ class ArmPass(ABC):
         return True
 
     def _replace(self, old: Node, new: Node, users: Sequence[Node]) -> None:
-        if "val" in old.meta and signature_of(old) != signature_of(new):
+        if Meta(old).value is not None and signature_of(old) != signature_of(new):
             raise ArmPassError(
                 f"{self.get_name(self)} replaced {origin_of(old)}, which gives {_type_name(old)}, "
                 f"with {_type_name(new)}: a replacement must keep the shape and the element type"

@@ -1,28 +1,29 @@
 """Programs that take and return images as NHWC."""
 
-import torch
-
-from arm_passes.lowering.arguments import shape_of
-from arm_passes.program import Program, add_call, meta_tensor, outputs_of, placeholders_of, value_of
+from arm_passes.ir.graph import add_call, outputs_of, placeholders_of
+from arm_passes.ir.inference import meta_tensor
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, dtype_of, rank_of, shape_of
+from arm_passes.ir.program import Program
 
 TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
 def use_channels_last_io(program: Program) -> None:
     """Permutes every input and output of rank 4, in place. The layout stage then cancels the permutes."""
-    graph, permute = program.module.graph, torch.ops.aten.permute.default
-    placeholders, outputs = placeholders_of(program.module), outputs_of(program.module)
-    for position, node in enumerate(outputs[: len(outputs) - len(program.states)]):
-        if len(shape_of(node)) == 4:
+    graph, permute = program.module.graph, aten.permute.default
+    outputs = outputs_of(program.module)
+    for position, node in enumerate(program.outputs):
+        if rank_of(node) == 4:
             with graph.inserting_before(graph.output_node()):
                 outputs[position] = add_call(graph, permute, node, TO_NHWC, like=node)
     graph.output_node().args = (outputs,)
-    for node in placeholders[: len(program.input_names)]:
+    for node in program.inputs:
         if len(shape := shape_of(node)) == 4:
             users = list(node.users)
-            node.meta["val"] = meta_tensor(tuple(shape[axis] for axis in TO_NHWC), value_of(node).dtype)
+            Meta(node).value = meta_tensor(tuple(shape[axis] for axis in TO_NHWC), dtype_of(node))
             if users:
-                with graph.inserting_after(placeholders[-1]):
+                with graph.inserting_after(placeholders_of(program.module)[-1]):
                     planes = add_call(graph, permute, node, TO_NCHW, like=users[0])
                 for user in users:
                     user.replace_input_with(node, planes)

@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.lowering.arguments import is_float
-from arm_passes.lowering.rule import Role
-from arm_passes.origin import Origin, origin_of
+from arm_passes.accuracy.sqnr import layer_errors, measure_sqnr, output_sqnr
+from arm_passes.ir.call import Role
+from arm_passes.ir.evaluation import stateful
+from arm_passes.ir.graph import all_nodes
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import is_float, origin_of
+from arm_passes.ir.origin import Origin
 from arm_passes.prepared import PreparedProgram
-from arm_passes.quantize.accuracy import layer_errors, measure_sqnr, output_sqnr
 from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.structure import all_nodes, keeper_of, role_of, work_of
-from arm_passes.stateful import stateful
+from arm_passes.quantize.structure import keeper_of, work_of
 
 Samples = Sequence[Sequence[Tensor]]
 
@@ -58,7 +60,7 @@ def widen_until(
         return Widening(frozenset(), target_db, plain)
     computed = (node for node in all_nodes(prepared.program.module) if node.op != "get_attr" and plan.covers(node))
     values = [node for node in computed if _is_read_narrow(node, plan)]
-    readers = {node: _readers(node, prepared) for node in values if keeper_of(node, prepared.rules) is None}
+    readers = {node: _readers(node) for node in values if keeper_of(node) is None}
     gains = {}
     for done, node in enumerate(readers):
         progress(f"Measuring the sensitivity of value {done + 1} of {len(readers)}")
@@ -79,13 +81,13 @@ def _is_read_narrow(node: Node, plan: Plan) -> bool:
     return plan.widths.of(node) == 8 or any(plan.widths.operand_bits(user) == 8 for user in readers)
 
 
-def _readers(node: Node, prepared: PreparedProgram) -> set[Node]:
+def _readers(node: Node) -> set[Node]:
     """The operators that must take 16 bits for the value to reach them whole. For an output, its own producer."""
     found, pending = set[Node](), [node]
     while pending:
         value = pending.pop()
         for user in value.users:
-            if role_of(user, prepared.rules) in (Role.MOVES, Role.SELECTS) and is_float(user):
+            if Meta(user).role in (Role.MOVES, Role.SELECTS) and is_float(user):
                 pending.append(user)
             else:
                 found.add(value if user.op == "output" else user)

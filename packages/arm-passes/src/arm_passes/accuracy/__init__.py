@@ -1,0 +1,1 @@
+"""Measures a lowered program against the float one, and chooses widths by that."""

@@ -1,0 +1,1 @@
+"""What every layer shares: the program, its nodes and operators, and encodings."""

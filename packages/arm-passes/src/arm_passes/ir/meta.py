@@ -1,0 +1,53 @@
+"""What the compiler records on a node, as typed fields of `node.meta`."""
+
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.ir.call import Role
+from arm_passes.ir.encoding import Floats
+from arm_passes.ir.origin import Origin
+
+T = TypeVar("T")
+
+
+class _Field(Generic[T]):
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+    def __get__(self, view: "Meta", owner: type) -> T | None:
+        return view.stored.get(self.key)
+
+    def __set__(self, view: "Meta", value: T | None) -> None:
+        view.stored[self.key] = value
+
+
+class Meta:
+    """A view of a node's `meta`, or of a copy of it. A field that was never set is None."""
+
+    __slots__ = ("stored",)
+
+    value = _Field[object]("val")
+    """A tensor without data, or a list of them for several results."""
+    origin = _Field[Origin]("origin")
+    constant = _Field[Tensor]("constant")
+    element_scales = _Field[Tensor]("element_scales")
+    """Of a constant that PT2E dequantized: the scale that each element had."""
+    weight_scales = _Field[Floats]("weight_scales")
+    """Of a layer whose weights are on a grid already: each output channel's scale."""
+    is_kept = _Field[bool]("is_kept")
+    """A user's rule lowers the call, so no pass may reduce or fuse it."""
+    stays_float = _Field[bool]("_arm_disallow_tfa")
+    """The call will not be quantized, so the passes that prepare for quantization skip it."""
+    role = _Field[Role]("role")
+    """In a prepared program: that of the rule that lowers the call, if there is one."""
+
+    def __init__(self, holder: Node | dict[str, Any]) -> None:
+        self.stored = holder.meta if isinstance(holder, Node) else holder
+
+
+def provenance_of(meta: Mapping[str, object]) -> dict[str, object]:
+    """The entries that a new node inherits from the one that it replaces."""
+    return {key: meta[key] for key in ("origin", "stack_trace", "nn_module_stack", "_arm_disallow_tfa") if key in meta}

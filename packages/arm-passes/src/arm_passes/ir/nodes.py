@@ -1,0 +1,91 @@
+"""What can be asked of any node."""
+
+from collections.abc import Callable
+from typing import TypeAlias, cast
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import Argument
+
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.origin import Origin, exported_origin
+
+aten = torch.ops.aten
+
+Operator: TypeAlias = Callable[..., object]
+
+COND: Operator = torch.ops.higher_order.cond
+WHILE_LOOP: Operator = torch.ops.higher_order.while_loop
+
+
+def target_of(node: Node) -> Operator:
+    return cast(Operator, node.target)
+
+
+def source_of(node: Node) -> Node:
+    """The first argument."""
+    return cast(Node, node.args[0])
+
+
+def origin_of(node: Node) -> Origin:
+    """The user's operator behind `node`, through every rewrite."""
+    return Meta(node).origin or exported_origin(node)
+
+
+def value_of(node: Argument) -> Tensor:
+    """The node's shape and type, as a tensor without data. Its strides mean nothing."""
+    return cast(Tensor, cast(Node, node).meta["val"])
+
+
+def is_tensor(node: Node, dtype: torch.dtype | None = None) -> bool:
+    """Whether the node is one tensor, of that element type if one is given."""
+    return isinstance(value := node.meta.get("val"), Tensor) and (dtype is None or value.dtype == dtype)
+
+
+def is_float(node: Node) -> bool:
+    """Whether the node is one float32 tensor. Other float types occur only at a program's edges, before a cast."""
+    return is_tensor(node, torch.float32)
+
+
+def shape_of(node: Node) -> tuple[int, ...]:
+    return tuple(value_of(node).shape)
+
+
+def rank_of(node: Node) -> int:
+    return value_of(node).ndim
+
+
+def size_of(node: Node) -> int:
+    return value_of(node).numel()
+
+
+def dtype_of(node: Node) -> torch.dtype:
+    return value_of(node).dtype
+
+
+def constant_of(arg: object) -> Tensor | None:
+    """The data of a constant node, or None for anything else. It may be the user's own weight: never write to it."""
+    return Meta(arg).constant if isinstance(arg, Node) and arg.op == "get_attr" else None
+
+
+def data_of(node: Node) -> Tensor:
+    """The data of a node that is known to be a constant."""
+    data = constant_of(node)
+    assert data is not None, node
+    return data
+
+
+def variable_inputs(node: Node) -> list[Node]:
+    """The inputs that are neither constants nor bodies."""
+    return [source for source in node.all_input_nodes if source.op != "get_attr"]
+
+
+def scalar_of(arg: object) -> float | None:
+    """The value of a constant with one element."""
+    constant = constant_of(arg)
+    return constant.item() if constant is not None and constant.numel() == 1 else None
+
+
+def sole_user(node: Node) -> Node | None:
+    return next(iter(node.users)) if len(node.users) == 1 else None

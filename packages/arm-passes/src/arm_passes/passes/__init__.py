@@ -1,0 +1,1 @@
+"""The base class of passes, and pipelines of them."""
