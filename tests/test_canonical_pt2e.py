@@ -12,6 +12,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, 
 from arm_passes import canonicalize, is_prequantized
 from arm_passes.canonical import CORE_OPERATORS
 from arm_passes.canonical.operators.quantized import output_channels_first
+from arm_passes.ir.operators import Layer
 from arm_passes.program import constant_of
 from tosac_tests.canonical import assert_agrees, calls_in, operators_in
 
@@ -35,9 +36,9 @@ def test_scales_are_kept(qat, per_channel):
     assert_agrees(program, converted, inputs)
     assert {node.target for node in calls_in(program.module)} <= CORE_OPERATORS
     assert "convolution clamp fake_quantize_per_tensor_affine" in " ".join(operators_in(program))
-    layers = [node for node in calls_in(program.module) if node.target.__name__.startswith(("convolution", "linear"))]
+    layers = list(filter(None, map(Layer.match, calls_in(program.module))))
     assert len(layers) == 3
-    for node in layers:
-        codes = output_channels_first(constant_of(node.args[1]), node).numpy() / node.meta["weight_scales"][:, None]
+    for layer in layers:
+        codes = output_channels_first(constant_of(layer.weight), layer).numpy() / layer.weight_scales[:, None]
         np.testing.assert_allclose(codes, codes.round(), atol=1e-4)
         assert np.abs(codes).max() == pytest.approx(127, abs=1.01)

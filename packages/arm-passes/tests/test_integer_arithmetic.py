@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from arm_passes import Encoding, Quantized, canonicalize, optimize_graph
+from arm_passes.ir.operators import Layer
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.inverse import inverse_root
 from arm_passes.lowering.tables import tabulate, tabulate_finely
@@ -79,8 +80,8 @@ def test_feedback_and_bias_correction_each_cut_the_error_of_weights():
     node = next(
         n for n in canonicalize(torch.export.export(layer, (x,)), None, quantized=True).module.graph.nodes if n.args
     )
-    covariance = Covariance(node)
-    covariance.record(x, node)
+    covariance = Covariance(Layer.of(node))
+    covariance.record(x, Layer.of(node))
 
     def error(**aids):
         kernel = quantize_filter(layer.weight[:, :, None, None], layer.bias, source, **aids)

@@ -6,11 +6,11 @@ from arm_passes.canonical import canonicalize, is_prequantized
 from arm_passes.canonical.sizes import input_shapes
 from arm_passes.errors import ArmPassError
 from arm_passes.host import legalize_for_host
-from arm_passes.ir.call import Role
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
+from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Quantized, Refused
 from arm_passes.lowering.rule import Rule, rule

@@ -10,16 +10,16 @@ from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.errors import ArmPassError
-from arm_passes.forms.pointwise import pointwise
 from arm_passes.host.calls import call_delegate
-from arm_passes.ir.call import Role
-from arm_passes.ir.encoding import Array, Floats
+from arm_passes.ir.encoding import AS_INFINITE, Array, Floats
 from arm_passes.ir.evaluation import Run, stateful
 from arm_passes.ir.graph import copy_module
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import origin_of, sole_user
 from arm_passes.ir.origin import Origin
+from arm_passes.ir.pointwise import pointwise
 from arm_passes.ir.program import Program
+from arm_passes.ir.role import Role
 from arm_passes.lowering.operands import Quantized
 from arm_passes.partition.assembly import LoweredProgram
 from arm_passes.quantize.structure import keeper_of
@@ -34,7 +34,7 @@ class Noise:
     error: float = 0.0
 
     def add(self, exact: Tensor, approximate: Tensor) -> None:
-        counted = exact.abs() < 1e30
+        counted = exact.abs() < AS_INFINITE
         exact, approximate = exact[counted].double(), approximate[counted].double()
         self.signal += float(exact.square().sum())
         self.error += float((exact - approximate).nan_to_num(math.inf).square().sum())

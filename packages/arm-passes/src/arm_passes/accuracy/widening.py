@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.accuracy.sqnr import layer_errors, measure_sqnr, output_sqnr
-from arm_passes.ir.call import Role
 from arm_passes.ir.evaluation import stateful
 from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import is_float, origin_of
 from arm_passes.ir.origin import Origin
+from arm_passes.ir.role import Role
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.structure import keeper_of, work_of

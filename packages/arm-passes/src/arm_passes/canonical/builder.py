@@ -12,18 +12,20 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverloadPacket
 from torch.fx import Node
-from torch.fx.node import Argument, map_arg
+from torch.fx.node import Argument
 
 from arm_passes.canonical.constants import call_on, fold
 from arm_passes.canonical.schemas import bind, has_tag, is_view, plain_spelling
 from arm_passes.canonical.tracing import Recipe, Slot, recipe_for
+from arm_passes.ir.call import Call
 from arm_passes.ir.graph import add_constant
 from arm_passes.ir.inference import signature_of
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, origin_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, nodes_in, origin_of
+from arm_passes.ir.operators import Layer
 from arm_passes.passes.base import ArmPass, NodeMetadata, Result
 
-Function = TypeVar("Function", bound=Operator)
+F = TypeVar("F", bound=Operator)
 
 RULES: dict[Operator, Operator] = {}
 DECOMPOSITIONS: dict[Operator, Operator] = {}
@@ -47,32 +49,26 @@ def overloads_of(ops: Iterable[Operator]) -> list[Operator]:
     ]
 
 
-def _register(table: dict[Operator, Operator], ops: Iterable[Operator]) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
+def _register(table: dict[Operator, Operator], ops: Iterable[Operator]) -> Callable[[F], F]:
+    def add(function: F) -> F:
         table.update(dict.fromkeys(overloads_of(ops), function))
         return function
 
     return add
 
 
-def rule(*ops: Operator) -> Callable[[Function], Function]:
+def rule(*ops: Operator) -> Callable[[F], F]:
     """Registers a function of a builder and a call's bound arguments. If it returns None, the call is kept."""
     return _register(RULES, ops)
 
 
-def decomposition(*ops: Operator) -> Callable[[Function], Function]:
+def decomposition(*ops: Operator) -> Callable[[F], F]:
     return _register(DECOMPOSITIONS, ops)
 
 
-def float_expansion(*ops: Operator) -> Callable[[Function], Function]:
+def float_expansion(*ops: Operator) -> Callable[[F], F]:
     """Registers how a core operator is computed from the primitives of TOSA's floating-point profile."""
     return _register(FLOAT_EXPANSIONS, ops)
-
-
-def operands_of(args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> list[Node]:
-    operands: list[Node] = []
-    map_arg((tuple(args), tuple(kwargs.values())), operands.append)
-    return operands
 
 
 class CoreBuilder:
@@ -102,12 +98,19 @@ class CoreBuilder:
         """Adds a call that is canonical already."""
         return cast(Node, self._keep(op, args, kwargs))
 
+    def keep_call(self, call: Call) -> Node:
+        """Likewise, from a view. A layer takes its weight scales along."""
+        node = self.keep(call.target, *call.args)
+        if isinstance(call, Layer) and call.weight_scales is not None:
+            Meta(node).weight_scales = call.weight_scales
+        return node
+
     def decompose(
         self, op: Operator, function: Operator | None, args: Sequence[Argument], kwargs: Mapping[str, Argument]
     ) -> Result | None:
         """Adds the calls that `function` makes, or else torch's decomposition of `op` if there is one."""
         recipe = recipe_for(op, function, args, kwargs)
-        return None if recipe is None else self._replay(recipe, operands_of(args, kwargs))
+        return None if recipe is None else self._replay(recipe, nodes_in(args, kwargs))
 
     def trace(self, function: Operator, *args: Argument) -> Node:
         """Adds the calls that `function` makes, for a rule that is in part a decomposition."""
@@ -162,7 +165,7 @@ class CoreBuilder:
     def _fold(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Result | None:
         if args and isinstance(args[0], Node) and args[0].op != "get_attr":
             return None
-        operands = operands_of(args, kwargs)
+        operands = nodes_in(args, kwargs)
         if not all(constant_of(node) is not None for node in operands) or has_tag(
             op, torch.Tag.nondeterministic_seeded
         ):

@@ -11,6 +11,7 @@ from torch.fx.node import Argument, map_aggregate
 from arm_passes.canonical.schemas import has_tag
 from arm_passes.ir.graph import add_call, add_constant, bodies_of, remove_dead_code
 from arm_passes.ir.nodes import Operator, aten, constant_of, data_of
+from arm_passes.ir.operators import Layer
 from arm_passes.passes.base import ArmPass, PassResult
 
 _MAX_GROWN_ELEMENTS = 1 << 20
@@ -86,7 +87,7 @@ class ExpandConstantsLatePass(ArmPass):
             if data is None or math.prod(data.shape) - unexpanded(data).numel() <= _MAX_REPEATED_ELEMENTS:
                 continue
             for user in list(node.users):
-                if user.target not in (aten.convolution.default, aten.linear.default):
+                if user.target not in Layer.targets:
                     with graph.inserting_before(user):
                         small = add_constant(graph, unexpanded(data))
                         user.replace_input_with(

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import Argument, map_aggregate, map_arg
 
 from arm_passes.canonical.aliasing import Memory, view_operator
-from arm_passes.canonical.builder import operands_of, overloads_of
+from arm_passes.canonical.builder import overloads_of
 from arm_passes.canonical.constants import call_on
 from arm_passes.canonical.schemas import (
     OTHER_FLOATS,
@@ -25,7 +25,6 @@ from arm_passes.canonical.schemas import (
 )
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
-from arm_passes.ir.arguments import node_arg
 from arm_passes.ir.graph import add_constant, new_module, outputs_of, placeholders_of, remove_dead_code
 from arm_passes.ir.inference import infer, meta_tensor, signature_of, type_of
 from arm_passes.ir.meta import Meta, provenance_of
@@ -36,6 +35,7 @@ from arm_passes.ir.nodes import (
     aten,
     data_of,
     dtype_of,
+    nodes_in,
     origin_of,
     rank_of,
     size_of,
@@ -126,7 +126,7 @@ class Importer:
 
     def _inline(self, wrapper: Node) -> None:
         position = _BODY_POSITIONS[target_of(wrapper).__name__]
-        body = cast(GraphModule, self.memory.read(node_arg(wrapper, position)))
+        body = cast(GraphModule, self.memory.read(cast(Node, wrapper.args[position])))
         for inner, outer in zip(placeholders_of(body), wrapper.args[position + 1 :], strict=True):
             self.memory.rename(inner, cast(Node, outer))
         self.run(body)
@@ -181,7 +181,7 @@ class Importer:
         return self._add(op, args, kwargs, _static_type(Meta(node).value))
 
     def _python_call(self, op: Operator, args: Sequence[Argument]) -> Argument:
-        if not operands_of(args, {}):
+        if not nodes_in(args):
             return cast(Argument, op(*args))
         if op is torch.sym_float:
             return self.cast(self.as_tensor(args[0]), torch.float32)
@@ -231,7 +231,7 @@ class Importer:
     ) -> tuple[Operator, list[Argument], dict[str, Argument]]:
         """The call, fitted for the result of `.item()` standing where the schema wants a number."""
         for position, (parameter, arg) in enumerate(zip(parameters_of(op), args, strict=False)):
-            if "Tensor" in str(parameter.type) or not operands_of([arg], {}):
+            if "Tensor" in str(parameter.type) or not nodes_in(arg):
                 continue
             if op in (aten.select.int, aten.select_scatter.default):
                 index = [*[None] * (cast(int, args[-2]) % rank_of(cast(Node, args[0]))), arg]

@@ -7,8 +7,8 @@ from torch.fx import Node
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.canonical.operators.normalization import LAYER_NORM, RMS_NORM, normalized
 from arm_passes.canonical.reduce import ReducePass
-from arm_passes.ir.arguments import ints_arg, node_arg
 from arm_passes.ir.nodes import Operator, aten, constant_of, rank_of, shape_of, source_of
+from arm_passes.ir.operators import Arithmetic, Reduction
 
 
 class RecognizeNormsPass(ReducePass):
@@ -17,7 +17,7 @@ class RecognizeNormsPass(ReducePass):
     target_ops = frozenset({aten.mul.Tensor})
 
     def rewrite(self, builder: CoreBuilder, node: Node) -> Node:
-        left, right = source_of(node), node_arg(node, 1)
+        left, right = Arithmetic.of(node).data
         return _norm(builder, left, right) or _norm(builder, right, left) or node
 
 
@@ -28,13 +28,13 @@ def is_square(square: Node, x: Node) -> bool:
 def _norm(b: CoreBuilder, x: Node, factor: Node) -> Node | None:
     if factor.target is not aten.rsqrt.default or (total := source_of(factor)).target is not aten.add.Tensor:
         return None
-    mean, eps = source_of(total), constant_of(total.args[1])
+    mean, eps = source_of(total), constant_of(Arithmetic.of(total).y)
     if mean.target is not aten.mean.dim or eps is None or eps.ndim or eps <= 0 or not is_square(source_of(mean), x):
         return None
-    axes, op = ints_arg(mean), RMS_NORM
+    axes, op = list(Reduction.of(mean).axes), RMS_NORM
     if x.target is aten.sub.Tensor:
-        y, centre = source_of(x), node_arg(x, 1)
-        if centre.target is aten.mean.dim and centre.args[:2] == (y, axes):
+        y, centre = Arithmetic.of(x).data
+        if centre.target is aten.mean.dim and (source_of(centre), Reduction.of(centre).axes) == (y, axes):
             x, op = y, LAYER_NORM
     return normalized_over(b, op, x, axes, eps.item())
 

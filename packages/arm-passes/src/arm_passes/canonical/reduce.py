@@ -7,17 +7,16 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import FLOAT_EXPANSIONS, CoreBuilder
-from arm_passes.canonical.core import CORE_OPERATORS
-from arm_passes.canonical.operators.functions import UNARY_FUNCTIONS
 from arm_passes.canonical.operators.quantized import dequantized
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import Operator, aten, is_tensor, origin_of, size_of, target_of, value_of
+from arm_passes.ir.nodes import Operator, is_tensor, origin_of, size_of, target_of, value_of
+from arm_passes.ir.operators import CORE_OPERATORS, UNARY_FUNCTIONS, Permute, Reshape
 from arm_passes.passes.base import ArmPass, NodeMetadata, PassResult, Result
 
 MAX_NODES = 200_000
 
-MERGEABLE = frozenset({aten.reshape.default, aten.permute.default})
+MERGEABLE = Reshape.targets | Permute.targets
 """A pass that removes or adds nodes visits these too, since they may now have one of their kind as a neighbour."""
 
 

@@ -9,8 +9,8 @@ from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
-from arm_passes.ir.arguments import int_arg
-from arm_passes.ir.nodes import aten, is_float, rank_of, shape_of, size_of, sole_user, source_of
+from arm_passes.ir.nodes import aten, is_float, rank_of, shape_of, size_of, sole_user, source_of, target_of
+from arm_passes.ir.operators import Softmax
 from arm_passes.passes.base import PassResult
 
 _ON_SCORES = (aten._softmax.default, aten.reshape.default, aten.mul.Tensor, aten.add.Tensor, aten.where.self)
@@ -46,12 +46,11 @@ class SplitAttentionPass(FormPass):
                 return _heads(make, value, within, first, last)
             if value.target is aten.reshape.default:
                 return part(source_of(value), within, first, last)
-            assert callable(value.target)
             own = shape_of(value)[:-2]
             operands = [part(arg, own, first, last) if isinstance(arg, Node) else arg for arg in value.args]
             make.credit(value)
             is_softmax = value.target is aten._softmax.default
-            return make.keep(value.target, *([operands[0], 2, False] if is_softmax else operands))
+            return make.keep(target_of(value), *([operands[0], 2, False] if is_softmax else operands))
 
         parts = [part(node, (heads,), first, min(first + at_once, heads)) for first in range(0, heads, at_once)]
         return make(aten.cat.default, parts, 0)
@@ -68,7 +67,7 @@ def _scores_of(product: Node) -> list[Node]:
         return whole and sole_user(node) is not None and (node.target in _ON_SCORES or node.target is aten.bmm.default)
 
     while value is not None and is_score(value):
-        if value.target is aten._softmax.default and int_arg(value, 1) != rank_of(value) - 1:
+        if (softmax := Softmax.match(value)) and softmax.axis != rank_of(value) - 1:
             break
         found.append(value)
         value = None if value.target is aten.bmm.default else next(filter(is_score, value.all_input_nodes), None)

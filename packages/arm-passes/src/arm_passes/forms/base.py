@@ -6,8 +6,6 @@ from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.canonical.reduce import ReducePass
-from arm_passes.ir.encoding import Array
-from arm_passes.ir.meta import Meta
 from arm_passes.passes.base import Result
 from tosa_spec import Npu, get_context_spec
 
@@ -29,10 +27,3 @@ class FormPass(ReducePass):
 
     def rewrite(self, builder: CoreBuilder, node: Node) -> Result:
         return (node.users and self.replacement(builder, node)) or node
-
-
-def with_weight_scales(product: Node, original: Node, rows: Array | slice) -> Node:
-    """Hands the scales of a PT2E model's weights on to a product made of those `rows` of the original's."""
-    if (scales := Meta(original).weight_scales) is not None:
-        Meta(product).weight_scales = scales[rows]
-    return product

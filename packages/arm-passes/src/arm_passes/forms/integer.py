@@ -1,6 +1,7 @@
 """Small changes of form that integer arithmetic needs."""
 
-import math
+import itertools
+from dataclasses import replace
 
 import torch
 from torch.fx import Node
@@ -8,8 +9,8 @@ from torch.fx import Node
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.canonical.norm_patterns import is_square, normalized_over
 from arm_passes.forms.base import FormPass
-from arm_passes.ir.arguments import float_arg, ints_arg, node_arg
-from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, shape_of, source_of
+from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, source_of
+from arm_passes.ir.operators import Arithmetic, Binary, Clamp, Indexed, Quotient, Sum
 
 _LARGE_TABLE = 1 << 14
 _NEGLIGIBLE = 1e-6
@@ -21,11 +22,11 @@ class ProductToQuotientPass(FormPass):
     target_ops = (aten.mul.Tensor,)
 
     def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        for x, factor in (source_of(node), node_arg(node, 1)), (node_arg(node, 1), source_of(node)):
+        for x, factor in itertools.permutations(Arithmetic.of(node).data):
             if factor.target is aten.reciprocal.default and x.op != "get_attr":
-                return make.keep(aten.div.Tensor, x, factor.args[0])
+                return make.keep(aten.div.Tensor, x, source_of(factor))
             if factor.target is aten.rsqrt.default and x.op != "get_attr":
-                return make.keep(aten.div.Tensor, x, make.keep(aten.sqrt.default, factor.args[0]))
+                return make.keep(aten.div.Tensor, x, make.keep(aten.sqrt.default, source_of(factor)))
         return None
 
 
@@ -35,19 +36,18 @@ class UnitVectorsPass(FormPass):
     target_ops = (aten.div.Tensor,)
 
     def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        x, length, guard = source_of(node), node_arg(node, 1), 0.0
-        if length.target in (aten.clamp.default, aten.maximum.default, aten.add.Tensor) and not any(length.args[2:]):
-            least = float_arg(length, 1) if length.target is aten.clamp.default else scalar_of(length.args[1])
-            if least is None or not 0 <= least <= _NEGLIGIBLE:
-                return None
-            length, guard = source_of(length), least
-        if length.target is not aten.sqrt.default or (total := source_of(length)).target is not aten.sum.dim_IntList:
+        x, length = Quotient.of(node).data
+        guard: float | None = 0.0
+        if (clamp := Clamp.match(length)) and clamp.high is None:
+            length, guard = clamp.x, clamp.low
+        elif length.target in (aten.maximum.default, aten.add.Tensor):
+            length, guard = source_of(length), scalar_of(Binary.of(length).y)
+        if guard is None or not 0 <= guard <= _NEGLIGIBLE or length.target is not aten.sqrt.default:
             return None
-        if not is_square(source_of(total), x):
+        if (total := Sum.match(source_of(length))) is None or not is_square(total.x, x):
             return None
-        count = math.prod(shape_of(x)[axis] for axis in ints_arg(total, 1))
-        unit = normalized_over(make, aten.rms_norm.default, x, ints_arg(total, 1), max(guard**2 / count, 1e-30))
-        return make(aten.mul.Tensor, unit, count**-0.5)
+        unit = normalized_over(make, aten.rms_norm.default, x, list(total.axes), max(guard**2 / total.count, 1e-30))
+        return make(aten.mul.Tensor, unit, total.count**-0.5)
 
 
 class ByteEmbeddingsPass(FormPass):
@@ -56,8 +56,9 @@ class ByteEmbeddingsPass(FormPass):
     target_ops = (aten.index_select.default,)
 
     def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        table = constant_of(node.args[0])
-        if table is None or not is_float(node) or node.args[1] != 0 or table.dim() != 2:
+        look_up = Indexed.of(node)
+        table = constant_of(look_up.x)
+        if table is None or not is_float(node) or look_up.axis != 0 or table.dim() != 2:
             return None
         if table.numel() < _LARGE_TABLE or table.shape[1] < 8:
             return None
@@ -65,7 +66,5 @@ class ByteEmbeddingsPass(FormPass):
         if not scales.isfinite().all():
             return None
         stored = table.div(scales).round_().to(torch.int8)
-        rows, steps = (
-            make.keep(aten.index_select.default, make.constant(t), 0, node.args[2]) for t in (stored, scales)
-        )
+        rows, steps = (make.keep_call(replace(look_up, x=make.constant(t))) for t in (stored, scales))
         return make.keep(aten.mul.Tensor, make.cast(rows, torch.float32), steps)

@@ -1,6 +1,8 @@
 """Convolutions and pools in terms of those that the target has."""
 
+import functools
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,10 +10,9 @@ from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder
-from arm_passes.forms.base import FormPass, with_weight_scales
-from arm_passes.ir.arguments import int_arg, ints_arg, node_arg
-from arm_passes.ir.nodes import aten, constant_of, shape_of, source_of
-from arm_passes.rules.pooling import window_counts
+from arm_passes.forms.base import FormPass
+from arm_passes.ir.nodes import aten, shape_of
+from arm_passes.ir.operators import AveragePool, Conv, Ints, MaxPool, Pool
 
 
 class TransposedConvolutionPass(FormPass):
@@ -23,26 +24,26 @@ class TransposedConvolutionPass(FormPass):
     target_ops = (aten.convolution.default,)
 
     def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        weight, bias = constant_of(node.args[1]), constant_of(node.args[2])
-        if not node.args[6] or weight is None or (bias is None and node.args[2] is not None):
+        conv = Conv.of(node)
+        if not conv.transposed or conv.constants is None:
             return None
-        strides, paddings, groups = ints_arg(node, 3), ints_arg(node, 4), int_arg(node, 8)
+        (weight, bias), strides, paddings, groups = conv.constants, conv.stride, conv.padding, conv.groups
         batch, outputs, *extents = shape_of(node)
-        phases = _phase_weights(weight, strides, ints_arg(node, 5), groups)
+        phases = _phase_weights(weight, strides, conv.dilation, groups)
         channels = torch.arange(outputs).reshape(groups, 1, -1).expand(-1, math.prod(strides), -1).flatten()
 
         # Output pixel p comes from step (p + padding) // stride, which reads that input pixel and those before it.
-        x, margins, starts = source_of(node), [], []
+        x, margins, starts = conv.x, [], []
         for side in range(2):
             taps, first = phases.shape[2 + side], paddings[side] // strides[side]
             last = (extents[side] + paddings[side] - 1) // strides[side]
             margins.append(max(taps - 1 - first, last + 1 - shape_of(x)[2 + side], 0))
             starts.append(paddings[side] + (margins[-1] - taps + 1) * strides[side])
         offsets = None if bias is None else make.constant(bias[channels])
-        y = make.keep(
-            aten.convolution.default, x, make.constant(phases), offsets, [1, 1], margins, [1, 1], False, [0, 0], groups
-        )
-        height, width = shape_of(with_weight_scales(y, node, channels.numpy()))[2:]
+        scales = None if conv.weight_scales is None else conv.weight_scales[channels.numpy()]
+        plain = Conv(conv.target, x, make.constant(phases), offsets, padding=margins, groups=groups)
+        y = make.keep_call(replace(plain, weight_scales=scales))
+        height, width = shape_of(y)[2:]
         y = make.reshape(y, [batch * groups, *strides, outputs // groups, height, width])
         y = make.reshape(make.permute(y, [0, 3, 4, 1, 5, 2]), [batch, outputs, height * strides[0], width * strides[1]])
         for side in range(2):
@@ -50,7 +51,7 @@ class TransposedConvolutionPass(FormPass):
         return y
 
 
-def _phase_weights(weight: Tensor, strides: list[int], dilations: list[int], groups: int) -> Tensor:
+def _phase_weights(weight: Tensor, strides: Ints, dilations: Ints, groups: int) -> Tensor:
     """(group, phase down, phase across, output) by (input, taps down, taps across)."""
     inputs, outputs = len(weight) // groups, weight.shape[1]
     reach = [(size - 1) * dilation + 1 for size, dilation in zip(weight.shape[2:], dilations, strict=True)]
@@ -67,20 +68,20 @@ class RunTimeWeightsPass(FormPass):
     target_ops = (aten.convolution.default,)
 
     def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        x, weight, bias = source_of(node), node_arg(node, 1), node.args[2]
-        if node.args[6] or (constant_of(weight) is not None and (bias is None or constant_of(bias) is not None)):
+        conv = Conv.of(node)
+        if conv.transposed or conv.constants is not None:
             return None
-        (batch, outputs, *extents), groups, (rows, columns) = shape_of(node), int_arg(node, 8), ints_arg(node, 4)
-        x = make(aten.constant_pad_nd.default, x, [columns, columns, rows, rows], 0.0)
+        (batch, outputs, *extents), weight, groups = shape_of(node), conv.weight, conv.groups
+        x = make(aten.constant_pad_nd.default, conv.x, [conv.padding[1]] * 2 + [conv.padding[0]] * 2, 0.0)
         for side, axis in (0, 2), (1, 4):  # each side's taps become an axis after the channels
-            stride, dilation = ints_arg(node, 3)[side], ints_arg(node, 5)[side]
+            stride, dilation = conv.stride[side], conv.dilation[side]
             starts = range(0, shape_of(weight)[2 + side] * dilation, dilation)
             taps = [make.slice(x, axis, start, start + (extents[side] - 1) * stride + 1, stride) for start in starts]
             x = make(aten.stack.default, taps, 2 + side)
         windows = make.reshape(x, [batch, groups, -1, math.prod(extents)])
         y = make(aten.matmul.default, make.reshape(weight, [groups, outputs // groups, -1]), windows)
         y = make.reshape(y, shape_of(node))
-        return y if bias is None else make(aten.add.Tensor, y, make.reshape(node_arg(node, 2), [outputs, 1, 1]))
+        return y if conv.bias is None else make(aten.add.Tensor, y, make.reshape(conv.bias, [outputs, 1, 1]))
 
 
 class UnevenPoolsPass(FormPass):
@@ -89,29 +90,26 @@ class UnevenPoolsPass(FormPass):
     target_ops = (aten.avg_pool2d.default, aten.max_pool2d.default)
 
     def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        if node.target is aten.max_pool2d.default:
-            return None if ints_arg(node, 4) == [1, 1] else _maximum_of_slices(make, node)
-        counts = window_counts(node)
+        pool = MaxPool.match(node) or AveragePool.of(node)
+        if isinstance(pool, MaxPool):
+            return None if max(pool.dilation) == 1 else _maximum_of_slices(make, pool, shape_of(node)[2:])
+        counts = pool.divisors(shape_of(node)[2:])
         if counts.min() == counts.max():
             return None
-        even = make.keep(aten.avg_pool2d.default, *node.args[:6], int(counts.max()))
+        even = make.keep_call(replace(pool, divisor=int(counts.max())))
         return make.keep(aten.mul.Tensor, even, make.constant(torch.from_numpy(counts.max() / counts).float()))
 
 
-def _maximum_of_slices(make: CoreBuilder, node: Node) -> Node:
-    x = source_of(node)
-    for side in range(2):
-        size, stride, padding, dilation = (ints_arg(node, index)[side] for index in range(1, 5))
-        axis = 2 + side
-        starts = np.arange(shape_of(node)[axis]) * stride - padding
-        positions = starts[None] + np.arange(size)[:, None] * dilation
+def _maximum_of_slices(make: CoreBuilder, pool: MaxPool, outputs: Ints) -> Node:
+    x = pool.x
+    for side, axis in enumerate((2, 3)):
+        starts = np.arange(outputs[side]) * pool.stride[side] - pool.padding[side]
+        positions = starts[None] + np.arange(pool.size[side])[:, None] * pool.dilation[side]
         inside = (positions >= 0) & (positions < shape_of(x)[axis])
         # A tap in the padding reads one of its window's real pixels again.
         positions = np.where(inside, positions, positions[inside.argmax(0), np.arange(len(starts))])
         taps = [make(aten.index_select.default, x, axis, make.constant(torch.from_numpy(row))) for row in positions]
-        x = taps[0]
-        for tap in taps[1:]:
-            x = make(aten.maximum.default, x, tap)
+        x = functools.reduce(lambda a, b: make(aten.maximum.default, a, b), taps)
     return x
 
 
@@ -121,20 +119,16 @@ class LongStridesPass(FormPass):
     target_ops = (aten.convolution.default, aten.avg_pool2d.default, aten.max_pool2d.default)
 
     def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        assert callable(node.target)
-        is_pool, outputs = node.target is not aten.convolution.default, shape_of(node)[2:]
-        position = 2 if is_pool else 3
-        strides = [step if count > 1 else 1 for step, count in zip(ints_arg(node, position), outputs, strict=True)]
-        if max(strides) <= self.npu.max_stride:
+        call, outputs, longest = Conv.match(node) or Pool.of(node), shape_of(node)[2:], self.npu.max_stride
+        strides = [step if count > 1 else 1 for step, count in zip(call.stride, outputs, strict=True)]
+        if max(strides) <= longest:
             return None
-        if not is_pool and (node.args[6] or (node.args[8] == 1 and ints_arg(node, 5) == [1, 1])):
+        if isinstance(call, Conv) and (call.transposed or call.groups == max(call.dilation) == 1):
             return None
-        if is_pool and (tiled := _reduce_tiles(make, node)) is not None:
+        if isinstance(call, Pool) and (tiled := _reduce_tiles(make, call, shape_of(node))) is not None:
             return tiled
-        short = [next(step for step in range(self.npu.max_stride, 0, -1) if stride % step == 0) for stride in strides]
-        x, args = source_of(node), list(node.args[1:])
-        args[position - 1] = short
-        dense = with_weight_scales(make.keep(node.target, x, *args), node, slice(None))
+        short = [next(step for step in range(longest, 0, -1) if stride % step == 0) for stride in strides]
+        dense = make.keep_call(replace(call, stride=short))
         for side, (stride, step) in enumerate(zip(strides, short, strict=True)):
             if (outputs[side] - 1) * (stride // step) >= shape_of(dense)[2 + side]:
                 return None  # ceil_mode's last window is not among those of the shorter stride
@@ -142,13 +136,14 @@ class LongStridesPass(FormPass):
         return dense
 
 
-def _reduce_tiles(make: CoreBuilder, node: Node) -> Node | None:
+def _reduce_tiles(make: CoreBuilder, pool: Pool, shape: Ints) -> Node | None:
     """Windows that lie side by side are axes to reduce."""
-    x, size, (batch, channels, rows, columns) = source_of(node), ints_arg(node, 1), shape_of(node)
+    x, size, (batch, channels, rows, columns) = pool.x, pool.size, shape
     fits = rows * size[0] <= shape_of(x)[2] and columns * size[1] <= shape_of(x)[3]
-    is_mean = node.target is aten.avg_pool2d.default
-    if not fits or size != ints_arg(node, 2) or any(ints_arg(node, 3)) or (is_mean and node.args[6] is not None):
+    has_divisor = isinstance(pool, AveragePool) and pool.divisor is not None
+    if not fits or list(size) != list(pool.stride) or any(pool.padding) or has_divisor:
         return None
     x = make.slice(make.slice(x, 2, 0, rows * size[0]), 3, 0, columns * size[1])
     tiles = make.reshape(x, [batch, channels, rows, size[0], columns, size[1]])
-    return make.reshape(make(aten.mean.dim if is_mean else aten.amax.default, tiles, [3, 5], True), shape_of(node))
+    reduction = aten.mean.dim if isinstance(pool, AveragePool) else aten.amax.default
+    return make.reshape(make(reduction, tiles, [3, 5], True), shape)

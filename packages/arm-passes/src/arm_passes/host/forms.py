@@ -13,7 +13,8 @@ from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.errors import ArmPassError
-from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, rank_of, shape_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, rank_of, shape_of, target_of
+from arm_passes.ir.operators import Clamp
 
 FORMS: dict[object, Callable[..., Node | None]] = {}
 
@@ -34,8 +35,7 @@ def _form(*targets: Operator) -> Callable[[Form], Form]:
 
 def _again(build: CoreBuilder, node: Node, *args: Argument, **kwargs: Argument) -> Node:
     """The node's own operator, on other arguments."""
-    assert callable(node.target)
-    return build.keep(node.target, *args, **kwargs)
+    return build.keep(target_of(node), *args, **kwargs)
 
 
 def _first(build: CoreBuilder, op: Operator, *args: Argument) -> Node:
@@ -213,7 +213,7 @@ def _shift(build: CoreBuilder, node: Node, x: Node, amount: Node) -> Node | None
 
 
 def _is_clamped(node: Node, last: int) -> bool:
-    return node.target is aten.clamp.default and node.args[1:] == (0, last)
+    return (clamp := Clamp.match(node)) is not None and clamp.bounds == (0, last)
 
 
 def _is_integer(node: Node) -> bool:

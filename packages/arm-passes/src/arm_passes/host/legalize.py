@@ -2,7 +2,6 @@
 
 import torch
 from torch.fx import Node
-from torch.fx.node import map_arg
 
 from arm_passes.canonical.builder import FLOAT_EXPANSIONS, CoreBuilder
 from arm_passes.canonical.reduce import ReducePass
@@ -10,7 +9,7 @@ from arm_passes.errors import ArmPassError
 from arm_passes.host.calls import call_delegate
 from arm_passes.host.forms import FORMS
 from arm_passes.host.kernels import Kernel, kernel_for
-from arm_passes.ir.nodes import COND, WHILE_LOOP, aten, dtype_of, origin_of
+from arm_passes.ir.nodes import COND, WHILE_LOOP, aten, dtype_of, nodes_in, origin_of, target_of
 from arm_passes.ir.program import Program
 from arm_passes.passes.base import Result
 
@@ -54,14 +53,12 @@ def _step(build: CoreBuilder, node: Node) -> Result:
 
 def _element_types(node: Node, kernel: Kernel) -> set[torch.dtype]:
     """The types that a call computes with or converts to, as opposed to those of its indices and masks."""
-    operands: list[Node] = []
-    map_arg([value for name, value in kernel.bind(node).items() if name not in _SELECTORS], operands.append)
+    operands = nodes_in([value for name, value in kernel.bind(node).items() if name not in _SELECTORS])
     return {*map(dtype_of, operands), *(value for value in node.kwargs.values() if isinstance(value, torch.dtype))}
 
 
 def _decompose(build: CoreBuilder, node: Node, detail: str) -> Result:
-    op = node.target
-    assert callable(op)
+    op = target_of(node)
     # Torch's decomposition comes first: ours keeps to TOSA's few primitives, and so is longer.
     for function in dict.fromkeys([None, FLOAT_EXPANSIONS.get(op)]):
         if (result := build.decompose(op, function, node.args, node.kwargs)) is not None:

@@ -13,6 +13,11 @@ Floats: TypeAlias = NDArray[np.float64]
 Array: TypeAlias = NDArray[Any]
 """Of any element type: the same code moves float and integer weights."""
 
+HUGE = 1e3
+"""A constant of this size or more is taken for the fill of an attention mask."""
+AS_INFINITE = 1e30
+"""A value of this size or more stands for infinity, as `torch.finfo().min` does."""
+
 
 @dataclass(frozen=True)
 class Encoding:

@@ -6,7 +6,7 @@ from typing import TypeAlias, cast
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.node import Argument
+from torch.fx.node import Argument, map_arg
 
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.origin import Origin, exported_origin
@@ -74,6 +74,13 @@ def data_of(node: Node) -> Tensor:
     data = constant_of(node)
     assert data is not None, node
     return data
+
+
+def nodes_in(*arguments: Argument) -> list[Node]:
+    """The nodes among the arguments, at any depth."""
+    found: list[Node] = []
+    map_arg(arguments, found.append)
+    return found
 
 
 def variable_inputs(node: Node) -> list[Node]:

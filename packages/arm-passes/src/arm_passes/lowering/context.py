@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.ir.call import Role
-from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.encoding import AS_INFINITE, Encoding
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import Operator, aten, data_of, dtype_of, is_float, is_tensor, shape_of, target_of
+from arm_passes.ir.operators import Cast
+from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import requantize
 from arm_passes.lowering.kernel import scale_channels
@@ -23,7 +24,6 @@ from tosa_spec import DType, Npu, Op, TosaSpecification, Value
 
 Lower: TypeAlias = Callable[["Lowering", Node], Operand | list[Operand]]
 
-_CAST = aten._to_copy.default
 _COPIES = (aten.reshape.default, aten.permute.default, aten.slice.Tensor, aten.expand.default, aten.cat.default)
 _TYPES = {
     torch.float32: DType.FP32,
@@ -109,7 +109,9 @@ class Lowering:
                 self.setting.dtype_of(node)
             if dtype_of(node) == torch.bool and not self.npu.has_bool and Meta(node).role is not Role.MOVES:
                 raise Refused("the NPU cannot compute truth values")
-        if _reads_or_makes_bytes(node) and not (node.target in _COPIES or (node.target is _CAST and is_float(node))):
+        if _reads_or_makes_bytes(node) and not (
+            node.target in _COPIES or (node.target in Cast.targets and is_float(node))
+        ):
             raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location = node.name
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
@@ -149,7 +151,7 @@ class Lowering:
         """A float operand with one scale, of the given width or else as it is."""
         if node.op == "get_attr":
             data = data_of(node).detach().numpy()
-            finite = data[np.abs(data) < 1e30]
+            finite = data[np.abs(data) < AS_INFINITE]
             span = float(finite.min(initial=0)), float(finite.max(initial=0))
             return self.convert(node, Encoding.covering(*span, bits or self.kernel_bits))
         x = self.produced(node)

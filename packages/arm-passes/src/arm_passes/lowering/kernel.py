@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.operators import Ints
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import encode
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
@@ -27,6 +28,11 @@ class Window:
     stride: Pair = (1, 1)
     padding: tuple[Pair, Pair] = ((0, 0), (0, 0))
     dilation: Pair = (1, 1)
+
+    @staticmethod
+    def padded_evenly(size: Ints, stride: Ints, padding: Ints, dilation: Ints = (1, 1)) -> "Window":
+        rows, columns = padding
+        return Window(pair(size), pair(stride), ((rows, rows), (columns, columns)), pair(dilation))
 
     @property
     def pad(self) -> tuple[int, ...]:

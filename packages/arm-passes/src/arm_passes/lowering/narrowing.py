@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch.fx import Node
 
-from arm_passes.ir.call import Role
+from arm_passes.ir.call import Call
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, is_tensor, origin_of
+from arm_passes.ir.operators import Indexed
 from arm_passes.ir.origin import Origin
-from arm_passes.rules.indexing import INDEXED
+from arm_passes.ir.role import Role
 
 _KEEP_EVERY_ELEMENT = (aten.reshape.default, aten.permute.default, aten.expand.default)
 
@@ -23,7 +24,7 @@ def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, tuple[int, int]]) ->
         if not is_tensor(node, torch.int64):
             continue
         for user in node.users:
-            is_position = user.target in INDEXED and user.args[2] is node
+            is_position = (indexed := Indexed.match(user)) is not None and indexed.index is node
             # Indexing itself wraps negative positions and merges several, and their parts are bounded too.
             if is_position or (within.get(user) == origin_of(user) and not _moves(user)):
                 within[node] = origin_of(user)
@@ -35,4 +36,4 @@ def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, tuple[int, int]]) ->
 
 
 def _moves(node: Node) -> bool:
-    return Meta(node).role is Role.MOVES and node.target is not aten.where.self
+    return Meta(node).role is Role.MOVES and not Call.of(node).is_pointwise

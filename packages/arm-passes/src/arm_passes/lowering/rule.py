@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from arm_passes.ir.call import Role
 from arm_passes.ir.nodes import Operator
+from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lower
 from arm_passes.quantize.calibration import Probe
 

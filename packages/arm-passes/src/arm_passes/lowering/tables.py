@@ -10,7 +10,7 @@ from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.operands import Quantized
 from tosa_spec import DType, Op, Value
 
-Function: TypeAlias = Callable[[Floats], Floats]
+RealFunction: TypeAlias = Callable[[Floats], Floats]
 
 _STEP = 128
 _KNOTS = np.arange(-32768, 32769, _STEP, dtype=np.float64)
@@ -24,7 +24,7 @@ def _logarithmic() -> Floats:
 _SPREAD = _logarithmic()
 
 
-def tabulate(emit: TosaBuilder, x: Quantized, function: Function, out: Encoding) -> Quantized:
+def tabulate(emit: TosaBuilder, x: Quantized, function: RealFunction, out: Encoding) -> Quantized:
     """Any function as one TABLE. Input and output are equally wide."""
     source = x.encoding
     steps = np.arange(-128.0, 128.0) if source.bits == 8 else _KNOTS
@@ -37,7 +37,12 @@ def tabulate(emit: TosaBuilder, x: Quantized, function: Function, out: Encoding)
 
 
 def tabulate_finely(
-    emit: TosaBuilder, x: Quantized, function: Function, out: Encoding, seen: tuple[Floats, Floats], tolerance: float
+    emit: TosaBuilder,
+    x: Quantized,
+    function: RealFunction,
+    out: Encoding,
+    seen: tuple[Floats, Floats],
+    tolerance: float,
 ) -> Quantized:
     """A 16-bit table's even steps can be too coarse near zero. A logarithmic table before it spreads them out.
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from torch.fx import GraphModule, Node
 
 from arm_passes.errors import ArmPassError
-from arm_passes.forms.pointwise import pointwise, unfuse
 from arm_passes.host.calls import call_delegate
 from arm_passes.ir.graph import (
     all_nodes,
@@ -22,6 +21,7 @@ from arm_passes.ir.inference import meta_tensor
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import is_float, origin_of, shape_of
 from arm_passes.ir.origin import Origin
+from arm_passes.ir.pointwise import pointwise, unfuse
 from arm_passes.ir.program import Program, State
 from arm_passes.lowering.context import Setting
 from arm_passes.partition.boundary import Format, Holdings, native_format

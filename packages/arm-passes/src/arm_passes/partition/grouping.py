@@ -1,17 +1,15 @@
 """Orders a graph into as few delegates as its CPU calls allow."""
 
-import operator
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from torch.fx import Node
 
-from arm_passes.ir.call import Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import aten
-from arm_passes.quantize.given import FAKE_QUANTIZE
+from arm_passes.ir.operators import Cast, FakeQuantize, GetItem
+from arm_passes.ir.role import Role
 
-_CONVERSIONS = (aten._to_copy.default, FAKE_QUANTIZE, operator.getitem)
+_CONVERSIONS = Cast.targets | FakeQuantize.targets | GetItem.targets
 
 
 @dataclass

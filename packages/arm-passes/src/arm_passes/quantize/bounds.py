@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from torch.fx import Node
 
-from arm_passes.forms.pointwise import HUGE, function_of, has_huge_constant, is_steep, pointwise
-from arm_passes.ir.arguments import float_arg, node_arg
-from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, sole_user, source_of
+from arm_passes.ir.call import Call
+from arm_passes.ir.encoding import HUGE, Encoding
+from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, sole_user
+from arm_passes.ir.operators import Arithmetic, Clamp, Comparison, Softmax
+from arm_passes.ir.pointwise import Pointwise
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.ranges import EVERYTHING, Span
@@ -19,7 +20,6 @@ from arm_passes.quantize.structure import keeper_of, weight_axis
 _SOFTMAX_DEPTH = 12.0
 _RUINOUS_NOISE = 0.05
 _MOVES = (aten.reshape.default, aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.where.self)
-_SUMS = (aten.add.Tensor, aten.sub.Tensor)
 
 
 class Bounds:
@@ -48,8 +48,8 @@ class Bounds:
 
     def asks_if_masked(self, node: Node) -> bool:
         """Whether the node tests a mask for its fill, which a saturated value answers as well as the real one."""
-        is_equality = node.target in (aten.eq.Tensor, aten.ne.Tensor) and node.args[0] in self._masks
-        return is_equality and (scalar_of(node.args[1]) or 0) <= -HUGE
+        test = Comparison.of(node) if node.target in (aten.eq.Tensor, aten.ne.Tensor) else None
+        return test is not None and test.x in self._masks and (scalar_of(test.y) or 0) <= -HUGE
 
     def own_ranges(self) -> list[Node]:
         """The values that have a range of their own, last first."""
@@ -64,13 +64,13 @@ class Bounds:
 
     def _is_too_coarse(self, node: Node) -> bool:
         """Whether even a 16-bit step ruins the steep function that reads the value, as near a logarithm's pole."""
-        user = sole_user(node)
-        if user is None or user.target is not pointwise or not is_steep(user) or has_huge_constant(user):
+        table = Pointwise.match(user) if (user := sole_user(node)) else None
+        if table is None or not table.expression.is_steep or table.expression.has_huge_constant:
             return False
         (values, shares), step = self._seen[node].histogram(), self.encoding(node, 16).scale
         keeps_zero = weight_axis(node) is None  # a product's corrected bias does not
         nudged = values + np.where(keeps_zero & (np.abs(values) < 1e-30), 0.0, np.copysign(step / 2, values))
-        exact, moved = (np.nan_to_num(function_of(user)(x), posinf=0, neginf=0) for x in (values, nudged))
+        exact, moved = (np.nan_to_num(table.expression(x), posinf=0, neginf=0) for x in (values, nudged))
         return bool(np.square(exact - moved) @ shares > np.square(exact) @ shares * _RUINOUS_NOISE)
 
     def _find_masks(self, nodes: Sequence[Node]) -> set[Node]:
@@ -80,10 +80,10 @@ class Bounds:
             low, high = self._span(node) if node in self._seen else (-1.0, 1.0)
             if low <= -HUGE or (node.op == "placeholder" and low == high == 0):
                 found = True
-            elif node.target is pointwise:
-                found = has_huge_constant(node) or bool(function_of(node)(np.zeros(1)) <= -HUGE)
+            elif table := Pointwise.match(node):
+                found = table.expression.has_huge_constant or bool(table.expression(np.zeros(1)) <= -HUGE)
             else:
-                sources = node.all_input_nodes if node.target in (*_MOVES, *_SUMS, aten.mul.Tensor) else []
+                sources = node.all_input_nodes if node.target in (*_MOVES, *Arithmetic.targets) else []
                 fills = [abs(end) for source in sources if source.op == "get_attr" for end in self._span(source)]
                 found = not masks.isdisjoint(sources) or max(fills, default=0) >= HUGE
             if found:
@@ -98,20 +98,21 @@ class Bounds:
     def _limits_of(self, node: Node) -> Span:
         """What the value can take, cut to what its users can tell apart."""
         low, high = EVERYTHING
-        if node.target is aten.clamp.default:
-            low, high = float_arg(node, 1, low), float_arg(node, 2, high)
-        elif node.target is aten._softmax.default:
-            low, high = 0.0, 1.0
-        elif node.target is pointwise and (source := self._seen.get(source_of(node))) is not None:
-            low, high = ranges.image_span(function_of(node), source)
+        match Call.of(node):
+            case Clamp() as clamp:
+                low, high = clamp.bounds
+            case Softmax():
+                low, high = 0.0, 1.0
+            case Pointwise(x=x, expression=expression) if x in self._seen:
+                low, high = ranges.image_span(expression, self._seen[x])
         floor, ceiling = self._told_apart(node)
         low, high = max(low, floor), min(high, ceiling)
         return min(low, high, 0.0), max(low, high, 0.0)
 
     def _told_apart(self, node: Node) -> Span:
         user = sole_user(node)
-        if user is not None and user.target is pointwise and user in self._held:
-            return ranges.active_span(function_of(user), self._seen[node], self.encoding(user, 8).scale / 16)
+        if user is not None and user in self._held and (table := Pointwise.match(user)):
+            return ranges.active_span(table.expression, self._seen[node], self.encoding(user, 8).scale / 16)
         spans = [self._told_apart_by(user, node) for user in node.users if not self.asks_if_masked(user)]
         spans = spans or [EVERYTHING]
         return min(low for low, _ in spans), max(high for _, high in spans)
@@ -127,10 +128,10 @@ class Bounds:
         low, high = max(result.low, self._limits[self.anchors[user]][0]), result.high
         if user.target in _MOVES:
             return low, math.inf
-        if user.target not in (*_SUMS, aten.mul.Tensor):
+        if (call := Arithmetic.match(user)) is None:
             return EVERYTHING
-        is_second = user.args[0] is not node
-        other_low, other_high = self._span(node_arg(user, 0 if is_second else 1))
+        is_second = call.x is not node
+        other_low, other_high = self._span(call.x if is_second else call.y)
         if user.target is aten.mul.Tensor:
             return (low / other_low, high / other_low) if other_low > 0 else EVERYTHING
         if user.target is aten.add.Tensor:

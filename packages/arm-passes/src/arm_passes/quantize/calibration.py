@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from arm_passes.errors import ArmPassError
-from arm_passes.ir.arguments import nodes_arg
 from arm_passes.ir.evaluation import evaluate, stateful
-from arm_passes.ir.graph import all_nodes, body_of
-from arm_passes.ir.nodes import COND, Operator, aten, data_of, is_float, origin_of, source_of, target_of
+from arm_passes.ir.graph import all_nodes
+from arm_passes.ir.nodes import Operator, aten, constant_of, data_of, is_float, origin_of, source_of, target_of
+from arm_passes.ir.operators import Cond, Layer
 from arm_passes.ir.program import Program
 from arm_passes.quantize.feedback import Covariance, covariance_key, has_covariance
 from arm_passes.quantize.statistics import Statistics
@@ -36,8 +36,8 @@ def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Map
     """Streams the samples in order. State carries over from one to the next."""
     nodes = list(all_nodes(program.module))
     taken, untaken = _Recorder(nodes, probes), _Recorder(nodes, probes)
-    branches = [node for node in nodes if node.target is COND]
-    needed = {source for branch in branches for source in nodes_arg(branch, 3)}
+    branches = {node: call for node in nodes if (call := Cond.match(node))}
+    needed = {source for branch in branches.values() for source in branch.shared}
     latest: dict[Node, Tensor] = {}
 
     def observe(node: Node, value: Tensor) -> None:
@@ -59,18 +59,18 @@ def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Map
         raise ArmPassError("the calibration data has no samples: give at least one")
 
     calibration = taken.calibration
-    for branch in branches:
-        for body in map(body_of, branch.args[1:3]):
+    for node, branch in branches.items():
+        for body in branch.bodies:
             if not taken.saw(body.graph.nodes) and _try_branch(branch, body, latest, untaken):
                 calibration.notes.append(
-                    f"No calibration sample takes one branch of {origin_of(branch)}. Its ranges are guessed from "
+                    f"No calibration sample takes one branch of {origin_of(node)}. Its ranges are guessed from "
                     "the other branch's operands: add a sample that takes it."
                 )
     guessed = untaken.calibration
     return replace(calibration, values=guessed.values | calibration.values, probes=guessed.probes | calibration.probes)
 
 
-def _try_branch(branch: Node, body: GraphModule, latest: dict[Node, Tensor], recorder: "_Recorder") -> bool:
+def _try_branch(branch: Cond, body: GraphModule, latest: dict[Node, Tensor], recorder: "_Recorder") -> bool:
     """Runs a branch on the operands that its `cond` last had. One that cannot run on them stays in float."""
 
     def observe(node: Node, value: Tensor) -> None:
@@ -78,7 +78,7 @@ def _try_branch(branch: Node, body: GraphModule, latest: dict[Node, Tensor], rec
         latest.setdefault(node, value)
 
     try:
-        operands = [latest[source] if source in latest else data_of(source) for source in nodes_arg(branch, 3)]
+        operands = [latest[source] if constant_of(source) is None else data_of(source) for source in branch.shared]
         evaluate(body, operands, observe)
     except (LookupError, RuntimeError):
         return False
@@ -97,7 +97,10 @@ class _Recorder:
         self._seen: set[Node] = set()
         self._axes = {node: product_axis(node) for node in nodes if is_float(node) and _may_need_range(node)}
         self._probes: dict[Node, list[tuple[Node, Probe]]] = defaultdict(list)
+        self._layers: dict[Node, list[Layer]] = defaultdict(list)
         for node in nodes:
+            if (layer := Layer.match(node)) and has_covariance(layer):
+                self._layers[layer.x].append(layer)
             if probe := probes.get(target_of(node)):
                 self._probes[source_of(node)].append((node, probe))
 
@@ -106,17 +109,15 @@ class _Recorder:
 
     def record(self, node: Node, value: Tensor) -> None:
         self._seen.add(node)
-        values, probes = self.calibration.values, self.calibration.probes
+        values, probes, covariances = self.calibration.values, self.calibration.probes, self.calibration.covariances
         if node in self._axes:
             if node not in values:
                 values[node] = Statistics(self._axes[node])
             values[node].record(value)
-        for user in node.users:
-            if has_covariance(user) and user.args[0] is node:
-                weights, covariances = covariance_key(user), self.calibration.covariances
-                if weights not in covariances:
-                    covariances[weights] = Covariance(user)
-                covariances[weights].record(value, user)
+        for layer in self._layers.get(node, ()):
+            if (key := covariance_key(layer)) not in covariances:
+                covariances[key] = Covariance(layer)
+            covariances[key].record(value, layer)
         for user, probe in self._probes.get(node, ()):
             if user not in probes:
                 probes[user] = Statistics()

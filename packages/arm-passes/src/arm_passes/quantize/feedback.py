@@ -12,36 +12,31 @@ from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional
 
-from arm_passes.ir.arguments import int_arg, ints_arg, node_arg
-from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import shape_of
-from arm_passes.quantize.structure import weight_axis
+from arm_passes.ir.nodes import constant_of, shape_of
+from arm_passes.ir.operators import Conv, Ints, Layer
 
 _BLOCK = 128
 _PATCHES_PER_SAMPLE = 256
 _LEAST_DAMPING = 0.01
 
 
-def has_covariance(node: Node) -> bool:
+def has_covariance(layer: Layer) -> bool:
     """Given weights are not rounded again, and depthwise ones are too few to gain."""
-    return weight_axis(node) is not None and Meta(node).weight_scales is None and not _is_depthwise(node)
+    is_depthwise = covariance_key(layer)[1] > 1 == shape_of(layer.weight)[1]
+    return constant_of(layer.weight) is not None and layer.weight_scales is None and not is_depthwise
 
 
-def _is_depthwise(product: Node) -> bool:
-    return covariance_key(product)[1] > 1 == shape_of(node_arg(product, 1))[1]
-
-
-def covariance_key(product: Node) -> tuple[Node, int]:
+def covariance_key(layer: Layer) -> tuple[Node, int]:
     """The weights, and the number of groups."""
-    return node_arg(product, 1), int_arg(product, 8) if len(product.args) > 3 else 1
+    return layer.weight, layer.groups if isinstance(layer, Conv) else 1
 
 
 class Covariance:
     """Of the inputs that one output of a product reads, in the order of its weights."""
 
-    def __init__(self, product: Node) -> None:
-        _, depth, *self._kernel = shape_of(node_arg(product, 1))
-        self._groups = covariance_key(product)[1]
+    def __init__(self, layer: Layer) -> None:
+        _, depth, *self._kernel = shape_of(layer.weight)
+        self._groups = covariance_key(layer)[1]
         self._length = depth * math.prod(self._kernel)
         self._blocks = math.ceil(self._length / _BLOCK)
         self._block = math.ceil(self._length / self._blocks)
@@ -49,9 +44,9 @@ class Covariance:
         self._sums = torch.zeros(self._groups * self._blocks, self._block, 1)
         self._products = torch.zeros(self._groups * self._blocks, self._block, self._block)
 
-    def record(self, x: Tensor, product: Node) -> None:
-        if self._kernel:
-            patches = _patches(x, self._kernel, ints_arg(product, 5))
+    def record(self, x: Tensor, layer: Layer) -> None:
+        if isinstance(layer, Conv):
+            patches = _patches(x, self._kernel, layer.dilation)
         else:
             patches = x.reshape(-1, x.shape[-1]).index_select(0, _spread(x.numel() // x.shape[-1])).T
         rows = self._in_blocks(patches.reshape(self._groups, self._length, -1))
@@ -94,7 +89,7 @@ class Covariance:
         return padded.reshape(-1, self._block, rows.shape[2]).contiguous()
 
 
-def _patches(image: Tensor, kernel: list[int], dilation: list[int]) -> Tensor:
+def _patches(image: Tensor, kernel: list[int], dilation: Ints) -> Tensor:
     """A spread of the windows that lie inside the image, as (channels, taps and windows)."""
     reach = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
     missing = [max(needed - extent, 0) for needed, extent in zip(reach, image.shape[2:], strict=True)]

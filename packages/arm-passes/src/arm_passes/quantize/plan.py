@@ -5,14 +5,16 @@ from torch.fx import Node
 from arm_passes.ir.encoding import Encoding, Floats
 from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.nodes import constant_of, is_float
+from arm_passes.ir.operators import Layer
 from arm_passes.ir.program import Program
 from arm_passes.quantize.bounds import Bounds
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.config import QuantizationConfig
-from arm_passes.quantize.given import FAKE_QUANTIZE, given_bits, given_encoding, given_source, is_left_in_float
+from arm_passes.quantize.given import given_encoding, given_grids
 from arm_passes.quantize.ranges import Span
 from arm_passes.quantize.smoothing import Smoothing
 from arm_passes.quantize.statistics import Statistics
+from arm_passes.quantize.structure import weight_axis
 from arm_passes.quantize.widths import Widths
 
 
@@ -25,11 +27,11 @@ class Plan:
         self.config = config
         self.calibration = calibration
         nodes = list(all_nodes(program.module))
-        self._prequantized = any(node.target is FAKE_QUANTIZE for node in nodes)
+        self._given = given_grids(nodes)
         self.bounds = Bounds(nodes, calibration)
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}
-        self._smoothing = Smoothing(calibration, self._per_tensor, enabled=not self._prequantized)
+        self._smoothing = Smoothing(calibration, self._per_tensor, enabled=not self._given)
         coarse = self._smoothing.worth_an_operation(self.bounds.own_ranges()) if kernel_bits == 16 else set()
         self.widths = Widths(program, config, kernel_bits, coarse)
         self._kernel_bits = kernel_bits
@@ -46,7 +48,8 @@ class Plan:
         """Why the node is not quantized, if it is not."""
         if self.config.override_of(node) == "float":
             return "left in float by an override"
-        if self._prequantized and is_left_in_float(node):
+        layer = Layer.match(node) if self._given and weight_axis(node) is not None else None
+        if layer and layer.weight_scales is None and layer.x not in self._given:
             return "the model's own quantization left it in float"
         values = [value for value in (node, *node.all_input_nodes) if is_float(value) and value.op != "get_attr"]
         if not all(map(self.covers, values)):
@@ -62,12 +65,12 @@ class Plan:
 
     def operand_bits(self, node: Node, user: Node) -> int:
         """How wide a product reads `node`."""
-        given = given_source(node) if self._prequantized else None
-        return self.widths.operand_bits(user) if given is None else min(given_bits(given), self._kernel_bits)
+        given = self._given.get(node)
+        return self.widths.operand_bits(user) if given is None else min(given.bits, self._kernel_bits)
 
     def guessed(self) -> list[Node]:
         """The values whose ranges come from calibration rather than from the model's own quantization."""
-        return [node for node in self.bounds.own_ranges() if node.op == "call_function" and not given_source(node)]
+        return [node for node in self.bounds.own_ranges() if node.op == "call_function" and node not in self._given]
 
     def product_operand(self, node: Node, user: Node, produced: Encoding) -> Encoding:
         """The encoding in which a product with constant weights reads `node`."""
@@ -102,7 +105,7 @@ class Plan:
     def _per_tensor(self, node: Node, bits: int) -> Encoding:
         anchor = self.bounds.anchors[node]
         if (anchor, bits) not in self._chosen:
-            given = given_source(anchor) if self._prequantized else None
+            given = self._given.get(anchor)
             self._chosen[anchor, bits] = given_encoding(given, bits) if given else self.bounds.encoding(anchor, bits)
         return self._chosen[anchor, bits]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from arm_passes.ir.encoding import Encoding, Floats
+from arm_passes.ir.encoding import AS_INFINITE, Encoding, Floats
 from arm_passes.quantize.statistics import Statistics
 
 Span = tuple[float, float]
@@ -17,7 +17,7 @@ _CLIPPING_PENALTY = 3.0
 _CLIP_RATIOS = 2.0 ** -np.linspace(0, 4, 33)
 _ENOUGH_VALUES = 20_000
 _WIDE_HEADROOM = 1.25
-_MASK_LIKE = 9e3
+_LEAST_OUTLIER = 9e3  # below this, a value is quantized whatever else its tensor holds
 
 
 def choose_encoding(seen: Statistics, bits: int, bounds: Span = EVERYTHING, reached: Span = (0.0, 0.0)) -> Encoding:
@@ -39,9 +39,9 @@ def choose_encoding(seen: Statistics, bits: int, bounds: Span = EVERYTHING, reac
 def is_holdable(seen: Statistics, bounds: Span) -> bool:
     """False for NaN and infinities, and for huge values beside which many others would round to zero."""
     reach = max(-max(seen.low, bounds[0]), min(seen.high, bounds[1]))
-    if seen.has_nan or not seen.count or reach >= 1e30:
+    if seen.has_nan or not seen.count or reach >= AS_INFINITE:
         return False
-    if reach < _MASK_LIKE:
+    if reach < _LEAST_OUTLIER:
         return True
     values, shares = seen.histogram()
     nonzero = np.abs(values) > 1e-30
@@ -89,6 +89,6 @@ def image_span(function: Callable[[Floats], Floats], seen: Statistics) -> Span:
 
 
 def _grid(seen: Statistics) -> Floats:
-    reach = min(4 * max(-seen.low, seen.high, 1e-6), 1e30)
+    reach = min(4 * max(-seen.low, seen.high, 1e-6), AS_INFINITE)
     far = np.geomspace(min(reach / 256, 1e-2), reach, 512)
     return np.asarray(np.unique(np.concatenate([-far, far, np.linspace(-reach, reach, 1025)])))

@@ -11,9 +11,10 @@ from itertools import pairwise
 import numpy as np
 from torch.fx import Node
 
-from arm_passes.ir.arguments import float_arg, int_arg, node_arg, nodes_arg
+from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.nodes import aten, constant_of, shape_of, sole_user, source_of
+from arm_passes.ir.nodes import data_of, shape_of, sole_user
+from arm_passes.ir.operators import Cat, ChannelAffine, Clamp, Layer
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.structure import weight_axis
@@ -61,8 +62,8 @@ class Smoothing:
     def _after_weights(self, node: Node) -> float:
         """Roughly the SQNR that one 8-bit scale leaves a product, whose weights may ignore the loud channels."""
         channels, step = self._seen[node].channels, self._per_tensor(node, 8).scale
-        weight = next(constant_of(user.args[1]) for user in node.users if weight_axis(user) is not None)
-        if channels is None or weight is None or weight.shape[1] != len(channels.low):
+        weight = next(data_of(Layer.of(user).weight) for user in node.users if weight_axis(user) is not None)
+        if channels is None or weight.shape[1] != len(channels.low):
             return math.inf
         gains = weight.detach().transpose(0, 1).flatten(1).square().sum(1).double().numpy()
         deviations = np.maximum(-channels.low, channels.high) / 4
@@ -86,14 +87,16 @@ class Smoothing:
 def _trace(node: Node, encoding: Encoding) -> dict[Node, Encoding] | None:
     """The encodings that make `node` come out in `encoding` with no extra operation, or None."""
     assert encoding.factors is not None
-    if weight_axis(node) == encoding.axis or (node.target is aten.addcmul.default and _runs_along(node, encoding.axis)):
+    call, axis = Call.of(node), encoding.axis
+    if weight_axis(node) == axis or (isinstance(call, ChannelAffine) and shape_of(call.gains)[axis] > 1):
         return {node: encoding}
-    if node.target is aten.clamp.default and node.args[1] == 0 and float_arg(node, 2, math.inf) > _top(encoding):
-        parts = [(source_of(node), encoding)]
-    elif node.target is aten.cat.default and int_arg(node, 1) == encoding.axis:
-        ends = np.cumsum([0, *(shape_of(part)[encoding.axis] for part in nodes_arg(node))])
+    # Saturation does the work of an upper bound above the encoding's own, in every channel.
+    if isinstance(call, Clamp) and call.low == 0 and call.bounds[1] > encoding.high - encoding.scale / 2:
+        parts = [(call.x, encoding)]
+    elif isinstance(call, Cat) and call.axis == axis:
+        ends = np.cumsum([0, *(shape_of(part)[axis] for part in call.parts)])
         shares = [replace(encoding, factors=encoding.factors[a:b]) for a, b in pairwise(ends)]
-        parts = list(zip(nodes_arg(node), shares, strict=True))
+        parts = list(zip(call.parts, shares, strict=True))
     else:
         return None
     found = {node: encoding}
@@ -103,12 +106,3 @@ def _trace(node: Node, encoding: Encoding) -> dict[Node, Encoding] | None:
             return None
         found |= traced
     return found
-
-
-def _top(encoding: Encoding) -> float:
-    """A clamp above this leaves saturation to do its work in every channel."""
-    return encoding.high - encoding.scale / 2
-
-
-def _runs_along(affine: Node, axis: int) -> bool:
-    return shape_of(node_arg(affine, 2))[axis] > 1

@@ -2,15 +2,16 @@
 
 from torch.fx import Node
 
-from arm_passes.ir.call import Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import aten, constant_of, is_float, rank_of, size_of, sole_user
+from arm_passes.ir.nodes import constant_of, is_float, size_of, sole_user
+from arm_passes.ir.operators import FakeQuantize, Layer
+from arm_passes.ir.role import Role
 
 
 def keeper_of(node: Node) -> Node | None:
     """The only user, if it passes elements on unchanged. The value is then made in that user's encoding at once."""
     user = sole_user(node)
-    if node.target is aten.fake_quantize_per_tensor_affine.default:  # it has an encoding of its own
+    if node.target in FakeQuantize.targets:  # it has an encoding of its own
         return None
     keeps = user is not None and Meta(user).role in (Role.MOVES, Role.SELECTS) and is_float(user)
     return user if keeps else None
@@ -18,9 +19,8 @@ def keeper_of(node: Node) -> Node | None:
 
 def weight_axis(node: Node) -> int | None:
     """For a product with constant weights, the axis of both its input's and its result's channels."""
-    if node.target is aten.convolution.default and constant_of(node.args[1]) is not None:
-        return 1
-    return rank_of(node) - 1 if node.target is aten.linear.default else None
+    layer = Layer.match(node)
+    return layer.axis if layer and constant_of(layer.weight) is not None else None
 
 
 def product_axis(node: Node) -> int | None:
@@ -30,6 +30,6 @@ def product_axis(node: Node) -> int | None:
 
 def work_of(node: Node) -> int:
     """Roughly the multiply-accumulates that the NPU could do in the time that the node takes."""
-    weight = constant_of(node.args[1]) if weight_axis(node) is not None else None
+    weight = constant_of(layer.weight) if (layer := Layer.match(node)) else None
     depth = weight.numel() // len(weight) if weight is not None else 0
     return size_of(node) * max(depth, 64) if is_float(node) else 0

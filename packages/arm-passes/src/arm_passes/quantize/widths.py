@@ -10,14 +10,14 @@ from enum import IntEnum
 
 from torch.fx import Node
 
-from arm_passes.forms.pointwise import is_steep, pointwise
-from arm_passes.ir.call import Role
 from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import is_float, size_of
+from arm_passes.ir.operators import FakeQuantize
+from arm_passes.ir.pointwise import Pointwise, pointwise
 from arm_passes.ir.program import Program
+from arm_passes.ir.role import Role
 from arm_passes.quantize.config import QuantizationConfig
-from arm_passes.quantize.given import FAKE_QUANTIZE, given_bits
 from arm_passes.quantize.structure import work_of
 
 _SMALL = 2048
@@ -50,8 +50,8 @@ class Widths:
         inputs = set(program.inputs)
         self._needs: dict[Node, _Need] = {}
         for node in reversed(values):
-            if node.target is FAKE_QUANTIZE:
-                need = _need_of(given_bits(node))
+            if given := FakeQuantize.match(node):
+                need = _need_of(given.bits)
             elif self._io is not None and node in inputs:
                 need = self._io
             else:
@@ -68,15 +68,15 @@ class Widths:
 
     def _operand_need(self, node: Node) -> _Need:
         role, least = Meta(node).role, _need_of(self._config.activation_bits(node))
-        own = self._needs.get(node)
+        own, table = self._needs.get(node), Pointwise.match(node)
         if role is Role.MULTIPLIES:
             return min(least, _need_of(self._kernel_bits))
         if own is not None and role in (Role.MOVES, Role.SELECTS):
             return own
-        if own is None or role is not Role.COMPUTES or (node.target is pointwise and is_steep(node)):
+        if own is None or role is not Role.COMPUTES or (table and table.expression.is_steep):
             return _Need.WIDE
         is_small = all(size_of(value) <= _SMALL for value in (node, *node.all_input_nodes) if is_float(value))
-        if node.target is pointwise:
+        if table:
             is_worth_it = not is_small or (self._table_need is not None and own >= self._table_need)
             return max(own, least) if is_worth_it else least
         if own is _Need.WIDE_IF_SMALL and not is_small:

@@ -1,19 +1,16 @@
 """Functions of one operand."""
 
-import math
-
 from torch.fx import Node
 
-from arm_passes.forms.pointwise import function_of, is_steep, pointwise
-from arm_passes.ir.arguments import float_arg
-from arm_passes.ir.call import Role
 from arm_passes.ir.nodes import Operator, aten, source_of, target_of
+from arm_passes.ir.operators import Clamp, FakeQuantize
+from arm_passes.ir.pointwise import Pointwise, pointwise
+from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Operand, Quantized, Refused
 from arm_passes.lowering.rule import rule
 from arm_passes.lowering.tables import tabulate, tabulate_finely
-from arm_passes.quantize.given import FAKE_QUANTIZE, given_span
 from tosa_spec import DType, Op, Value
 
 # The error of one table, as a share of a typical result, beyond which a second table is worth its time.
@@ -46,19 +43,19 @@ def primitive(lowering: Lowering, node: Node) -> Operand:
 def table(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a table needs a quantized operand")
-    source = source_of(node)
+    source, function = source_of(node), Pointwise.of(node).expression
     widest = max(lowering.quantized(source).encoding.bits, lowering.encoding(node).bits)
     bits = min(widest, lowering.plan.widths.operand_bits(node))
     x, out, seen = lowering.quantized(source, bits), lowering.encoding(node, bits), lowering.plan.seen(source)
     if bits == 16 and seen is not None:
-        tolerance = _STEEP_TOLERANCE if is_steep(node) else _GENTLE_TOLERANCE
-        return tabulate_finely(lowering.emit, x, function_of(node), out, seen.histogram(), tolerance)
-    return tabulate(lowering.emit, x, function_of(node), out)
+        tolerance = _STEEP_TOLERANCE if function.is_steep else _GENTLE_TOLERANCE
+        return tabulate_finely(lowering.emit, x, function, out, seen.histogram(), tolerance)
+    return tabulate(lowering.emit, x, function, out)
 
 
 @rule(aten.clamp.default, role=Role.SELECTS)
 def clamp(lowering: Lowering, node: Node) -> Operand:
-    source, low, high = source_of(node), float_arg(node, 1, -math.inf), float_arg(node, 2, math.inf)
+    source, (low, high) = source_of(node), Clamp.of(node).bounds
     low = min(low, high)
     if not lowering.quantizing:
         return _clamp(lowering.emit, lowering.plain(source), low, high)
@@ -66,13 +63,12 @@ def clamp(lowering: Lowering, node: Node) -> Operand:
     return _clamp_quantized(lowering.emit, lowering.convert(source, out), low, high)
 
 
-@rule(FAKE_QUANTIZE, role=Role.SELECTS)
+@rule(*FakeQuantize.targets, role=Role.SELECTS)
 def given_quantization(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("the target has no integers to quantize to")
-    return _clamp_quantized(
-        lowering.emit, lowering.convert(source_of(node), lowering.encoding(node)), *given_span(node)
-    )
+    grid = FakeQuantize.of(node)
+    return _clamp_quantized(lowering.emit, lowering.convert(grid.x, lowering.encoding(node)), *grid.span)
 
 
 def _clamp_quantized(emit: TosaBuilder, x: Quantized, low: float, high: float) -> Quantized:

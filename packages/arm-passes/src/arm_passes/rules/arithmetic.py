@@ -5,10 +5,10 @@ import math
 import numpy as np
 from torch.fx import Node
 
-from arm_passes.ir.arguments import node_arg
-from arm_passes.ir.call import Role
 from arm_passes.ir.encoding import Encoding, Floats
-from arm_passes.ir.nodes import Operator, aten, constant_of, is_float, scalar_of, source_of, target_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, is_float, scalar_of, target_of
+from arm_passes.ir.operators import Binary
+from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
@@ -22,7 +22,7 @@ _EXTREMES: dict[Operator, Op] = {aten.maximum.default: Op.MAXIMUM, aten.minimum.
 
 
 def plain_pair(lowering: Lowering, node: Node) -> tuple[Value, Value]:
-    a, b = lowering.emit.ranked(lowering.plain(source_of(node)), lowering.plain(node_arg(node, 1)))
+    a, b = lowering.emit.ranked(*map(lowering.plain, Binary.of(node).data))
     return a, b
 
 
@@ -37,7 +37,7 @@ def add(lowering: Lowering, node: Node) -> Operand:
     op = _SUMS[target_of(node)]
     if not lowering.quantizing:
         return lowering.emit.op(op, *plain_pair(lowering, node))
-    out, sources = lowering.encoding(node), [source_of(node), node_arg(node, 1)]
+    out, sources = lowering.encoding(node), Binary.of(node).data
     bits = max(_pair_bits(lowering, node), out.bits if any(s.op == "get_attr" for s in sources) else 8)
     a, b = (_summand(lowering, source, other, bits, out) for source, other in (sources, sources[::-1]))
     return combine(lowering.emit, op, a, b, out)
@@ -57,15 +57,15 @@ def _summand(lowering: Lowering, node: Node, other: Node, bits: int, out: Encodi
 def mul(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         return lowering.emit.cast(lowering.emit.mul(*plain_pair(lowering, node)), lowering.setting.dtype_of(node))
-    for source, other in (source_of(node), node_arg(node, 1)), (node_arg(node, 1), source_of(node)):
+    sources = Binary.of(node).data
+    for source, other in sources, sources[::-1]:
         factor = scalar_of(other)
         if factor is not None and factor > 0:
             x = lowering.quantized(source)
-            return Quantized(
-                lowering.emit.ranked(x.value, lowering.quantized(other).value)[0], x.encoding.scaled(factor)
-            )
+            value = lowering.emit.ranked(x.value, lowering.quantized(other).value)[0]
+            return Quantized(value, x.encoding.scaled(factor))
     bits = _pair_bits(lowering, node)
-    a, b = lowering.quantized(source_of(node), bits), lowering.quantized(node_arg(node, 1), bits)
+    a, b = (lowering.quantized(source, bits) for source in sources)
     return multiply(lowering.emit, a, b, lowering.encoding(node))
 
 
@@ -75,18 +75,17 @@ def extreme_of_two(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         return lowering.emit.op(op, *plain_pair(lowering, node))
     out = lowering.encoding(node)
-    return combine(
-        lowering.emit, op, lowering.convert(source_of(node), out), lowering.convert(node_arg(node, 1), out), out
-    )
+    a, b = (lowering.convert(source, out) for source in Binary.of(node).data)
+    return combine(lowering.emit, op, a, b, out)
 
 
 @rule(aten.div.Tensor, role=Role.AMPLIFIES)
 def divide(lowering: Lowering, node: Node) -> Operand:
-    emit = lowering.emit
+    emit, call = lowering.emit, Binary.of(node)
     if not lowering.quantizing:
         dividend, divisor = plain_pair(lowering, node)
         return emit.mul(dividend, emit.op(Op.RECIPROCAL, divisor))
-    a, b, out = lowering.quantized(source_of(node)), lowering.quantized(node_arg(node, 1), 16), lowering.encoding(node)
+    a, b, out = lowering.quantized(call.x), lowering.quantized(call.y, 16), lowering.encoding(node)
     unit, steps = a.encoding.scale / b.encoding.scale / out.scale, to_int32(emit, b)
     least = min(math.ceil(unit / 2**13), 2**15)  # a smaller divisor would overflow, and saturates anyway
     magnitudes = emit.binary(Op.MAXIMUM, emit.op(Op.ABS, steps), least)
@@ -97,13 +96,13 @@ def divide(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.pow.Tensor_Tensor, role=Role.AMPLIFIES)
 def power(lowering: Lowering, node: Node) -> Operand:
-    emit = lowering.emit
+    emit, call = lowering.emit, Binary.of(node)
     if not lowering.quantizing:
         return emit.op(Op.POW, *plain_pair(lowering, node))
-    seen, constant = lowering.plan.seen(source_of(node)), constant_of(node.args[0])
+    seen, constant = lowering.plan.seen(call.x), constant_of(call.x)
     if (seen.low if seen is not None else -1 if constant is None else constant.min()) < 0:
         raise Refused("a quantized power needs a base that is not negative")
-    base, exponent = lowering.quantized(source_of(node), 16), lowering.quantized(node_arg(node, 1), 16)
+    base, exponent = lowering.quantized(call.x, 16), lowering.quantized(call.y, 16)
     out, logs = lowering.encoding(node, 16), Encoding.covering(0, abs(math.log(base.encoding.scale)) + 12, 16)
 
     def logarithm(x: Floats) -> Floats:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from torch.fx import GraphModule, Node
 
-from arm_passes.ir.arguments import int_arg, nodes_arg
 from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.graph import body_of, outputs_of, placeholders_of
-from arm_passes.ir.nodes import COND, WHILE_LOOP, is_float, origin_of, source_of
+from arm_passes.ir.graph import outputs_of, placeholders_of
+from arm_passes.ir.nodes import COND, WHILE_LOOP, is_float, origin_of
+from arm_passes.ir.operators import Cond, GetItem, Loop
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import rule
@@ -17,46 +17,45 @@ from tosa_spec import Graph, Op
 
 @rule(operator.getitem)
 def result(lowering: Lowering, node: Node) -> Operand:
-    results = lowering.results.get(source_of(node))
+    item = GetItem.of(node)
+    results = lowering.results.get(item.results)
     if not isinstance(results, list):
         raise Refused("its operator runs on the CPU")
-    return results[int_arg(node, 1)]
+    return results[item.position]
 
 
 @rule(COND)
 def branch(lowering: Lowering, node: Node) -> list[Operand]:
-    bodies = _bodies(lowering, node.args[1:3])
-    operands = [lowering.operand(source) for source in nodes_arg(node, 3)]
+    bodies = _bodies(lowering, call := Cond.of(node))
+    operands = [lowering.operand(source) for source in call.shared]
     encodings = [_shared(lowering, list(values)) for values in zip(*map(outputs_of, bodies), strict=True)]
     then_graph, else_graph = (_lower_body(lowering, body, operands, encodings) for body in bodies)
-    inputs = lowering.plain(source_of(node)), *map(stored, operands)
+    inputs = lowering.plain(call.condition), *map(stored, operands)
     results = lowering.emit.multi(Op.COND_IF, *inputs, then_graph=then_graph, else_graph=else_graph)
     return [value if out is None else Quantized(value, out) for value, out in zip(results, encodings, strict=True)]
 
 
 @rule(WHILE_LOOP)
 def loop(lowering: Lowering, node: Node) -> list[Operand]:
-    test, body = _bodies(lowering, node.args[:2])
-    stages = zip(nodes_arg(node, 2), placeholders_of(body), outputs_of(body), strict=False)
+    test, body = _bodies(lowering, call := Loop.of(node))
+    stages = zip(call.carried, placeholders_of(body), outputs_of(body), strict=False)
     encodings = [_shared(lowering, list(values)) for values in stages]
     carried = [
         lowering.plain(source) if out is None else lowering.convert(source, out)
-        for source, out in zip(nodes_arg(node, 2), encodings, strict=True)
+        for source, out in zip(call.carried, encodings, strict=True)
     ]
-    operands = [*carried, *map(lowering.operand, nodes_arg(node, 3))]
-    cond_graph, body_graph = (
-        _lower_body(lowering, test, operands, [None]),
-        _lower_body(lowering, body, operands, encodings, passed_on=len(operands) - len(carried)),
-    )
+    operands = [*carried, *map(lowering.operand, call.shared)]
+    cond_graph = _lower_body(lowering, test, operands, [None])
+    body_graph = _lower_body(lowering, body, operands, encodings, passed_on=len(call.shared))
     results = lowering.emit.multi(Op.WHILE_LOOP, *map(stored, operands), cond_graph=cond_graph, body_graph=body_graph)
     return [like(before, after) for before, after in zip(carried, results, strict=False)]
 
 
-def _bodies(lowering: Lowering, arguments: Sequence[object]) -> list[GraphModule]:
+def _bodies(lowering: Lowering, call: Cond | Loop) -> list[GraphModule]:
     if not lowering.spec.support_extension("cf"):
         raise Refused("the target has no control flow")
     lowering.quantizing = lowering.setting.plan is not None
-    return [body_of(argument) for argument in arguments if isinstance(argument, Node)]
+    return call.bodies
 
 
 def _shared(lowering: Lowering, values: list[Node]) -> Encoding | None:

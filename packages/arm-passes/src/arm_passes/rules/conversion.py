@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.ir.call import Role
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, dtype_of, is_float, source_of
+from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
 from arm_passes.lowering.operands import Operand, Quantized, Refused

@@ -4,14 +4,12 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.ir.arguments import ints_arg, node_arg
-from arm_passes.ir.call import Role
 from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import aten, constant_of, rank_of, shape_of, source_of
+from arm_passes.ir.nodes import aten, constant_of, shape_of
+from arm_passes.ir.operators import ChannelAffine, Conv, Layer
+from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
@@ -24,20 +22,14 @@ from tosa_spec import Value
 
 @rule(aten.convolution.default, role=Role.MULTIPLIES)
 def convolution(lowering: Lowering, node: Node) -> Operand:
-    if node.args[6]:
+    emit, conv = lowering.emit, Conv.of(node)
+    if conv.transposed:
         raise Refused("a transposed convolution needs constant weights")
-    emit = lowering.emit
-    x, kernel, out = _operands(lowering, node, axis=1)
-    rows, columns = ints_arg(node, 4)
-    window = Window(
-        pair(kernel.weights.shape[1:3]),
-        pair(ints_arg(node, 3)),
-        ((rows, rows), (columns, columns)),
-        pair(ints_arg(node, 5)),
-    )
+    x, kernel, out = _operands(lowering, node)
+    window = Window.padded_evenly(kernel.weights.shape[1:3], conv.stride, conv.padding, conv.dilation)
     outputs = pair(shape_of(node)[2:])
     image = emit.transpose(stored(x), (0, 2, 3, 1))
-    if out is not None and node.args[8] == 1 and window.dilation == (1, 1):
+    if out is not None and conv.groups == 1 and window.dilation == (1, 1):
         fill = x.encoding.zero_point if isinstance(x, Quantized) else 0
         image, kernel, window = _fold_strides(lowering, image, kernel, window, fill)
     image, window = fit(emit, image, window, outputs)
@@ -48,7 +40,7 @@ def convolution(lowering: Lowering, node: Node) -> Operand:
 @rule(aten.linear.default, role=Role.MULTIPLIES)
 def linear(lowering: Lowering, node: Node) -> Operand:
     emit = lowering.emit
-    x, kernel, out = _operands(lowering, node, axis=rank_of(node) - 1)
+    x, kernel, out = _operands(lowering, node)
     image = as_image(emit, stored(x))
     if lowering.setting.strategy.rows_as_height and image.shape[1] == 1:
         image = emit.reshape(image, (1, -1, math.gcd(image.shape[2], 4), image.shape[3]))
@@ -58,21 +50,22 @@ def linear(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.addcmul.default)
 def channel_affine(lowering: Lowering, node: Node) -> Operand:
-    """`offsets + x * gains`, where the constants vary along one axis."""
-    offsets, gains = constant_of(node.args[0]), constant_of(node.args[2])
+    affine = ChannelAffine.of(node)
+    offsets, gains = constant_of(affine.offsets), constant_of(affine.gains)
     if offsets is None or gains is None or not lowering.quantizing:
         raise Refused("only a quantized value can be scaled and shifted by channel")
     axis = gains.shape.index(gains.numel())
-    x, out = lowering.quantized(node_arg(node, 1)), lowering.plan.encoding(node)
+    x, out = lowering.quantized(affine.x), lowering.plan.encoding(node)
     kernel = channel_filter(gains.double().flatten().numpy(), offsets.double().flatten().numpy(), x.encoding)
     return scale_channels(lowering.emit, x, axis, kernel, out)
 
 
-def _operands(lowering: Lowering, node: Node, axis: int) -> tuple[Operand, Filter, Encoding | None]:
-    source, weight, bias = source_of(node), constant_of(node.args[1]), constant_of(node.args[2])
-    if weight is None or (bias is None and node.args[2] is not None):
+def _operands(lowering: Lowering, node: Node) -> tuple[Operand, Filter, Encoding | None]:
+    layer = Layer.of(node)
+    if layer.constants is None:
         raise Refused("the weights or the bias are not constant")
-    weight = _as_convolution(weight)
+    source, (weight, bias) = layer.x, layer.constants
+    weight = weight if weight.dim() == 4 else weight[:, :, None, None]
     if not lowering.quantizing:
         return lowering.plain(source), float_filter(weight, bias), None
     plan, produced = lowering.plan, lowering.produced(source)
@@ -83,17 +76,13 @@ def _operands(lowering: Lowering, node: Node, axis: int) -> tuple[Operand, Filte
         weight,
         bias,
         x.encoding,
-        bits=8 if Meta(node).weight_scales is not None else plan.config.weight_bits_of(node),
-        input_means=plan.channel_means(source, axis),
-        covariance=plan.calibration.covariances.get(covariance_key(node)),
-        given_scales=Meta(node).weight_scales,
+        bits=8 if layer.weight_scales is not None else plan.config.weight_bits_of(node),
+        input_means=plan.channel_means(source, layer.axis),
+        covariance=plan.calibration.covariances.get(covariance_key(layer)),
+        given_scales=layer.weight_scales,
     )
-    is_joined = weight.shape[1] not in (1, shape_of(source)[axis])  # groups end in a CONCAT
+    is_joined = weight.shape[1] not in (1, shape_of(source)[layer.axis])  # groups end in a CONCAT
     return x, kernel, plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
-
-
-def _as_convolution(weight: Tensor) -> Tensor:
-    return weight if weight.dim() == 4 else weight[:, :, None, None]
 
 
 def _fold_strides(
@@ -131,8 +120,5 @@ def _fold(
     weights = np.moveaxis(weights.reshape(split(weights.shape)), axis + 1, 3).reshape(merged(weights.shape))
     padding = [((before + lead) // stride, 0) if i == side else window.padding[i] for i in range(2)]
     strides = [1 if i == side else window.stride[i] for i in range(2)]
-    return (
-        x,
-        replace(kernel, weights=weights),
-        Window(pair(weights.shape[1:3]), pair(strides), (padding[0], padding[1])),
-    )
+    folded = Window(pair(weights.shape[1:3]), pair(strides), (padding[0], padding[1]))
+    return x, replace(kernel, weights=weights), folded

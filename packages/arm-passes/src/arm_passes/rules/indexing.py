@@ -3,33 +3,30 @@
 import numpy as np
 from torch.fx import Node
 
-from arm_passes.ir.arguments import int_arg, node_arg
-from arm_passes.ir.call import Role
-from arm_passes.ir.nodes import aten, constant_of, shape_of, source_of
+from arm_passes.ir.nodes import aten, constant_of, shape_of
+from arm_passes.ir.operators import IndexCopy, Indexed
+from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Operand, like, stored
 from arm_passes.lowering.rule import rule
-from arm_passes.rules.movement import around
+from arm_passes.rules.movement import around, in_one_encoding
 from tosa_spec import DType, Op, Value
-
-INDEXED = (aten.index_select.default, aten.gather.default, aten.index_copy.default)
-"""Each takes its positions as the third argument."""
 
 # Constant positions are slices if there are few runs of them, or if the target has no GATHER.
 _FEW_RUNS, _MOST_RUNS = 4, 512
 
 
-def _positions(lowering: Lowering, node: Node) -> Value:
-    constant = constant_of(node.args[2])
-    if constant is not None:
+def _positions(lowering: Lowering, call: Indexed) -> Value:
+    if (constant := constant_of(call.index)) is not None:
         return lowering.emit.const(constant.numpy(), DType.INT32)
-    return lowering.emit.cast(lowering.plain(node_arg(node, 2)), DType.INT32)
+    return lowering.emit.cast(lowering.plain(call.index), DType.INT32)
 
 
 @rule(aten.index_select.default, role=Role.MOVES)
 def index_select(lowering: Lowering, node: Node) -> Operand:
-    emit, x, axis = lowering.emit, lowering.operand(source_of(node)), int_arg(node, 1)
-    positions = _positions(lowering, node)
+    call = Indexed.of(node)
+    emit, x, axis = lowering.emit, lowering.operand(call.x), call.axis
+    positions = _positions(lowering, call)
     if positions.data is not None:
         runs = np.split(positions.data, np.flatnonzero(np.diff(positions.data) != 1) + 1)
         if len(runs) <= (_FEW_RUNS if emit.npu.has_gather else _MOST_RUNS):
@@ -41,11 +38,12 @@ def index_select(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.gather.default, role=Role.MOVES)
 def gather(lowering: Lowering, node: Node) -> Operand:
-    emit, x, axis = lowering.emit, lowering.operand(source_of(node)), int_arg(node, 1)
+    call = Indexed.of(node)
+    emit, x, axis = lowering.emit, lowering.operand(call.x), call.axis
     value = stored(x)
     for other, extent in enumerate(shape_of(node)):
         value = value if other == axis else emit.slice(value, other, 0, extent)
-    rows, positions = emit.move_axis(value, axis, -1), emit.move_axis(_positions(lowering, node), axis, -1)
+    rows, positions = emit.move_axis(value, axis, -1), emit.move_axis(_positions(lowering, call), axis, -1)
     taken = emit.op(
         Op.GATHER, emit.reshape(rows, (-1, rows.shape[-1], 1)), emit.reshape(positions, (-1, positions.shape[-1]))
     )
@@ -54,13 +52,10 @@ def gather(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.index_copy.default, role=Role.MOVES)
 def index_copy(lowering: Lowering, node: Node) -> Operand:
-    emit, axis, sources = lowering.emit, int_arg(node, 1), (source_of(node), node_arg(node, 3))
-    old, new = (
-        lowering.convert(s, lowering.encoding(node)) if lowering.quantizing else lowering.plain(s) for s in sources
-    )
-    target = around(emit, stored(old), axis)
-    positions = emit.reshape(_positions(lowering, node), (1, -1))
+    emit, call = lowering.emit, IndexCopy.of(node)
+    old, new = in_one_encoding(lowering, node)
+    target = around(emit, stored(old), call.axis)
+    positions = emit.reshape(_positions(lowering, call), (1, -1))
     positions = emit.tile(positions, (target.shape[0], positions.shape[1]))
-    return like(
-        old, emit.reshape(emit.op(Op.SCATTER, target, positions, around(emit, stored(new), axis)), shape_of(node))
-    )
+    written = emit.op(Op.SCATTER, target, positions, around(emit, stored(new), call.axis))
+    return like(old, emit.reshape(written, shape_of(node)))

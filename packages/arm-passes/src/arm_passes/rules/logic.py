@@ -4,15 +4,17 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.ir.arguments import node_arg
-from arm_passes.ir.call import Role
-from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, is_float, source_of, target_of
+from arm_passes.ir.call import Call
+from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, target_of
+from arm_passes.ir.operators import Comparison, Where
+from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import align, combine, to_int32
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import rule
 from arm_passes.rules.arithmetic import plain_pair
+from arm_passes.rules.movement import in_one_encoding
 from tosa_spec import DType, Op, Value
 
 # The operator, whether its operands swap, and whether its result is negated.
@@ -49,7 +51,7 @@ def compare(lowering: Lowering, node: Node) -> Operand:
 
 
 def _comparable(lowering: Lowering, node: Node) -> list[Value]:
-    emit, a, b = lowering.emit, source_of(node), node_arg(node, 1)
+    emit, (a, b) = lowering.emit, Comparison.of(node).data
     for variable, other in (a, b), (b, a):
         if (constant := constant_of(other)) is not None:
             x = lowering.quantized(variable)
@@ -65,7 +67,7 @@ def _comparable(lowering: Lowering, node: Node) -> list[Value]:
 @rule(*_CONNECTIVES, role=Role.AMPLIFIES)
 def connective(lowering: Lowering, node: Node) -> Operand:
     emit, (on_bools, on_integers) = lowering.emit, _CONNECTIVES[target_of(node)]
-    sources = [node_arg(node, index) for index in range(len(node.args))]
+    sources = Call.of(node).data
     if on_integers is not None and dtype_of(node) != torch.bool:
         return emit.op(on_integers, *emit.ranked(*map(lowering.plain, sources)))
     return emit.op(on_bools, *emit.ranked(*(truth_of(lowering, source) for source in sources)))
@@ -98,9 +100,8 @@ def shift(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.where.self, role=Role.MOVES)
 def where(lowering: Lowering, node: Node) -> Operand:
-    emit, condition, sources = lowering.emit, lowering.plain(source_of(node)), (node_arg(node, 1), node_arg(node, 2))
-    quantized = lowering.quantizing and is_float(node)
-    a, b = (lowering.convert(s, lowering.encoding(node)) if quantized else lowering.plain(s) for s in sources)
+    emit, condition = lowering.emit, lowering.plain(Where.of(node).condition)
+    a, b = in_one_encoding(lowering, node)
     if not lowering.npu.has_bool and isinstance(a, Quantized) and isinstance(b, Quantized):
         return _select_by_order(emit, condition, a, b)
     return like(a, emit.op(Op.SELECT, *emit.ranked(condition, stored(a), stored(b))))

@@ -4,10 +4,10 @@ import math
 
 from torch.fx import Node
 
-from arm_passes.ir.arguments import int_arg, node_arg
-from arm_passes.ir.call import Role
 from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.nodes import aten, source_of
+from arm_passes.ir.nodes import aten
+from arm_passes.ir.operators import Matmul, Softmax
+from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, requantize
@@ -20,16 +20,12 @@ from tosa_spec import DType, Op, Value
 
 @rule(aten.bmm.default, role=Role.MULTIPLIES)
 def batched_product(lowering: Lowering, node: Node) -> Operand:
-    emit, left, right = lowering.emit, source_of(node), node_arg(node, 1)
+    emit, (left, right) = lowering.emit, Matmul.of(node).data
     if not lowering.quantizing:
         return _matmul(emit, lowering.plain(left), lowering.plain(right), 0, 0)
     bits, out = max(lowering.plan.operand_bits(source, node) for source in (left, right)), lowering.encoding(node)
     b = lowering.quantized(right, bits)
-    if (
-        left.target is aten._softmax.default
-        and int_arg(left, 1) == 2
-        and isinstance(lowering.results.get(left), Quantized)
-    ):
+    if (softmax := Softmax.match(left)) and softmax.axis == 2 and isinstance(lowering.results.get(left), Quantized):
         # Dividing after the product keeps each row's largest weight at full scale, and divides fewer values.
         weights = exponentials(lowering, left, bits)
         sums, step = _product(emit, weights, b, int32=True)

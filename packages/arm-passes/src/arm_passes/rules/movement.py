@@ -4,9 +4,10 @@ import math
 
 from torch.fx import Node
 
-from arm_passes.ir.arguments import float_arg, int_arg, ints_arg, nodes_arg
-from arm_passes.ir.call import Role
+from arm_passes.ir.call import Call
 from arm_passes.ir.nodes import aten, rank_of, shape_of, source_of
+from arm_passes.ir.operators import Cat, Flip, Pad, Permute, Slice
+from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
@@ -23,7 +24,7 @@ def reshape(lowering: Lowering, node: Node) -> Operand:
 @rule(aten.permute.default, role=Role.MOVES)
 def permute(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(source_of(node))
-    return like(x, lowering.emit.transpose(stored(x), ints_arg(node, 1)))
+    return like(x, lowering.emit.transpose(stored(x), Permute.of(node).order))
 
 
 @rule(aten.expand.default, role=Role.MOVES)
@@ -36,18 +37,23 @@ def expand(lowering: Lowering, node: Node) -> Operand:
 def flip(lowering: Lowering, node: Node) -> Operand:
     emit, x = lowering.emit, lowering.operand(source_of(node))
     value = stored(x)
-    for axis in ints_arg(node, 1):
+    for axis in Flip.of(node).axes:
         value = emit.reshape(emit.op(Op.REVERSE, around(emit, value, axis), axis=1), value.shape)
     return like(x, value)
 
 
 @rule(aten.slice.Tensor, role=Role.MOVES)
 def slice_(lowering: Lowering, node: Node) -> Operand:
-    emit, x = lowering.emit, lowering.operand(source_of(node))
-    axis, start, step = int_arg(node, 1), int_arg(node, 2), int_arg(node, 4)
-    count, value = shape_of(node)[axis], stored(x)
+    cut = Slice.of(node)
+    x = lowering.operand(cut.x)
+    return like(x, _take(lowering.emit, stored(x), cut.axis, cut.taken))
+
+
+def _take(emit: TosaBuilder, value: Value, axis: int, positions: range) -> Value:
+    start, step, count = positions.start, positions.step, len(positions)
+    shape = (*value.shape[:axis], count, *value.shape[axis + 1 :])
     if step == 1 or count == 1:
-        return like(x, emit.slice(value, axis, start, start + count))
+        return emit.slice(value, axis, start, start + count)
     # Whole steps become an axis of their own, from which one position is taken.
     first = max(0, min(start, value.shape[axis] - count * step))
     value = emit.pad(value, {axis: (0, max(0, count * step - value.shape[axis]))}, 0)
@@ -55,18 +61,17 @@ def slice_(lowering: Lowering, node: Node) -> Operand:
     outer, inner = value.shape[:axis], value.shape[axis + 1 :]
     if len(value.shape) > 4:
         outer, inner = (math.prod(outer),), (math.prod(inner),)
-    taken = emit.slice(
-        emit.reshape(value, (*outer, count, step, *inner)), len(outer) + 1, start - first, start - first + 1
-    )
-    return like(x, emit.reshape(taken, shape_of(node)))
+    steps = emit.reshape(value, (*outer, count, step, *inner))
+    return emit.reshape(emit.slice(steps, len(outer) + 1, start - first, start - first + 1), shape)
 
 
 @rule(aten.constant_pad_nd.default, role=Role.MOVES)
 def pad(lowering: Lowering, node: Node) -> Operand:
-    x, amounts, fill = lowering.operand(source_of(node)), ints_arg(node, 1), float_arg(node, 2)
+    call = Pad.of(node)
+    x, amounts, fill = lowering.operand(call.x), call.amounts, call.fill
     if isinstance(x, Quantized):
         if not x.encoding.low <= fill <= x.encoding.high:
-            x = lowering.convert(source_of(node), lowering.encoding(node))
+            x = lowering.convert(call.x, lowering.encoding(node))
         fill = int(x.encoding.quantize(fill))
     last = rank_of(node) - 1
     sides = {last - i // 2: (amounts[i], amounts[i + 1]) for i in range(0, len(amounts), 2)}
@@ -75,14 +80,18 @@ def pad(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.cat.default, role=Role.MOVES)
 def concatenate(lowering: Lowering, node: Node) -> Operand:
-    emit, parts, axis = lowering.emit, nodes_arg(node), int_arg(node, 1)
+    emit, cat = lowering.emit, Cat.of(node)
     if not lowering.quantizing:
-        return emit.concat([lowering.plain(part) for part in parts], axis)
+        return emit.concat([lowering.plain(part) for part in cat.parts], cat.axis)
     out = lowering.plan.encoding(node, None if lowering.kernel_bits == 16 else 8)
-    shares = [lowering.plan.encoding(part) if out.factors else out for part in parts]
-    return Quantized(
-        emit.concat([lowering.convert(*pair).value for pair in zip(parts, shares, strict=True)], axis), out
-    )
+    parts = [lowering.convert(part, lowering.plan.encoding(part) if out.factors else out) for part in cat.parts]
+    return Quantized(emit.concat([part.value for part in parts], cat.axis), out)
+
+
+def in_one_encoding(lowering: Lowering, node: Node) -> list[Operand]:
+    """The data of a call that mixes its operands' elements. If it is quantized, all have the result's encoding."""
+    out = lowering.encoding(node) if lowering.quantizing else None
+    return [lowering.plain(x) if out is None else lowering.convert(x, out) for x in Call.of(node).data]
 
 
 def around(emit: TosaBuilder, x: Value, axis: int) -> Value:

@@ -5,10 +5,10 @@ import math
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.ir.arguments import float_arg
-from arm_passes.ir.call import Role
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, source_of
+from arm_passes.ir.operators import Norm
+from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, multiply, to_int32
@@ -25,13 +25,9 @@ _GAIN_HEADROOM = 8.0
 _WIDEST_SPREAD = 128 / _GAIN_HEADROOM
 
 
-def _epsilon(node: Node) -> float:
-    return float_arg(node, 4, 1e-5) if node.target is aten.layer_norm.default else float_arg(node, 3, 2.0**-23)
-
-
 def _deviations(x: Tensor, node: Node) -> Tensor:
     centred = x - x.mean(-1, keepdim=True) if node.target is aten.layer_norm.default else x
-    return (centred.square().mean(-1) + _epsilon(node)).sqrt()
+    return (centred.square().mean(-1) + Norm.of(node).epsilon).sqrt()
 
 
 @rule(aten.layer_norm.default, aten.rms_norm.default, role=Role.AMPLIFIES, probe=_deviations)
@@ -47,7 +43,7 @@ def normalize(lowering: Lowering, node: Node) -> Operand:
     shift = math.ceil(math.log2(length))  # so that no sum of squares can overflow
     squares = emit.mul(to_int32(emit, x), to_int32(emit, x), shift)
     unit_variance = x.encoding.scale**2 * 2**shift / length
-    floor = max(round(_epsilon(node) / unit_variance), 1)
+    floor = max(round(Norm.of(node).epsilon / unit_variance), 1)
     if floor >= 2**30 or length > _LONGEST_ROW:
         raise Refused("the sum of squares and epsilon would overflow")
     variances, span = sum_axis(emit, squares, axis), (floor, 2**31 - 1)

@@ -1,17 +1,15 @@
 """Pooling and resizing of images."""
 
-import numpy as np
 from torch.fx import Node
 
-from arm_passes.ir.arguments import int_arg, ints_arg
-from arm_passes.ir.call import Role
-from arm_passes.ir.encoding import Array
 from arm_passes.ir.nodes import aten, shape_of, source_of
+from arm_passes.ir.operators import AveragePool, MaxPool, Pool, Resize
+from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, fit, pair, sum_windows
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import rule
-from tosa_spec import DType, Npu, Op, ResizeMode
+from tosa_spec import DType, Op, ResizeMode
 
 
 def _image(lowering: Lowering, node: Node) -> Operand:
@@ -26,15 +24,15 @@ def _planes(lowering: Lowering, x: Operand) -> Operand:
 
 
 def _windowed(lowering: Lowering, node: Node) -> tuple[Operand, Window]:
-    x, (rows, columns) = _image(lowering, node), ints_arg(node, 3)
-    window = Window(pair(ints_arg(node, 1)), pair(ints_arg(node, 2)), ((rows, rows), (columns, columns)))
+    x, pool = _image(lowering, node), Pool.of(node)
+    window = Window.padded_evenly(pool.size, pool.stride, pool.padding)
     value, window = fit(lowering.emit, stored(x), window, pair(shape_of(node)[2:]))
     return like(x, value), window
 
 
 @rule(aten.max_pool2d.default, role=Role.SELECTS)
 def max_pool(lowering: Lowering, node: Node) -> Operand:
-    if ints_arg(node, 4) != [1, 1]:
+    if max(MaxPool.of(node).dilation) > 1:
         raise Refused("TOSA has no dilated pooling")
     x, window = _windowed(lowering, node)
     pooled = lowering.emit.op(Op.MAX_POOL2D, stored(x), kernel=window.size, stride=window.stride, pad=window.pad)
@@ -43,7 +41,7 @@ def max_pool(lowering: Lowering, node: Node) -> Operand:
 
 @rule(aten.avg_pool2d.default)
 def average_pool(lowering: Lowering, node: Node) -> Operand:
-    counts = window_counts(node)
+    counts = AveragePool.of(node).divisors(shape_of(node)[2:])
     if counts.min() != counts.max():
         raise Refused("the windows have different divisors")
     x, window = _windowed(lowering, node)
@@ -51,33 +49,10 @@ def average_pool(lowering: Lowering, node: Node) -> Operand:
     return _planes(lowering, sum_windows(lowering.emit, x, window, 1 / counts.max(), out))
 
 
-def window_counts(node: Node) -> Array:
-    """What an average pool divides by, at each output pixel."""
-    if node.args[6] is not None:
-        return np.full(shape_of(node)[2:], int_arg(node, 6))
-    counts = []
-    for side in range(2):
-        size, stride, padding = (ints_arg(node, index)[side] for index in (1, 2, 3))
-        starts, margin = np.arange(shape_of(node)[2 + side]) * stride - padding, padding if node.args[5] else 0
-        counts.append(
-            np.minimum(starts + size, shape_of(source_of(node))[2 + side] + margin) - np.maximum(starts, -margin)
-        )
-    return np.outer(counts[0], counts[1])
-
-
-def resize_factor(node: Node, npu: Npu) -> int | None:
-    """The magnification, if RESIZE computes exactly this operator on the NPU."""
-    before, after = shape_of(source_of(node))[2:], shape_of(node)[2:]
-    factor = after[0] // before[0]
-    bilinear = node.target is aten.upsample_bilinear2d.default
-    exact = after == (before[0] * factor, before[1] * factor) and set(node.args[2 + bilinear :]) <= {None, factor}
-    return factor if exact and factor in npu.resize_factors and not (bilinear and node.args[2]) else None
-
-
 @rule(aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
 def resize(lowering: Lowering, node: Node) -> Operand:
-    factor = resize_factor(node, lowering.npu)
-    if factor is None:
+    factor = Resize.of(node).factor
+    if factor is None or factor not in lowering.npu.resize_factors:
         raise Refused(f"RESIZE magnifies only by {lowering.npu.resize_factors}")
     emit, x, bilinear = lowering.emit, _image(lowering, node), node.target is aten.upsample_bilinear2d.default
     # Pixel centres lie at half steps, so positions are counted in halves.

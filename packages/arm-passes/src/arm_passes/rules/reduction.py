@@ -4,10 +4,10 @@ import math
 
 from torch.fx import Node
 
-from arm_passes.ir.arguments import int_arg, ints_arg
-from arm_passes.ir.call import Role
 from arm_passes.ir.channels import channel_axis
 from arm_passes.ir.nodes import Operator, aten, is_float, shape_of, source_of, target_of
+from arm_passes.ir.operators import ArgMax, Extreme, Reduction
+from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
@@ -18,8 +18,9 @@ from tosa_spec import DType, Op, Value
 
 @rule(aten.sum.dim_IntList, aten.mean.dim)
 def total(lowering: Lowering, node: Node) -> Operand:
-    emit, source, axes = lowering.emit, source_of(node), ints_arg(node, 1)
-    factor = 1 / math.prod(shape_of(source)[axis] for axis in axes) if node.target is aten.mean.dim else 1.0
+    call = Reduction.of(node)
+    emit, source, axes = lowering.emit, call.x, call.axes
+    factor = 1 / call.count if node.target is aten.mean.dim else 1.0
     x = lowering.operand(source)
     if not isinstance(x, Quantized):
         x = x if is_float(source) else emit.cast(x, DType.INT32)
@@ -46,7 +47,7 @@ _FOLDS: dict[Operator, Op] = {
 def extreme(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(source_of(node))
     value = stored(x)
-    for axis in ints_arg(node, 1):
+    for axis in Extreme.of(node).axes:
         value = fold_axis(lowering, _FOLDS[target_of(node)], value, axis, channel_axis(source_of(node)))
     return like(x, value)
 
@@ -70,5 +71,5 @@ def argmax(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(source)
     if isinstance(x, Quantized):
         x = lowering.quantized(source, min(x.encoding.bits, lowering.kernel_bits if emit.npu.has_native_argmax else 8))
-    rows = emit.move_axis(stored(x), int_arg(node, 1), -1)
+    rows = emit.move_axis(stored(x), ArgMax.of(node).axis, -1)
     return emit.reshape(emit.op(Op.ARGMAX, emit.reshape(rows, (-1, rows.shape[-1])), axis=1), shape_of(node))

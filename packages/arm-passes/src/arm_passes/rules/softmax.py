@@ -6,12 +6,11 @@ import numpy as np
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.forms.pointwise import HUGE
-from arm_passes.ir.arguments import int_arg
-from arm_passes.ir.call import Role
 from arm_passes.ir.channels import channel_axis
-from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.encoding import HUGE, Encoding
 from arm_passes.ir.nodes import aten, source_of
+from arm_passes.ir.operators import Softmax
+from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, to_int32
@@ -30,7 +29,7 @@ _POWERS = {8: Encoding(8, 1 / 255, -128), 16: Encoding(16, 1 / 32512)}
 
 def _row_maxima(x: Tensor, node: Node) -> Tensor:
     """Of the rows that are not masked out altogether."""
-    maxima = x.amax(int_arg(node, 1))
+    maxima = x.amax(Softmax.of(node).axis)
     return maxima[maxima > -HUGE] if maxima.max() > -HUGE else maxima
 
 
@@ -40,14 +39,14 @@ def softmax(lowering: Lowering, node: Node) -> Operand:
         raise Refused("a float softmax must be expanded first")
     emit, out = lowering.emit, lowering.encoding(node)
     powers = exponentials(lowering, node, 16)
-    factors = reciprocal_sums(emit, powers, int_arg(node, 1), unit=1 / out.scale)
+    factors = reciprocal_sums(emit, powers, Softmax.of(node).axis, unit=1 / out.scale)
     return scale_rows(emit, to_int32(emit, powers), *factors, out)
 
 
 def exponentials(lowering: Lowering, node: Node, bits: int) -> Quantized:
     """exp(x - max(x)) for a softmax node."""
-    emit, x = lowering.emit, lowering.quantized(source_of(node))
-    maxima = Quantized(fold_axis(lowering, Op.REDUCE_MAX, x.value, int_arg(node, 1), channel_axis(node)), x.encoding)
+    emit, x, axis = lowering.emit, lowering.quantized(source_of(node)), Softmax.of(node).axis
+    maxima = Quantized(fold_axis(lowering, Op.REDUCE_MAX, x.value, axis, channel_axis(node)), x.encoding)
     return tabulate(emit, combine(emit, Op.SUB, x, maxima, _EXPONENTS[bits]), np.exp, _POWERS[bits])
 
 

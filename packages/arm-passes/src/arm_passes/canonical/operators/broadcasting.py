@@ -8,15 +8,14 @@ from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder, rule
 from arm_passes.canonical.constants import is_all, shrunk
-from arm_passes.ir.arguments import node_arg
 from arm_passes.ir.nodes import Operator, aten, constant_of, shape_of, source_of, value_of
+from arm_passes.ir.operators import Comparison, Where
 
 Term: TypeAlias = Node | float
 
 ADD, SUB, MUL, DIV = aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor
 AND, OR, XOR = aten.logical_and.default, aten.logical_or.default, aten.logical_xor.default
 MAXIMUM, MINIMUM = aten.maximum.default, aten.minimum.default
-COMPARISONS = [getattr(aten, name).Tensor for name in ("eq", "ne", "lt", "le", "gt", "ge")]
 
 _ON_BOOLS: dict[Operator, Operator] = {
     **{ADD: OR, MUL: AND, MAXIMUM: OR, MINIMUM: AND},
@@ -72,7 +71,7 @@ def binary(b: CoreBuilder, op: Operator, left: Term, right: Term, dtype: torch.d
         x, y = y, x
     if op is SUB and dtype.is_floating_point and (data := constant_of(y)) is not None:
         op, y = ADD, b.constant(-data)
-    if op in COMPARISONS and constant_of(y) is not None and (choice := _choice_of_constants(b, x)):
+    if op in Comparison.targets and constant_of(y) is not None and (choice := _choice_of_constants(b, x)):
         return b.expand(where(b, choice[0], *(b(op, option, y) for option in choice[1:])), shape)
     if op in _NEUTRAL and is_all(y, _NEUTRAL[op]):
         return b.expand(x, shape)
@@ -87,8 +86,8 @@ def register_binary(op: Operator, *spellings: Operator, dtype: torch.dtype | Non
 
 def _choice_of_constants(b: CoreBuilder, x: Node) -> list[Node] | None:
     """The operands of a `where` that gives `x` from two constants, as when a boolean mask is made additive."""
-    if x.target is aten.where.self and all(constant_of(option) is not None for option in x.args[1:]):
-        return [node_arg(x, position) for position in range(3)]
+    if (chosen := Where.match(x)) and all(constant_of(option) is not None for option in chosen.data):
+        return [chosen.condition, *chosen.data]
     if x.target in (aten.reshape.default, aten.expand.default) and (choice := _choice_of_constants(b, source_of(x))):
         move = b.reshape if x.target is aten.reshape.default else b.expand
         return [move(b.expand(operand, shape_of(source_of(x))), shape_of(x)) for operand in choice]

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder, rule
-from arm_passes.ir.arguments import node_arg
 from arm_passes.ir.nodes import aten, constant_of, shape_of, source_of
+from arm_passes.ir.operators import Binary
 
 
 @rule(aten.view_as_real.default)
@@ -17,8 +17,8 @@ def _as_pairs(b: CoreBuilder, x: Node) -> Node | None:
         return source_of(x)
     if x.target is aten.reshape.default and (pairs := _as_pairs(b, source_of(x))):
         return b.reshape(pairs, [*shape_of(x), 2])
-    if x.target is aten.mul.Tensor and (left := _as_pairs(b, source_of(x))) and (right := _as_pairs(b, node_arg(x, 1))):
-        return b.trace(_product, left, right)
+    if x.target is aten.mul.Tensor and (left := _as_pairs(b, Binary.of(x).x)):
+        return (right := _as_pairs(b, Binary.of(x).y)) and b.trace(_product, left, right)
     return None
 
 

@@ -1,18 +1,23 @@
 """Branches and loops. Constant operands move into the bodies, where weights must be constants too."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 from torch.fx import Node
+from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, rule
-from arm_passes.ir.graph import add_constant, body_of, placeholders_of, remove_dead_code
+from arm_passes.ir.graph import add_constant, placeholders_of, remove_dead_code
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import COND, WHILE_LOOP, constant_of
+from arm_passes.ir.operators import Cond, Loop
 
 
-def _move_constants(node: Node, names: Sequence[Node], operands: Sequence[Node]) -> Node:
-    """Rewrites the last argument of `node`, whose operands are the last inputs of each body."""
-    bodies = [body_of(name) for name in names]
+@rule(COND, WHILE_LOOP)
+def _move_constants(b: CoreBuilder, *_: Argument) -> Node:
+    """Edits the visited call in place. Its shared operands are the last inputs of each body."""
+    node = b.owner.current_node
+    call = Cond.match(node) or Loop.of(node)
+    bodies, operands = call.bodies, call.shared
     inputs = [placeholders_of(body)[-len(operands) :] for body in bodies]
     kept = []
     for operand, *placeholders in zip(operands, *inputs, strict=False):
@@ -30,15 +35,5 @@ def _move_constants(node: Node, names: Sequence[Node], operands: Sequence[Node])
             graph.erase_node(placeholder)
     for body in bodies:
         remove_dead_code(body)
-    node.update_arg(3, kept)
+    node.args = replace(call, shared=kept).args
     return node
-
-
-@rule(COND)
-def _cond(b: CoreBuilder, condition: Node, then: Node, otherwise: Node, operands: Sequence[Node]) -> Node:
-    return _move_constants(b.owner.current_node, [then, otherwise], operands)
-
-
-@rule(WHILE_LOOP)
-def _while_loop(b: CoreBuilder, test: Node, body: Node, carried: Sequence[Node], shared: Sequence[Node]) -> Node:
-    return _move_constants(b.owner.current_node, [test, body], shared)

@@ -1,18 +1,14 @@
 """Every convolution becomes a two-dimensional one."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
-
 import torch
 from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder, rule
-from arm_passes.canonical.operators.quantized import with_weight_scales
+from arm_passes.canonical.operators.quantized import with_given_scales
 from arm_passes.canonical.operators.rearranging import sliced
 from arm_passes.ir.nodes import aten, rank_of, shape_of
-
-Ints: TypeAlias = Sequence[int]
+from arm_passes.ir.operators import Conv, Ints
 
 
 @rule(aten.convolution.default, aten._convolution.default)
@@ -45,7 +41,7 @@ def _convolution(
         return b(aten.squeeze.dim, y, 2)
     if axes == 3:
         return b.trace(_by_depth_slices, x, weight, bias, *geometry)
-    return with_weight_scales(b.keep(aten.convolution.default, x, weight, bias, *geometry))
+    return b.keep_call(with_given_scales(Conv(aten.convolution.default, x, weight, bias, *geometry)))
 
 
 def _by_depth_slices(

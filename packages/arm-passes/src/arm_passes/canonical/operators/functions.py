@@ -10,27 +10,9 @@ from torch.fx.node import Argument
 from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, rule
 from arm_passes.canonical.operators.broadcasting import MAXIMUM, MINIMUM, Term, binary, common_type, floating
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, source_of
+from arm_passes.ir.operators import FloatFunction, Rounding
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-_ROUNDING = [aten.ceil.default, aten.floor.default, aten.round.default, aten.trunc.default]
-_OF_FLOATS = [
-    getattr(aten, name).default
-    for name in (
-        *("exp", "expm1", "log", "log2", "log10", "log1p", "logit", "sqrt", "rsqrt", "reciprocal", "erf", "erfinv"),
-        *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-        *("sigmoid", "gelu", "silu", "mish", "softplus", "elu", "leaky_relu", "hardswish", "hardsigmoid"),
-    )
-]
-
-UNARY_FUNCTIONS: frozenset[Operator] = frozenset(
-    [
-        *_OF_FLOATS,
-        *_ROUNDING,
-        *(aten.abs.default, aten.neg.default, aten.sign.default, aten.clamp.default),
-        *(aten.pow.Tensor_Scalar, aten.remainder.Scalar, aten.div.Scalar_mode),
-    ]
-)
-"""The core operators whose first argument is their only tensor, and that work on each element alone."""
 
 
 def _takes_floats(op: Operator) -> None:
@@ -41,11 +23,11 @@ def _takes_floats(op: Operator) -> None:
         return b.keep(op, b.cast(x, floating(dtype_of(x))), *args, **kwargs)
 
 
-for _op in _OF_FLOATS:
+for _op in FloatFunction.targets:
     _takes_floats(_op)
 
 
-@rule(*_ROUNDING)
+@rule(*Rounding.targets, aten.trunc.default)
 def _rounded(b: CoreBuilder, x: Node) -> Node | None:
     return None if dtype_of(x).is_floating_point else x
 

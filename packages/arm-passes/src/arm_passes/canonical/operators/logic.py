@@ -1,17 +1,19 @@
 """Comparisons, masks, and logical and bitwise operators."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
-from arm_passes.canonical.operators.broadcasting import AND, COMPARISONS, OR, XOR, Term, register_binary, typed, where
+from arm_passes.canonical.operators.broadcasting import AND, OR, XOR, Term, register_binary, typed, where
 from arm_passes.ir.nodes import aten, dtype_of, shape_of, source_of
+from arm_passes.ir.operators import Comparison
 
-for _op in COMPARISONS:
-    register_binary(_op, _op.overloadpacket.Scalar)
+for _op in Comparison.targets:
+    register_binary(_op, cast(torch._ops.OpOverload, _op).overloadpacket.Scalar)
 for _op in (AND, OR, XOR):
     register_binary(_op, dtype=torch.bool)
 for _name in ("and", "or", "xor"):

@@ -10,9 +10,9 @@ import torch
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder, rule
-from arm_passes.ir.arguments import ints_arg
 from arm_passes.ir.inference import infer
 from arm_passes.ir.nodes import aten, dtype_of, rank_of, shape_of, size_of, source_of, value_of
+from arm_passes.ir.operators import Cat, Permute, Slice
 
 _MAX_MERGED_PIECES = 64
 """Filling a tensor row by row gives one `cat` for this many rows. Merging without limit would take quadratic time."""
@@ -45,7 +45,7 @@ for _op in (
 def _permute(b: CoreBuilder, x: Node, dims: Sequence[int]) -> Node:
     dims = [dim % len(dims) for dim in dims]
     if x.target is aten.permute.default:
-        x, dims = source_of(x), [ints_arg(x)[dim] for dim in dims]
+        x, dims = source_of(x), [Permute.of(x).order[dim] for dim in dims]
     shape = shape_of(x)
     moved = [dim for dim in dims if shape[dim] != 1]
     if moved == sorted(moved):
@@ -85,11 +85,10 @@ def _slice(b: CoreBuilder, x: Node, dim: int, start: int | None, end: int | None
         return x
     if not taken:
         return b.full([*shape[:dim], 0, *shape[dim + 1 :]], 0, dtype_of(x))
-    if x.target is aten.slice.Tensor and x.args[1] == dim:
-        first = range(*cast(tuple[int, int, int], x.args[2:]))
-        x, taken = source_of(x), first[taken.start : taken.stop : taken.step]
-    elif x.target is aten.cat.default and x.args[1] == dim:
-        pieces = cast(list[Node], x.args[0])
+    if (earlier := Slice.match(x)) and earlier.axis == dim:
+        x, taken = earlier.x, earlier.taken[taken.start : taken.stop : taken.step]
+    elif (cat := Cat.match(x)) and cat.axis == dim:
+        pieces = cat.parts
         edges = [0, *itertools.accumulate(value_of(piece).shape[dim] for piece in pieces)]
         touched = range(bisect.bisect(edges, taken[0]) - 1, bisect.bisect(edges, taken[-1]))
         whole_pieces = step == 1 and taken[0] in edges and taken[-1] + 1 in edges
@@ -114,8 +113,8 @@ def _cat(b: CoreBuilder, pieces: Sequence[Node], dim: int) -> Node:
     dim %= result.ndim
     merged: list[Node] = []
     for piece in pieces:
-        if piece.target is aten.cat.default and piece.args[1] == dim and not piece.users:  # made just now, by a slice
-            merged += cast(list[Node], piece.args[0])
+        if (cat := Cat.match(piece)) and cat.axis == dim and not piece.users:  # made just now, by a slice
+            merged += cat.parts
         elif size_of(piece):
             merged.append(piece)
     if not merged:

@@ -15,7 +15,7 @@ from torch.nn import functional
 from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
 from arm_passes.ir.nodes import Operator, aten, rank_of, shape_of
 
-Ints: TypeAlias = list[int]
+Sides: TypeAlias = list[int]
 
 
 def on_images(b: CoreBuilder, op: Operator, x: Node, *args: Argument) -> Node:
@@ -30,9 +30,9 @@ def on_images(b: CoreBuilder, op: Operator, x: Node, *args: Argument) -> Node:
 def _average(
     b: CoreBuilder,
     x: Node,
-    kernel: Ints,
-    stride: Ints,
-    padding: Ints,
+    kernel: Sides,
+    stride: Sides,
+    padding: Sides,
     ceil_mode: bool,
     count_padding: bool,
     divisor: int | None,
@@ -48,7 +48,7 @@ def _average(
 
 @rule(aten.max_pool2d.default)
 def _maximum(
-    b: CoreBuilder, x: Node, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
+    b: CoreBuilder, x: Node, kernel: Sides, stride: Sides, padding: Sides, dilation: Sides, ceil_mode: bool
 ) -> Node:
     if max(*kernel, *stride) == 1:
         return x
@@ -64,14 +64,14 @@ def _split_from_indices(op: Operator, values: Operator) -> None:
 
 
 @decomposition(aten.avg_pool1d.default)
-def _average_1d(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, *flags: bool) -> Tensor:
+def _average_1d(x: Tensor, kernel: Sides, stride: Sides, padding: Sides, *flags: bool) -> Tensor:
     return functional.avg_pool2d(
         x.unsqueeze(-2), [1, *kernel], [1, *(stride or kernel)], [0, *padding], *flags
     ).squeeze(-2)
 
 
 @decomposition(aten.max_pool1d.default)
-def _maximum_1d(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Tensor:
+def _maximum_1d(x: Tensor, kernel: Sides, stride: Sides, padding: Sides, dilation: Sides, ceil_mode: bool) -> Tensor:
     y = torch.max_pool2d(
         x.unsqueeze(-2), [1, *kernel], [1, *(stride or kernel)], [0, *padding], [1, *dilation], ceil_mode
     )
@@ -85,7 +85,7 @@ def _planes_then_depth(x: Tensor, planes: Callable[[Tensor], Tensor], depth: Cal
 
 @decomposition(aten.avg_pool3d.default)
 def _average_3d(
-    x: Tensor, kernel: Ints, stride: Ints, padding: Ints, ceil_mode: bool, count_padding: bool, divisor: int | None
+    x: Tensor, kernel: Sides, stride: Sides, padding: Sides, ceil_mode: bool, count_padding: bool, divisor: int | None
 ) -> Tensor:
     if not x.is_floating_point():  # two steps would round twice
         return cast(Tensor, NotImplemented)
@@ -98,7 +98,7 @@ def _average_3d(
 
 
 @decomposition(aten.max_pool3d.default)
-def _maximum_3d(x: Tensor, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool) -> Tensor:
+def _maximum_3d(x: Tensor, kernel: Sides, stride: Sides, padding: Sides, dilation: Sides, ceil_mode: bool) -> Tensor:
     stride = stride or kernel
     return _planes_then_depth(
         x,
@@ -118,7 +118,7 @@ def _regular(windows: Sequence[range]) -> tuple[int, int] | None:
     return (kernel, stride) if same else None
 
 
-def _adaptive(average: bool, x: Tensor, sizes: Ints) -> Tensor:
+def _adaptive(average: bool, x: Tensor, sizes: Sides) -> Tensor:
     reduce = torch.mean if average else torch.amax
     dims = list(range(-len(sizes), 0))
     if max(sizes) == 1:

@@ -9,9 +9,10 @@ from torch.fx import Node
 from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
 from arm_passes.canonical.constants import unexpanded
 from arm_passes.canonical.operators.creation import TRAINING_MODE
-from arm_passes.canonical.operators.quantized import with_weight_scales
+from arm_passes.canonical.operators.quantized import with_given_scales
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.nodes import aten, constant_of, dtype_of, rank_of, shape_of
+from arm_passes.ir.operators import Linear
 
 
 def _is_weight(x: Node) -> bool:
@@ -35,7 +36,7 @@ def _linear(b: CoreBuilder, x: Node, weight: Node, bias: Node | None) -> Node:
     if rank_of(weight) != 2 or not _is_weight(weight):
         y = _matmul(b, x, b(aten.t.default, weight))
     elif bias is None or (constant_of(bias) is not None and shape_of(bias) == shape_of(weight)[:1]):
-        return with_weight_scales(b.keep(aten.linear.default, x, weight, bias))
+        return b.keep_call(with_given_scales(Linear(aten.linear.default, x, weight, bias)))
     else:
         y = _linear(b, x, weight, None)
     return y if bias is None else b(aten.add.Tensor, y, bias)

@@ -3,6 +3,7 @@
 Torchao registers these operators when it is imported, which may be never, so they are known by name.
 """
 
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -13,9 +14,9 @@ from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, rule
 from arm_passes.canonical.constants import call_on, shrunk
-from arm_passes.ir.arguments import node_arg
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, constant_of, source_of, target_of
+from arm_passes.ir.operators import Conv, FakeQuantize, Layer
 
 FAKE_QUANTIZE = aten.fake_quantize_per_tensor_affine.default
 
@@ -75,22 +76,20 @@ def _tensor(arg: Argument) -> Tensor:
 
 @rule(FAKE_QUANTIZE)
 def _fake_quantize(b: CoreBuilder, x: Node, scale: float, zero_point: int, low: int, high: int) -> Node:
-    if x.target is FAKE_QUANTIZE and x.args[1:] == (scale, zero_point, low, high):
-        return x
-    return b.keep(FAKE_QUANTIZE, x, scale, zero_point, low, high)
+    call = FakeQuantize(FAKE_QUANTIZE, x, scale, zero_point, low, high)
+    return x if (earlier := FakeQuantize.match(x)) and replace(earlier, x=x).args == call.args else b.keep_call(call)
 
 
-def output_channels_first(weight: Tensor, node: Node) -> Tensor:
-    """The weight of a convolution or a linear layer as a matrix with one row for each output channel."""
-    if node.target is aten.convolution.default and node.args[6]:
-        weight = weight.unflatten(0, (cast(int, node.args[8]), -1)).transpose(1, 2).flatten(0, 1)
+def output_channels_first(weight: Tensor, layer: Layer) -> Tensor:
+    """A tensor shaped like the layer's weight, as a matrix with one row for each output channel."""
+    if isinstance(layer, Conv) and layer.transposed:
+        weight = weight.unflatten(0, (layer.groups, -1)).transpose(1, 2).flatten(0, 1)
     return weight.flatten(1)
 
 
-def with_weight_scales(node: Node) -> Node:
-    """Notes on a convolution or a linear layer the scale that each output channel's weights were quantized with."""
-    if node.op == "call_function" and (scales := Meta(node_arg(node, 1)).element_scales) is not None:
-        scales = output_channels_first(scales, node)
-        if shrunk(scales).shape[1] == 1:
-            Meta(node).weight_scales = scales[:, 0].clone().numpy()
-    return node
+def with_given_scales(layer: Layer) -> Layer:
+    """The layer with the scales that its weights were quantized with, if there is one for each output channel."""
+    scales = Meta(layer.weight).element_scales
+    if scales is None or shrunk(rows := output_channels_first(scales, layer)).shape[1] > 1:
+        return layer
+    return replace(layer, weight_scales=rows[:, 0].clone().numpy())

@@ -1,0 +1,70 @@
+"""A chain of pointwise operators on one value, as one operator. It is lowered to one look-up table."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import Argument, map_aggregate
+
+from arm_passes.ir.call import ENTRIES
+from arm_passes.ir.encoding import HUGE, Floats
+from arm_passes.ir.graph import add_call, add_constant
+from arm_passes.ir.nodes import Operator
+from arm_passes.ir.operators import OnTensor
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The result of an earlier step. Number zero is the chain's operand."""
+
+    number: int
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    steps: tuple[tuple[Operator, Sequence[Argument], dict[str, Argument]], ...]
+
+    @property
+    def has_huge_constant(self) -> bool:
+        return any(isinstance(arg, Tensor) and abs(arg.item()) >= HUGE for _, args, _ in self.steps for arg in args)
+
+    @property
+    def is_steep(self) -> bool:
+        return self.has_huge_constant or any(ENTRIES[target].is_steep for target, _, _ in self.steps)
+
+    def __call__(self, x: Floats) -> Floats:
+        return np.asarray(pointwise(torch.from_numpy(x).float(), self).double())
+
+    def apply(self, operand: object, call: Callable[..., object]) -> object:
+        results = [operand]
+        for target, args, kwargs in self.steps:
+            filled = map_aggregate(tuple(args), lambda a: results[a.number] if isinstance(a, Earlier) else a)
+            results.append(call(target, *filled, **kwargs))
+        return results[-1]
+
+
+def pointwise(x: Tensor, expression: Expression) -> Tensor:
+    return x if x.is_meta else cast(Tensor, expression.apply(x, operator.call))
+
+
+class Pointwise(OnTensor, ops=[pointwise]):
+    expression: Expression
+    is_core = False
+
+
+def unfuse(node: Node) -> None:
+    """Puts the chain's own operators back, for the CPU."""
+
+    def call(target: Operator, *args: Argument, **kwargs: Argument) -> Node:
+        operands = [add_constant(node.graph, arg) if isinstance(arg, Tensor) else arg for arg in args]
+        return add_call(node.graph, target, *operands, like=node, **kwargs)
+
+    chain = Pointwise.of(node)
+    with node.graph.inserting_before(node):
+        node.replace_all_uses_with(cast(Node, chain.expression.apply(chain.x, call)))
+    node.graph.erase_node(node)
