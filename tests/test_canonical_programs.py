@@ -231,7 +231,7 @@ def test_refusals(model, shape, message):
     ("limit", "message"),
     [
         ("signature.MAX_OPERATORS", "operators, and the limit is 2"),
-        ("reduce.MAX_NODES", "beyond the limit of 2 nodes"),
+        ("builder_pass.MAX_NODES", "beyond the limit of 2 nodes"),
         ("operators.recurrent.MAX_UNROLLED_STEPS", "14 steps, and the limit is 2"),
     ],
 )

@@ -14,6 +14,7 @@ from arm_passes import (
     TosaSpecialDtype,
     canonicalize,
 )
+from arm_passes.forms.pipeline import form_passes
 from arm_passes.program import COND, add_call, evaluate, meta_tensor, new_module
 from tosa_spec import TosaSpecification, get_context_spec
 
@@ -184,6 +185,22 @@ def test_required_passes_match_by_type_and_must_come_later():
         with pytest.raises(RuntimeError, match="Nothing must run after NeedsTwo"):
             ArmPassManager([NeedsTwo(), SinToTanh(), *last])(module)
         assert result_node(module).target is aten.sin.default
+
+
+def test_an_ordered_pass_may_be_missing_but_not_early():
+    first = type("First", (Nothing,), {"_passes_ordered_after": frozenset({SinToTanh})})()
+    ArmPassManager([first]).validate_constraints_mandatory()
+    ArmPassManager([first, SinToTanh()]).validate_constraints_mandatory()
+    with pytest.raises(RuntimeError, match="SinToTanh must run after First"):
+        ArmPassManager([SinToTanh(), first]).validate_constraints_mandatory()
+
+
+@pytest.mark.parametrize("moved", ["TransposedConvolutionPass", "UnevenPoolsPass", "ProductToQuotientPass"])
+def test_the_forms_refuse_another_order(moved):
+    passes = form_passes(TosaSpecification.create_from_string("TOSA-1.0+INT+int16"), quantized=True)
+    passes.sort(key=lambda pass_: ArmPass.get_name(pass_) == moved)
+    with pytest.raises(RuntimeError, match=f"must run after {moved}"):
+        ArmPassManager(passes).validate_constraints_mandatory()
 
 
 def test_users_passes_run_first_inside_the_context():

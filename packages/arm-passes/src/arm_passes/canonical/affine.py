@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder
-from arm_passes.canonical.reduce import MERGEABLE, ReducePass
+from arm_passes.canonical.builder_pass import MERGEABLE, BuilderPass, ExpandForFloatPass
 from arm_passes.ir.nodes import aten, constant_of, rank_of, shape_of
 from arm_passes.ir.operators import Arithmetic, Conv, FakeQuantize, Function, Layer, OnTensor, Permute, Reshape
 from arm_passes.passes.base import Result
@@ -16,18 +16,19 @@ from arm_passes.passes.base import Result
 _ACTIVATIONS = Function.targets | FakeQuantize.targets
 
 
-class FoldAffinePass(ReducePass):
+class FoldAffinePass(BuilderPass):
     """Folds constant per-channel scales and offsets, batch norms among them, into the layer before them.
 
     An activation that a reshape parts from its layer, as after a 1-D convolution, moves in front of the reshape.
     """
 
+    _passes_ordered_after = frozenset({ExpandForFloatPass})
     target_ops = MERGEABLE | _ACTIVATIONS | {aten.mul.Tensor, aten.add.Tensor}
 
-    def rewrite(self, builder: CoreBuilder, node: Node) -> Result:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Result | None:
         if node.target in MERGEABLE:
-            return super().rewrite(builder, node)
-        return (_before_reshape if node.target in _ACTIVATIONS else _folded)(builder, node) or node
+            return super().rewrite(make, node)
+        return (_before_reshape if node.target in _ACTIVATIONS else _folded)(make, node)
 
 
 def _is_private(node: Node) -> bool:

@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
-from arm_passes.canonical.builder import overloads_of
 from arm_passes.canonical.schemas import bind, functional_spelling, has_tag, is_view
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.inference import without_data
 from arm_passes.ir.nodes import Operator, aten, dtype_of, rank_of, shape_of, size_of, source_of, target_of, value_of
+from arm_passes.ir.registry import overloads_of
 
 DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
 

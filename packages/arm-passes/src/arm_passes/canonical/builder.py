@@ -1,16 +1,15 @@
-"""Makes calls in canonical form. Each new call is folded, reduced by its rule and merged with an equal one.
+"""Makes calls in canonical form. Each new call is folded, reduced and merged with an equal one.
 
-An operator is reduced by a `@rule`, which sees nodes and so can look at constants and producers, or by a
-`@decomposition`, which is plain torch code. With neither, torch's own decomposition is tried.
+A `@reducer` sees nodes, so it can look at constants and producers, and may return None to keep the call. Without one,
+a core operator is kept. Any other takes its `@decomposition`, which is plain torch code, or else torch's own.
 """
 
 import operator
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TypeVar, cast
+from collections.abc import Hashable, Mapping, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverloadPacket
 from torch.fx import Node
 from torch.fx.node import Argument
 
@@ -22,53 +21,22 @@ from arm_passes.ir.graph import add_constant
 from arm_passes.ir.inference import signature_of
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, nodes_in, origin_of
-from arm_passes.ir.operators import Layer
+from arm_passes.ir.operators import CORE_OPERATORS, Layer
+from arm_passes.ir.registry import Registry
 from arm_passes.passes.base import ArmPass, NodeMetadata, Result
 
-F = TypeVar("F", bound=Operator)
+REDUCERS, DECOMPOSITIONS = Registry[Result | None](), Registry[object]()
+FLOAT_EXPANSIONS = Registry[object]()
+"""How core operators are computed from the primitives of TOSA's floating-point profile."""
+reducer, decomposition, float_expansion = REDUCERS.register, DECOMPOSITIONS.register, FLOAT_EXPANSIONS.register
 
-RULES: dict[Operator, Operator] = {}
-DECOMPOSITIONS: dict[Operator, Operator] = {}
-FLOAT_EXPANSIONS: dict[Operator, Operator] = {}
-
-# Folding these directly would copy a weight, depend on strides or read uninitialized memory: their rules go first.
-_RULE_BEFORE_FOLDING = {
+# Folding these directly would copy a weight, depend on strides or read uninitialized memory: they are reduced first.
+_REDUCE_BEFORE_FOLDING = {
     *(aten.clone.default, aten.repeat.default, aten._unsafe_view.default, aten._to_copy.default),
     *(aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default, aten.empty_strided.default),
     *(aten.full.default, aten.zeros.default, aten.ones.default),
 }
 _MOVES_SCALES = {aten.reshape.default, aten.permute.default, aten.slice.Tensor, aten.expand.default, aten.flip.default}
-
-
-def overloads_of(ops: Iterable[Operator]) -> list[Operator]:
-    """`ops`, with every overload in place of a packet such as `aten.add`."""
-    return [
-        overload
-        for op in ops
-        for overload in ([getattr(op, name) for name in op.overloads()] if isinstance(op, OpOverloadPacket) else [op])
-    ]
-
-
-def _register(table: dict[Operator, Operator], ops: Iterable[Operator]) -> Callable[[F], F]:
-    def add(function: F) -> F:
-        table.update(dict.fromkeys(overloads_of(ops), function))
-        return function
-
-    return add
-
-
-def rule(*ops: Operator) -> Callable[[F], F]:
-    """Registers a function of a builder and a call's bound arguments. If it returns None, the call is kept."""
-    return _register(RULES, ops)
-
-
-def decomposition(*ops: Operator) -> Callable[[F], F]:
-    return _register(DECOMPOSITIONS, ops)
-
-
-def float_expansion(*ops: Operator) -> Callable[[F], F]:
-    """Registers how a core operator is computed from the primitives of TOSA's floating-point profile."""
-    return _register(FLOAT_EXPANSIONS, ops)
 
 
 class CoreBuilder:
@@ -77,7 +45,7 @@ class CoreBuilder:
     def __init__(self, owner: ArmPass, expand_floats: bool) -> None:
         self.owner = owner
         self.meta = NodeMetadata()
-        self._expansions = FLOAT_EXPANSIONS if expand_floats else {}
+        self._expansions: Mapping[Operator, Operator] = FLOAT_EXPANSIONS if expand_floats else {}
         self._made: dict[Hashable, Result] = {}
 
     def __call__(self, op: Operator, *args: Argument, **kwargs: Argument) -> Node:
@@ -86,12 +54,12 @@ class CoreBuilder:
     def emit(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Result:
         op = plain_spelling(op)
         args, kwargs = bind(op, args, kwargs)
-        if not (is_view(op) or op in _RULE_BEFORE_FOLDING) and (folded := self._fold(op, args, kwargs)) is not None:
+        if not (is_view(op) or op in _REDUCE_BEFORE_FOLDING) and (folded := self._fold(op, args, kwargs)) is not None:
             return folded
-        if op in RULES:
-            result = cast(Result | None, RULES[op](self, *args, **kwargs))
+        if op in REDUCERS:
+            result = REDUCERS[op](self, *args, **kwargs)
         else:
-            result = self.decompose(op, DECOMPOSITIONS.get(op), args, kwargs)
+            result = None if op in CORE_OPERATORS else self.decompose(op, DECOMPOSITIONS.get(op), args, kwargs)
         return self._keep(op, args, kwargs) if result is None else result
 
     def keep(self, op: Operator, *args: Argument, **kwargs: Argument) -> Node:
@@ -113,7 +81,7 @@ class CoreBuilder:
         return None if recipe is None else self._replay(recipe, nodes_in(args, kwargs))
 
     def trace(self, function: Operator, *args: Argument) -> Node:
-        """Adds the calls that `function` makes, for a rule that is in part a decomposition."""
+        """Adds the calls that `function` makes, for a reducer that is in part a decomposition."""
         return cast(Node, self.decompose(function, function, args, {}))
 
     def credit(self, node: Node) -> None:
@@ -140,16 +108,16 @@ class CoreBuilder:
         return x if dtype_of(x) == dtype else self.keep(aten._to_copy.default, x, dtype=dtype)
 
     def reshape(self, x: Node, shape: Sequence[int]) -> Node:
-        return cast(Node, RULES[aten.reshape.default](self, x, shape))
+        return cast(Node, REDUCERS[aten.reshape.default](self, x, shape))
 
     def permute(self, x: Node, dims: Sequence[int]) -> Node:
-        return cast(Node, RULES[aten.permute.default](self, x, dims))
+        return cast(Node, REDUCERS[aten.permute.default](self, x, dims))
 
     def expand(self, x: Node, shape: Sequence[int]) -> Node:
-        return cast(Node, RULES[aten.expand.default](self, x, shape))
+        return cast(Node, REDUCERS[aten.expand.default](self, x, shape))
 
     def slice(self, x: Node, dim: int, start: int, end: int, step: int = 1) -> Node:
-        return cast(Node, RULES[aten.slice.Tensor](self, x, dim, start, end, step))
+        return cast(Node, REDUCERS[aten.slice.Tensor](self, x, dim, start, end, step))
 
     def _keep(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Result:
         key = op, signature_of(args, True), signature_of(kwargs, True) if kwargs else None
@@ -157,7 +125,7 @@ class CoreBuilder:
         if result is None and op in self._expansions and dtype_of(cast(Node, args[0])).is_floating_point:
             result = self.decompose(op, self._expansions[op], args, kwargs)
         if result is None:
-            result = ArmPass.call_operator(self.owner, op, tuple(args), kwargs, self.meta)
+            result = self.owner.call_operator(op, tuple(args), kwargs, self.meta)
         if not has_tag(op, torch.Tag.nondeterministic_seeded):
             self._made[key] = result
         return result

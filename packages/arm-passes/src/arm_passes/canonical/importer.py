@@ -12,7 +12,6 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import Argument, map_aggregate, map_arg
 
 from arm_passes.canonical.aliasing import Memory, view_operator
-from arm_passes.canonical.builder import overloads_of
 from arm_passes.canonical.constants import call_on
 from arm_passes.canonical.schemas import (
     OTHER_FLOATS,
@@ -43,6 +42,7 @@ from arm_passes.ir.nodes import (
     target_of,
     value_of,
 )
+from arm_passes.ir.registry import overloads_of
 
 _BODY_POSITIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 _CHECKS = set(

@@ -5,20 +5,21 @@ import math
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder
+from arm_passes.canonical.builder_pass import BuilderPass, ExpandForFloatPass
 from arm_passes.canonical.operators.normalization import LAYER_NORM, RMS_NORM, normalized
-from arm_passes.canonical.reduce import ReducePass
 from arm_passes.ir.nodes import Operator, aten, constant_of, rank_of, shape_of, source_of
 from arm_passes.ir.operators import Arithmetic, Reduction
 
 
-class RecognizeNormsPass(ReducePass):
+class RecognizeNormsPass(BuilderPass):
     """`x * rsqrt(mean(x ** 2) + eps)` is an RMS norm, and a layer norm if `x` is `y - mean(y)`."""
 
+    _passes_ordered_after = frozenset({ExpandForFloatPass})
     target_ops = frozenset({aten.mul.Tensor})
 
-    def rewrite(self, builder: CoreBuilder, node: Node) -> Node:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         left, right = Arithmetic.of(node).data
-        return _norm(builder, left, right) or _norm(builder, right, left) or node
+        return _norm(make, left, right) or _norm(make, right, left)
 
 
 def is_square(square: Node, x: Node) -> bool:

@@ -9,22 +9,38 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from arm_passes.canonical.affine import FoldAffinePass
+from arm_passes.canonical.builder import CoreBuilder
+from arm_passes.canonical.builder_pass import BuilderPass, ExpandForFloatPass
 from arm_passes.canonical.constants import ExpandConstantsLatePass
 from arm_passes.canonical.norm_patterns import RecognizeNormsPass
-from arm_passes.canonical.reduce import ExpandForFloatPass, KeepPass, ReducePass
 from arm_passes.canonical.signature import import_program
 from arm_passes.errors import ArmPassError
-from arm_passes.ir.nodes import Operator
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import Operator, origin_of
+from arm_passes.ir.operators import CORE_OPERATORS, UNARY_FUNCTIONS
 from arm_passes.ir.program import Program
 from arm_passes.passes.base import ArmPass
 from arm_passes.passes.manager import AfterPass, ArmPassManager
-from tosa_spec import TosaLoweringContext, TosaSpecification, TosaSpecMapping
+from tosa_spec import TosaLoweringContext, TosaSpecification
 
-_EVERY_TARGET: tuple[type[ArmPass], ...] = (ReducePass, RecognizeNormsPass, FoldAffinePass)
 
-_UNQUANTIZED: TosaSpecMapping[type[ArmPass]] = TosaSpecMapping()
-for _spec in TosaSpecification.all_versions_and_profiles():
-    _UNQUANTIZED.add(_spec, ExpandForFloatPass)
+class ReducePass(BuilderPass):
+    """Reduces every call to the core operators, folding constants and merging equal calls on the way."""
+
+    _passes_required_after = frozenset({RecognizeNormsPass, FoldAffinePass, ExpandConstantsLatePass})
+
+
+class KeepPass(BuilderPass):
+    """Shields calls from being reduced or fused, so that they reach a user's lowering rule as they are."""
+
+    _passes_required_after = frozenset({ReducePass})
+
+    def __init__(self, operators: Collection[Operator]) -> None:
+        super().__init__()
+        self.target_ops = {op for op in operators if op in UNARY_FUNCTIONS or op not in CORE_OPERATORS}
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> None:
+        Meta(node).is_kept, Meta(node).origin = True, origin_of(node)
 
 
 def canonicalize(
@@ -42,23 +58,14 @@ def canonicalize(
     `passes` run first, on the operators as they were exported. `sizes` holds shapes for dynamic inputs, by name.
     The operators in `keep` have lowering rules of their own, so they are not reduced.
     """
-    kinds: list[type[ArmPass]] = [
-        *_EVERY_TARGET,
-        *([] if spec is None or quantized else _UNQUANTIZED.get(spec)),
-        ExpandConstantsLatePass,
-    ]
-    manager = ArmPassManager(
-        [*passes, *([KeepPass(keep)] if keep and spec else []), *(kind() for kind in dict.fromkeys(kinds))], after_pass
-    )
+    ours = [*([KeepPass(keep)] if keep and spec else []), ReducePass(), RecognizeNormsPass(), FoldAffinePass()]
+    ours += [ExpandForFloatPass()] if spec and not quantized else []
+    manager = ArmPassManager([*passes, *ours, ExpandConstantsLatePass()], after_pass)
     try:
         manager.validate_constraints_mandatory()
     except RuntimeError as error:
         raise ArmPassError(str(error)) from None
-    with (
-        nullcontext() if spec is None else TosaLoweringContext(spec),
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-    ):
+    with TosaLoweringContext(spec) if spec else nullcontext(), torch.no_grad(), torch.autocast("cpu", enabled=False):
         start = time.perf_counter()
         program = import_program(exported, sizes or {})
         if after_pass is not None:

@@ -6,18 +6,38 @@ from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
+from arm_passes.forms.channel_order import SplitProductsPass
+from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.ir.channels import channel_axis
 from arm_passes.ir.encoding import HUGE
 from arm_passes.ir.nodes import aten, constant_of, data_of, is_float, shape_of, sole_user
 from arm_passes.ir.operators import Arithmetic, ChannelAffine, Linear
 
 
+class FoldAffineForwardPass(FormPass):
+    """A scale and shift that only linear layers read, as after a pre-norm block's layer norm, joins their weights."""
+
+    _passes_required_after = frozenset({SplitProductsPass})
+    target_ops = (aten.linear.default,)
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
+        layer = Linear.of(node)
+        if (affine := ChannelAffine.match(layer.x)) is None or layer.constants is None:
+            return None
+        (weight, bias), (gains, offsets), readers = layer.constants, _parts(affine), map(Linear.match, layer.x.users)
+        if gains.shape[-1] == 1 or not all(reader and reader.weight_scales is None for reader in readers):
+            return None
+        weight, bias = weight * gains.flatten(), weight @ offsets.flatten() + (0 if bias is None else bias)
+        return make.keep(layer.target, affine.x, make.constant(weight), make.constant(bias))
+
+
 class FuseChannelAffinePass(FormPass):
     """`x * gains + offsets`, or either half, becomes `addcmul(offsets, x, gains)`."""
 
+    _passes_required_after = frozenset({FoldAffineForwardPass, FusePointwisePass})
     target_ops = (aten.mul.Tensor, aten.add.Tensor, aten.sub.Tensor)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         left, right = Arithmetic.of(node).data
         is_reversed = constant_of(left) is not None
         x, constant = (right, constant_of(left)) if is_reversed else (left, constant_of(right))
@@ -39,22 +59,6 @@ class FuseChannelAffinePass(FormPass):
             gains, offsets = (-gains, constant - offsets) if is_reversed else (gains, offsets - constant)
         source = chained.x if chained else x
         return make.keep(aten.addcmul.default, make.constant(offsets), source, make.constant(gains))
-
-
-class FoldAffineForwardPass(FormPass):
-    """A scale and shift that only linear layers read, as after a pre-norm block's layer norm, joins their weights."""
-
-    target_ops = (aten.linear.default,)
-
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        layer = Linear.of(node)
-        if (affine := ChannelAffine.match(layer.x)) is None or layer.constants is None:
-            return None
-        (weight, bias), (gains, offsets), readers = layer.constants, _parts(affine), map(Linear.match, layer.x.users)
-        if gains.shape[-1] == 1 or not all(reader and reader.weight_scales is None for reader in readers):
-            return None
-        weight, bias = weight * gains.flatten(), weight @ offsets.flatten() + (0 if bias is None else bias)
-        return make.keep(layer.target, affine.x, make.constant(weight), make.constant(bias))
 
 
 def _parts(affine: ChannelAffine) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
+from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.ir.nodes import aten, is_float, rank_of, shape_of, size_of, sole_user, source_of, target_of
 from arm_passes.ir.operators import Softmax
 from arm_passes.passes.base import PassResult
@@ -20,6 +21,7 @@ _LEAST_PART = 1 << 16
 class SplitAttentionPass(FormPass):
     """Puts softmax right before its product, and splits the heads so that the scores do not set the peak of SRAM."""
 
+    _passes_required_after = frozenset({FusePointwisePass})
     target_ops = (aten.bmm.default,)
 
     def call_submodule(self, graph_module: GraphModule, inputs: Sequence[Argument] = ()) -> PassResult:
@@ -29,7 +31,7 @@ class SplitAttentionPass(FormPass):
         self._room = max(_LEAST_PART, *others, 0)
         return super().call_submodule(graph_module, inputs)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         scores = _scores_of(node)
         if not scores:
             return None

@@ -48,7 +48,7 @@ class SplitProductsPass(_RowsPass):
 
     target_ops = (aten.slice.Tensor,)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         cut = Slice.of(node)
         if not _is_partitioned(cut.x, cut.axis):
             return None
@@ -96,7 +96,7 @@ class FoldShufflesPass(_RowsPass):
         self._known: dict[Node, list[Channel]] = {}
         self._shuffled: set[Node] = set()
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         conv = Conv.of(node)
         channels = self._channels(conv.x)
         depthwise = conv.groups == len(channels) == shape_of(node)[1]

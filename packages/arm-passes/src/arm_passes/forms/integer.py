@@ -9,6 +9,7 @@ from torch.fx import Node
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.canonical.norm_patterns import is_square, normalized_over
 from arm_passes.forms.base import FormPass
+from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, source_of
 from arm_passes.ir.operators import Arithmetic, Binary, Clamp, Indexed, Quotient, Sum
 
@@ -16,26 +17,13 @@ _LARGE_TABLE = 1 << 14
 _NEGLIGIBLE = 1e-6
 
 
-class ProductToQuotientPass(FormPass):
-    """One divisor near zero would set a reciprocal's range. A quotient needs no range but its own."""
-
-    target_ops = (aten.mul.Tensor,)
-
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        for x, factor in itertools.permutations(Arithmetic.of(node).data):
-            if factor.target is aten.reciprocal.default and x.op != "get_attr":
-                return make.keep(aten.div.Tensor, x, source_of(factor))
-            if factor.target is aten.rsqrt.default and x.op != "get_attr":
-                return make.keep(aten.div.Tensor, x, make.keep(aten.sqrt.default, source_of(factor)))
-        return None
-
-
 class UnitVectorsPass(FormPass):
     """Dividing by the Euclidean length is an RMS norm, whose sum of squares has 32 bits rather than 16."""
 
+    _passes_required_after = frozenset({FusePointwisePass})
     target_ops = (aten.div.Tensor,)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         x, length = Quotient.of(node).data
         guard: float | None = 0.0
         if (clamp := Clamp.match(length)) and clamp.high is None:
@@ -50,12 +38,27 @@ class UnitVectorsPass(FormPass):
         return make(aten.mul.Tensor, unit, total.count**-0.5)
 
 
+class ProductToQuotientPass(FormPass):
+    """One divisor near zero would set a reciprocal's range. A quotient needs no range but its own."""
+
+    _passes_required_after = frozenset({UnitVectorsPass, FusePointwisePass})
+    target_ops = (aten.mul.Tensor,)
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
+        for x, factor in itertools.permutations(Arithmetic.of(node).data):
+            if factor.target is aten.reciprocal.default and x.op != "get_attr":
+                return make.keep(aten.div.Tensor, x, source_of(factor))
+            if factor.target is aten.rsqrt.default and x.op != "get_attr":
+                return make.keep(aten.div.Tensor, x, make.keep(aten.sqrt.default, source_of(factor)))
+        return None
+
+
 class ByteEmbeddingsPass(FormPass):
     """A large table is stored as int8 with a scale for each row, even where the CPU does the look-up."""
 
     target_ops = (aten.index_select.default,)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         look_up = Indexed.of(node)
         table = constant_of(look_up.x)
         if table is None or not is_float(node) or look_up.axis != 0 or table.dim() != 2:

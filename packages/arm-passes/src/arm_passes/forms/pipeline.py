@@ -12,25 +12,10 @@ from tosa_spec import Npu, TosaSpecification
 
 
 def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
-    passes: list[ArmPass] = [
-        RunTimeWeightsPass(),
-        TransposedConvolutionPass(),
-        UnevenPoolsPass(),
-        ResizeByProductsPass(),
-    ]
-    if not quantized:
-        return passes
-    affine = [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
-    kinds = [
-        *([] if spec.support_float() else [LongStridesPass]),
-        *([] if Npu.for_spec(spec).has_bilinear_resize else [BilinearByBlurringPass]),
-        *affine,
-        SplitProductsPass,
-        FoldShufflesPass,
-        SplitAttentionPass,
-        ByteEmbeddingsPass,
-        ProductToQuotientPass,
-        UnitVectorsPass,
-        FusePointwisePass,
-    ]
-    return [*passes, *(kind(tfa_pass=True) for kind in kinds)]
+    passes = [RunTimeWeightsPass(), TransposedConvolutionPass(), UnevenPoolsPass(), ResizeByProductsPass()]
+    kinds: list[type[ArmPass]] = [] if spec.support_float() else [LongStridesPass]
+    kinds += [] if Npu.for_spec(spec).has_bilinear_resize else [BilinearByBlurringPass]
+    kinds += [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
+    kinds += [SplitProductsPass, FoldShufflesPass, SplitAttentionPass, ByteEmbeddingsPass]
+    kinds += [ProductToQuotientPass, UnitVectorsPass, FusePointwisePass]
+    return [*passes, *(kind(tfa_pass=True) for kind in kinds if quantized)]

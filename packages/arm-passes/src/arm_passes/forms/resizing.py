@@ -18,7 +18,7 @@ class ResizeByProductsPass(FormPass):
 
     target_ops = (aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         resize = Resize.of(node)
         if resize.factor in self.npu.resize_factors:
             return None
@@ -35,7 +35,7 @@ class BilinearByBlurringPass(FormPass):
 
     target_ops = (aten.upsample_bilinear2d.default,)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         factor, x = Resize.of(node).factor, source_of(node)
         if factor is None or factor not in self.npu.resize_factors:
             return None

@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
+from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.ir.nodes import aten, shape_of
 from arm_passes.ir.operators import AveragePool, Conv, Ints, MaxPool, Pool
 
@@ -21,9 +22,10 @@ class TransposedConvolutionPass(FormPass):
     No product is spent on inserted zeros, and any stride, dilation or grouping is legal.
     """
 
+    _passes_ordered_after = frozenset({SplitProductsPass, FoldShufflesPass})
     target_ops = (aten.convolution.default,)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         conv = Conv.of(node)
         if not conv.transposed or conv.constants is None:
             return None
@@ -65,9 +67,10 @@ def _phase_weights(weight: Tensor, strides: Ints, dilations: Ints, groups: int) 
 class RunTimeWeightsPass(FormPass):
     """A convolution whose weights are not constant is a matrix product with the image's windows."""
 
+    _passes_ordered_after = frozenset({SplitProductsPass, FoldShufflesPass})
     target_ops = (aten.convolution.default,)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         conv = Conv.of(node)
         if conv.transposed or conv.constants is not None:
             return None
@@ -84,41 +87,12 @@ class RunTimeWeightsPass(FormPass):
         return y if conv.bias is None else make(aten.add.Tensor, y, make.reshape(conv.bias, [outputs, 1, 1]))
 
 
-class UnevenPoolsPass(FormPass):
-    """An average with varying divisors is a sum times a map. A dilated maximum is the maximum of slices."""
-
-    target_ops = (aten.avg_pool2d.default, aten.max_pool2d.default)
-
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
-        pool = MaxPool.match(node) or AveragePool.of(node)
-        if isinstance(pool, MaxPool):
-            return None if max(pool.dilation) == 1 else _maximum_of_slices(make, pool, shape_of(node)[2:])
-        counts = pool.divisors(shape_of(node)[2:])
-        if counts.min() == counts.max():
-            return None
-        even = make.keep_call(replace(pool, divisor=int(counts.max())))
-        return make.keep(aten.mul.Tensor, even, make.constant(torch.from_numpy(counts.max() / counts).float()))
-
-
-def _maximum_of_slices(make: CoreBuilder, pool: MaxPool, outputs: Ints) -> Node:
-    x = pool.x
-    for side, axis in enumerate((2, 3)):
-        starts = np.arange(outputs[side]) * pool.stride[side] - pool.padding[side]
-        positions = starts[None] + np.arange(pool.size[side])[:, None] * pool.dilation[side]
-        inside = (positions >= 0) & (positions < shape_of(x)[axis])
-        # A tap in the padding reads one of its window's real pixels again.
-        positions = np.where(inside, positions, positions[inside.argmax(0), np.arange(len(starts))])
-        taps = [make(aten.index_select.default, x, axis, make.constant(torch.from_numpy(row))) for row in positions]
-        x = functools.reduce(lambda a, b: make(aten.maximum.default, a, b), taps)
-    return x
-
-
 class LongStridesPass(FormPass):
     """Strides that the NPU lacks. The rule for dense convolutions folds those into channels; this covers the rest."""
 
     target_ops = (aten.convolution.default, aten.avg_pool2d.default, aten.max_pool2d.default)
 
-    def replacement(self, make: CoreBuilder, node: Node) -> Node | None:
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         call, outputs, longest = Conv.match(node) or Pool.of(node), shape_of(node)[2:], self.npu.max_stride
         strides = [step if count > 1 else 1 for step, count in zip(call.stride, outputs, strict=True)]
         if max(strides) <= longest:
@@ -147,3 +121,33 @@ def _reduce_tiles(make: CoreBuilder, pool: Pool, shape: Ints) -> Node | None:
     tiles = make.reshape(x, [batch, channels, rows, size[0], columns, size[1]])
     reduction = aten.mean.dim if isinstance(pool, AveragePool) else aten.amax.default
     return make.reshape(make(reduction, tiles, [3, 5], True), shape)
+
+
+class UnevenPoolsPass(FormPass):
+    """An average with varying divisors is a sum times a map. A dilated maximum is the maximum of slices."""
+
+    _passes_ordered_after = frozenset({LongStridesPass})
+    target_ops = (aten.avg_pool2d.default, aten.max_pool2d.default)
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
+        pool = MaxPool.match(node) or AveragePool.of(node)
+        if isinstance(pool, MaxPool):
+            return None if max(pool.dilation) == 1 else _maximum_of_slices(make, pool, shape_of(node)[2:])
+        counts = pool.divisors(shape_of(node)[2:])
+        if counts.min() == counts.max():
+            return None
+        even = make.keep_call(replace(pool, divisor=int(counts.max())))
+        return make.keep(aten.mul.Tensor, even, make.constant(torch.from_numpy(counts.max() / counts).float()))
+
+
+def _maximum_of_slices(make: CoreBuilder, pool: MaxPool, outputs: Ints) -> Node:
+    x = pool.x
+    for side, axis in enumerate((2, 3)):
+        starts = np.arange(outputs[side]) * pool.stride[side] - pool.padding[side]
+        positions = starts[None] + np.arange(pool.size[side])[:, None] * pool.dilation[side]
+        inside = (positions >= 0) & (positions < shape_of(x)[axis])
+        # A tap in the padding reads one of its window's real pixels again.
+        positions = np.where(inside, positions, positions[inside.argmax(0), np.arange(len(starts))])
+        taps = [make(aten.index_select.default, x, axis, make.constant(torch.from_numpy(row))) for row in positions]
+        x = functools.reduce(lambda a, b: make(aten.maximum.default, a, b), taps)
+    return x

@@ -4,10 +4,10 @@ import torch
 from torch.fx import Node
 
 from arm_passes.canonical.builder import FLOAT_EXPANSIONS, CoreBuilder
-from arm_passes.canonical.reduce import ReducePass
+from arm_passes.canonical.builder_pass import BuilderPass
 from arm_passes.errors import ArmPassError
+from arm_passes.host.adapters import ADAPTERS
 from arm_passes.host.calls import call_delegate
-from arm_passes.host.forms import FORMS
 from arm_passes.host.kernels import Kernel, kernel_for
 from arm_passes.ir.nodes import COND, WHILE_LOOP, aten, dtype_of, nodes_in, origin_of, target_of
 from arm_passes.ir.program import Program
@@ -28,22 +28,22 @@ def legalize_for_host(program: Program) -> None:
     raise ArmPassError(f"{origin_of(step.last_rewritten)}: it never reduces to ExecuTorch's kernels. {_REMEDY}")
 
 
-class _LegalizePass(ReducePass):
+class _LegalizePass(BuilderPass):
     """Takes each call one step towards a kernel."""
 
     last_rewritten: Node
 
-    def rewrite(self, builder: CoreBuilder, node: Node) -> Result:
-        result = node if node.target in _NEEDS_NO_KERNEL else _step(builder, node)
+    def rewrite(self, make: CoreBuilder, node: Node) -> Result:
+        result = node if node.target in _NEEDS_NO_KERNEL else _step(make, node)
         if result is not node:
             self.last_rewritten = node
         return result
 
 
 def _step(build: CoreBuilder, node: Node) -> Result:
-    formed = FORMS[node.target](build, node, *node.args, **node.kwargs) if node.target in FORMS else None
-    if formed not in (None, node):
-        return formed
+    adapt = ADAPTERS.get(target_of(node))
+    if adapt and (adapted := adapt(build, node, *node.args, **node.kwargs)) not in (None, node):
+        return adapted
     kernel = kernel_for(node.target)
     if kernel is None:
         return _decompose(build, node, "")

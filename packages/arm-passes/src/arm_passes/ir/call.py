@@ -61,6 +61,7 @@ class Call:
         cls._arguments = [each.name for each in named]
         cls._data = [each.name for each in named if each.type in (Data, Sequence[Data])]
         cls.targets = set()
+        assert ENTRIES.keys().isdisjoint(ops), f"an operator of {cls.__name__} has another entry"
         for base in cls.__mro__[:-1]:
             cast(type[Call], base).targets.update(ops)
         ENTRIES.update(dict.fromkeys(ops, cls))

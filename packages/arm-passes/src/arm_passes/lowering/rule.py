@@ -3,10 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from arm_passes.ir.nodes import Operator
+from arm_passes.ir.registry import Registry
 from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lower
+from arm_passes.lowering.operands import Operand
 from arm_passes.quantize.calibration import Probe
+
+RULES, PROBES = Registry[Operand | list[Operand]](), Registry[Tensor]()
+"""The built-in ones. A built-in rule takes its role from its operator's entry."""
+lowers, probes = RULES.register, PROBES.register
 
 
 @dataclass(frozen=True)

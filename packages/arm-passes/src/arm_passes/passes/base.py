@@ -64,6 +64,8 @@ class ArmPass(ABC):
 
     target_ops: Collection[Operator] | None = None
     """The operators to visit; None visits all."""
+    _passes_ordered_after: Set[type["ArmPass"]] = frozenset()
+    """The passes that a pipeline may leave out, but must not run before this one."""
 
     def __init__(self, tfa_pass: bool = False, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
@@ -191,10 +193,13 @@ class ArmPass(ABC):
             and self.allowed_to_transform(node.meta)
         )
 
+    def _visit_call(self, node: Node) -> Result:
+        return self.call_operator(target_of(node), node.args, node.kwargs, NodeMetadata(node.meta))
+
     def _rewrite(self, node: Node) -> bool:
         users = list(node.users)
         with node.graph.inserting_before(node):
-            result = self.call_operator(target_of(node), node.args, node.kwargs, NodeMetadata(node.meta))
+            result = self._visit_call(node)
         if result is node:
             return False
         if isinstance(result, Node):

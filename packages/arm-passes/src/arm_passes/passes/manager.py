@@ -23,13 +23,14 @@ class ArmPassManager:
         self.passes.append(pass_)
 
     def validate_constraints_mandatory(self) -> None:
-        """Raises RuntimeError unless each pass is followed by an instance of every class that it requires."""
-        faults = [
-            f"{ArmPass.get_name(required)} must run after {ArmPass.get_name(pass_)}"
-            for position, pass_ in enumerate(self.passes)
-            for required in sorted(pass_._passes_required_after, key=ArmPass.get_name)
-            if not any(isinstance(later, required) for later in self.passes[position + 1 :])
-        ]
+        """Raises RuntimeError unless each pass is followed by those that it requires, and the order is as declared."""
+        faults = []
+        for position, pass_ in enumerate(self.passes):
+            earlier, later = self.passes[:position], self.passes[position + 1 :]
+            wrong = {kind for kind in pass_._passes_required_after if not any(isinstance(p, kind) for p in later)}
+            ordered = getattr(pass_, "_passes_ordered_after", ())
+            wrong |= {kind for kind in ordered if any(isinstance(p, kind) for p in earlier)}
+            faults += sorted(f"{ArmPass.get_name(kind)} must run after {ArmPass.get_name(pass_)}" for kind in wrong)
         if faults:
             raise RuntimeError("the passes are out of order: " + "; ".join(faults))
 

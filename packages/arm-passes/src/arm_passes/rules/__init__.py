@@ -1,15 +1,17 @@
 """The lowering rules, one module for each family of operators."""
 
-import importlib
-import pkgutil
 from collections.abc import Iterable
 
+from arm_passes.ir.call import ENTRIES
 from arm_passes.ir.nodes import Operator
-from arm_passes.lowering.rule import Rule
+from arm_passes.ir.registry import import_modules
+from arm_passes.lowering.rule import PROBES, RULES, Rule
+
+import_modules(__name__, __path__)
+assert RULES.keys() <= ENTRIES.keys(), f"{RULES.keys() - ENTRIES.keys()} has a rule, but no entry in ir/operators.py"
 
 
 def rule_table(extra: Iterable[Rule] = ()) -> dict[Operator, Rule]:
     """Each operator's rule. An extra rule takes the place of ours."""
-    families = (importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__))
-    ours = [item for family in families for item in vars(family).values() if isinstance(item, Rule)]
+    ours = (Rule((op,), lower, ENTRIES[op].role, PROBES.get(op)) for op, lower in RULES.items())
     return {target: rule for rule in (*ours, *extra) for target in rule.targets}

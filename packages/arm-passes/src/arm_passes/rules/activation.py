@@ -5,11 +5,10 @@ from torch.fx import Node
 from arm_passes.ir.nodes import Operator, aten, source_of, target_of
 from arm_passes.ir.operators import Clamp, FakeQuantize
 from arm_passes.ir.pointwise import Pointwise, pointwise
-from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Operand, Quantized, Refused
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from arm_passes.lowering.tables import tabulate, tabulate_finely
 from tosa_spec import DType, Op, Value
 
@@ -33,13 +32,13 @@ _PRIMITIVES: dict[Operator, Op] = {
 }
 
 
-@rule(*_PRIMITIVES)
+@lowers(*_PRIMITIVES)
 def primitive(lowering: Lowering, node: Node) -> Operand:
     emit, x, op = lowering.emit, lowering.plain(source_of(node)), _PRIMITIVES[target_of(node)]
     return emit.op(op, x, *[emit.const([0], x.dtype)] * (2 * (op is Op.NEGATE)))
 
 
-@rule(pointwise)
+@lowers(pointwise)
 def table(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a table needs a quantized operand")
@@ -53,7 +52,7 @@ def table(lowering: Lowering, node: Node) -> Operand:
     return tabulate(lowering.emit, x, function, out)
 
 
-@rule(aten.clamp.default, role=Role.SELECTS)
+@lowers(aten.clamp.default)
 def clamp(lowering: Lowering, node: Node) -> Operand:
     source, (low, high) = source_of(node), Clamp.of(node).bounds
     low = min(low, high)
@@ -63,7 +62,7 @@ def clamp(lowering: Lowering, node: Node) -> Operand:
     return _clamp_quantized(lowering.emit, lowering.convert(source, out), low, high)
 
 
-@rule(*FakeQuantize.targets, role=Role.SELECTS)
+@lowers(*FakeQuantize.targets)
 def given_quantization(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("the target has no integers to quantize to")

@@ -8,12 +8,11 @@ from torch.fx import Node
 from arm_passes.ir.encoding import Encoding, Floats
 from arm_passes.ir.nodes import Operator, aten, constant_of, is_float, scalar_of, target_of
 from arm_passes.ir.operators import Binary
-from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.operands import Operand, Quantized, Refused
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from arm_passes.lowering.tables import tabulate, tabulate_finely
 from tosa_spec import Op, Value
 
@@ -32,7 +31,7 @@ def _pair_bits(lowering: Lowering, node: Node) -> int:
     return max(widths, default=16) if lowering.plan.widths.operand_bits(node) == 16 else min(widths, default=8)
 
 
-@rule(*_SUMS)
+@lowers(*_SUMS)
 def add(lowering: Lowering, node: Node) -> Operand:
     op = _SUMS[target_of(node)]
     if not lowering.quantizing:
@@ -53,7 +52,7 @@ def _summand(lowering: Lowering, node: Node, other: Node, bits: int, out: Encodi
     return lowering.convert(node, Encoding.covering(low, high, bits))
 
 
-@rule(aten.mul.Tensor)
+@lowers(aten.mul.Tensor)
 def mul(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         return lowering.emit.cast(lowering.emit.mul(*plain_pair(lowering, node)), lowering.setting.dtype_of(node))
@@ -69,7 +68,7 @@ def mul(lowering: Lowering, node: Node) -> Operand:
     return multiply(lowering.emit, a, b, lowering.encoding(node))
 
 
-@rule(*_EXTREMES, role=Role.SELECTS)
+@lowers(*_EXTREMES)
 def extreme_of_two(lowering: Lowering, node: Node) -> Operand:
     op = _EXTREMES[target_of(node)]
     if not lowering.quantizing:
@@ -79,7 +78,7 @@ def extreme_of_two(lowering: Lowering, node: Node) -> Operand:
     return combine(lowering.emit, op, a, b, out)
 
 
-@rule(aten.div.Tensor, role=Role.AMPLIFIES)
+@lowers(aten.div.Tensor)
 def divide(lowering: Lowering, node: Node) -> Operand:
     emit, call = lowering.emit, Binary.of(node)
     if not lowering.quantizing:
@@ -94,7 +93,7 @@ def divide(lowering: Lowering, node: Node) -> Operand:
     return scale_rows(emit, to_int32(emit, a), emit.mul(factors, signs), fraction_bits, out)
 
 
-@rule(aten.pow.Tensor_Tensor, role=Role.AMPLIFIES)
+@lowers(aten.pow.Tensor_Tensor)
 def power(lowering: Lowering, node: Node) -> Operand:
     emit, call = lowering.emit, Binary.of(node)
     if not lowering.quantizing:
@@ -116,7 +115,7 @@ def power(lowering: Lowering, node: Node) -> Operand:
     return tabulate(emit, multiply(emit, logarithms, exponent, useful), np.exp, out)
 
 
-@rule(aten.div.Tensor_mode, aten.remainder.Tensor)
+@lowers(aten.div.Tensor_mode, aten.remainder.Tensor)
 def integer_division(lowering: Lowering, node: Node) -> Operand:
     if is_float(node):
         raise Refused("rounded division of floats is not exact on the NPU")

@@ -11,11 +11,11 @@ from arm_passes.ir.nodes import COND, WHILE_LOOP, is_float, origin_of
 from arm_passes.ir.operators import Cond, GetItem, Loop
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from tosa_spec import Graph, Op
 
 
-@rule(operator.getitem)
+@lowers(operator.getitem)
 def result(lowering: Lowering, node: Node) -> Operand:
     item = GetItem.of(node)
     results = lowering.results.get(item.results)
@@ -24,7 +24,7 @@ def result(lowering: Lowering, node: Node) -> Operand:
     return results[item.position]
 
 
-@rule(COND)
+@lowers(COND)
 def branch(lowering: Lowering, node: Node) -> list[Operand]:
     bodies = _bodies(lowering, call := Cond.of(node))
     operands = [lowering.operand(source) for source in call.shared]
@@ -35,7 +35,7 @@ def branch(lowering: Lowering, node: Node) -> list[Operand]:
     return [value if out is None else Quantized(value, out) for value, out in zip(results, encodings, strict=True)]
 
 
-@rule(WHILE_LOOP)
+@lowers(WHILE_LOOP)
 def loop(lowering: Lowering, node: Node) -> list[Operand]:
     test, body = _bodies(lowering, call := Loop.of(node))
     stages = zip(call.carried, placeholders_of(body), outputs_of(body), strict=False)

@@ -6,16 +6,15 @@ from torch.fx import Node
 
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, dtype_of, is_float, source_of
-from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
 from arm_passes.lowering.operands import Operand, Quantized, Refused
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from arm_passes.rules.logic import truth_of
 from tosa_spec import DType, Op
 
 
-@rule(aten._to_copy.default, role=Role.AMPLIFIES)
+@lowers(aten._to_copy.default)
 def cast(lowering: Lowering, node: Node) -> Operand:
     emit, source = lowering.emit, source_of(node)
     if dtype_of(node) == torch.bool:

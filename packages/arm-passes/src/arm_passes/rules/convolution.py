@@ -9,18 +9,17 @@ from torch.fx import Node
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, constant_of, shape_of
 from arm_passes.ir.operators import ChannelAffine, Conv, Layer
-from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from arm_passes.quantize.feedback import covariance_key
 from arm_passes.quantize.weights import Filter, channel_filter, float_filter, quantize_filter
 from tosa_spec import Value
 
 
-@rule(aten.convolution.default, role=Role.MULTIPLIES)
+@lowers(aten.convolution.default)
 def convolution(lowering: Lowering, node: Node) -> Operand:
     emit, conv = lowering.emit, Conv.of(node)
     if conv.transposed:
@@ -37,7 +36,7 @@ def convolution(lowering: Lowering, node: Node) -> Operand:
     return like(result, emit.transpose(stored(result), (0, 3, 1, 2)))
 
 
-@rule(aten.linear.default, role=Role.MULTIPLIES)
+@lowers(aten.linear.default)
 def linear(lowering: Lowering, node: Node) -> Operand:
     emit = lowering.emit
     x, kernel, out = _operands(lowering, node)
@@ -48,7 +47,7 @@ def linear(lowering: Lowering, node: Node) -> Operand:
     return like(result, emit.reshape(stored(result), shape_of(node)))
 
 
-@rule(aten.addcmul.default)
+@lowers(aten.addcmul.default)
 def channel_affine(lowering: Lowering, node: Node) -> Operand:
     affine = ChannelAffine.of(node)
     offsets, gains = constant_of(affine.offsets), constant_of(affine.gains)

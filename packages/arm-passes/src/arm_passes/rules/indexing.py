@@ -5,10 +5,9 @@ from torch.fx import Node
 
 from arm_passes.ir.nodes import aten, constant_of, shape_of
 from arm_passes.ir.operators import IndexCopy, Indexed
-from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Operand, like, stored
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from arm_passes.rules.movement import around, in_one_encoding
 from tosa_spec import DType, Op, Value
 
@@ -22,7 +21,7 @@ def _positions(lowering: Lowering, call: Indexed) -> Value:
     return lowering.emit.cast(lowering.plain(call.index), DType.INT32)
 
 
-@rule(aten.index_select.default, role=Role.MOVES)
+@lowers(aten.index_select.default)
 def index_select(lowering: Lowering, node: Node) -> Operand:
     call = Indexed.of(node)
     emit, x, axis = lowering.emit, lowering.operand(call.x), call.axis
@@ -36,7 +35,7 @@ def index_select(lowering: Lowering, node: Node) -> Operand:
     return like(x, emit.move_axis(emit.reshape(taken, (-1, *rows.shape[1:])), 0, axis))
 
 
-@rule(aten.gather.default, role=Role.MOVES)
+@lowers(aten.gather.default)
 def gather(lowering: Lowering, node: Node) -> Operand:
     call = Indexed.of(node)
     emit, x, axis = lowering.emit, lowering.operand(call.x), call.axis
@@ -50,7 +49,7 @@ def gather(lowering: Lowering, node: Node) -> Operand:
     return like(x, emit.move_axis(emit.reshape(taken, positions.shape), -1, axis))
 
 
-@rule(aten.index_copy.default, role=Role.MOVES)
+@lowers(aten.index_copy.default)
 def index_copy(lowering: Lowering, node: Node) -> Operand:
     emit, call = lowering.emit, IndexCopy.of(node)
     old, new = in_one_encoding(lowering, node)

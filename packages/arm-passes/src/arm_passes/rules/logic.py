@@ -7,12 +7,11 @@ from torch.fx import Node
 from arm_passes.ir.call import Call
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, target_of
 from arm_passes.ir.operators import Comparison, Where
-from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import align, combine, to_int32
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from arm_passes.rules.arithmetic import plain_pair
 from arm_passes.rules.movement import in_one_encoding
 from tosa_spec import DType, Op, Value
@@ -39,7 +38,7 @@ _CONNECTIVES: dict[Operator, tuple[Op, Op | None]] = {
 }
 
 
-@rule(*_COMPARISONS, role=Role.AMPLIFIES)
+@lowers(*_COMPARISONS)
 def compare(lowering: Lowering, node: Node) -> Operand:
     emit, (op, swapped, negated) = lowering.emit, _COMPARISONS[target_of(node)]
     if lowering.quantizing:
@@ -64,7 +63,7 @@ def _comparable(lowering: Lowering, node: Node) -> list[Value]:
     return list(align(emit, lowering.quantized(a, 16), lowering.quantized(b, 16))[:2])
 
 
-@rule(*_CONNECTIVES, role=Role.AMPLIFIES)
+@lowers(*_CONNECTIVES)
 def connective(lowering: Lowering, node: Node) -> Operand:
     emit, (on_bools, on_integers) = lowering.emit, _CONNECTIVES[target_of(node)]
     sources = Call.of(node).data
@@ -82,7 +81,7 @@ def truth_of(lowering: Lowering, node: Node) -> Value:
     return emit.cast(value, DType.BOOL)
 
 
-@rule(aten.bitwise_left_shift.Tensor, aten.bitwise_right_shift.Tensor)
+@lowers(aten.bitwise_left_shift.Tensor, aten.bitwise_right_shift.Tensor)
 def shift(lowering: Lowering, node: Node) -> Operand:
     emit, (x, distance) = lowering.emit, plain_pair(lowering, node)
     longest = x.dtype.bits - 1
@@ -98,7 +97,7 @@ def shift(lowering: Lowering, node: Node) -> Operand:
     return emit.op(Op.ARITHMETIC_RIGHT_SHIFT, x, distance, round=False)
 
 
-@rule(aten.where.self, role=Role.MOVES)
+@lowers(aten.where.self)
 def where(lowering: Lowering, node: Node) -> Operand:
     emit, condition = lowering.emit, lowering.plain(Where.of(node).condition)
     a, b = in_one_encoding(lowering, node)

@@ -7,18 +7,17 @@ from torch.fx import Node
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten
 from arm_passes.ir.operators import Matmul, Softmax
-from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, requantize
 from arm_passes.lowering.inverse import scale_rows
 from arm_passes.lowering.operands import Operand, Quantized
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from arm_passes.rules.softmax import exponentials, reciprocal_sums
 from tosa_spec import DType, Op, Value
 
 
-@rule(aten.bmm.default, role=Role.MULTIPLIES)
+@lowers(aten.bmm.default)
 def batched_product(lowering: Lowering, node: Node) -> Operand:
     emit, (left, right) = lowering.emit, Matmul.of(node).data
     if not lowering.quantizing:

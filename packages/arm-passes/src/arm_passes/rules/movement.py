@@ -7,33 +7,32 @@ from torch.fx import Node
 from arm_passes.ir.call import Call
 from arm_passes.ir.nodes import aten, rank_of, shape_of, source_of
 from arm_passes.ir.operators import Cat, Flip, Pad, Permute, Slice
-from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from tosa_spec import Op, Value
 
 
-@rule(aten.reshape.default, role=Role.MOVES)
+@lowers(aten.reshape.default)
 def reshape(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(source_of(node))
     return like(x, lowering.emit.reshape(stored(x), shape_of(node)))
 
 
-@rule(aten.permute.default, role=Role.MOVES)
+@lowers(aten.permute.default)
 def permute(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(source_of(node))
     return like(x, lowering.emit.transpose(stored(x), Permute.of(node).order))
 
 
-@rule(aten.expand.default, role=Role.MOVES)
+@lowers(aten.expand.default)
 def expand(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(source_of(node))
     return like(x, lowering.emit.tile(stored(x), shape_of(node)))
 
 
-@rule(aten.flip.default, role=Role.MOVES)
+@lowers(aten.flip.default)
 def flip(lowering: Lowering, node: Node) -> Operand:
     emit, x = lowering.emit, lowering.operand(source_of(node))
     value = stored(x)
@@ -42,7 +41,7 @@ def flip(lowering: Lowering, node: Node) -> Operand:
     return like(x, value)
 
 
-@rule(aten.slice.Tensor, role=Role.MOVES)
+@lowers(aten.slice.Tensor)
 def slice_(lowering: Lowering, node: Node) -> Operand:
     cut = Slice.of(node)
     x = lowering.operand(cut.x)
@@ -65,7 +64,7 @@ def _take(emit: TosaBuilder, value: Value, axis: int, positions: range) -> Value
     return emit.reshape(emit.slice(steps, len(outer) + 1, start - first, start - first + 1), shape)
 
 
-@rule(aten.constant_pad_nd.default, role=Role.MOVES)
+@lowers(aten.constant_pad_nd.default)
 def pad(lowering: Lowering, node: Node) -> Operand:
     call = Pad.of(node)
     x, amounts, fill = lowering.operand(call.x), call.amounts, call.fill
@@ -78,7 +77,7 @@ def pad(lowering: Lowering, node: Node) -> Operand:
     return like(x, lowering.emit.pad(stored(x), sides, fill))
 
 
-@rule(aten.cat.default, role=Role.MOVES)
+@lowers(aten.cat.default)
 def concatenate(lowering: Lowering, node: Node) -> Operand:
     emit, cat = lowering.emit, Cat.of(node)
     if not lowering.quantizing:

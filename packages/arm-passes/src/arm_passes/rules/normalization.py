@@ -8,13 +8,12 @@ from torch.fx import Node
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, source_of
 from arm_passes.ir.operators import Norm
-from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.operands import Operand, Quantized, Refused
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers, probes
 from arm_passes.lowering.sums import sum_axis, sum_steps
 from tosa_spec import Op
 
@@ -25,12 +24,13 @@ _GAIN_HEADROOM = 8.0
 _WIDEST_SPREAD = 128 / _GAIN_HEADROOM
 
 
+@probes(*Norm.targets)
 def _deviations(x: Tensor, node: Node) -> Tensor:
     centred = x - x.mean(-1, keepdim=True) if node.target is aten.layer_norm.default else x
     return (centred.square().mean(-1) + Norm.of(node).epsilon).sqrt()
 
 
-@rule(aten.layer_norm.default, aten.rms_norm.default, role=Role.AMPLIFIES, probe=_deviations)
+@lowers(*Norm.targets)
 def normalize(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a float norm must be expanded first")

@@ -4,11 +4,10 @@ from torch.fx import Node
 
 from arm_passes.ir.nodes import aten, shape_of, source_of
 from arm_passes.ir.operators import AveragePool, MaxPool, Pool, Resize
-from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, fit, pair, sum_windows
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from tosa_spec import DType, Op, ResizeMode
 
 
@@ -30,7 +29,7 @@ def _windowed(lowering: Lowering, node: Node) -> tuple[Operand, Window]:
     return like(x, value), window
 
 
-@rule(aten.max_pool2d.default, role=Role.SELECTS)
+@lowers(aten.max_pool2d.default)
 def max_pool(lowering: Lowering, node: Node) -> Operand:
     if max(MaxPool.of(node).dilation) > 1:
         raise Refused("TOSA has no dilated pooling")
@@ -39,7 +38,7 @@ def max_pool(lowering: Lowering, node: Node) -> Operand:
     return _planes(lowering, like(x, pooled))
 
 
-@rule(aten.avg_pool2d.default)
+@lowers(aten.avg_pool2d.default)
 def average_pool(lowering: Lowering, node: Node) -> Operand:
     counts = AveragePool.of(node).divisors(shape_of(node)[2:])
     if counts.min() != counts.max():
@@ -49,7 +48,7 @@ def average_pool(lowering: Lowering, node: Node) -> Operand:
     return _planes(lowering, sum_windows(lowering.emit, x, window, 1 / counts.max(), out))
 
 
-@rule(aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
+@lowers(aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
 def resize(lowering: Lowering, node: Node) -> Operand:
     factor = Resize.of(node).factor
     if factor is None or factor not in lowering.npu.resize_factors:

@@ -7,16 +7,15 @@ from torch.fx import Node
 from arm_passes.ir.channels import channel_axis
 from arm_passes.ir.nodes import Operator, aten, is_float, shape_of, source_of, target_of
 from arm_passes.ir.operators import ArgMax, Extreme, Reduction
-from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers
 from arm_passes.lowering.sums import sum_axis, sum_pixels, sum_steps
 from tosa_spec import DType, Op, Value
 
 
-@rule(aten.sum.dim_IntList, aten.mean.dim)
+@lowers(aten.sum.dim_IntList, aten.mean.dim)
 def total(lowering: Lowering, node: Node) -> Operand:
     call = Reduction.of(node)
     emit, source, axes = lowering.emit, call.x, call.axes
@@ -43,7 +42,7 @@ _FOLDS: dict[Operator, Op] = {
 }
 
 
-@rule(*_FOLDS, role=Role.SELECTS)
+@lowers(*_FOLDS)
 def extreme(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(source_of(node))
     value = stored(x)
@@ -65,7 +64,7 @@ def fold_axis(lowering: Lowering, op: Op, x: Value, axis: int, channels: int) ->
     return emit.op(op, x, axis=axis) if x.shape[axis] > 1 else x
 
 
-@rule(aten.argmax.default, role=Role.AMPLIFIES)
+@lowers(aten.argmax.default)
 def argmax(lowering: Lowering, node: Node) -> Operand:
     emit, source = lowering.emit, source_of(node)
     x = lowering.operand(source)

@@ -10,13 +10,12 @@ from arm_passes.ir.channels import channel_axis
 from arm_passes.ir.encoding import HUGE, Encoding
 from arm_passes.ir.nodes import aten, source_of
 from arm_passes.ir.operators import Softmax
-from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.operands import Operand, Quantized, Refused
-from arm_passes.lowering.rule import rule
+from arm_passes.lowering.rule import lowers, probes
 from arm_passes.lowering.tables import tabulate
 from arm_passes.rules.reduction import fold_axis
 from tosa_spec import Op, Value
@@ -27,13 +26,14 @@ _EXPONENTS = {8: Encoding(8, math.log(2 * 256) / 255, 127), 16: Encoding(16, 12 
 _POWERS = {8: Encoding(8, 1 / 255, -128), 16: Encoding(16, 1 / 32512)}
 
 
+@probes(aten._softmax.default)
 def _row_maxima(x: Tensor, node: Node) -> Tensor:
     """Of the rows that are not masked out altogether."""
     maxima = x.amax(Softmax.of(node).axis)
     return maxima[maxima > -HUGE] if maxima.max() > -HUGE else maxima
 
 
-@rule(aten._softmax.default, role=Role.AMPLIFIES, probe=_row_maxima)
+@lowers(aten._softmax.default)
 def softmax(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a float softmax must be expanded first")

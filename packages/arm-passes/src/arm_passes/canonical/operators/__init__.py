@@ -1,21 +1,5 @@
-"""One module for each family of operators. Importing a module registers its rules with the builder."""
+"""How each family of ATen operators is reduced to the core."""
 
-from arm_passes.canonical.operators import (  # noqa: F401
-    arithmetic,
-    complex_numbers,
-    control_flow,
-    convolution,
-    creation,
-    functions,
-    indexing,
-    logic,
-    movement,
-    normalization,
-    pooling,
-    products,
-    quantized,
-    rearranging,
-    recurrent,
-    reductions,
-    resizing,
-)
+from arm_passes.ir.registry import import_modules
+
+import_modules(__name__, __path__)

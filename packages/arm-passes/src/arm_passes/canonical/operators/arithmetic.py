@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, rule
+from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
 from arm_passes.canonical.operators.broadcasting import (
     ADD,
     DIV,
@@ -33,22 +33,22 @@ def _with_alpha(b: CoreBuilder, op: Operator, x: Term, y: Term, alpha: float) ->
     return binary(b, op, x, y if alpha == 1 else binary(b, MUL, y, alpha, dtype), dtype)
 
 
-@rule(ADD, aten.add.Scalar)
+@reducer(ADD, aten.add.Scalar)
 def _add(b: CoreBuilder, x: Term, y: Term, alpha: float = 1) -> Node:
     return _with_alpha(b, ADD, x, y, alpha)
 
 
-@rule(SUB, aten.sub.Scalar)
+@reducer(SUB, aten.sub.Scalar)
 def _sub(b: CoreBuilder, x: Term, y: Term, alpha: float = 1) -> Node:
     return _with_alpha(b, SUB, x, y, alpha)
 
 
-@rule(aten.rsub.Tensor, aten.rsub.Scalar)
+@reducer(aten.rsub.Tensor, aten.rsub.Scalar)
 def _rsub(b: CoreBuilder, x: Term, y: Term, alpha: float = 1) -> Node:
     return _with_alpha(b, SUB, y, x, alpha)
 
 
-@rule(DIV, aten.div.Scalar)
+@reducer(DIV, aten.div.Scalar)
 def _div(b: CoreBuilder, x: Term, y: Term) -> Node:
     dtype = floating(common_type(x, y))
     divisor = typed(b, y, dtype)
@@ -72,7 +72,7 @@ def _number_in(y: Term) -> float | None:
     return data.item() if data is not None and data.ndim == 0 else None
 
 
-@rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
+@reducer(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def _rounded_div(b: CoreBuilder, x: Node, y: Term, rounding_mode: str | None) -> Node:
     dtype, number = common_type(x, y), _number_in(y)
     if rounding_mode is None:
@@ -97,12 +97,12 @@ def _quotient(x: Tensor, y: Tensor | float, rounding_mode: str) -> Tensor:
     return floored * sign if rounding_mode == "trunc" else floored
 
 
-@rule(aten.floor_divide.default, aten.floor_divide.Scalar)
+@reducer(aten.floor_divide.default, aten.floor_divide.Scalar)
 def _floor_divide(b: CoreBuilder, x: Node, y: Term) -> Node:
     return _rounded_div(b, x, y, "floor")
 
 
-@rule(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
+@reducer(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 def _remainder(b: CoreBuilder, x: Term, y: Term) -> Node:
     dtype, number = common_type(x, y), _number_in(y)
     if not dtype.is_floating_point:
@@ -122,7 +122,7 @@ def _fmod(x: Tensor, y: Tensor | float) -> Tensor:
     return x - x.div(y, rounding_mode="trunc") * y
 
 
-@rule(aten.pow.Tensor_Tensor, aten.pow.Tensor_Scalar, aten.pow.Scalar)
+@reducer(aten.pow.Tensor_Tensor, aten.pow.Tensor_Scalar, aten.pow.Scalar)
 def _pow(b: CoreBuilder, x: Term, y: Term) -> Node:
     dtype, base, exponent = common_type(x, y), _number_in(x), _number_in(y)
     x = typed(b, x, dtype)
@@ -160,6 +160,6 @@ def _power_of_tensor(x: Tensor, y: Tensor) -> Tensor:
     return torch.where((x < 0) & odd, -size, size)
 
 
-@rule(aten.square.default)
+@reducer(aten.square.default)
 def _square(b: CoreBuilder, x: Node) -> Node:
     return _pow(b, x, 2)

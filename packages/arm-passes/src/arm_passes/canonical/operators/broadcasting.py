@@ -6,7 +6,7 @@ from typing import TypeAlias
 import torch
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.canonical.constants import is_all, shrunk
 from arm_passes.ir.nodes import Operator, aten, constant_of, shape_of, source_of, value_of
 from arm_passes.ir.operators import Comparison, Where
@@ -81,7 +81,7 @@ def binary(b: CoreBuilder, op: Operator, left: Term, right: Term, dtype: torch.d
 
 
 def register_binary(op: Operator, *spellings: Operator, dtype: torch.dtype | None = None) -> None:
-    rule(op, *spellings)(lambda b, x, y: binary(b, op, x, y, dtype))
+    reducer(op, *spellings)(lambda b, x, y: binary(b, op, x, y, dtype))
 
 
 def _choice_of_constants(b: CoreBuilder, x: Node) -> list[Node] | None:
@@ -94,7 +94,7 @@ def _choice_of_constants(b: CoreBuilder, x: Node) -> list[Node] | None:
     return None
 
 
-@rule(aten.where.self, aten.where.ScalarSelf, aten.where.ScalarOther, aten.where.Scalar)
+@reducer(aten.where.self, aten.where.ScalarSelf, aten.where.ScalarOther, aten.where.Scalar)
 def where(b: CoreBuilder, condition: Node, left: Term, right: Term) -> Node:
     dtype = common_type(left, right)
     operands = [b.cast(condition, torch.bool), typed(b, left, dtype), typed(b, right, dtype)]

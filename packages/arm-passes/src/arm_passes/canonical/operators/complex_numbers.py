@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.ir.nodes import aten, constant_of, shape_of, source_of
 from arm_passes.ir.operators import Binary
 
 
-@rule(aten.view_as_real.default)
+@reducer(aten.view_as_real.default)
 def _as_pairs(b: CoreBuilder, x: Node) -> Node | None:
     if (data := constant_of(x)) is not None:
         return b.constant(torch.view_as_real(data.resolve_conj()).float())

@@ -5,14 +5,14 @@ from dataclasses import replace
 from torch.fx import Node
 from torch.fx.node import Argument
 
-from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.ir.graph import add_constant, placeholders_of, remove_dead_code
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import COND, WHILE_LOOP, constant_of
 from arm_passes.ir.operators import Cond, Loop
 
 
-@rule(COND, WHILE_LOOP)
+@reducer(COND, WHILE_LOOP)
 def _move_constants(b: CoreBuilder, *_: Argument) -> Node:
     """Edits the visited call in place. Its shared operands are the last inputs of each body."""
     node = b.owner.current_node

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.canonical.operators.quantized import with_given_scales
 from arm_passes.canonical.operators.rearranging import sliced
 from arm_passes.ir.nodes import aten, rank_of, shape_of
 from arm_passes.ir.operators import Conv, Ints
 
 
-@rule(aten.convolution.default, aten._convolution.default)
+@reducer(aten.convolution.default, aten._convolution.default)
 def _convolution(
     b: CoreBuilder,
     x: Node,
@@ -77,7 +77,7 @@ def _by_depth_slices(
     return torch.unflatten(y, 0, (batch, -1)).transpose(1, 2)
 
 
-@rule(aten.conv1d, aten.conv2d, aten.conv3d)
+@reducer(aten.conv1d, aten.conv2d, aten.conv3d)
 def _conv(
     b: CoreBuilder,
     x: Node,
@@ -98,7 +98,7 @@ def _conv(
     return _convolution(b, x, weight, bias, stride, padding, dilation, False, [0], groups)
 
 
-@rule(aten.conv_transpose1d.default, aten.conv_transpose2d.input, aten.conv_transpose3d.input)
+@reducer(aten.conv_transpose1d.default, aten.conv_transpose2d.input, aten.conv_transpose3d.input)
 def _conv_transpose(
     b: CoreBuilder,
     x: Node,

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import Argument
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, rule
+from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
 from arm_passes.canonical.operators.broadcasting import MAXIMUM, MINIMUM, Term, binary, common_type, floating
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, source_of
 from arm_passes.ir.operators import FloatFunction, Rounding
@@ -15,34 +15,24 @@ from arm_passes.ir.operators import FloatFunction, Rounding
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _takes_floats(op: Operator) -> None:
-    @rule(op)
-    def on_floats(b: CoreBuilder, x: Node, *args: Argument, **kwargs: Argument) -> Node:
-        if op is aten.reciprocal.default and x.target is aten.sqrt.default:
-            return b.keep(aten.rsqrt.default, source_of(x))
-        return b.keep(op, b.cast(x, floating(dtype_of(x))), *args, **kwargs)
+@reducer(*FloatFunction.targets, with_operator=True)
+def _on_floats(op: Operator, b: CoreBuilder, x: Node, *args: Argument, **kwargs: Argument) -> Node:
+    if op is aten.reciprocal.default and x.target is aten.sqrt.default:
+        return b.keep(aten.rsqrt.default, source_of(x))
+    return b.keep(op, b.cast(x, floating(dtype_of(x))), *args, **kwargs)
 
 
-for _op in FloatFunction.targets:
-    _takes_floats(_op)
-
-
-@rule(*Rounding.targets, aten.trunc.default)
+@reducer(*Rounding.targets, aten.trunc.default)
 def _rounded(b: CoreBuilder, x: Node) -> Node | None:
     return None if dtype_of(x).is_floating_point else x
 
 
-@rule(aten.abs.default, aten.neg.default)
-def _signed(b: CoreBuilder, x: Node) -> None:
-    return None
-
-
-@rule(aten.sign.default, aten.sgn.default)
+@reducer(aten.sign.default, aten.sgn.default)
 def _sign(b: CoreBuilder, x: Node) -> Node:
     return b.keep(aten.sign.default, x) if dtype_of(x).is_floating_point else b.trace(_sign_by_comparing, x)
 
 
-@rule(aten.clamp.default, aten.clamp.Tensor)
+@reducer(aten.clamp.default, aten.clamp.Tensor)
 def _clamp(b: CoreBuilder, x: Node, low: Term | None, high: Term | None) -> Node:
     for bound in (low, high):
         x = x if bound is None else b.cast(x, common_type(x, bound))
@@ -55,20 +45,20 @@ def _clamp(b: CoreBuilder, x: Node, low: Term | None, high: Term | None) -> Node
     return b.keep(aten.clamp.default, x, *(None if bound is None else number(bound) for bound in (low, high)))
 
 
-@rule(aten.hardtanh.default)
+@reducer(aten.hardtanh.default)
 def _hardtanh(b: CoreBuilder, x: Node, low: float, high: float) -> Node:
     return _clamp(b, x, low, high) if dtype_of(x).is_floating_point else _clamp(b, x, int(low), int(high))
 
 
-rule(aten.relu.default)(lambda b, x: _clamp(b, x, 0, None))
-rule(aten.relu6.default)(lambda b, x: _clamp(b, x, 0, 6))
-rule(aten.clamp_min.default, aten.clamp_min.Tensor)(lambda b, x, low: _clamp(b, x, low, None))
-rule(aten.clamp_max.default, aten.clamp_max.Tensor)(lambda b, x, high: _clamp(b, x, None, high))
-rule(aten.selu.default)(lambda b, x: b(aten.elu.default, x, _SELU_ALPHA, _SELU_SCALE))
-rule(aten.celu.default)(lambda b, x, alpha: b(aten.elu.default, x, alpha, 1, 1 / alpha))
+reducer(aten.relu.default)(lambda b, x: _clamp(b, x, 0, None))
+reducer(aten.relu6.default)(lambda b, x: _clamp(b, x, 0, 6))
+reducer(aten.clamp_min.default, aten.clamp_min.Tensor)(lambda b, x, low: _clamp(b, x, low, None))
+reducer(aten.clamp_max.default, aten.clamp_max.Tensor)(lambda b, x, high: _clamp(b, x, None, high))
+reducer(aten.selu.default)(lambda b, x: b(aten.elu.default, x, _SELU_ALPHA, _SELU_SCALE))
+reducer(aten.celu.default)(lambda b, x, alpha: b(aten.elu.default, x, alpha, 1, 1 / alpha))
 
 
-@rule(aten._prelu_kernel.default)
+@reducer(aten._prelu_kernel.default)
 def _prelu(b: CoreBuilder, x: Node, weight: Node) -> Node:
     slopes = constant_of(weight)
     if slopes is not None and bool((slopes == slopes.flatten()[0]).all()):

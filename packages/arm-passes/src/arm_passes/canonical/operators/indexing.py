@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.canonical.operators.rearranging import sliced
 from arm_passes.ir.nodes import aten, constant_of, dtype_of, rank_of, shape_of, size_of
 
@@ -31,7 +31,7 @@ def _runs(index: Node) -> list[range] | None:
     return runs
 
 
-@rule(aten.index_select.default)
+@reducer(aten.index_select.default)
 def _index_select(b: CoreBuilder, x: Node, dim: int, index: Node) -> Node:
     if rank_of(x) == 0:
         return x
@@ -42,7 +42,7 @@ def _index_select(b: CoreBuilder, x: Node, dim: int, index: Node) -> Node:
     return b.keep(aten.index_select.default, x, dim % rank_of(x), index)
 
 
-@rule(aten.gather.default)
+@reducer(aten.gather.default)
 def _gather(b: CoreBuilder, x: Node, dim: int, index: Node, **_: object) -> Node:
     if rank_of(x) == 0 or rank_of(index) == 0:
         return b.reshape(_gather(b, b.reshape(x, [-1]), 0, b.reshape(index, [-1])), shape_of(index))
@@ -54,7 +54,7 @@ def _gather(b: CoreBuilder, x: Node, dim: int, index: Node, **_: object) -> Node
     return b.keep(aten.gather.default, x, dim, index)
 
 
-@rule(aten.index_copy.default)
+@reducer(aten.index_copy.default)
 def _index_copy(b: CoreBuilder, x: Node, dim: int, index: Node, source: Node) -> Node:
     if rank_of(x) == 0:
         return b.reshape(source, [])
@@ -132,12 +132,12 @@ def _is_mask(index: Node | None) -> bool:
     return index is not None and dtype_of(index) in (torch.bool, torch.uint8)
 
 
-@rule(aten.index.Tensor, aten._unsafe_index.Tensor)
+@reducer(aten.index.Tensor, aten._unsafe_index.Tensor)
 def _index(b: CoreBuilder, x: Node, indices: Sequence[Node | None]) -> Node | None:
     return None if any(map(_is_mask, indices)) else b.trace(_read, x, indices)
 
 
-@rule(aten.index_put.default, aten._unsafe_index_put.default)
+@reducer(aten.index_put.default, aten._unsafe_index_put.default)
 def _index_put(b: CoreBuilder, x: Node, indices: Sequence[Node | None], values: Node, accumulate: bool) -> Node | None:
     if not any(map(_is_mask, indices)):
         return None if accumulate else b.trace(_write, x, indices, values)

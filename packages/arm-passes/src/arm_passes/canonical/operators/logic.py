@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.canonical.operators.broadcasting import AND, OR, XOR, Term, register_binary, typed, where
 from arm_passes.ir.nodes import aten, dtype_of, shape_of, source_of
 from arm_passes.ir.operators import Comparison
@@ -23,12 +23,12 @@ for _named, _symbol in ((aten.bitwise_left_shift, aten.__lshift__), (aten.bitwis
     register_binary(_named.Tensor, _named.Tensor_Scalar, _named.Scalar_Tensor, _symbol.Tensor, _symbol.Scalar)
 
 
-@rule(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
+@reducer(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
 def _masked_fill(b: CoreBuilder, x: Node, mask: Node, value: Term) -> Node:
     return where(b, mask, typed(b, value, dtype_of(x)), x)
 
 
-@rule(aten.logical_not.default)
+@reducer(aten.logical_not.default)
 def _not(b: CoreBuilder, x: Node) -> Node:
     if x.target is aten.logical_not.default:
         return source_of(x)
@@ -37,7 +37,7 @@ def _not(b: CoreBuilder, x: Node) -> Node:
     return b.keep(aten.logical_not.default, b.cast(x, torch.bool))
 
 
-@rule(aten.bitwise_not.default)
+@reducer(aten.bitwise_not.default)
 def _bitwise_not(b: CoreBuilder, x: Node) -> Node | None:
     return _not(b, x) if dtype_of(x) == torch.bool else None
 

@@ -9,16 +9,16 @@ from typing import cast
 import torch
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.ir.inference import infer
-from arm_passes.ir.nodes import aten, dtype_of, rank_of, shape_of, size_of, source_of, value_of
+from arm_passes.ir.nodes import Operator, aten, dtype_of, rank_of, shape_of, size_of, source_of, value_of
 from arm_passes.ir.operators import Cat, Permute, Slice
 
 _MAX_MERGED_PIECES = 64
 """Filling a tensor row by row gives one `cat` for this many rows. Merging without limit would take quadratic time."""
 
 
-@rule(aten.reshape.default, aten.view.default, aten._unsafe_view.default)
+@reducer(aten.reshape.default, aten.view.default, aten._unsafe_view.default)
 def _reshape(b: CoreBuilder, x: Node, shape: Sequence[int]) -> Node:
     if -1 in shape:
         rest = size_of(x) // max(1, -math.prod(shape))
@@ -28,20 +28,13 @@ def _reshape(b: CoreBuilder, x: Node, shape: Sequence[int]) -> Node:
     return x if tuple(shape) == shape_of(x) else b.keep(aten.reshape.default, x, list(shape))
 
 
-def _as_reshape(op: torch._ops.OpOverload) -> None:
-    @rule(op)
-    def reshape(b: CoreBuilder, x: Node, *args: int) -> Node:
-        return b.reshape(x, cast(torch.Tensor, infer(op, (x, *args), {})).shape)
+@reducer(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default, with_operator=True)
+@reducer(aten.flatten.using_ints, aten.unflatten.int, aten.view_as.default, aten.reshape_as.default, with_operator=True)
+def _as_reshape(op: Operator, b: CoreBuilder, x: Node, *args: int) -> Node:
+    return b.reshape(x, cast(torch.Tensor, infer(op, (x, *args), {})).shape)
 
 
-for _op in (
-    *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default),
-    *(aten.flatten.using_ints, aten.unflatten.int, aten.view_as.default, aten.reshape_as.default),
-):
-    _as_reshape(_op)
-
-
-@rule(aten.permute.default)
+@reducer(aten.permute.default)
 def _permute(b: CoreBuilder, x: Node, dims: Sequence[int]) -> Node:
     dims = [dim % len(dims) for dim in dims]
     if x.target is aten.permute.default:
@@ -53,7 +46,7 @@ def _permute(b: CoreBuilder, x: Node, dims: Sequence[int]) -> Node:
     return b.keep(aten.permute.default, x, dims)
 
 
-@rule(aten.transpose.int)
+@reducer(aten.transpose.int)
 def _transpose(b: CoreBuilder, x: Node, first: int, second: int) -> Node:
     dims = list(range(rank_of(x)))
     if dims:
@@ -61,12 +54,12 @@ def _transpose(b: CoreBuilder, x: Node, first: int, second: int) -> Node:
     return b.permute(x, dims)
 
 
-@rule(aten.t.default)
+@reducer(aten.t.default)
 def _t(b: CoreBuilder, x: Node) -> Node:
     return _transpose(b, x, 0, -1)
 
 
-@rule(aten.expand.default)
+@reducer(aten.expand.default)
 def _expand(b: CoreBuilder, x: Node, shape: Sequence[int], **_: object) -> Node:
     if x.target is aten.expand.default and -1 not in shape:
         x = source_of(x)
@@ -76,7 +69,7 @@ def _expand(b: CoreBuilder, x: Node, shape: Sequence[int], **_: object) -> Node:
     return x if shape == own else b.keep(aten.expand.default, x, shape)
 
 
-@rule(aten.slice.Tensor)
+@reducer(aten.slice.Tensor)
 def _slice(b: CoreBuilder, x: Node, dim: int, start: int | None, end: int | None, step: int) -> Node:
     shape = shape_of(x)
     dim %= len(shape)
@@ -100,14 +93,14 @@ def _slice(b: CoreBuilder, x: Node, dim: int, start: int | None, end: int | None
     return b.keep(aten.slice.Tensor, x, dim, taken[0], taken[-1] + 1, taken.step if len(taken) > 1 else 1)
 
 
-@rule(aten.select.int)
+@reducer(aten.select.int)
 def _select(b: CoreBuilder, x: Node, dim: int, index: int) -> Node:
     shape = list(shape_of(x))
     index %= shape.pop(dim)
     return b.reshape(b.slice(x, dim, index, index + 1), shape)
 
 
-@rule(aten.cat.default)
+@reducer(aten.cat.default)
 def _cat(b: CoreBuilder, pieces: Sequence[Node], dim: int) -> Node:
     result = cast(torch.Tensor, infer(aten.cat.default, (pieces, dim), {}))
     dim %= result.ndim
@@ -123,13 +116,13 @@ def _cat(b: CoreBuilder, pieces: Sequence[Node], dim: int) -> Node:
     return merged[0] if len(merged) == 1 else b.keep(aten.cat.default, merged, dim)
 
 
-@rule(aten.flip.default)
+@reducer(aten.flip.default)
 def _flip(b: CoreBuilder, x: Node, dims: Sequence[int]) -> Node:
     axes = sorted(dim % rank_of(x) for dim in dims if rank_of(x) and shape_of(x)[dim] > 1)
     return b.keep(aten.flip.default, x, axes) if axes else x
 
 
-@rule(aten.constant_pad_nd.default)
+@reducer(aten.constant_pad_nd.default)
 def _pad(b: CoreBuilder, x: Node, pads: Sequence[int], value: float) -> Node:
     if any(pad > 0 for pad in pads):
         number = float(value) if dtype_of(x).is_floating_point else int(value)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, rule
+from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
 from arm_passes.canonical.operators.creation import TRAINING_MODE
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.nodes import Operator, aten, constant_of, data_of, dtype_of, rank_of, shape_of
@@ -34,20 +34,20 @@ def _affine(b: CoreBuilder, x: Node, weight: Node | None, bias: Node | None, per
     return x
 
 
-@rule(LAYER_NORM)
+@reducer(LAYER_NORM)
 def _layer_norm(
     b: CoreBuilder, x: Node, shape: Sequence[int], weight: Node | None, bias: Node | None, eps: float, *_: bool
 ) -> Node:
     return _affine(b, normalized(b, LAYER_NORM, x, math.prod(shape), eps), weight, bias)
 
 
-@rule(RMS_NORM)
+@reducer(RMS_NORM)
 def _rms_norm(b: CoreBuilder, x: Node, shape: Sequence[int], weight: Node | None, eps: float | None) -> Node:
     eps = torch.finfo(dtype_of(x)).eps if eps is None else eps
     return _affine(b, normalized(b, RMS_NORM, x, math.prod(shape), eps), weight, None)
 
 
-@rule(aten.group_norm.default)
+@reducer(aten.group_norm.default)
 def _group_norm(
     b: CoreBuilder, x: Node, groups: int, weight: Node | None, bias: Node | None, eps: float, *_: bool
 ) -> Node:
@@ -73,7 +73,7 @@ def _native_group_norm(
     return [torch.group_norm(x, groups, weight, bias, eps), *(value.squeeze(2) for value in statistics)]
 
 
-@rule(aten.batch_norm.default)
+@reducer(aten.batch_norm.default)
 def _batch_norm(
     b: CoreBuilder,
     x: Node,
@@ -110,7 +110,7 @@ def _scale_and_offset(
     return [scale, -mean * scale if bias is None else bias - mean * scale]
 
 
-@rule(aten.instance_norm.default)
+@reducer(aten.instance_norm.default)
 def _instance_norm(
     b: CoreBuilder,
     x: Node,
@@ -128,7 +128,7 @@ def _instance_norm(
     return _batch_norm(b, x, weight, bias, mean, variance, use_input_stats, momentum, eps)
 
 
-@rule(aten.native_batch_norm.default, aten._native_batch_norm_legit_functional.default)
+@reducer(aten.native_batch_norm.default, aten._native_batch_norm_legit_functional.default)
 def _native_batch_norm(
     b: CoreBuilder,
     x: Node,
@@ -144,7 +144,7 @@ def _native_batch_norm(
     return [y, *[b.full([0], 0, dtype_of(y))] * 2]
 
 
-rule(aten._native_batch_norm_legit_no_training.default)(
+reducer(aten._native_batch_norm_legit_no_training.default)(
     lambda b, *args: b(aten.native_batch_norm.default, *args[:5], False, *args[5:])
 )
 
@@ -163,7 +163,7 @@ def _weight_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
     return direction * (length * direction.square().sum(others, True).rsqrt())
 
 
-@rule(SOFTMAX, aten.softmax.int)
+@reducer(SOFTMAX, aten.softmax.int)
 def _softmax(b: CoreBuilder, x: Node, dim: int, dtype: torch.dtype | bool | None) -> Node:
     x = b.cast(x, dtype) if isinstance(dtype, torch.dtype) else x
     if rank_of(x) == 0:

@@ -12,7 +12,7 @@ from torch.fx import Node
 from torch.fx.node import Argument
 from torch.nn import functional
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.ir.nodes import Operator, aten, rank_of, shape_of
 
 Sides: TypeAlias = list[int]
@@ -26,7 +26,7 @@ def on_images(b: CoreBuilder, op: Operator, x: Node, *args: Argument) -> Node:
     return b.reshape(y, shape_of(y)[1:])
 
 
-@rule(aten.avg_pool2d.default)
+@reducer(aten.avg_pool2d.default)
 def _average(
     b: CoreBuilder,
     x: Node,
@@ -46,21 +46,13 @@ def _average(
     )
 
 
-@rule(aten.max_pool2d.default)
+@reducer(aten.max_pool2d.default)
 def _maximum(
     b: CoreBuilder, x: Node, kernel: Sides, stride: Sides, padding: Sides, dilation: Sides, ceil_mode: bool
 ) -> Node:
     if max(*kernel, *stride) == 1:
         return x
     return on_images(b, aten.max_pool2d.default, x, kernel, stride or kernel, padding, dilation, ceil_mode)
-
-
-def _split_from_indices(op: Operator, values: Operator) -> None:
-    """Takes the values from the plain operator. The host's call for the indices goes if they are not used."""
-
-    @rule(op)
-    def split(b: CoreBuilder, *args: Argument) -> list[Node]:
-        return [b.trace(values, *args), b.keep(operator.getitem, b.keep(op, *args), 1)]
 
 
 @decomposition(aten.avg_pool1d.default)
@@ -138,7 +130,16 @@ decomposition(
     *(getattr(aten, f"adaptive_avg_pool{rank}d").default for rank in (1, 2, 3)),
     *(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default),
 )(functools.partial(_adaptive, True))
-for _op in (aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default):
-    _split_from_indices(_op, functools.partial(_adaptive, False))
-_split_from_indices(aten.max_pool2d_with_indices.default, aten.max_pool2d.default)
-_split_from_indices(aten.max_pool3d_with_indices.default, aten.max_pool3d.default)
+
+_VALUES: dict[Operator, Operator] = {
+    aten.adaptive_max_pool2d.default: functools.partial(_adaptive, False),
+    aten.adaptive_max_pool3d.default: functools.partial(_adaptive, False),
+    aten.max_pool2d_with_indices.default: aten.max_pool2d.default,
+    aten.max_pool3d_with_indices.default: aten.max_pool3d.default,
+}
+
+
+@reducer(*_VALUES, with_operator=True)
+def _with_indices(op: Operator, b: CoreBuilder, *args: Argument) -> list[Node]:
+    """Takes the values from the plain operator. The host's call for the indices goes if they are not used."""
+    return [b.trace(_VALUES[op], *args), b.keep(operator.getitem, b.keep(op, *args), 1)]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.canonical.constants import unexpanded
 from arm_passes.canonical.operators.creation import TRAINING_MODE
 from arm_passes.canonical.operators.quantized import with_given_scales
@@ -31,7 +31,7 @@ def _swapped(b: CoreBuilder, x: Node) -> Node:
     return b(aten.transpose.int, x, -1, -2)
 
 
-@rule(aten.linear.default)
+@reducer(aten.linear.default)
 def _linear(b: CoreBuilder, x: Node, weight: Node, bias: Node | None) -> Node:
     if rank_of(weight) != 2 or not _is_weight(weight):
         y = _matmul(b, x, b(aten.t.default, weight))
@@ -42,7 +42,7 @@ def _linear(b: CoreBuilder, x: Node, weight: Node, bias: Node | None) -> Node:
     return y if bias is None else b(aten.add.Tensor, y, bias)
 
 
-@rule(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
+@reducer(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
 def _matmul(b: CoreBuilder, x: Node, y: Node) -> Node:
     if rank_of(y) == 1:
         return b(aten.squeeze.dim, _matmul(b, x, b(aten.unsqueeze.default, y, 1)), -1)

@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.node import Argument
 
-from arm_passes.canonical.builder import CoreBuilder, rule
+from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.canonical.constants import call_on, shrunk
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, constant_of, source_of, target_of
@@ -74,7 +74,7 @@ def _tensor(arg: Argument) -> Tensor:
     return torch.tensor(arg or 0, dtype=torch.float64) if data is None else data
 
 
-@rule(FAKE_QUANTIZE)
+@reducer(FAKE_QUANTIZE)
 def _fake_quantize(b: CoreBuilder, x: Node, scale: float, zero_point: int, low: int, high: int) -> Node:
     call = FakeQuantize(FAKE_QUANTIZE, x, scale, zero_point, low, high)
     return x if (earlier := FakeQuantize.match(x)) and replace(earlier, x=x).args == call.args else b.keep_call(call)

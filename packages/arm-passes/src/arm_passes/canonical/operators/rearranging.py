@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from arm_passes.canonical.builder import DECOMPOSITIONS, decomposition
-from arm_passes.ir.nodes import Operator, aten
+from arm_passes.canonical.builder import decomposition
+from arm_passes.ir.nodes import aten
 
 _MAX_SLICES = 32
 """Up to this many slices are cheaper than a gather, and run on every NPU."""
@@ -91,13 +92,8 @@ def _pad(x: Tensor, pads: Sequence[int], mode: str, value: float | None = None) 
     return x if mode == "circular" else torch.constant_pad_nd(x, [min(pad, 0) for pad in pads])
 
 
-def _padding(mode: str) -> Operator:
-    return lambda x, pads: _pad(x, pads, mode)
-
-
-for _rank in (1, 2, 3):
-    DECOMPOSITIONS[getattr(aten, f"reflection_pad{_rank}d").default] = _padding("reflect")
-    DECOMPOSITIONS[getattr(aten, f"replication_pad{_rank}d").default] = _padding("replicate")
+for _name, _mode in ("reflection", "reflect"), ("replication", "replicate"):
+    decomposition(*(getattr(aten, f"{_name}_pad{rank}d").default for rank in (1, 2, 3)))(partial(_pad, mode=_mode))
 
 
 @decomposition(aten.pixel_shuffle.default)

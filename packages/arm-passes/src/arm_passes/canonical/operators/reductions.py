@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.ir.nodes import Operator, aten, dtype_of, rank_of, shape_of, size_of, source_of
 
 Dims: TypeAlias = Sequence[int] | int | None
@@ -62,10 +62,10 @@ for _op, _spellings in {
     ANY: [aten.any.default, aten.any.dim],
     ALL: [aten.all.default, aten.all.dim],
 }.items():
-    rule(_op, *_spellings)(functools.partial(_reduce, _op))
+    reducer(_op, *_spellings)(functools.partial(_reduce, _op))
 
 
-@rule(ARGMAX)
+@reducer(ARGMAX)
 def _argmax(b: CoreBuilder, x: Node, dim: int | None, keepdim: bool) -> Node:
     shape = _reduced_shape(shape_of(x), _axes(rank_of(x), dim), keepdim)
     if dim is None or rank_of(x) == 0:

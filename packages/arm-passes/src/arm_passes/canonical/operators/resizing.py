@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, rule
+from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.ir.nodes import Operator, aten, dtype_of, shape_of
 
 _NEAREST, _BILINEAR = aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default
@@ -28,8 +28,8 @@ def _resize(
     return b.keep(op, x, list(sizes), *flags, *kept)
 
 
-rule(_NEAREST)(lambda b, x, sizes, *scales: _resize(b, _NEAREST, x, sizes, [], *scales))
-rule(_BILINEAR)(lambda b, x, sizes, align, *scales: _resize(b, _BILINEAR, x, sizes, [align], *scales))
+reducer(_NEAREST)(lambda b, x, sizes, *scales: _resize(b, _NEAREST, x, sizes, [], *scales))
+reducer(_BILINEAR)(lambda b, x, sizes, align, *scales: _resize(b, _BILINEAR, x, sizes, [align], *scales))
 
 
 @decomposition(aten.upsample_nearest1d.default)
@@ -87,7 +87,7 @@ _FILTERED = [
     aten._upsample_bicubic2d_aa,
 ]
 for _packet in (*_GATHERED, *_FILTERED):
-    rule(_packet.default)(functools.partial(_by_axis, _packet.default, _packet in _FILTERED))
+    reducer(_packet.default)(functools.partial(_by_axis, _packet.default, _packet in _FILTERED))
 for _packet in (
     *_GATHERED,
     *_FILTERED,
@@ -96,4 +96,4 @@ for _packet in (
     aten.upsample_nearest2d,
     aten.upsample_bilinear2d,
 ):
-    rule(_packet.vec)(functools.partial(_from_scales, _packet.default))
+    reducer(_packet.vec)(functools.partial(_from_scales, _packet.default))

@@ -1,11 +1,10 @@
-"""Operators in the forms that the portable kernels take, and get right.
+"""Adapts calls to what the portable kernels take, and get right.
 
-A form is given a builder, the node and its arguments. It returns None where the node needs no change.
+An adapter is given a builder, the node and its arguments. It returns None where the node needs no change.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import torch
 from torch.fx import Node
@@ -15,22 +14,14 @@ from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, rank_of, shape_of, target_of
 from arm_passes.ir.operators import Clamp
+from arm_passes.ir.registry import Registry
 
-FORMS: dict[object, Callable[..., Node | None]] = {}
+ADAPTERS = Registry[Node | None]()
+adapter = ADAPTERS.register
 
 # The kernels add in one running float32 total, whose error grows with the count: 0.3% at 400,000 terms.
 _LONGEST_SUM = 8192
 _TERMS_PER_PART = 512
-
-Form = TypeVar("Form", bound=Callable[..., Node | None])
-
-
-def _form(*targets: Operator) -> Callable[[Form], Form]:
-    def register(form: Form) -> Form:
-        FORMS.update(dict.fromkeys(targets, form))
-        return form
-
-    return register
 
 
 def _again(build: CoreBuilder, node: Node, *args: Argument, **kwargs: Argument) -> Node:
@@ -42,7 +33,7 @@ def _first(build: CoreBuilder, op: Operator, *args: Argument) -> Node:
     return build.results_of(build.keep(op, *args))[0]
 
 
-@_form(aten.linear.default)
+@adapter(aten.linear.default)
 def _linear(build: CoreBuilder, node: Node, x: Node, weight: Node, bias: Node | None) -> Node:
     *batch, depth = shape_of(x)
     operands = build.reshape(x, [math.prod(batch), depth]), build.keep(aten.permute.default, weight, [1, 0])
@@ -52,23 +43,23 @@ def _linear(build: CoreBuilder, node: Node, x: Node, weight: Node, bias: Node | 
     return build.reshape(product, shape_of(node))
 
 
-@_form(aten.bmm.default)
+@adapter(aten.bmm.default)
 def _bmm(build: CoreBuilder, node: Node, x: Node, _: Node) -> Node | None:
     """With nothing to add up, the kernel leaves its output unwritten."""
     return None if shape_of(x)[2] else build.full(shape_of(node), 0, dtype_of(node))
 
 
-@_form(aten.max_pool2d.default)
+@adapter(aten.max_pool2d.default)
 def _max_pool(build: CoreBuilder, node: Node, *args: Argument) -> Node:
     return _first(build, aten.max_pool2d_with_indices.default, *args)
 
 
-@_form(aten.layer_norm.default)
+@adapter(aten.layer_norm.default)
 def _layer_norm(build: CoreBuilder, node: Node, *args: Argument) -> Node:
     return _first(build, aten.native_layer_norm.default, *args[:5])
 
 
-@_form(aten.upsample_nearest2d.default)
+@adapter(aten.upsample_nearest2d.default)
 def _upsample_nearest(build: CoreBuilder, node: Node, x: Node, size: list[int], *scales: float | None) -> Node:
     if _scale_factors(x, size, scales) is None:
         return build.keep(aten.upsample_nearest2d.vec, x, size, None)
@@ -80,7 +71,7 @@ def _upsample_nearest(build: CoreBuilder, node: Node, x: Node, size: list[int], 
     return build.keep(aten.index_select.default, rows, 3, build.constant(picked[0] % width))
 
 
-@_form(aten.upsample_bilinear2d.default)
+@adapter(aten.upsample_bilinear2d.default)
 def _upsample_bilinear(
     build: CoreBuilder, node: Node, x: Node, size: list[int], align_corners: bool, *scales: float | None
 ) -> Node:
@@ -100,7 +91,7 @@ def _scale_factors(x: Node, size: list[int], scales: Sequence[float | None]) -> 
     return None if all(map(math.isclose, factors, implied)) else factors
 
 
-@_form(aten.sum.dim_IntList, aten.mean.dim)
+@adapter(aten.sum.dim_IntList, aten.mean.dim)
 def _long_sum(build: CoreBuilder, node: Node, x: Node, dims: list[int], *_: object, **_options: object) -> Node | None:
     shape, dtype = shape_of(x), dtype_of(node)
     if not shape:
@@ -121,30 +112,30 @@ def _long_sum(build: CoreBuilder, node: Node, x: Node, dims: list[int], *_: obje
     return build.reshape(total, shape_of(node))
 
 
-@_form(aten.cumsum.default)
+@adapter(aten.cumsum.default)
 def _cumsum(build: CoreBuilder, node: Node, x: Node, *_: object, **_options: object) -> Node | None:
     return None if rank_of(x) else build.cast(x, dtype_of(node))
 
 
-@_form(aten.all.dims)
+@adapter(aten.all.dims)
 def _all(build: CoreBuilder, node: Node, x: Node, *args: Argument) -> Node:
     any_false = build.keep(aten.any.dims, build.keep(aten.logical_not.default, x), *args)
     return build.cast(build.keep(aten.logical_not.default, any_false), dtype_of(node))
 
 
-@_form(aten.index_copy.default)
+@adapter(aten.index_copy.default)
 def _index_copy(build: CoreBuilder, node: Node, x: Node, dim: int, index: Node, source: Node) -> Node:
     return build.keep(aten.index_put.default, x, [*[None] * dim, build.reshape(index, [-1])], source, False)
 
 
-@_form(aten.gather.default, aten.scatter.src, aten.scatter.value, aten.scatter_add.default)
+@adapter(aten.gather.default, aten.scatter.src, aten.scatter.value, aten.scatter_add.default)
 def _long_index(
     build: CoreBuilder, node: Node, x: Node, dim: int, index: Node, *rest: Argument, **options: Argument
 ) -> Node:
     return _again(build, node, x, dim, build.cast(index, torch.int64), *rest, **options)
 
 
-@_form(aten.fake_quantize_per_tensor_affine.default)
+@adapter(aten.fake_quantize_per_tensor_affine.default)
 def _fake_quantize(
     build: CoreBuilder, node: Node, x: Node, scale: float, zero_point: int, qmin: int, qmax: int
 ) -> Node:
@@ -155,19 +146,19 @@ def _fake_quantize(
     return build.keep(aten.mul.Tensor, steps, build.constant(step))
 
 
-@_form(aten.rand_like.default, aten.randn_like.default)
+@adapter(aten.rand_like.default, aten.randn_like.default)
 def _random_like(build: CoreBuilder, node: Node, *_: object, **_options: object) -> Node:
     draw = aten.rand.default if node.target is aten.rand_like.default else aten.randn.default
     return build.keep(draw, shape_of(node), dtype=dtype_of(node), device=torch.device("cpu"))
 
 
-@_form(aten._fft_r2c.default)
+@adapter(aten._fft_r2c.default)
 def _real_fft(build: CoreBuilder, node: Node, x: Node, dims: list[int], normalization: int, onesided: bool) -> None:
     if not onesided:
         raise ArmPassError("ExecuTorch computes only one side of a real signal's spectrum: use rfft or onesided=True")
 
 
-@_form(aten.clamp.default)
+@adapter(aten.clamp.default)
 def _clamp(build: CoreBuilder, node: Node, x: Node, *bounds: float | None) -> Node | None:
     """The kernel refuses an integer bound that its type cannot hold."""
     if not _is_integer(node):
@@ -176,7 +167,7 @@ def _clamp(build: CoreBuilder, node: Node, x: Node, *bounds: float | None) -> No
     return _again(build, node, x, *(None if at is None else min(max(at, limits.min), limits.max) for at in bounds))
 
 
-@_form(aten.remainder.Tensor, aten.fmod.Tensor)
+@adapter(aten.remainder.Tensor, aten.fmod.Tensor)
 def _remainder(build: CoreBuilder, node: Node, x: Node, divisor: Node) -> Node | None:
     """On integers, one kernel takes the wrong operand's sign and the other computes in float64."""
     if not _is_integer(node):
@@ -186,7 +177,7 @@ def _remainder(build: CoreBuilder, node: Node, x: Node, divisor: Node) -> Node |
     return build.keep(aten.sub.Tensor, x, build.keep(aten.mul.Tensor, quotient, divisor))
 
 
-@_form(aten.div.Tensor_mode)
+@adapter(aten.div.Tensor_mode)
 def _truncating_division(
     build: CoreBuilder, node: Node, x: Node, divisor: Node, rounding_mode: str | None
 ) -> Node | None:
@@ -198,7 +189,7 @@ def _truncating_division(
     return build.keep(aten.mul.Tensor, quotient, build.keep(aten.mul.Tensor, *signs))
 
 
-@_form(aten.bitwise_left_shift.Tensor, aten.bitwise_right_shift.Tensor)
+@adapter(aten.bitwise_left_shift.Tensor, aten.bitwise_right_shift.Tensor)
 def _shift(build: CoreBuilder, node: Node, x: Node, amount: Node) -> Node | None:
     """In torch, a negative or overlong shift moves every bit out. In the kernel it is undefined."""
     dtype, data = dtype_of(node), constant_of(amount)
