@@ -58,7 +58,7 @@ def check(uv, package, work):
         run(folder / "venv/bin/tosac", "inspect", "model.pte")
     if siblings:
         shutil.copytree(package.folder / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
-        run(python, "-I", "-m", "pytest", "--quiet", "--import-mode=importlib", "tests")
+        run(python, "-I", "-m", "pytest", "--quiet", "tests")
     beside = ", ".join(wheels[sibling.module].name.removesuffix("-py3-none-any.whl") for sibling in siblings)
     print(f"{package.name} works alone", f"with {beside}" if beside else "", flush=True)
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 from executorch.backends.arm.quantizer import TOSAQuantizer, get_symmetric_quantization_config
 from executorch.backends.arm.tosa.specification import TosaSpecification
+from small_models import assert_agrees, calls_in, operators_in
 from torch import nn
 from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
@@ -14,7 +15,6 @@ from arm_passes.canonical import CORE_OPERATORS
 from arm_passes.canonical.operators.quantized import output_channels_first
 from arm_passes.ir.operators import Layer
 from arm_passes.program import constant_of
-from tosac_tests.canonical import assert_agrees, calls_in, operators_in
 
 
 @pytest.mark.parametrize(("qat", "per_channel"), [(False, True), (True, False)])

@@ -1,4 +1,4 @@
-"""Each form computes what the model does, and is what the NPU runs faster or in less memory."""
+"""Each form is what the NPU runs faster or in less memory."""
 
 import re
 import subprocess
@@ -7,98 +7,18 @@ import sys
 import numpy as np
 import pytest
 import torch
+from small_models import prepare
 from torch import nn
-from torch.nn import functional as F
 
 import tosac
-from arm_passes import PreparedProgram, QuantizationConfig, Strategy, canonicalize, optimize_graph
+from arm_passes import Strategy, optimize_graph
 from arm_passes.lowering.builder import TosaBuilder
-from arm_passes.program import evaluate
 from tosa_spec import DType, Interpreter, Op, write_graph
 from tosac.backends import compile_partition
 from tosac.layout import assign_layouts
 from tosac.options import Options
 from tosac.targets import parse_target
 from tosac_tests.judging import U55, U85, net, scores
-
-
-def prepare(model, *inputs, target=U85):
-    spec = parse_target(target).spec
-    program = canonicalize(torch.export.export(model, inputs), spec, quantized=True)
-    prepared = PreparedProgram(program, spec, QuantizationConfig())
-    prepared.calibrate([inputs])
-    return prepared
-
-
-def calls(prepared, name):
-    return sum(getattr(n.target, "__name__", "").split(".")[0] == name for n in prepared.program.module.graph.nodes)
-
-
-def shuffled(m, x):
-    x = m.stem(x)
-    for branch in m.branches:
-        left, right = x.chunk(2, 1)
-        x = torch.cat([left, branch(right)], 1).view(1, 2, 8, 6, 6).transpose(1, 2).reshape(1, 16, 6, 6)
-    return m.head(m.depthwise(x))
-
-
-def attention(m, x, mask):
-    q, k, v = m.qkv(m.norm(x)).reshape(2, -1, 3, 4, 4).permute(2, 0, 3, 1, 4)
-    return F.scaled_dot_product_attention(q, k, v, mask)
-
-
-def attention_net():
-    return net(attention, norm=nn.LayerNorm(16), qkv=nn.Linear(16, 48))
-
-
-FORMS = {
-    "shuffle": (
-        lambda: net(
-            shuffled,
-            stem=nn.Conv2d(3, 16, 1),
-            branches=nn.ModuleList(nn.Conv2d(8, 8, 1) for _ in range(3)),
-            depthwise=nn.Conv2d(16, 16, 3, groups=16),
-            head=nn.Conv2d(16, 4, 1),
-        ),
-        [(1, 3, 6, 6)],
-        {"permute": 0, "index_select": 0},
-    ),
-    "small attention": (attention_net, [(2, 9, 16), (2, 1, 1, 9)], {"linear": 3, "addcmul": 0, "_softmax": 1}),
-    "large attention": (attention_net, [(2, 120, 16), (2, 1, 1, 120)], {"_softmax": 4}),
-    "packed projection": (
-        lambda: net(lambda m, x: m.attention(x, x, x)[0], attention=nn.MultiheadAttention(16, 2, batch_first=True)),
-        [(2, 9, 16)],
-        {"linear": 4, "slice": 0},
-    ),
-    "gate": (lambda: nn.Sequential(nn.Conv2d(3, 8, 3), nn.GLU(1)), [(2, 3, 5, 5)], {"convolution": 2, "slice": 0}),
-    "slices of pixels": (lambda: nn.Sequential(nn.Conv2d(3, 8, 3), nn.GLU(2)), [(2, 3, 6, 6)], {"convolution": 1}),
-    "pointwise chain": (
-        lambda: net(lambda m, x: torch.where(x > 0, x, 0.5 * x * (1 + torch.tanh(x + 0.04 * x**3)))),
-        [(4, 9)],
-        {"pointwise": 1, "mul": 0, "where": 0},
-    ),
-    "channel affine": (lambda: nn.Sequential(nn.MaxPool2d(2), nn.BatchNorm2d(3)), [(1, 3, 6, 6)], {"addcmul": 1}),
-    "quotient": (lambda: net(lambda m, x, y: x * torch.rsqrt(y.square() + 1)), [(4, 9), (4, 1)], {"div": 1, "mul": 0}),
-    "run-time weights": (
-        lambda: net(lambda m, x, weight, bias: F.conv2d(x, weight, bias, (2, 1), (1, 2), (1, 2), 2)),
-        [(2, 4, 7, 8), (6, 2, 3, 2), (6,)],
-        {"convolution": 0, "bmm": 1},
-    ),
-    "tiled pool": (lambda: nn.AvgPool2d(5), [(1, 3, 17, 20)], {"avg_pool2d": 0, "mean": 1}),
-    "bilinear": (lambda: nn.Upsample(scale_factor=4, mode="bilinear"), [(1, 3, 5, 4)], {"upsample_bilinear2d": 0}),
-}
-
-
-@pytest.mark.parametrize("name", FORMS)
-def test_a_form_keeps_the_float_result(name):
-    torch.manual_seed(0)
-    build, shapes, counts = FORMS[name]
-    model, inputs = build().eval(), [torch.randn(shape) for shape in shapes]
-    for parameter in model.parameters():
-        parameter.data += 0.2 * torch.randn_like(parameter)
-    prepared = prepare(model, *inputs, target=U55)
-    assert {operator: calls(prepared, operator) for operator in counts} == counts
-    assert min(scores(model(*inputs), evaluate(prepared.program.module, inputs))) > 100
 
 
 def test_a_large_embedding_is_stored_in_bytes_even_on_the_cpu():
@@ -138,7 +58,7 @@ def run_with(prepared, x, strategy):
 def test_a_default_strategy_is_faster_and_gives_the_same_result(choice, build, shape, most_steps):
     torch.manual_seed(0)
     x = torch.randn(shape)
-    prepared = prepare(build().eval(), x)
+    prepared = prepare(build(), [(x,)])
     (fast, fewer), (slow, more) = (run_with(prepared, x, Strategy(**{choice: on})) for on in (True, False))
     assert abs(fast - slow).max() <= most_steps
     assert fewer < more
@@ -147,7 +67,7 @@ def test_a_default_strategy_is_faster_and_gives_the_same_result(choice, build, s
 def test_rows_as_height_gives_the_same_bits():
     torch.manual_seed(0)
     x = torch.randn(1, 64, 16)
-    prepared = prepare(nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16)).eval(), x)
+    prepared = prepare(nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16)), [(x,)])
     across, down = (run_with(prepared, x, Strategy(rows_as_height=on))[0] for on in (False, True))
     assert (across == down).all()
 

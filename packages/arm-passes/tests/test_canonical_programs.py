@@ -5,14 +5,13 @@ import random
 
 import pytest
 import torch
+from small_models import Function, assert_agrees, calls_in, checked, operators_in
 from torch import nn
 from torch.export import Dim, export
 from torch.nn import functional as F
 
 from arm_passes import ArmPassError, canonicalize
 from arm_passes.program import constant_of, evaluate
-from tosac_tests.canonical import assert_agrees, calls_in, checked, operators_in
-from tosac_tests.operator_samples import Function
 
 VIEWS = [
     lambda x: x.transpose(0, -1),
@@ -216,7 +215,7 @@ def test_autocast_keeps_its_result_type():
         (
             Function(lambda x: x[x > 0]),
             (3,),
-            r"index at operator_samples.py:\d+: its shape depends on the values",
+            r"index at small_models.py:\d+: its shape depends on the values",
         ),
         (Function(torch.nonzero), (3,), "depends on the values"),
         (Function(lambda x: x.new_ones(x.argmax().item())), (3,), "depends on the values"),

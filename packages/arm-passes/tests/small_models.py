@@ -1,4 +1,4 @@
-"""Judges canonical programs by eager PyTorch."""
+"""Makes small models, and judges what arm-passes makes of them by eager PyTorch."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,9 +8,41 @@ from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_map_only
 
-from arm_passes import Program, canonicalize
+from arm_passes import PreparedProgram, Program, QuantizationConfig, canonicalize
+from arm_passes.accuracy.sqnr import simulated
 from arm_passes.program import bodies_of, evaluate, value_of
-from tosac_tests.operator_samples import Function
+from tosa_spec import NPUS
+
+U55, U85 = NPUS["u55"].spec, NPUS["u85"].spec
+
+
+class Function(nn.Module):
+    """A module that calls `body(*inputs)`, with any submodules as keywords."""
+
+    def __init__(self, body: Callable[..., object], **parts: nn.Module) -> None:
+        super().__init__()
+        self.body, self.parts = body, nn.ModuleDict(parts)
+
+    def forward(self, *inputs: object) -> object:
+        return self.body(*inputs, **self.parts)
+
+
+def prepare(model: nn.Module | Callable[..., object], samples: Sequence[tuple[Tensor, ...]], spec=U85, **config):
+    module = model.eval() if isinstance(model, nn.Module) else Function(model)
+    program = canonicalize(torch.export.export(module, samples[0]), spec, quantized=True)
+    prepared = PreparedProgram(program, spec, QuantizationConfig(**config))
+    prepared.calibrate(samples)
+    return prepared
+
+
+def run_quantized(prepared: PreparedProgram, *inputs: Tensor) -> tuple[Tensor, set[str]]:
+    """The first result of the integer program, and the operators that it leaves on the CPU."""
+    lowered = prepared.lower(keep_movers=True)
+    return simulated(lowered)(inputs)[0], {node.origin.operator for node in lowered.placements if node.is_refused}
+
+
+def decibels(want: Tensor, got: Tensor) -> float:
+    return float(20 * (want.detach().norm() / (want.detach() - got).norm()).log10())
 
 
 def calls_in(module: GraphModule) -> Iterator[Node]:

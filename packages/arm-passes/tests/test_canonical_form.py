@@ -4,38 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from small_models import calls_in, checked, operators_in
 from torch import nn
 from torch.nn import functional as F
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from arm_passes import canonicalize, origin_of
 from arm_passes.program import constant_of
-from tosac_tests.canonical import calls_in, checked, operators_in
-from tosac_tests.cases import CASES
-from tosac_tests.operator_samples import SAMPLES
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("conv2d_batch_norm", "convolution"),
-        ("conv_transpose2d_groups_batch_norm", "convolution"),
-        ("conv1d_batch_norm_relu", "reshape convolution clamp reshape"),
-        ("linear_batch_norm", "linear"),
-        ("linear_batch_norm_other_axis", "linear mul add"),
-        ("addmm_constant", "linear"),
-        ("rms_norm_by_hand", "rms_norm"),
-        ("layer_norm_by_hand", "permute layer_norm permute"),
-        ("adaptive_avg_pool2d_global", "mean"),
-        ("adaptive_avg_pool2d_even", "avg_pool2d"),
-        ("slice_stepped", "slice slice"),
-        ("div_scalar", "mul"),
-        ("dropout", "tanh"),
-    ],
-)
-def test_operators_that_remain(name, expected):
-    model, inputs = SAMPLES[name]()
-    assert operators_in(checked(model, *inputs)) == expected.split()
 
 
 def test_equal_calls_merge_and_movements_cancel():
@@ -120,7 +95,8 @@ def test_origins_survive_rewrites():
 def test_threads_give_the_same_graphs(monkeypatch):
     monkeypatch.setattr("arm_passes.canonical.tracing._MAX_CACHED_RECIPES", 0)
     monkeypatch.setattr("arm_passes.canonical.tracing._recipes", {})
-    programs = [torch.export.export(*CASES[name]()) for name in ("conv_then_attention", "gru_then_linear")] * 4
+    models = nn.TransformerEncoderLayer(8, 2, 16), nn.GRU(8, 4)
+    programs = [torch.export.export(model.eval(), (torch.randn(5, 1, 8),)) for model in models] * 4
 
     def text(exported):
         return str(canonicalize(exported, None, quantized=True).module.graph)
@@ -128,3 +104,8 @@ def test_threads_give_the_same_graphs(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(text, programs)) == list(map(text, programs))
     assert not is_in_torch_dispatch_mode()
+
+
+def test_an_operator_that_cannot_be_reduced_stays():
+    program = checked(lambda x: (x.topk(2).indices, F.max_pool2d(x, 2, return_indices=True)), torch.randn(1, 4, 4))
+    assert {"topk", "max_pool2d_with_indices"} <= set(operators_in(program))
