@@ -49,7 +49,7 @@ def test_a_table_without_the_int16_extension_gives_the_same_bits():
 
 def test_a_steep_table_is_right_near_its_pole():
     x, out = np.unique(np.geomspace(8, 32767, 500).astype(np.int16)), Encoding(16, 2.0**-11)
-    seen = x.astype(float), np.full(len(x), 1 / len(x))
+    (seen := Statistics()).record(torch.from_numpy(x))
 
     def log(values):
         return np.log(np.maximum(values, 0.5))

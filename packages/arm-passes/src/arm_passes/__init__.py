@@ -6,11 +6,10 @@ from arm_passes.canonical import canonicalize, is_prequantized
 from arm_passes.canonical.sizes import input_shapes
 from arm_passes.errors import ArmPassError
 from arm_passes.host import legalize_for_host
-from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.encoding import Encoding, Role
 from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
-from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Quantized, Refused
 from arm_passes.lowering.rule import Rule, rule
@@ -24,39 +23,10 @@ from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.rewrites import optimize_graph
 
-__all__ = [
-    "ArmOpTargetedPass",
-    "ArmPass",
-    "ArmPassError",
-    "ArmPassManager",
-    "Encoding",
-    "Format",
-    "LayerError",
-    "LoweredProgram",
-    "Lowering",
-    "NodeMetadata",
-    "NodePlacement",
-    "Origin",
-    "PassResult",
-    "PreparedProgram",
-    "Program",
-    "QuantizationConfig",
-    "Quantized",
-    "Refused",
-    "Role",
-    "Rule",
-    "Strategy",
-    "TosaSpecialDtype",
-    "canonicalize",
-    "input_shapes",
-    "is_prequantized",
-    "layer_errors",
-    "legalize_for_host",
-    "measure_sqnr",
-    "on_host",
-    "optimize_graph",
-    "origin_of",
-    "rule",
-    "use_channels_last_io",
-    "widen_until",
-]
+__all__ = ["ArmPassError", "Origin", "Program", "origin_of"]
+__all__ += ["canonicalize", "input_shapes", "is_prequantized", "use_channels_last_io"]
+__all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
+__all__ += ["LayerError", "layer_errors", "measure_sqnr", "widen_until"]
+__all__ += ["legalize_for_host", "optimize_graph"]
+__all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
+__all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]

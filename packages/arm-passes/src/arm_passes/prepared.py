@@ -14,7 +14,7 @@ from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import origin_of, target_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
-from arm_passes.lowering.context import Setting
+from arm_passes.lowering.context import Setting, kernel_bits_of
 from arm_passes.lowering.integer_ranges import integer_ranges
 from arm_passes.lowering.narrowing import narrowable
 from arm_passes.lowering.rule import Rule
@@ -73,7 +73,7 @@ class PreparedProgram:
         if self.calibration is None:
             raise ArmPassError("a quantized program must be calibrated before it is lowered")
         config = replace(self.config, widened=frozenset(widened))
-        return Plan(self.program, self.calibration, config, 16 if self.spec.support_extension("int16") else 8)
+        return Plan(self.program, self.calibration, config, kernel_bits_of(self.spec))
 
     def lower(
         self,

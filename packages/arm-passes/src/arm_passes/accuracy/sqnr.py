@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from arm_passes.errors import ArmPassError
 from arm_passes.host.calls import call_delegate
-from arm_passes.ir.encoding import AS_INFINITE, Array, Floats
+from arm_passes.ir.encoding import AS_INFINITE, Array, Floats, Role
 from arm_passes.ir.evaluation import Run, stateful
 from arm_passes.ir.graph import copy_module
 from arm_passes.ir.meta import Meta
@@ -19,7 +19,6 @@ from arm_passes.ir.nodes import origin_of, sole_user
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.pointwise import pointwise
 from arm_passes.ir.program import Program
-from arm_passes.ir.role import Role
 from arm_passes.lowering.operands import Quantized
 from arm_passes.partition.assembly import LoweredProgram
 from arm_passes.quantize.structure import keeper_of
@@ -73,14 +72,12 @@ def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], No
 
     def run_delegate(index: int, *inputs: Tensor) -> list[Tensor]:
         arrays = [(x.view(torch.int8) if x.dtype == torch.uint8 else x).numpy() for x in inputs]
-        results = zip(
-            interpreters[index].run(arrays, observe and report), lowered.delegates[index].outputs, strict=True
-        )
-        return [torch.from_numpy(np.array(array)).view(form.dtype) for array, (_, form) in results]
+        results = interpreters[index].run(arrays, observe and report)
+        formats = (form for _, form in lowered.delegates[index].outputs)
+        return [torch.from_numpy(np.array(y)).view(form.dtype) for y, form in zip(results, formats, strict=True)]
 
-    return _in_float(
-        lowered, stateful(lowered.program, copy_module(lowered.program.module, {call_delegate: run_delegate}))
-    )
+    module = copy_module(lowered.program.module, {call_delegate: run_delegate})
+    return _in_float(lowered, stateful(lowered.program, module))
 
 
 def _in_float(lowered: LoweredProgram, run: Run) -> Run:

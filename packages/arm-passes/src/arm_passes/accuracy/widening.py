@@ -13,13 +13,11 @@ from torch.fx import Node
 from arm_passes.accuracy.sqnr import layer_errors, measure_sqnr, output_sqnr
 from arm_passes.ir.evaluation import stateful
 from arm_passes.ir.graph import all_nodes
-from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import is_float, origin_of
+from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
-from arm_passes.ir.role import Role
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.structure import keeper_of, work_of
+from arm_passes.quantize.structure import keeper_of, passes_on, work_of
 
 Samples = Sequence[Sequence[Tensor]]
 
@@ -87,7 +85,7 @@ def _readers(node: Node) -> set[Node]:
     while pending:
         value = pending.pop()
         for user in value.users:
-            if Meta(user).role in (Role.MOVES, Role.SELECTS) and is_float(user):
+            if passes_on(user):
                 pending.append(user)
             else:
                 found.add(value if user.op == "output" else user)

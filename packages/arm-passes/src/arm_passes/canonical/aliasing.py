@@ -22,14 +22,10 @@ from arm_passes.ir.registry import overloads_of
 
 DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
 
-_VIEW_OR_COPY = set(
-    overloads_of(
-        [aten.reshape, aten.reshape_as, aten.flatten, aten.ravel, aten.contiguous, aten.to, aten.type_as, *DROPOUTS]
-    )
-)
-_KEEPS_ORDER = _VIEW_OR_COPY.union(
-    overloads_of([aten.view, aten.view_as, aten.unflatten, aten.squeeze, aten.unsqueeze, aten.alias, aten.detach])
-)
+_VIEW_OR_COPY = overloads_of(aten.reshape, aten.reshape_as, aten.flatten, aten.ravel, aten.contiguous, *DROPOUTS)
+_VIEW_OR_COPY |= overloads_of(aten.to, aten.type_as)
+_KEEPS_ORDER = _VIEW_OR_COPY | overloads_of(aten.view, aten.view_as, aten.unflatten, aten.squeeze, aten.unsqueeze)
+_KEEPS_ORDER |= overloads_of(aten.alias, aten.detach)
 _SCATTERS = {aten.slice.Tensor: aten.slice_scatter.default, aten.select.int: aten.select_scatter.default}
 
 
@@ -145,9 +141,8 @@ class Memory:
             dims = [dim % rank_of(base) for dim in cast(list[int], view.args[1])]
             return call(op, value, [dims.index(axis) for axis in range(len(dims))])
         if op in _SCATTERS:
-            return call(
-                _SCATTERS[op], base, value, *map_arg(view.args[1:], self.read), **map_arg(view.kwargs, self.read)
-            )
+            args, kwargs = map_arg((view.args[1:], view.kwargs), self.read)
+            return call(_SCATTERS[op], base, value, *args, **kwargs)
         count = call(aten.arange.default, size_of(base), device=torch.device("cpu"))
         positions = call(aten.reshape.default, count, shape_of(base))
         if op is operator.getitem:

@@ -20,7 +20,7 @@ from arm_passes.ir.call import Call
 from arm_passes.ir.graph import add_constant
 from arm_passes.ir.inference import signature_of
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, nodes_in, origin_of
+from arm_passes.ir.nodes import Keywords, Operator, aten, constant_of, dtype_of, nodes_in, origin_of
 from arm_passes.ir.operators import CORE_OPERATORS, Layer
 from arm_passes.ir.registry import Registry
 from arm_passes.passes.base import ArmPass, NodeMetadata, Result
@@ -51,7 +51,7 @@ class CoreBuilder:
     def __call__(self, op: Operator, *args: Argument, **kwargs: Argument) -> Node:
         return cast(Node, self.emit(op, args, kwargs))
 
-    def emit(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Result:
+    def emit(self, op: Operator, args: Sequence[Argument], kwargs: Keywords) -> Result:
         op = plain_spelling(op)
         args, kwargs = bind(op, args, kwargs)
         if not (is_view(op) or op in _REDUCE_BEFORE_FOLDING) and (folded := self._fold(op, args, kwargs)) is not None:
@@ -74,7 +74,7 @@ class CoreBuilder:
         return node
 
     def decompose(
-        self, op: Operator, function: Operator | None, args: Sequence[Argument], kwargs: Mapping[str, Argument]
+        self, op: Operator, function: Operator | None, args: Sequence[Argument], kwargs: Keywords
     ) -> Result | None:
         """Adds the calls that `function` makes, or else torch's decomposition of `op` if there is one."""
         recipe = recipe_for(op, function, args, kwargs)
@@ -119,7 +119,7 @@ class CoreBuilder:
     def slice(self, x: Node, dim: int, start: int, end: int, step: int = 1) -> Node:
         return cast(Node, REDUCERS[aten.slice.Tensor](self, x, dim, start, end, step))
 
-    def _keep(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Result:
+    def _keep(self, op: Operator, args: Sequence[Argument], kwargs: Keywords) -> Result:
         key = op, signature_of(args, True), signature_of(kwargs, True) if kwargs else None
         result = self._made.get(key) or self._fold(op, args, kwargs)
         if result is None and op in self._expansions and dtype_of(cast(Node, args[0])).is_floating_point:
@@ -130,7 +130,7 @@ class CoreBuilder:
             self._made[key] = result
         return result
 
-    def _fold(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Result | None:
+    def _fold(self, op: Operator, args: Sequence[Argument], kwargs: Keywords) -> Result | None:
         if args and isinstance(args[0], Node) and args[0].op != "get_attr":
             return None
         operands = nodes_in(args, kwargs)

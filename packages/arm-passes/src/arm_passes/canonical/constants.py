@@ -1,7 +1,6 @@
 """Works out calls whose operands are all constants."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from torch.fx.node import Argument, map_aggregate
 
 from arm_passes.canonical.schemas import has_tag
 from arm_passes.ir.graph import add_call, add_constant, bodies_of, remove_dead_code
-from arm_passes.ir.nodes import Operator, aten, constant_of, data_of
+from arm_passes.ir.nodes import Keywords, Operator, aten, constant_of, data_of
 from arm_passes.ir.operators import Layer
 from arm_passes.passes.base import ArmPass, PassResult
 
@@ -43,9 +42,7 @@ def is_all(node: Argument, value: float) -> bool:
     return data is not None and bool((unexpanded(data) == value).all())
 
 
-def call_on(
-    op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument], data: Callable[[Node], Tensor]
-) -> object:
+def call_on(op: Operator, args: Sequence[Argument], kwargs: Keywords, data: Callable[[Node], Tensor]) -> object:
     """Runs `op` on the CPU, with `data(node)` for each node."""
 
     def real(arg: Argument) -> Argument:
@@ -56,7 +53,7 @@ def call_on(
     return op(*[map_aggregate(arg, real) for arg in args], **{name: real(arg) for name, arg in kwargs.items()})
 
 
-def fold(op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument], operands: Sequence[Node]) -> object:
+def fold(op: Operator, args: Sequence[Argument], kwargs: Keywords, operands: Sequence[Node]) -> object:
     """The call's result; None if storing it would take far more room than storing its operands."""
     whole = [data_of(node) for node in operands]
     stored = [unexpanded(data) for data in whole]
@@ -84,16 +81,14 @@ class ExpandConstantsLatePass(ArmPass):
         graph = graph_module.graph
         for node in list(graph.find_nodes(op="get_attr")):
             data = constant_of(node)
-            if data is None or math.prod(data.shape) - unexpanded(data).numel() <= _MAX_REPEATED_ELEMENTS:
+            if data is None or data.numel() - unexpanded(data).numel() <= _MAX_REPEATED_ELEMENTS:
                 continue
-            for user in list(node.users):
-                if user.target not in Layer.targets:
-                    with graph.inserting_before(user):
-                        small = add_constant(graph, unexpanded(data))
-                        user.replace_input_with(
-                            node, add_call(graph, aten.expand.default, small, list(data.shape), like=user)
-                        )
-                    modified = True
+            for user in [user for user in node.users if user.target not in Layer.targets]:
+                with graph.inserting_before(user):
+                    small = add_constant(graph, unexpanded(data))
+                    expanded = add_call(graph, aten.expand.default, small, list(data.shape), like=user)
+                user.replace_input_with(node, expanded)
+                modified = True
         if modified:
             remove_dead_code(graph_module)
         return PassResult(graph_module, modified)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import torch
@@ -30,6 +30,7 @@ from arm_passes.ir.meta import Meta, provenance_of
 from arm_passes.ir.nodes import (
     COND,
     WHILE_LOOP,
+    Keywords,
     Operator,
     aten,
     data_of,
@@ -45,18 +46,13 @@ from arm_passes.ir.nodes import (
 from arm_passes.ir.registry import overloads_of
 
 _BODY_POSITIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
-_CHECKS = set(
-    overloads_of(
-        [aten._assert_tensor_metadata, aten._assert_async, aten.sym_constrain_range_for_size, aten.sym_constrain_range]
-    )
-)
+_CHECKS = overloads_of(aten._assert_tensor_metadata, aten._assert_async)
+_CHECKS |= overloads_of(aten.sym_constrain_range_for_size, aten.sym_constrain_range)
 _ITEMS = (aten.item.default, aten._local_scalar_dense.default, aten.is_nonzero.default)
 # What `.item()` gives stays a rank-0 tensor, so Python's arithmetic on it becomes ATen's.
+_SAME_NAMES = ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge")
 _ON_TENSORS: dict[object, Operator] = {
-    **{
-        getattr(operator, name): getattr(aten, name).Tensor
-        for name in ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge")
-    },
+    **{getattr(operator, name): getattr(aten, name).Tensor for name in _SAME_NAMES},
     operator.truediv: aten.div.Tensor,
     operator.floordiv: aten.floor_divide.default,
     operator.mod: aten.remainder.Tensor,
@@ -151,7 +147,7 @@ class Importer:
             return self.memory.read(arg)
         return working_type(arg) if isinstance(arg, torch.dtype) else arg
 
-    def _result(self, node: Node, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Argument:
+    def _result(self, node: Node, op: Operator, args: Sequence[Argument], kwargs: Keywords) -> Argument:
         if op is COND or op is WHILE_LOOP:
             return self._control_flow(node, op, args)
         if isinstance(op, HigherOrderOperator):
@@ -201,7 +197,7 @@ class Importer:
         self.memory.write(target, value)
         self.memory.rename(node, target)
 
-    def _add(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument], value: object) -> Node:
+    def _add(self, op: Operator, args: Sequence[Argument], kwargs: Keywords, value: object) -> Node:
         if self._may_hold_numbers:
             op, args, kwargs = self._with_numbers(op, *bind(op, args, kwargs))
         if value is None:
@@ -220,7 +216,7 @@ class Importer:
                 raise ArmPassError(_DEPENDS_ON_DATA if needs_data else reason) from None
         return self._append(op, args, kwargs, value)
 
-    def _append(self, op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument], value: object) -> Node:
+    def _append(self, op: Operator, args: Sequence[Argument], kwargs: Keywords, value: object) -> Node:
         node = self.module.graph.create_node("call_function", op, tuple(args), dict(kwargs))
         node.meta.update(self._provenance)
         Meta(node).value = value

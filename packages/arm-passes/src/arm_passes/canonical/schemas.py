@@ -1,18 +1,16 @@
 """What ATen's schemas say about an operator: its defaults, and its other spellings."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias, cast
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch._ops import OpOverload
 from torch.fx.node import Argument
 
-from arm_passes.ir.nodes import Operator
+from arm_passes.ir.nodes import Keywords, Operator
 
 OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
-
-Keywords: TypeAlias = dict[str, Argument]
 
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
@@ -43,7 +41,7 @@ def _defaults(op: Operator) -> list[tuple[str, Argument, int | None]]:
     return [(parameter.name, parameter.default_value, getattr(parameter, "N", None)) for parameter in parameters_of(op)]
 
 
-def bind(op: Operator, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> tuple[list[Argument], Keywords]:
+def bind(op: Operator, args: Sequence[Argument], kwargs: Keywords) -> tuple[list[Argument], dict[str, Argument]]:
     """The arguments with all but the keyword-only ones by position, defaults filled in and int lists at full length."""
     bound, keywords = list(args), dict(kwargs)
     for position, (name, default, length) in enumerate(_defaults(op)):

@@ -8,8 +8,8 @@ from typing import Annotated, ClassVar, Self, TypeAlias, cast, dataclass_transfo
 from torch.fx import Node
 from torch.fx.node import Argument
 
+from arm_passes.ir.encoding import Role
 from arm_passes.ir.nodes import Operator, nodes_in, target_of
-from arm_passes.ir.role import Role
 
 Range: TypeAlias = tuple[int, int]
 Data: TypeAlias = Annotated[Node, "data"]
@@ -69,19 +69,17 @@ class Call:
     @classmethod
     def of(cls, node: Node) -> Self:
         """The node as its own entry, which must be this class or a subclass. Without an entry it is a plain `Call`."""
-        call = Call.bind(target_of(node), node.args)._with_meta(node)
-        assert isinstance(call, cls), f"{node.format_node()} is no {cls.__name__}"
-        return call
+        return cls.bind(target_of(node), node.args)._with_meta(node)
 
     @classmethod
     def match(cls, node: Node) -> Self | None:
         return cls.of(node) if node.target in cls.targets else None
 
-    @staticmethod
-    def bind(target: Operator, args: Sequence[Argument]) -> "Call":
+    @classmethod
+    def bind(cls, target: Operator, args: Sequence[Argument]) -> Self:
         entry = ENTRIES.get(target, Call)
-        count = len(entry._arguments)
-        return entry(target, *args[:count], rest=tuple(args[count:]))
+        assert issubclass(entry, cls), f"{target} is no {cls.__name__}"
+        return entry(target, *args[: len(entry._arguments)], rest=tuple(args[len(entry._arguments) :]))
 
     @property
     def args(self) -> tuple[Argument, ...]:
@@ -95,5 +93,5 @@ class Call:
         """Bounds on an integer result, given those of the data. None if nothing is proven."""
         return union_of(ranges) if self.copies else None
 
-    def _with_meta(self, node: Node) -> "Call":
+    def _with_meta(self, node: Node) -> Self:
         return self

@@ -1,6 +1,7 @@
-"""How integers stand for real numbers."""
+"""How integers stand for real numbers, and what operators need of that."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -91,6 +92,21 @@ class Encoding:
         shape = [-1 if axis == self.axis else 1 for axis in range(stored.ndim)]
         scale = self.scales.reshape(shape) if self.factors else self.scale
         return np.asarray((stored.astype(np.float64) - self.zero_point) * scale)
+
+
+class Role(Enum):
+    """What an operator needs of its operands' encodings."""
+
+    MOVES = auto()
+    """Copies elements: operands share the result's encoding."""
+    SELECTS = auto()
+    """Clamps or picks by order: operands may saturate outside the result's range."""
+    COMPUTES = auto()
+    """Operands are as wide as the result."""
+    MULTIPLIES = auto()
+    """Runs on the MAC array: operands are 8-bit, unless the precision is a16w8."""
+    AMPLIFIES = auto()
+    """Magnifies its operands' errors, so they are 16-bit."""
 
 
 def _as_float32(scale: float) -> float:

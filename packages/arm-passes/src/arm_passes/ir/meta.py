@@ -6,9 +6,8 @@ from typing import Any, Generic, TypeVar
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.ir.encoding import Floats
+from arm_passes.ir.encoding import Floats, Role
 from arm_passes.ir.origin import Origin
-from arm_passes.ir.role import Role
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 """What can be asked of any node."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeAlias, cast
 
 import torch
@@ -14,6 +14,7 @@ from arm_passes.ir.origin import Origin, exported_origin
 aten = torch.ops.aten
 
 Operator: TypeAlias = Callable[..., object]
+Keywords: TypeAlias = Mapping[str, Argument]
 
 COND: Operator = torch.ops.higher_order.cond
 WHILE_LOOP: Operator = torch.ops.higher_order.while_loop

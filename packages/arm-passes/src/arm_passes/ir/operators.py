@@ -12,11 +12,10 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from arm_passes.ir.call import ENTRIES, Call, Copies, Data, Range, union_of
-from arm_passes.ir.encoding import Array, Floats
+from arm_passes.ir.encoding import Array, Floats, Role
 from arm_passes.ir.graph import body_of
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import COND, WHILE_LOOP, Operator, aten, constant_of, rank_of, shape_of
-from arm_passes.ir.role import Role
 
 Ints: TypeAlias = Sequence[int]
 

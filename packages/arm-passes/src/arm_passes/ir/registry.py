@@ -19,7 +19,7 @@ class Registry(dict[Operator, Callable[..., R]]):
         """`with_operator` passes the function the operator, before its other arguments."""
 
         def add(function: F) -> F:
-            for op in overloads_of(ops):
+            for op in overloads_of(*ops):
                 assert op not in self, f"{op} is registered twice"
                 self[op] = functools.partial(function, op) if with_operator else function
             return function
@@ -27,13 +27,10 @@ class Registry(dict[Operator, Callable[..., R]]):
         return add
 
 
-def overloads_of(ops: Iterable[Operator]) -> list[Operator]:
+def overloads_of(*ops: Operator) -> set[Operator]:
     """`ops`, with every overload in place of a packet such as `aten.add`."""
-    return [
-        overload
-        for op in ops
-        for overload in ([getattr(op, name) for name in op.overloads()] if isinstance(op, OpOverloadPacket) else [op])
-    ]
+    packets = {op for op in ops if isinstance(op, OpOverloadPacket)}
+    return {*ops, *(getattr(packet, name) for packet in packets for name in packet.overloads())} - packets
 
 
 def import_modules(package: str, path: Iterable[str]) -> None:

@@ -115,14 +115,7 @@ class TosaBuilder:
         return x if tuple(shape) == x.shape else self.op(Op.TILE, x, self.graph.shape(multiples))
 
     def rescale(
-        self,
-        x: Value,
-        scale: ArrayLike,
-        dtype: DType,
-        *,
-        zero_in: int = 0,
-        zero_out: int = 0,
-        **unsigned: bool,
+        self, x: Value, scale: ArrayLike, dtype: DType, *, zero_in: int = 0, zero_out: int = 0, **unsigned: bool
     ) -> Value:
         """`(x - zero_in) * scale + zero_out`, rounded and saturated. Several scales run along the last axis."""
         scales = np.atleast_1d(np.asarray(scale, np.float64))

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.ir.encoding import AS_INFINITE, Encoding
+from arm_passes.ir.encoding import AS_INFINITE, Encoding, Role
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import Operator, aten, data_of, dtype_of, is_float, is_tensor, shape_of, target_of
 from arm_passes.ir.operators import Cast
-from arm_passes.ir.role import Role
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import requantize
 from arm_passes.lowering.kernel import scale_channels
@@ -88,8 +87,7 @@ class Lowering:
 
     @property
     def kernel_bits(self) -> int:
-        """The widest operands that convolutions and pools take."""
-        return 16 if self.spec.support_extension("int16") else 8
+        return kernel_bits_of(self.spec)
 
     def lower(self, node: Node) -> None:
         """Applies the node's rule, or raises Refused."""
@@ -164,9 +162,8 @@ class Lowering:
     def convert(self, node: Node, encoding: Encoding) -> Quantized:
         """A float operand in exactly that encoding."""
         if node.op == "get_attr":
-            return Quantized(
-                self.emit.const(encoding.quantize(data_of(node).detach().numpy()), encoding.dtype), encoding
-            )
+            steps = encoding.quantize(data_of(node).detach().numpy())
+            return Quantized(self.emit.const(steps, encoding.dtype), encoding)
         if (node, encoding) not in self._conversions:
             self._conversions[node, encoding] = self.recode(self.produced(node), encoding)
         return self._conversions[node, encoding]
@@ -180,13 +177,17 @@ class Lowering:
             return requantize(emit, x, encoding)
         axis = encoding.axis if encoding.factors else x.encoding.axis
         channels = x.value.shape[axis]
-        return scale_channels(
-            emit, x, axis, channel_filter(np.ones(channels), np.zeros(channels), x.encoding), encoding
-        )
+        kernel = channel_filter(np.ones(channels), np.zeros(channels), x.encoding)
+        return scale_channels(emit, x, axis, kernel, encoding)
 
     def encoding(self, node: Node, bits: int | None = None) -> Encoding:
         """The per-tensor encoding planned for the node's result."""
         return self.plan.encoding(node, bits).per_tensor()
+
+
+def kernel_bits_of(spec: TosaSpecification) -> int:
+    """The widest operands that convolutions and pools take."""
+    return 16 if spec.support_extension("int16") else 8
 
 
 def _reads_or_makes_bytes(node: Node) -> bool:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from arm_passes.ir.call import Range
 from arm_passes.ir.encoding import Encoding
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import encode
@@ -13,13 +14,7 @@ from tosa_spec import DType, Op, Value
 
 
 def inverse_root(
-    emit: TosaBuilder,
-    x: Value,
-    degree: int,
-    unit: float,
-    span: tuple[int, int],
-    offset: int = 0,
-    out: Encoding | None = None,
+    emit: TosaBuilder, x: Value, degree: int, unit: float, span: Range, offset: int = 0, out: Encoding | None = None
 ) -> tuple[Value, int]:
     """`unit * (x + offset) ** (-1 / degree)` for int32 sums within `span`, as int32 and its fraction bits.
 

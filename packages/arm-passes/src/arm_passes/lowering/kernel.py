@@ -18,6 +18,7 @@ Pair: TypeAlias = tuple[int, int]
 
 # Groups are merged, with zero weights between them, until they fill the MAC array's depth.
 _LEAST_GROUP_DEPTH = 16
+_WEIGHTS_AND_SUMS = {DType.INT8: (DType.INT8, DType.INT32), DType.INT16: (DType.INT8, DType.INT48)}
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,9 @@ def _convolve_whole(emit: TosaBuilder, x: Operand, kernel: Filter, window: Windo
     depthwise = weights.shape[3] == 1 < source.shape[3]
     if depthwise:
         weights = weights.transpose(1, 2, 0, 3).reshape(*window.size, source.shape[3], -1)
-    weight_type, accumulator = {
-        DType.INT8: (
-            DType.INT4 if kernel.bits == 4 and emit.spec.support_extension("int4") else DType.INT8,
-            DType.INT32,
-        ),
-        DType.INT16: (DType.INT8, DType.INT48),
-    }.get(source.dtype, (source.dtype, source.dtype))
+    weight_type, accumulator = _WEIGHTS_AND_SUMS.get(source.dtype, (source.dtype, source.dtype))
+    if source.dtype is DType.INT8 and kernel.bits == 4 and emit.spec.support_extension("int4"):
+        weight_type = DType.INT4
     result = emit.op(
         Op.DEPTHWISE_CONV2D if depthwise else Op.CONV2D,
         source,

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch.fx import Node
 
-from arm_passes.ir.call import Call
+from arm_passes.ir.call import Call, Range
+from arm_passes.ir.encoding import Role
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, is_tensor, origin_of
 from arm_passes.ir.operators import Indexed
 from arm_passes.ir.origin import Origin
-from arm_passes.ir.role import Role
 
 _KEEP_EVERY_ELEMENT = (aten.reshape.default, aten.permute.default, aten.expand.default)
 
 
-def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, tuple[int, int]]) -> set[Node]:
+def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, Range]) -> set[Node]:
     """Those with proven bounds, and those that end up as positions: PyTorch refuses a position out of bounds."""
     found = {node for node, (low, high) in ranges.items() if low >= -(2**31) and high < 2**31}
     positions: set[Node] = set()

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from arm_passes.ir.encoding import Role
 from arm_passes.ir.nodes import Operator
 from arm_passes.ir.registry import Registry
-from arm_passes.ir.role import Role
 from arm_passes.lowering.context import Lower
 from arm_passes.lowering.operands import Operand
 from arm_passes.quantize.calibration import Probe

@@ -30,9 +30,8 @@ def sum_axis(emit: TosaBuilder, x: Value, axis: int) -> Value:
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if length > _LONGEST_SUM:
         padded = emit.pad(x, {axis: (0, -length % 1024)}, 0)
-        rows = emit.op(
-            Op.REDUCE_SUM, emit.reshape(padded, (-1, 1024, math.prod(after)) if after else (-1, 1024)), axis=1
-        )
+        runs = emit.reshape(padded, (-1, 1024, math.prod(after)) if after else (-1, 1024))
+        rows = emit.op(Op.REDUCE_SUM, runs, axis=1)
         return sum_axis(emit, emit.reshape(rows, (*before, -1, *after)), axis)
     return x if length == 1 else emit.op(Op.REDUCE_SUM, x, axis=axis)
 

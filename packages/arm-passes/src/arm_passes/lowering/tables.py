@@ -8,6 +8,7 @@ import numpy as np
 from arm_passes.ir.encoding import Array, Encoding, Floats
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.operands import Quantized
+from arm_passes.quantize.statistics import Statistics
 from tosa_spec import DType, Op, Value
 
 RealFunction: TypeAlias = Callable[[Floats], Floats]
@@ -37,19 +38,13 @@ def tabulate(emit: TosaBuilder, x: Quantized, function: RealFunction, out: Encod
 
 
 def tabulate_finely(
-    emit: TosaBuilder,
-    x: Quantized,
-    function: RealFunction,
-    out: Encoding,
-    seen: tuple[Floats, Floats],
-    tolerance: float,
+    emit: TosaBuilder, x: Quantized, function: RealFunction, out: Encoding, seen: Statistics, tolerance: float
 ) -> Quantized:
     """A 16-bit table's even steps can be too coarse near zero. A logarithmic table before it spreads them out.
 
     That is added if, on the values seen and their shares, the error exceeds `tolerance` times the median result.
     """
-    values, shares = seen
-    scale = x.encoding.scale
+    (values, shares), scale = seen.histogram(), x.encoding.scale
 
     def on_spread(position: Floats) -> Floats:
         return function(np.interp(position, _SPREAD, _KNOTS) * scale)

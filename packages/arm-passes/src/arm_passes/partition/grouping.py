@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from torch.fx import Node
 
+from arm_passes.ir.encoding import Role
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.operators import Cast, FakeQuantize, GetItem
-from arm_passes.ir.role import Role
 
 _CONVERSIONS = Cast.targets | FakeQuantize.targets | GetItem.targets
 

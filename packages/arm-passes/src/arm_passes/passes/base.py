@@ -17,10 +17,12 @@ from arm_passes.errors import ArmPassError
 from arm_passes.ir.graph import add_constant, bodies_of, remove_dead_code
 from arm_passes.ir.inference import infer, map_tensors, signature_of
 from arm_passes.ir.meta import Meta, provenance_of
-from arm_passes.ir.nodes import Operator, origin_of, target_of
+from arm_passes.ir.nodes import Keywords, Operator, origin_of, target_of
 
 Result: TypeAlias = Node | Sequence[Node]
 """What replaces a call: one node, or one for each result of an operator that has several."""
+
+Args: TypeAlias = tuple[Argument, ...]
 
 _SPECIAL_DTYPE = "tosa_special_dtype"
 
@@ -139,12 +141,7 @@ class ArmPass(ABC):
         return PassResult(graph_module, modified)
 
     def call_operator(
-        self,
-        op: Operator,
-        args: tuple[Argument, ...],
-        kwargs: Mapping[str, Argument],
-        meta: NodeMetadata,
-        updated: bool = False,
+        self, op: Operator, args: Args, kwargs: Keywords, meta: NodeMetadata, updated: bool = False
     ) -> Result:
         """Override to replace a call, and call this implementation to make each new node.
 
@@ -165,12 +162,7 @@ class ArmPass(ABC):
         return made
 
     def call_shape_operator(
-        self,
-        op: Operator,
-        args: tuple[Argument, ...],
-        kwargs: Mapping[str, Argument],
-        meta: NodeMetadata,
-        updated: bool = True,
+        self, op: Operator, args: Args, kwargs: Keywords, meta: NodeMetadata, updated: bool = True
     ) -> Result:
         """Like `call_operator`, for a result that is a TOSA shape."""
         if not isinstance(meta, NodeMetadata):

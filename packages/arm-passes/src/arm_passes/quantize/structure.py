@@ -2,19 +2,21 @@
 
 from torch.fx import Node
 
+from arm_passes.ir.encoding import Role
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import constant_of, is_float, size_of, sole_user
 from arm_passes.ir.operators import FakeQuantize, Layer
-from arm_passes.ir.role import Role
+
+
+def passes_on(node: Node) -> bool:
+    """Whether the call's float operands can have its result's encoding."""
+    return Meta(node).role in (Role.MOVES, Role.SELECTS) and is_float(node)
 
 
 def keeper_of(node: Node) -> Node | None:
     """The only user, if it passes elements on unchanged. The value is then made in that user's encoding at once."""
-    user = sole_user(node)
-    if node.target in FakeQuantize.targets:  # it has an encoding of its own
-        return None
-    keeps = user is not None and Meta(user).role in (Role.MOVES, Role.SELECTS) and is_float(user)
-    return user if keeps else None
+    user = sole_user(node)  # a PT2E quantization has an encoding of its own
+    return user if user is not None and passes_on(user) and node.target not in FakeQuantize.targets else None
 
 
 def weight_axis(node: Node) -> int | None:

@@ -10,15 +10,15 @@ from enum import IntEnum
 
 from torch.fx import Node
 
+from arm_passes.ir.encoding import Role
 from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import is_float, size_of
 from arm_passes.ir.operators import FakeQuantize
 from arm_passes.ir.pointwise import Pointwise, pointwise
 from arm_passes.ir.program import Program
-from arm_passes.ir.role import Role
 from arm_passes.quantize.config import QuantizationConfig
-from arm_passes.quantize.structure import work_of
+from arm_passes.quantize.structure import passes_on, work_of
 
 _SMALL = 2048
 _FEW_TABLES = 8
@@ -71,7 +71,7 @@ class Widths:
         own, table = self._needs.get(node), Pointwise.match(node)
         if role is Role.MULTIPLIES:
             return min(least, _need_of(self._kernel_bits))
-        if own is not None and role in (Role.MOVES, Role.SELECTS):
+        if own is not None and passes_on(node):
             return own
         if own is None or role is not Role.COMPUTES or (table and table.expression.is_steep):
             return _Need.WIDE

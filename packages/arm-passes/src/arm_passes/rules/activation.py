@@ -48,7 +48,7 @@ def table(lowering: Lowering, node: Node) -> Operand:
     x, out, seen = lowering.quantized(source, bits), lowering.encoding(node, bits), lowering.plan.seen(source)
     if bits == 16 and seen is not None:
         tolerance = _STEEP_TOLERANCE if function.is_steep else _GENTLE_TOLERANCE
-        return tabulate_finely(lowering.emit, x, function, out, seen.histogram(), tolerance)
+        return tabulate_finely(lowering.emit, x, function, out, seen, tolerance)
     return tabulate(lowering.emit, x, function, out)
 
 

@@ -110,7 +110,7 @@ def power(lowering: Lowering, node: Node) -> Operand:
     if seen is None:
         logarithms = tabulate(emit, base, logarithm, logs)
     else:
-        logarithms = tabulate_finely(emit, base, logarithm, logs, seen.histogram(), tolerance=0.0)
+        logarithms = tabulate_finely(emit, base, logarithm, logs, seen, tolerance=0.0)
     useful = Encoding.covering(math.log(out.scale / 2), math.log(out.high), 16)
     return tabulate(emit, multiply(emit, logarithms, exponent, useful), np.exp, out)
 

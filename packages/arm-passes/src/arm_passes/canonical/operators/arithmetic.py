@@ -7,25 +7,8 @@ from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
-from arm_passes.canonical.operators.broadcasting import (
-    ADD,
-    DIV,
-    MAXIMUM,
-    MINIMUM,
-    MUL,
-    SUB,
-    Term,
-    binary,
-    common_type,
-    floating,
-    register_binary,
-    typed,
-)
+from arm_passes.canonical.operators.broadcasting import ADD, DIV, MUL, SUB, Term, binary, common_type, floating, typed
 from arm_passes.ir.nodes import Operator, aten, constant_of, shape_of, source_of
-
-register_binary(MUL, aten.mul.Scalar)
-register_binary(MAXIMUM)
-register_binary(MINIMUM)
 
 
 def _with_alpha(b: CoreBuilder, op: Operator, x: Term, y: Term, alpha: float) -> Node:

@@ -84,6 +84,11 @@ def register_binary(op: Operator, *spellings: Operator, dtype: torch.dtype | Non
     reducer(op, *spellings)(lambda b, x, y: binary(b, op, x, y, dtype))
 
 
+register_binary(MUL, aten.mul.Scalar)
+register_binary(MAXIMUM)
+register_binary(MINIMUM)
+
+
 def _choice_of_constants(b: CoreBuilder, x: Node) -> list[Node] | None:
     """The operands of a `where` that gives `x` from two constants, as when a boolean mask is made additive."""
     if (chosen := Where.match(x)) and all(constant_of(option) is not None for option in chosen.data):

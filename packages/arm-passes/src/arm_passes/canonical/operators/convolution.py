@@ -1,8 +1,12 @@
 """Every convolution becomes a two-dimensional one."""
 
+from dataclasses import replace
+from typing import cast
+
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.canonical.operators.quantized import with_given_scales
@@ -12,36 +16,25 @@ from arm_passes.ir.operators import Conv, Ints
 
 
 @reducer(aten.convolution.default, aten._convolution.default)
-def _convolution(
-    b: CoreBuilder,
-    x: Node,
-    weight: Node,
-    bias: Node | None,
-    stride: Ints,
-    padding: Ints,
-    dilation: Ints,
-    transposed: bool,
-    output_padding: Ints,
-    groups: int,
-    *_cudnn_flags: bool,
-) -> Node:
-    axes = rank_of(weight) - 2
-    stride, padding, dilation, output_padding = (
-        list(values) * (axes // len(values)) for values in (stride, padding, dilation, output_padding)
-    )
-    geometry = stride, padding, dilation, transposed, output_padding, groups
-    if rank_of(x) == axes + 1:
-        y = _convolution(b, b.reshape(x, [1, *shape_of(x)]), weight, bias, *geometry)
+def _without_cudnn_flags(b: CoreBuilder, *args: Argument) -> Node:
+    return _convolution(b, replace(Conv.bind(aten.convolution.default, args), rest=()))
+
+
+def _convolution(b: CoreBuilder, conv: Conv) -> Node:
+    axes = rank_of(conv.weight) - 2
+    if rank_of(conv.x) == axes + 1:
+        y = _convolution(b, replace(conv, x=b.reshape(conv.x, [1, *shape_of(conv.x)])))
         return b.reshape(y, shape_of(y)[1:])
+
+    def per_axis(values: Ints, neutral: int) -> list[int]:
+        return [neutral] * (axes == 1) + list(values) * (axes // len(values))
+
+    conv = replace(conv, stride=per_axis(conv.stride, 1), dilation=per_axis(conv.dilation, 1))
+    conv = replace(conv, padding=per_axis(conv.padding, 0), output_padding=per_axis(conv.output_padding, 0))
     if axes == 1:
-        x, weight = (b(aten.unsqueeze.default, operand, 2) for operand in (x, weight))
-        y = _convolution(
-            b, x, weight, bias, [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *output_padding], groups
-        )
-        return b(aten.squeeze.dim, y, 2)
-    if axes == 3:
-        return b.trace(_by_depth_slices, x, weight, bias, *geometry)
-    return b.keep_call(with_given_scales(Conv(aten.convolution.default, x, weight, bias, *geometry)))
+        x, weight = (b(aten.unsqueeze.default, operand, 2) for operand in (conv.x, conv.weight))
+        return b(aten.squeeze.dim, _convolution(b, replace(conv, x=x, weight=weight)), 2)
+    return b.trace(_by_depth_slices, *conv.args) if axes == 3 else b.keep_call(with_given_scales(conv))
 
 
 def _by_depth_slices(
@@ -78,16 +71,8 @@ def _by_depth_slices(
 
 
 @reducer(aten.conv1d, aten.conv2d, aten.conv3d)
-def _conv(
-    b: CoreBuilder,
-    x: Node,
-    weight: Node,
-    bias: Node | None,
-    stride: Ints,
-    padding: Ints | str,
-    dilation: Ints,
-    groups: int,
-) -> Node:
+def _conv(b: CoreBuilder, x: Node, weight: Node, bias: Node | None, *geometry: Argument) -> Node:
+    stride, padding, dilation, groups = cast(tuple[Ints, Ints | str, Ints, int], geometry)
     if isinstance(padding, str):
         kernel = shape_of(weight)[2:]
         totals = [(size - 1) * gap if padding == "same" else 0 for size, gap in zip(kernel, dilation, strict=True)]
@@ -95,19 +80,10 @@ def _conv(
         if any(total % 2 for total in totals):
             pads = [pad for total in reversed(totals) for pad in (total // 2, total - total // 2)]
             x, padding = b(aten.constant_pad_nd.default, x, pads), [0]
-    return _convolution(b, x, weight, bias, stride, padding, dilation, False, [0], groups)
+    return b(aten.convolution.default, x, weight, bias, stride, padding, dilation, False, [0], groups)
 
 
 @reducer(aten.conv_transpose1d.default, aten.conv_transpose2d.input, aten.conv_transpose3d.input)
-def _conv_transpose(
-    b: CoreBuilder,
-    x: Node,
-    weight: Node,
-    bias: Node | None,
-    stride: Ints,
-    padding: Ints,
-    output_padding: Ints,
-    groups: int,
-    dilation: Ints,
-) -> Node:
-    return _convolution(b, x, weight, bias, stride, padding, dilation, True, output_padding, groups)
+def _conv_transpose(b: CoreBuilder, *args: Argument) -> Node:
+    *operands, stride, padding, output_padding, groups, dilation = args
+    return b(aten.convolution.default, *operands, stride, padding, dilation, True, output_padding, groups)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
 from arm_passes.canonical.operators.creation import TRAINING_MODE
@@ -18,10 +19,7 @@ LAYER_NORM, RMS_NORM, SOFTMAX = aten.layer_norm.default, aten.rms_norm.default, 
 def normalized(b: CoreBuilder, op: Operator, x: Node, size: int, eps: float) -> Node:
     """`x`, in its own shape, with each run of `size` elements normalized."""
     shape = shape_of(x)
-    outer = next(
-        (shape[:axis] for axis in range(len(shape), -1, -1) if math.prod(shape[axis:]) == size and axis < len(shape)),
-        None,
-    )
+    outer = next((shape[:axis] for axis in reversed(range(len(shape))) if math.prod(shape[axis:]) == size), None)
     rows = b.reshape(x, [shape[0], -1, size] if outer is None else [*outer, size])
     no_weights = [None, None] if op is LAYER_NORM else [None]
     return b.reshape(b.keep(op, rows, [size], *no_weights, float(eps)), shape)
@@ -111,36 +109,19 @@ def _scale_and_offset(
 
 
 @reducer(aten.instance_norm.default)
-def _instance_norm(
-    b: CoreBuilder,
-    x: Node,
-    weight: Node | None,
-    bias: Node | None,
-    mean: Node | None,
-    variance: Node | None,
-    use_input_stats: bool,
-    momentum: float,
-    eps: float,
-    *_: bool,
-) -> Node:
+def _instance_norm(b: CoreBuilder, x: Node, *args: Argument) -> Node:
+    weight, bias, mean, _variance, _use_input_stats, _momentum, eps, _cudnn = args
     if mean is None:
-        return _group_norm(b, x, shape_of(x)[1], weight, bias, eps)
-    return _batch_norm(b, x, weight, bias, mean, variance, use_input_stats, momentum, eps)
+        return b(aten.group_norm.default, x, shape_of(x)[1], weight, bias, eps)
+    return b(aten.batch_norm.default, x, *args)
 
 
 @reducer(aten.native_batch_norm.default, aten._native_batch_norm_legit_functional.default)
-def _native_batch_norm(
-    b: CoreBuilder,
-    x: Node,
-    weight: Node | None,
-    bias: Node | None,
-    mean: Node | None,
-    variance: Node | None,
-    *options: float,
-) -> list[Node]:
+def _native_batch_norm(b: CoreBuilder, x: Node, *args: Argument) -> list[Node]:
+    weight, bias, mean, _variance, *options = args
     if mean is None:
         return b.results_of(b(aten._native_batch_norm_legit.no_stats, x, weight, bias, *options))
-    y = b(aten.batch_norm.default, x, weight, bias, mean, variance, *options, False)
+    y = b(aten.batch_norm.default, x, *args, False)
     return [y, *[b.full([0], 0, dtype_of(y))] * 2]
 
 

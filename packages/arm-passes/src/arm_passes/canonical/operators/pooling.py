@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeAlias, cast
 
 import torch
@@ -14,60 +15,35 @@ from torch.nn import functional
 
 from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.ir.nodes import Operator, aten, rank_of, shape_of
+from arm_passes.ir.operators import AveragePool, Pool
 
 Sides: TypeAlias = list[int]
 
 
-def on_images(b: CoreBuilder, op: Operator, x: Node, *args: Argument) -> Node:
-    """Keeps a two-dimensional operator, on `x` with a batch axis if it has none."""
-    if rank_of(x) == 4:
-        return b.keep(op, x, *args)
-    y = b.keep(op, b.reshape(x, [1, *shape_of(x)]), *args)
-    return b.reshape(y, shape_of(y)[1:])
-
-
-@reducer(aten.avg_pool2d.default)
-def _average(
-    b: CoreBuilder,
-    x: Node,
-    kernel: Sides,
-    stride: Sides,
-    padding: Sides,
-    ceil_mode: bool,
-    count_padding: bool,
-    divisor: int | None,
-) -> Node:
-    if tuple(kernel) == shape_of(x)[-2:] and not any(padding) and divisor is None:
+@reducer(*Pool.targets, with_operator=True)
+def _pool(op: Operator, b: CoreBuilder, *args: Argument) -> Node:
+    pool = Pool.bind(op, args)
+    x, has_divisor = pool.x, isinstance(pool, AveragePool) and pool.divisor is not None
+    is_global = tuple(pool.size) == shape_of(x)[-2:] and not any(pool.padding)
+    if isinstance(pool, AveragePool) and is_global and not has_divisor:
         return b(aten.mean.dim, x, [-2, -1], True)
-    if max(*kernel, *stride) == 1 and divisor is None:
+    if max(*pool.size, *pool.stride) == 1 and not has_divisor:
         return x
-    return on_images(
-        b, aten.avg_pool2d.default, x, kernel, stride or kernel, padding, ceil_mode, count_padding, divisor
-    )
-
-
-@reducer(aten.max_pool2d.default)
-def _maximum(
-    b: CoreBuilder, x: Node, kernel: Sides, stride: Sides, padding: Sides, dilation: Sides, ceil_mode: bool
-) -> Node:
-    if max(*kernel, *stride) == 1:
-        return x
-    return on_images(b, aten.max_pool2d.default, x, kernel, stride or kernel, padding, dilation, ceil_mode)
+    image = x if rank_of(x) == 4 else b.reshape(x, [1, *shape_of(x)])
+    y = b.keep_call(replace(pool, x=image, stride=pool.stride or pool.size))
+    return b.reshape(y, shape_of(y)[-rank_of(x) :])
 
 
 @decomposition(aten.avg_pool1d.default)
 def _average_1d(x: Tensor, kernel: Sides, stride: Sides, padding: Sides, *flags: bool) -> Tensor:
-    return functional.avg_pool2d(
-        x.unsqueeze(-2), [1, *kernel], [1, *(stride or kernel)], [0, *padding], *flags
-    ).squeeze(-2)
+    window = [1, *kernel], [1, *(stride or kernel)], [0, *padding]
+    return functional.avg_pool2d(x.unsqueeze(-2), *window, *flags).squeeze(-2)
 
 
 @decomposition(aten.max_pool1d.default)
 def _maximum_1d(x: Tensor, kernel: Sides, stride: Sides, padding: Sides, dilation: Sides, ceil_mode: bool) -> Tensor:
-    y = torch.max_pool2d(
-        x.unsqueeze(-2), [1, *kernel], [1, *(stride or kernel)], [0, *padding], [1, *dilation], ceil_mode
-    )
-    return y.squeeze(-2)
+    window = [1, *kernel], [1, *(stride or kernel)], [0, *padding], [1, *dilation]
+    return torch.max_pool2d(x.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
 
 
 def _planes_then_depth(x: Tensor, planes: Callable[[Tensor], Tensor], depth: Callable[[Tensor], Tensor]) -> Tensor:
@@ -126,10 +102,9 @@ def _adaptive(average: bool, x: Tensor, sizes: Sides) -> Tensor:
     return x
 
 
-decomposition(
-    *(getattr(aten, f"adaptive_avg_pool{rank}d").default for rank in (1, 2, 3)),
-    *(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default),
-)(functools.partial(_adaptive, True))
+_ADAPTIVE = [getattr(aten, f"adaptive_avg_pool{rank}d").default for rank in (1, 2, 3)]
+_ADAPTIVE += [aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default]
+decomposition(*_ADAPTIVE)(functools.partial(_adaptive, True))
 
 _VALUES: dict[Operator, Operator] = {
     aten.adaptive_max_pool2d.default: functools.partial(_adaptive, False),

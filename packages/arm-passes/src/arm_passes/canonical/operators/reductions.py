@@ -97,16 +97,12 @@ def _variance(x: Tensor, dims: Dims, correction: float | None = None, keepdim: b
 
 
 decomposition(aten.std.correction)(lambda *args, **kwargs: _variance(*args, **kwargs).sqrt())
-for _op, _spread in {
-    aten.var_mean.correction: aten.var.correction,
-    aten.std_mean.correction: aten.std.correction,
-}.items():
-    decomposition(_op)(
-        lambda x, dims, spread=_spread, **kwargs: [
-            spread(x, dims, **kwargs),
-            x.mean(dims, kwargs.get("keepdim", False)),
-        ]
-    )
+
+
+@decomposition(aten.var_mean.correction, aten.std_mean.correction, with_operator=True)
+def _with_mean(op: Operator, x: Tensor, dims: Dims, correction: float | None = None, keepdim: bool = False) -> object:
+    spread = aten.var.correction if op is aten.var_mean.correction else aten.std.correction
+    return [spread(x, dims, correction=correction, keepdim=keepdim), x.mean(_axes(x.ndim, dims), keepdim)]
 
 
 @decomposition(aten.linalg_vector_norm.default)

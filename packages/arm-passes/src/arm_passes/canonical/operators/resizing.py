@@ -1,22 +1,29 @@
 """Interpolation. Nearest and linear resizing of one or two axes are core; the rest is products and gathers."""
 
-import functools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.fx import Node
+from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.ir.nodes import Operator, aten, dtype_of, shape_of
+from arm_passes.ir.operators import Resize
 
 _NEAREST, _BILINEAR = aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default
+_GATHERED = [aten.upsample_nearest3d, *(getattr(aten, f"_upsample_nearest_exact{rank}d") for rank in (1, 2, 3))]
+_FILTERED = [aten.upsample_bicubic2d, aten.upsample_trilinear3d]
+_FILTERED += [aten._upsample_bilinear2d_aa, aten._upsample_bicubic2d_aa]
+_NATIVE = [aten.upsample_nearest1d, aten.upsample_linear1d, aten.upsample_nearest2d, aten.upsample_bilinear2d]
 
 
-def _resize(
-    b: CoreBuilder, op: Operator, x: Node, sizes: Sequence[int], flags: list[bool], *scales: float | None
-) -> Node:
+@reducer(*Resize.targets, with_operator=True)
+def _resize(op: Operator, b: CoreBuilder, x: Node, sizes: Sequence[int], *args: float | None) -> Node:
+    flags, scales = args[:-2], args[-2:]
     old = shape_of(x)[2:]
     # A scale matters only if it differs from the ratio of the sizes, and the corners are not aligned.
     kept = [
@@ -26,10 +33,6 @@ def _resize(
     if tuple(sizes) == old and not any(kept):
         return x
     return b.keep(op, x, list(sizes), *flags, *kept)
-
-
-reducer(_NEAREST)(lambda b, x, sizes, *scales: _resize(b, _NEAREST, x, sizes, [], *scales))
-reducer(_BILINEAR)(lambda b, x, sizes, align, *scales: _resize(b, _BILINEAR, x, sizes, [align], *scales))
 
 
 @decomposition(aten.upsample_nearest1d.default)
@@ -44,10 +47,10 @@ def _linear_1d(x: Tensor, sizes: Sequence[int], align_corners: bool, scale: floa
     return y.squeeze(2)
 
 
-def _by_axis(
-    op: Operator, has_corners: bool, b: CoreBuilder, x: Node, sizes: Sequence[int], *args: float | None
-) -> Node | None:
+@reducer(*(packet.default for packet in _GATHERED + _FILTERED), with_operator=True)
+def _by_axis(op: OpOverload, b: CoreBuilder, x: Node, sizes: Sequence[int], *args: float | None) -> Node | None:
     """These filters are separable and linear, so resizing an identity matrix shows each axis's weights."""
+    has_corners = op.overloadpacket in _FILTERED
     if has_corners and not dtype_of(x).is_floating_point:
         return None
     flags, scales = args[: int(has_corners)], args[int(has_corners) :]
@@ -67,33 +70,10 @@ def _by_axis(
     return x
 
 
-def _from_scales(
-    op: Operator, b: CoreBuilder, x: Node, sizes: Sequence[int] | None, *args: bool | Sequence[float] | None
-) -> Node:
+@reducer(*(packet.vec for packet in _GATHERED + _FILTERED + _NATIVE), with_operator=True)
+def _from_scales(op: OpOverload, b: CoreBuilder, x: Node, sizes: Argument, *args: Argument) -> Node:
     """The `.vec` spelling gives either sizes or scales."""
     *flags, scales = args
-    if isinstance(scales, list | tuple):
-        return b(
-            op, x, [math.floor(a * scale) for a, scale in zip(shape_of(x)[2:], scales, strict=True)], *flags, *scales
-        )
-    return b(op, x, sizes, *flags)
-
-
-_GATHERED = [aten.upsample_nearest3d, *(getattr(aten, f"_upsample_nearest_exact{rank}d") for rank in (1, 2, 3))]
-_FILTERED = [
-    aten.upsample_bicubic2d,
-    aten.upsample_trilinear3d,
-    aten._upsample_bilinear2d_aa,
-    aten._upsample_bicubic2d_aa,
-]
-for _packet in (*_GATHERED, *_FILTERED):
-    reducer(_packet.default)(functools.partial(_by_axis, _packet.default, _packet in _FILTERED))
-for _packet in (
-    *_GATHERED,
-    *_FILTERED,
-    aten.upsample_nearest1d,
-    aten.upsample_linear1d,
-    aten.upsample_nearest2d,
-    aten.upsample_bilinear2d,
-):
-    reducer(_packet.vec)(functools.partial(_from_scales, _packet.default))
+    if factors := cast(Sequence[float], scales or ()):
+        sizes = [math.floor(extent * factor) for extent, factor in zip(shape_of(x)[2:], factors, strict=True)]
+    return b(op.overloadpacket.default, x, sizes, *flags, *factors)
