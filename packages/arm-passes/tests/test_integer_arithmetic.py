@@ -10,7 +10,7 @@ from arm_passes.ir.operators import Layer
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.inverse import inverse_root
 from arm_passes.lowering.tables import tabulate, tabulate_finely
-from arm_passes.quantize.feedback import Covariance
+from arm_passes.quantize.gptq import Covariance
 from arm_passes.quantize.ranges import choose_encoding
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.weights import quantize_filter

@@ -18,9 +18,9 @@ class Prices:
     copy: float
     sum_last_axis: float
     sum_other_axis: float
-    """Vela first transposes that axis to the end, and not always in a good form."""
+    """Vela first transposes that axis to the end, and not always in the fastest way."""
     transposed_byte: float
-    """In a transpose of a good form."""
+    """For each byte of a transpose that is written in its fastest way."""
     taps_per_transpose: float
     """The kernel taps of one output that folding a vertical stride must save, to pay for its transpose."""
     command: int = 20

@@ -21,7 +21,7 @@ from arm_passes.ir.pointwise import pointwise
 from arm_passes.ir.program import Program
 from arm_passes.lowering.operands import Quantized
 from arm_passes.partition.assembly import LoweredProgram
-from arm_passes.quantize.structure import keeper_of
+from arm_passes.quantize.structure import range_donor
 from tosa_spec import Interpreter, Op, Value
 
 
@@ -73,8 +73,8 @@ def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], No
     def run_delegate(index: int, *inputs: Tensor) -> list[Tensor]:
         arrays = [(x.view(torch.int8) if x.dtype == torch.uint8 else x).numpy() for x in inputs]
         results = interpreters[index].run(arrays, observe and report)
-        formats = (form for _, form in lowered.delegates[index].outputs)
-        return [torch.from_numpy(np.array(y)).view(form.dtype) for y, form in zip(results, formats, strict=True)]
+        formats = (fmt for _, fmt in lowered.delegates[index].outputs)
+        return [torch.from_numpy(np.array(y)).view(fmt.dtype) for y, fmt in zip(results, formats, strict=True)]
 
     module = copy_module(lowered.program.module, {call_delegate: run_delegate})
     return _in_float(lowered, stateful(lowered.program, module))
@@ -82,8 +82,8 @@ def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], No
 
 def _in_float(lowered: LoweredProgram, run: Run) -> Run:
     def converting(inputs: Sequence[Tensor]) -> list[Tensor]:
-        results = run([form.store(x) for form, x in zip(lowered.inputs, inputs, strict=True)])
-        return [form.load(y) for form, y in zip(lowered.outputs, results, strict=True)]
+        results = run([fmt.store(x) for fmt, x in zip(lowered.inputs, inputs, strict=True)])
+        return [fmt.load(y) for fmt, y in zip(lowered.outputs, results, strict=True)]
 
     return converting
 
@@ -121,7 +121,7 @@ def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Se
     def compare(node: Node, bits: int, values: Floats) -> None:
         # What a clamp, a flat part of a function or a softmax discards is no error.
         want, user = exact[node], sole_user(node)
-        if keeper_of(node) or want.min() < -1e4 or (user is not None and user.target is pointwise):
+        if range_donor(node) or want.min() < -1e4 or (user is not None and user.target is pointwise):
             want = want.clamp(encodings[node].low, encodings[node].high)
         noises.setdefault(node, Noise()).add(want, torch.from_numpy(values).reshape(want.shape))
 

@@ -17,7 +17,7 @@ from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.structure import keeper_of, passes_on, work_of
+from arm_passes.quantize.structure import passes_on, range_donor, work_of
 
 Samples = Sequence[Sequence[Tensor]]
 
@@ -58,7 +58,7 @@ def widen_until(
         return Widening(frozenset(), target_db, plain)
     computed = (node for node in all_nodes(prepared.program.module) if node.op != "get_attr" and plan.covers(node))
     values = [node for node in computed if _is_read_narrow(node, plan)]
-    readers = {node: _readers(node) for node in values if keeper_of(node) is None}
+    readers = {node: _readers(node) for node in values if range_donor(node) is None}
     gains = {}
     for done, node in enumerate(readers):
         progress(f"Measuring the sensitivity of value {done + 1} of {len(readers)}")
@@ -80,7 +80,7 @@ def _is_read_narrow(node: Node, plan: Plan) -> bool:
 
 
 def _readers(node: Node) -> set[Node]:
-    """The operators that must take 16 bits for the value to reach them whole. For an output, its own producer."""
+    """The operators that must be widened for the value to reach them in 16 bits. For an output, its producer."""
     found, pending = set[Node](), [node]
     while pending:
         value = pending.pop()

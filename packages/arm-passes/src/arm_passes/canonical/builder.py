@@ -1,4 +1,4 @@
-"""Makes calls in canonical form. Each new call is folded, reduced and merged with an equal one.
+"""Makes canonical calls. Each new call is folded, reduced and merged with an equal one.
 
 A `@reducer` sees nodes, so it can look at constants and producers, and may return None to keep the call. Without one,
 a core operator is kept. Any other takes its `@decomposition`, which is plain torch code, or else torch's own.

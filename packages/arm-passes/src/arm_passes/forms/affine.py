@@ -1,4 +1,4 @@
-"""Scales and shifts by channel: folded into the products that read them, or else one depthwise convolution."""
+"""Scales and shifts by channel: folded into the linear layers that read them, or else one depthwise convolution."""
 
 import torch
 from torch import Tensor

@@ -19,7 +19,7 @@ _LEAST_PART = 1 << 16
 
 
 class SplitAttentionPass(FormPass):
-    """Puts softmax right before its product, and splits the heads so that the scores do not set the peak of SRAM."""
+    """Puts softmax right before its matmul, and splits the heads so that the scores do not set the peak of SRAM."""
 
     _passes_required_after = frozenset({FusePointwisePass})
     target_ops = (aten.bmm.default,)
@@ -58,11 +58,11 @@ class SplitAttentionPass(FormPass):
         return make(aten.cat.default, parts, 0)
 
 
-def _scores_of(product: Node) -> list[Node]:
-    """The values from a product's softmax back to the product of queries and keys; none unless it is attention."""
+def _scores_of(matmul: Node) -> list[Node]:
+    """The values from a matmul's softmax back to the matmul of queries and keys; none unless it is attention."""
     found: list[Node] = []
-    value: Node | None = source_of(product)
-    shape = shape_of(source_of(product))
+    value: Node | None = source_of(matmul)
+    shape = shape_of(source_of(matmul))
 
     def is_score(node: Node) -> bool:
         whole = is_float(node) and shape_of(node)[-2:] == shape[1:] and size_of(node) == math.prod(shape)

@@ -21,7 +21,7 @@ _MOST_RUNS = 16
 
 
 class _RowsPass(FormPass):
-    """Products that shared weights, as the steps of a recurrent layer do, share their parts too."""
+    """Layers that shared weights, as the steps of a recurrent layer do, share their parts too."""
 
     def __init__(self, tfa_pass: bool = False) -> None:
         super().__init__(tfa_pass)
@@ -41,7 +41,7 @@ class _RowsPass(FormPass):
 
 
 class SplitProductsPass(_RowsPass):
-    """A product whose channels are only ever sliced apart, as into Q, K and V, becomes one for each slice.
+    """A layer whose channels are only ever sliced apart, as into Q, K and V, becomes one for each slice.
 
     Each then has a scale of its own, and no transpose has to move all of them together.
     """

@@ -1,4 +1,4 @@
-"""Small changes of form that integer arithmetic needs."""
+"""Small forms that integer arithmetic needs."""
 
 import itertools
 from dataclasses import replace

@@ -14,7 +14,7 @@ from arm_passes.ir.operators import Conv, Resize
 
 
 class ResizeByProductsPass(FormPass):
-    """Resizing is linear along each side, so any resizing is two products with constant matrices."""
+    """Resizing is linear along each side, so any resizing is two linear layers."""
 
     target_ops = (aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
 

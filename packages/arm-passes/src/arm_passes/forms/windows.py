@@ -17,9 +17,9 @@ from arm_passes.ir.operators import AveragePool, Conv, Ints, MaxPool, Pool
 
 
 class TransposedConvolutionPass(FormPass):
-    """One plain convolution makes each phase of the stride as channels, which are then interleaved.
+    """Sub-pixel convolution: a plain one makes each phase of the stride as channels, which are then interleaved.
 
-    No product is spent on inserted zeros, and any stride, dilation or grouping is legal.
+    No multiplication is spent on inserted zeros, and any stride, dilation or grouping is legal.
     """
 
     _passes_ordered_after = frozenset({SplitProductsPass, FoldShufflesPass})
@@ -65,7 +65,7 @@ def _phase_weights(weight: Tensor, strides: Ints, dilations: Ints, groups: int) 
 
 
 class RunTimeWeightsPass(FormPass):
-    """A convolution whose weights are not constant is a matrix product with the image's windows."""
+    """A convolution whose weights are not constant is a matmul with the image's windows (im2col)."""
 
     _passes_ordered_after = frozenset({SplitProductsPass, FoldShufflesPass})
     target_ops = (aten.convolution.default,)
@@ -124,7 +124,7 @@ def _reduce_tiles(make: CoreBuilder, pool: Pool, shape: Ints) -> Node | None:
 
 
 class UnevenPoolsPass(FormPass):
-    """An average with varying divisors is a sum times a map. A dilated maximum is the maximum of slices."""
+    """An average with varying divisors is a sum times a constant. A dilated maximum is the maximum of slices."""
 
     _passes_ordered_after = frozenset({LongStridesPass})
     target_ops = (aten.avg_pool2d.default, aten.max_pool2d.default)

@@ -1,4 +1,4 @@
-"""What a rule sees: its operands in the form that it asks for, and the encoding planned for its result."""
+"""What a rule sees: its operands in the encoding that it asks for, and the encoding planned for its result."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field

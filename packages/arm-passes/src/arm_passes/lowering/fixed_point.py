@@ -13,7 +13,7 @@ _FIXED_FACTOR_INT8, _FIXED_FACTOR_INT16 = 1 << 19, 1 << 14
 
 
 def encode(emit: TosaBuilder, x: Value, scale: float | Floats, out: Encoding, zero_point: int = 0) -> Quantized:
-    """Brings integers whose step is `scale` into `out`. Per-channel scales run along the last axis."""
+    """Requantizes integers of that scale to `out`. Per-channel scales run along the last axis."""
     return Quantized(emit.rescale(x, scale / out.scales, out.dtype, zero_in=zero_point, zero_out=out.zero_point), out)
 
 
@@ -23,14 +23,14 @@ def requantize(emit: TosaBuilder, x: Quantized, out: Encoding) -> Quantized:
 
 
 def to_int32(emit: TosaBuilder, x: Quantized, factor: float = 1.0) -> Value:
-    """The steps from zero, times `factor`."""
+    """`(x - zero_point) * factor`, as int32."""
     if x.value.data is not None:
         return emit.const(np.rint((x.value.data.astype(np.int64) - x.encoding.zero_point) * factor), DType.INT32)
     return emit.rescale(x.value, factor, DType.INT32, zero_in=x.encoding.zero_point)
 
 
 def align(emit: TosaBuilder, a: Quantized, b: Quantized) -> tuple[Value, Value, float]:
-    """Both operands as int32 of one rank and one step, and that step."""
+    """Both operands as int32 of one rank and one scale, and that scale."""
     finer, coarser = sorted((a.encoding.scale, b.encoding.scale))
     step = coarser / _FIXED_FACTOR_INT8
     # Equal factors must fit in 16 bits, or Vela does not fuse them.

@@ -45,7 +45,7 @@ def inverse_root(
 
 
 def scale_rows(emit: TosaBuilder, x: Value, factor: Value, fraction_bits: int, out: Encoding) -> Quantized:
-    """The product of int32 `x` and a result of `inverse_root`, which already counts in `out`'s steps."""
+    """The product of int32 `x` and a result of `inverse_root`, which has `out`'s scale folded in."""
     product = emit.mul(x, factor, shift=min(fraction_bits, 63))
     return encode(emit, product, out.scale, out)
 

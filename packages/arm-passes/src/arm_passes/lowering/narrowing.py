@@ -16,7 +16,7 @@ _KEEP_EVERY_ELEMENT = (aten.reshape.default, aten.permute.default, aten.expand.d
 
 
 def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, Range]) -> set[Node]:
-    """Those with proven bounds, and those that end up as positions: PyTorch refuses a position out of bounds."""
+    """The values with proven bounds, and those that end up as indices: PyTorch refuses an index out of bounds."""
     found = {node for node, (low, high) in ranges.items() if low >= -(2**31) and high < 2**31}
     positions: set[Node] = set()
     within: dict[Node, Origin] = {}  # positions, by the indexing operator that they are for

@@ -1,11 +1,11 @@
-"""The choices between forms that compute the same."""
+"""The choices between lowerings that compute the same."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Strategy:
-    """Each field picks one of two forms. The defaults win on most models; a back end's estimate can decide instead."""
+    """Each field picks one of two ways. The defaults win on most models; a back end's estimate can decide instead."""
 
     fold_strides: bool = True
     """A strided convolution over few channels reads neighbouring pixels as channels."""

@@ -16,7 +16,7 @@ _SMALL_PLANE = 16
 
 
 def sum_steps(emit: TosaBuilder, x: Quantized, axes: Sequence[int]) -> tuple[Value, float]:
-    """The int32 sums and their step, coarsened beforehand if they could overflow."""
+    """The int32 sums and their scale. The terms are scaled down first if they could overflow."""
     count = math.prod(x.value.shape[axis] for axis in axes)
     factor = 2.0 ** min(0, 29 - x.encoding.bits - math.ceil(math.log2(count)))
     sums = to_int32(emit, x, factor)
@@ -39,7 +39,7 @@ def sum_axis(emit: TosaBuilder, x: Value, axis: int) -> Value:
 def sum_pixels(
     emit: TosaBuilder, x: Quantized, axes: Sequence[int], channels: int, factor: float, out: Encoding
 ) -> Value:
-    """By depthwise convolutions: REDUCE_SUM works only along channels, and Vela would transpose for it.
+    """Sums by depthwise convolution: REDUCE_SUM works only along channels, and Vela would transpose for it.
 
     The result has the axes that are kept, in their order.
     """

@@ -63,7 +63,7 @@ class LoweredProgram:
 
 @dataclass
 class _Assembly:
-    """One attempt. If it finds new refusals, the stages were wrong, and another attempt follows."""
+    """One attempt to partition and lower. A new refusal changes the partitions, so another attempt follows."""
 
     setting: Setting
     refusals: dict[Node, str]
@@ -85,9 +85,9 @@ class _Assembly:
             return held.native(node)
 
         for node in placeholders_of(source):
-            form, made = self.fixed.get(node, native_format(node)), copy_node(node, module, operand, self.build)
-            Meta(made).value = meta_tensor(shape_of(node), form.dtype)
-            held.add(node, form, made)
+            fmt, made = self.fixed.get(node, native_format(node)), copy_node(node, module, operand, self.build)
+            Meta(made).value = meta_tensor(shape_of(node), fmt.dtype)
+            held.add(node, fmt, made)
         for stage in self._stages(calls):
             for node in stage.host:
                 call = copy_node(node, module, operand, self.build)
@@ -100,7 +100,7 @@ class _Assembly:
         for node in outputs:
             if node not in held:
                 operand(node)
-        module.graph.output([held.get(node, form or native_format(node)) for node, form in wanted])
+        module.graph.output([held.get(node, fmt or native_format(node)) for node, fmt in wanted])
         for node in module.graph.find_nodes(op="call_function", target=pointwise):
             unfuse(node)
         remove_dead_code(module)
@@ -124,7 +124,7 @@ class _Assembly:
 
         def departures(node: Node) -> list[Format | None]:
             inside = [None] if any(user not in members and user.op != "output" for user in node.users) else []
-            return list(dict.fromkeys([*inside, *(form for output, form in wanted if output is node)]))
+            return list(dict.fromkeys([*inside, *(fmt for output, fmt in wanted if output is node)]))
 
         delegate = lower_delegate(nodes, self.setting, arrival, departures, self.refusals)
         if len(self.refusals) == known and not delegate.inputs:
@@ -133,13 +133,13 @@ class _Assembly:
             return False
 
         index = len(self.delegates)
-        inputs = [held.get(node, form) for node, form in delegate.inputs]
+        inputs = [held.get(node, fmt) for node, fmt in delegate.inputs]
         call = module.graph.create_node("call_function", call_delegate, (index, *inputs))
-        Meta(call).value = types = [meta_tensor(shape_of(node), form.dtype) for node, form in delegate.outputs]
-        for position, (node, form) in enumerate(delegate.outputs):
+        Meta(call).value = types = [meta_tensor(shape_of(node), fmt.dtype) for node, fmt in delegate.outputs]
+        for position, (node, fmt) in enumerate(delegate.outputs):
             result = module.graph.create_node("call_function", operator.getitem, (call, position))
             Meta(result).origin, Meta(result).value = origin_of(node), types[position]
-            held.add(node, form, result)
+            held.add(node, fmt, result)
         self.delegates.append(delegate)
         self.placements += [NodePlacement(node.name, origin_of(node), index) for node in nodes]
         return True
@@ -153,21 +153,21 @@ def lower_program(program: Program, setting: Setting, keep_movers: bool = False)
     while True:
         known = len(refusals)
         states = [_state_format(old, new, setting, refusals) for old, new in program.state_updates]
-        fixed = {node: form for node, form in zip(placeholders, inputs + states, strict=True) if form is not None}
+        fixed = {node: fmt for node, fmt in zip(placeholders, inputs + states, strict=True) if fmt is not None}
         assembly = _Assembly(setting, refusals, keep_movers, fixed)
         module = assembly.build(program.module, results + states)
         if len(refusals) == known:
             break
     initial = [
-        State(state.name, form.store(state.initial)) if form else state
-        for state, form in zip(program.states, states, strict=True)
+        State(state.name, fmt.store(state.initial)) if fmt else state
+        for state, fmt in zip(program.states, states, strict=True)
     ]
     return LoweredProgram(
         replace(program, module=module, states=initial),
         assembly.delegates,
         assembly.placements,
-        [form or native_format(node) for node, form in zip(program.inputs, inputs, strict=True)],
-        [form or native_format(node) for node, form in zip(program.outputs, results, strict=True)],
+        [fmt or native_format(node) for node, fmt in zip(program.inputs, inputs, strict=True)],
+        [fmt or native_format(node) for node, fmt in zip(program.outputs, results, strict=True)],
     )
 
 

@@ -52,8 +52,8 @@ class Holdings:
     def __contains__(self, source: Node) -> bool:
         return source in self._held
 
-    def add(self, source: Node, form: Format, holder: Node) -> None:
-        self._held.setdefault(source, {})[form] = holder
+    def add(self, source: Node, fmt: Format, holder: Node) -> None:
+        self._held.setdefault(source, {})[fmt] = holder
 
     def first(self, source: Node) -> Format:
         return next(iter(self._held[source]))
@@ -62,19 +62,19 @@ class Holdings:
         """The value as the model has it."""
         return self.get(source, native_format(source))
 
-    def get(self, source: Node, form: Format) -> Node:
+    def get(self, source: Node, fmt: Format) -> Node:
         held = self._held[source]
-        if form not in held:
-            held[form] = self._convert(source, form)
-        return held[form]
+        if fmt not in held:
+            held[fmt] = self._convert(source, fmt)
+        return held[fmt]
 
-    def _convert(self, source: Node, form: Format) -> Node:
+    def _convert(self, source: Node, fmt: Format) -> Node:
         first, holder = next(iter(self._held[source].items()))
-        if form.encoding is not None:
-            return add_call(holder.graph, quantize_per_tensor, self.native(source), *form.parameters, like=source)
+        if fmt.encoding is not None:
+            return add_call(holder.graph, quantize_per_tensor, self.native(source), *fmt.parameters, like=source)
         if first.encoding is not None:
             return add_call(holder.graph, dequantize_per_tensor, holder, *first.parameters, like=source)
-        return add_call(holder.graph, aten._to_copy.default, holder, like=source, dtype=form.dtype)
+        return add_call(holder.graph, aten._to_copy.default, holder, like=source, dtype=fmt.dtype)
 
 
 def native_format(node: Node) -> Format:

@@ -35,17 +35,17 @@ def lower_delegate(
     `arrival` gives the format of a value that is quantized already. `departures` gives those in which a result is
     wanted outside, where None takes it as it is.
     """
-    lowering = Lowering(setting, lambda node: form.encoding if (form := arrival(node)) else setting.encoding_of(node))
+    lowering = Lowering(setting, lambda node: fmt.encoding if (fmt := arrival(node)) else setting.encoding_of(node))
     members = set(nodes)
     for source in dict.fromkeys(source for node in nodes for source in node.all_input_nodes if source not in members):
-        if (form := arrival(source)) is not None and form.dtype == torch.uint8:
-            _read_unsigned(lowering, source, form)
+        if (fmt := arrival(source)) is not None and fmt.dtype == torch.uint8:
+            _read_unsigned(lowering, source, fmt)
 
     outputs: list[tuple[Node, Format, Value]] = []
     for node in nodes:
         try:
             lowering.lower(node)
-            outputs += [(node, *_leave(lowering, node, form)) for form in departures(node)]
+            outputs += [(node, *_leave(lowering, node, fmt)) for fmt in departures(node)]
         except Refused as refusal:
             refusals[node] = str(refusal)
             lowering.results.pop(node, None)
@@ -57,7 +57,7 @@ def lower_delegate(
     return Delegate(
         graph,
         [(node, arrival(node) or _format_of(node, lowering.inputs[node])) for node, _ in inputs],
-        [(node, form) for node, form, _ in outputs],
+        [(node, fmt) for node, fmt, _ in outputs],
         {node: result for node, result in lowering.results.items() if not isinstance(result, list)},
     )
 
@@ -69,27 +69,27 @@ def _format_of(node: Node, operand: Operand) -> Format:
     return Format(torch.from_numpy(np.empty(0, stored(operand).dtype.numpy)).dtype, encoding)
 
 
-def _read_unsigned(lowering: Lowering, node: Node, form: Format) -> None:
-    assert form.encoding is not None
+def _read_unsigned(lowering: Lowering, node: Node, fmt: Format) -> None:
+    assert fmt.encoding is not None
     lowering.emit.location = node.name
-    raw, zero_point = stored(lowering.declare_input(node, form.encoding)), form.encoding.zero_point
+    raw, zero_point = stored(lowering.declare_input(node, fmt.encoding)), fmt.encoding.zero_point
     signed = lowering.emit.rescale(
-        raw, 1.0, DType.INT8, zero_in=_as_int8(form.zero_point), zero_out=zero_point, input_unsigned=True
+        raw, 1.0, DType.INT8, zero_in=_as_int8(fmt.zero_point), zero_out=zero_point, input_unsigned=True
     )
-    lowering.inputs[node] = Quantized(signed, form.encoding)
+    lowering.inputs[node] = Quantized(signed, fmt.encoding)
 
 
-def _leave(lowering: Lowering, node: Node, form: Format | None) -> tuple[Format, Value]:
-    if form is None or form.encoding is None:
+def _leave(lowering: Lowering, node: Node, fmt: Format | None) -> tuple[Format, Value]:
+    if fmt is None or fmt.encoding is None:
         result = lowering.produced(node)
         result = lowering.quantized(node) if isinstance(result, Quantized) else result
         return _format_of(node, result), stored(result)
-    value, zero_point = lowering.convert(node, form.encoding).value, form.encoding.zero_point
-    if form.dtype == torch.uint8:
+    value, zero_point = lowering.convert(node, fmt.encoding).value, fmt.encoding.zero_point
+    if fmt.dtype == torch.uint8:
         value = lowering.emit.rescale(
-            value, 1.0, DType.INT8, zero_in=zero_point, zero_out=_as_int8(form.zero_point), output_unsigned=True
+            value, 1.0, DType.INT8, zero_in=zero_point, zero_out=_as_int8(fmt.zero_point), output_unsigned=True
         )
-    return form, value
+    return fmt, value
 
 
 def _as_int8(byte: int) -> int:

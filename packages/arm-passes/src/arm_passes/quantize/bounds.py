@@ -14,7 +14,7 @@ from arm_passes.ir.pointwise import Pointwise
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.ranges import EVERYTHING, Span
-from arm_passes.quantize.structure import keeper_of, weight_axis
+from arm_passes.quantize.structure import range_donor, weight_axis
 
 # exp(-12) is less than half a step of a 16-bit probability.
 _SOFTMAX_DEPTH = 12.0
@@ -23,7 +23,7 @@ _MOVES = (aten.reshape.default, aten.permute.default, aten.expand.default, aten.
 
 
 class Bounds:
-    """Goes from last node to first. A value that its only user passes on shares that user's range: its anchor's."""
+    """Finds each value's range anchor, the node whose calibrated range it reuses, and the limits of that range."""
 
     def __init__(self, nodes: Sequence[Node], calibration: Calibration) -> None:
         self._calibration, self._seen = calibration, calibration.values
@@ -32,33 +32,33 @@ class Bounds:
         self._held: set[Node] = set()
         self._masks = self._find_masks(nodes)
         for node in filter(is_float, reversed(nodes)):
-            keeper = keeper_of(node)
-            if keeper is not None and (self.holds(keeper) or node not in self._seen):
-                self.anchors[node] = self.anchors[keeper]
+            donor = range_donor(node)
+            if donor is not None and (self.holds(donor) or node not in self._seen):
+                self.anchors[node] = self.anchors[donor]
             elif node in self._seen:
                 self.anchors[node], self._limits[node] = node, self._limits_of(node)
-                if ranges.is_holdable(self._seen[node], self._limits[node]) and not self._is_too_coarse(node):
+                if ranges.is_quantizable(self._seen[node], self._limits[node]) and not self._is_too_coarse(node):
                     self._held.add(node)
             else:
                 self.anchors[node] = node
 
     def holds(self, node: Node) -> bool:
-        """Whether calibration reached the value, and one scale can hold what matters of it."""
+        """Whether calibration reached the value, and one scale can cover the part of its range that matters."""
         return self.anchors.get(node) in self._held
 
-    def asks_if_masked(self, node: Node) -> bool:
-        """Whether the node tests a mask for its fill, which a saturated value answers as well as the real one."""
+    def is_mask_test(self, node: Node) -> bool:
+        """Whether the node compares a mask with its fill. The saturated mask gives the same answer."""
         test = Comparison.of(node) if node.target in (aten.eq.Tensor, aten.ne.Tensor) else None
         return test is not None and test.x in self._masks and (scalar_of(test.y) or 0) <= -HUGE
 
     def own_ranges(self) -> list[Node]:
-        """The values that have a range of their own, last first."""
+        """The range anchors that can be quantized, last first."""
         return [node for node in self._limits if node in self._held]
 
     def encoding(self, node: Node, bits: int) -> Encoding:
         anchor = self.anchors[node]
         low, high = limits = self._limits[anchor]
-        # Calibration often has nothing masked, so a mask reaches its limits whatever was seen.
+        # Calibration often masks nothing, so a mask's range extends to its limits whatever was seen.
         reached = (low if low > -HUGE else 0.0, high if high < HUGE else 0.0) if anchor in self._masks else (0.0, 0.0)
         return ranges.choose_encoding(self._seen[anchor], bits, limits, reached)
 
@@ -68,7 +68,7 @@ class Bounds:
         if table is None or not table.expression.is_steep or table.expression.has_huge_constant:
             return False
         (values, shares), step = self._seen[node].histogram(), self.encoding(node, 16).scale
-        keeps_zero = weight_axis(node) is None  # a product's corrected bias does not
+        keeps_zero = weight_axis(node) is None  # a layer's bias correction moves an exact zero
         nudged = values + np.where(keeps_zero & (np.abs(values) < 1e-30), 0.0, np.copysign(step / 2, values))
         exact, moved = (np.nan_to_num(table.expression(x), posinf=0, neginf=0) for x in (values, nudged))
         return bool(np.square(exact - moved) @ shares > np.square(exact) @ shares * _RUINOUS_NOISE)
@@ -96,7 +96,7 @@ class Bounds:
         return (self._seen[node].low, self._seen[node].high) if node in self._seen else EVERYTHING
 
     def _limits_of(self, node: Node) -> Span:
-        """What the value can take, cut to what its users can tell apart."""
+        """The values that the node can take, cut to the span in which they affect its users."""
         low, high = EVERYTHING
         match Call.of(node):
             case Clamp() as clamp:
@@ -105,25 +105,25 @@ class Bounds:
                 low, high = 0.0, 1.0
             case Pointwise(x=x, expression=expression) if x in self._seen:
                 low, high = ranges.image_span(expression, self._seen[x])
-        floor, ceiling = self._told_apart(node)
+        floor, ceiling = self._relevant_span(node)
         low, high = max(low, floor), min(high, ceiling)
         return min(low, high, 0.0), max(low, high, 0.0)
 
-    def _told_apart(self, node: Node) -> Span:
+    def _relevant_span(self, node: Node) -> Span:
         user = sole_user(node)
         if user is not None and user in self._held and (table := Pointwise.match(user)):
             return ranges.active_span(table.expression, self._seen[node], self.encoding(user, 8).scale / 16)
-        spans = [self._told_apart_by(user, node) for user in node.users if not self.asks_if_masked(user)]
+        spans = [self._relevant_to(user, node) for user in node.users if not self.is_mask_test(user)]
         spans = spans or [EVERYTHING]
         return min(low for low, _ in spans), max(high for _, high in spans)
 
-    def _told_apart_by(self, user: Node, node: Node) -> Span:
+    def _relevant_to(self, user: Node, node: Node) -> Span:
         if user.target is aten._softmax.default and user in self._calibration.probes:
             least_maximum = self._calibration.probes[user].low
             return least_maximum - _SOFTMAX_DEPTH - abs(least_maximum) / 2, math.inf
         if node not in self._masks or not self.holds(user):
             return EVERYTHING
-        # Beyond these, a mask saturates its user, however much further it goes.
+        # A mask that takes its user past these bounds saturates it, so larger values change nothing.
         result = self.encoding(user, 16)
         low, high = max(result.low, self._limits[self.anchors[user]][0]), result.high
         if user.target in _MOVES:

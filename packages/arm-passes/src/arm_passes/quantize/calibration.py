@@ -14,9 +14,9 @@ from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.nodes import Operator, aten, constant_of, data_of, is_float, origin_of, source_of, target_of
 from arm_passes.ir.operators import Cond, Layer
 from arm_passes.ir.program import Program
-from arm_passes.quantize.feedback import Covariance, covariance_key, has_covariance
+from arm_passes.quantize.gptq import Covariance, covariance_key, has_covariance
 from arm_passes.quantize.statistics import Statistics
-from arm_passes.quantize.structure import keeper_of, product_axis
+from arm_passes.quantize.structure import range_donor, reader_axis
 
 Probe: TypeAlias = Callable[[Tensor, Node], Tensor]
 """From a call's first operand, and the call, to further values whose range its rule needs."""
@@ -28,7 +28,7 @@ class Calibration:
     probes: dict[Node, Statistics] = field(default_factory=dict)
     """For a node whose rule has a probe: what the probe gave."""
     covariances: dict[tuple[Node, int], Covariance] = field(default_factory=dict)
-    """By the weights of a product. Products that share weights share one, so they round them alike."""
+    """For GPTQ, by weight. Layers that share a weight share one, so that they round it alike."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -86,16 +86,16 @@ def _try_branch(branch: Cond, body: GraphModule, latest: dict[Node, Tensor], rec
 
 
 def _may_need_range(node: Node) -> bool:
-    """`where` may mix in a value that no scale holds, and then cannot lend its range."""
-    keeper = keeper_of(node)
-    return keeper is None or keeper.target is aten.where.self
+    """A value with a range donor needs none, unless that is a `where`, whose other operand may not be quantizable."""
+    donor = range_donor(node)
+    return donor is None or donor.target is aten.where.self
 
 
 class _Recorder:
     def __init__(self, nodes: Sequence[Node], probes: Mapping[Operator, Probe]) -> None:
         self.calibration = Calibration()
         self._seen: set[Node] = set()
-        self._axes = {node: product_axis(node) for node in nodes if is_float(node) and _may_need_range(node)}
+        self._axes = {node: reader_axis(node) for node in nodes if is_float(node) and _may_need_range(node)}
         self._probes: dict[Node, list[tuple[Node, Probe]]] = defaultdict(list)
         self._layers: dict[Node, list[Layer]] = defaultdict(list)
         for node in nodes:

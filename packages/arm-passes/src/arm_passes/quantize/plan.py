@@ -19,7 +19,7 @@ from arm_passes.quantize.widths import Widths
 
 
 class Plan:
-    """Each value is made in the encoding that its users need."""
+    """Each value is produced in the encoding that its users need."""
 
     def __init__(
         self, program: Program, calibration: Calibration, config: QuantizationConfig, kernel_bits: int
@@ -32,7 +32,7 @@ class Plan:
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}
         self._smoothing = Smoothing(calibration, self._per_tensor, enabled=not self._given)
-        coarse = self._smoothing.worth_an_operation(self.bounds.own_ranges()) if kernel_bits == 16 else set()
+        coarse = self._smoothing.worth_widening(self.bounds.own_ranges()) if kernel_bits == 16 else set()
         self.widths = Widths(program, config, kernel_bits, coarse)
         self._kernel_bits = kernel_bits
         self._share_state(program)
@@ -64,7 +64,7 @@ class Plan:
         return self._per_tensor(node, bits or self.widths.of(node))
 
     def operand_bits(self, node: Node, user: Node) -> int:
-        """How wide a product reads `node`."""
+        """The width in which a layer or a matmul reads `node`."""
         given = self._given.get(node)
         return self.widths.operand_bits(user) if given is None else min(given.bits, self._kernel_bits)
 
@@ -72,8 +72,8 @@ class Plan:
         """The values whose ranges come from calibration rather than from the model's own quantization."""
         return [node for node in self.bounds.own_ranges() if node.op == "call_function" and node not in self._given]
 
-    def product_operand(self, node: Node, user: Node, produced: Encoding) -> Encoding:
-        """The encoding in which a product with constant weights reads `node`."""
+    def layer_operand(self, node: Node, user: Node, produced: Encoding) -> Encoding:
+        """The encoding in which a layer with constant weights reads `node`."""
         bits = self.operand_bits(node, user)
         if produced.bits == bits:
             return produced

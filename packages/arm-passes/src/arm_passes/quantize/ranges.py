@@ -21,13 +21,13 @@ _LEAST_OUTLIER = 9e3  # below this, a value is quantized whatever else its tenso
 
 
 def choose_encoding(seen: Statistics, bits: int, bounds: Span = EVERYTHING, reached: Span = (0.0, 0.0)) -> Encoding:
-    """The encoding with the least error on values like those seen. It holds `reached`, and need not pass `bounds`."""
+    """The encoding with the least error on values like those seen. It covers `reached`, and is cut to `bounds`."""
     low, high = (float(np.clip(end, *bounds)) for end in (seen.low, seen.high))
     # Few values understate the range: the largest of n normal values grows as sqrt(log n).
     room = min(math.sqrt(max(math.log(_ENOUGH_VALUES) / math.log(seen.count + 1), 1.0)), 2.0)
     if bits == 16:
         needed = max(max(-low, high) * _WIDE_HEADROOM * room, -reached[0], reached[1])
-        # A power of two costs a bit that is to spare, lets layers share their 2 KiB tables, and holds 1 exactly.
+        # A power of two wastes at most one of the 16 bits, lets layers share their 2 KiB tables, and holds 1 exactly.
         reach = 2.0 ** math.ceil(math.log2(needed)) if needed > 1e-30 else 2.0
         return Encoding(16, reach / 32768)
     if room == 1.0:
@@ -36,7 +36,7 @@ def choose_encoding(seen: Statistics, bits: int, bounds: Span = EVERYTHING, reac
     return Encoding.covering(max(low, bounds[0]), min(high, bounds[1]), 8)
 
 
-def is_holdable(seen: Statistics, bounds: Span) -> bool:
+def is_quantizable(seen: Statistics, bounds: Span) -> bool:
     """False for NaN and infinities, and for huge values beside which many others would round to zero."""
     reach = max(-max(seen.low, bounds[0]), min(seen.high, bounds[1]))
     if seen.has_nan or not seen.count or reach >= AS_INFINITE:

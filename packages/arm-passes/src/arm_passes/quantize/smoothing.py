@@ -1,6 +1,6 @@
-"""Finer scales for the quiet channels of a value that products with constant weights read.
+"""SmoothQuant: a layer's input gets finer scales in its channels of small range, and the layer's weights absorb them.
 
-The weights absorb each channel's factor, so the factors cost nothing where a per-channel rescale happens anyway.
+The factors cost nothing where the input's producer rescales by channel anyway.
 """
 
 import math
@@ -20,9 +20,9 @@ from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.structure import weight_axis
 from arm_passes.quantize.widths import Widths
 
-# The square root splits a channel's imbalance evenly between activations and weights, and leaves it room to grow.
+# SmoothQuant's alpha. One half splits a channel's imbalance evenly between activations and weights.
 _STRENGTH = 0.5
-_QUIETEST = 1 / 256
+_LEAST_RATIO = 1 / 256
 # A channel's range means little until this many of its values have been seen.
 _LEAST_COUNT = 128
 _ROOM = 3.0
@@ -36,7 +36,7 @@ class Smoothing:
         self._per_tensor = per_tensor
 
     def at_producers(self, node: Node, widths: Widths) -> dict[Node, Encoding]:
-        """Per-channel encodings for the node and what it is made from, if all its users and makers can have them."""
+        """Per-channel encodings for the node and its producers, if all of those and all its users can take them."""
         encoding = self._smoothed(node, widths.of(node))
         readers = [
             weight_axis(user) == encoding.axis and widths.operand_bits(user) == encoding.bits for user in node.users
@@ -44,12 +44,12 @@ class Smoothing:
         return (_trace(node, encoding) or {}) if encoding.factors and all(readers) else {}
 
     def narrowed(self, node: Node, user: Node) -> Encoding:
-        """The 8-bit encoding of a wide value. Narrowing takes an operation either way."""
+        """The 8-bit encoding of a 16-bit value. Converting it takes an operation anyway, so smoothing is free."""
         encoding = self._smoothed(node, 8)
         return encoding if encoding.axis == weight_axis(user) else self._per_tensor(node, 8)
 
-    def worth_an_operation(self, nodes: Iterable[Node]) -> set[Node]:
-        """The values whose outlier channels ruin one 8-bit scale. They are made wide, and narrowed by channel."""
+    def worth_widening(self, nodes: Iterable[Node]) -> set[Node]:
+        """The values whose outlier channels ruin one 8-bit scale. They are made in 16 bits, then smoothed."""
         found = set()
         for node in nodes:
             if (encoding := self._smoothed(node, 8)).factors and _trace(node, encoding) is None:
@@ -60,7 +60,7 @@ class Smoothing:
         return found
 
     def _after_weights(self, node: Node) -> float:
-        """Roughly the SQNR that one 8-bit scale leaves a product, whose weights may ignore the loud channels."""
+        """Roughly the SQNR that one 8-bit scale leaves the next layer, whose weights may ignore the outliers."""
         channels, step = self._seen[node].channels, self._per_tensor(node, 8).scale
         weight = next(data_of(Layer.of(user).weight) for user in node.users if weight_axis(user) is not None)
         if channels is None or weight.shape[1] != len(channels.low):
@@ -75,10 +75,10 @@ class Smoothing:
         if channels is None or channels.count < _LEAST_COUNT or len(channels.low) == 1:
             return encoding
         room = 1 + _ROOM / math.log(channels.count)
-        least = encoding.low - encoding.scale / 2  # the zero point was rounded, perhaps past a GELU's whole dip
+        least = encoding.low - encoding.scale / 2  # rounding the zero point can cut off a GELU's negative part
         low, high = (np.clip(ends * room, least, encoding.high) for ends in (channels.low, channels.high))
         reach = np.maximum(-low, high)
-        factors = np.clip(reach / max(reach.max(), 1e-30), _QUIETEST, 1.0) ** _STRENGTH
+        factors = np.clip(reach / max(reach.max(), 1e-30), _LEAST_RATIO, 1.0) ** _STRENGTH
         if bits == 8:
             encoding = Encoding.covering((low / factors).min(), (high / factors).max(), 8)
         return replace(encoding, factors=tuple(factors.tolist()), axis=channels.axis)

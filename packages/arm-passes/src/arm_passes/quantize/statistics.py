@@ -65,7 +65,7 @@ class Statistics:
         self._counts = counts[self._bins]
 
     def histogram(self) -> tuple[Floats, Floats]:
-        """The values seen, to 3%, and their shares."""
+        """The middle of each bin, which is within 3% of its values, and the bin's share of all values."""
         with np.errstate(invalid="ignore"):
             middles = ((self._bins << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1))).astype(np.uint32).view(np.float32)
             values = np.where(np.isnan(middles), np.copysign(np.inf, middles), middles).astype(np.float64)

@@ -13,20 +13,20 @@ def passes_on(node: Node) -> bool:
     return Meta(node).role in (Role.MOVES, Role.SELECTS) and is_float(node)
 
 
-def keeper_of(node: Node) -> Node | None:
-    """The only user, if it passes elements on unchanged. The value is then made in that user's encoding at once."""
+def range_donor(node: Node) -> Node | None:
+    """The value's only user, if that passes it on. The value is then produced directly in that user's encoding."""
     user = sole_user(node)  # a PT2E quantization has an encoding of its own
     return user if user is not None and passes_on(user) and node.target not in FakeQuantize.targets else None
 
 
 def weight_axis(node: Node) -> int | None:
-    """For a product with constant weights, the axis of both its input's and its result's channels."""
+    """For a layer with constant weights, the axis of both its input's and its result's channels."""
     layer = Layer.match(node)
     return layer.axis if layer and constant_of(layer.weight) is not None else None
 
 
-def product_axis(node: Node) -> int | None:
-    """The axis along which a product with constant weights reads the value."""
+def reader_axis(node: Node) -> int | None:
+    """The axis along which a layer with constant weights reads the value."""
     return next((axis for user in node.users if (axis := weight_axis(user)) is not None), None)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from arm_passes.ir.encoding import Array, Encoding, Floats
-from arm_passes.quantize.feedback import Covariance
+from arm_passes.quantize.gptq import Covariance
 
 # The U55 accumulates 16-bit products in 40 bits. Half of each accumulator is left to the products.
 _BIAS_LIMIT = {8: 2.0**30, 16: 2.0**38}
@@ -18,7 +18,7 @@ _FEW_WEIGHTS = 64
 
 @dataclass(frozen=True)
 class Filter:
-    """Weights as (outputs, height, width, inputs of one group). `steps` is what one unit of each sum is worth."""
+    """Weights as (outputs, height, width, inputs of one group). `steps` is the scale of each output's accumulator."""
 
     weights: Array
     bias: Array
@@ -54,7 +54,7 @@ def quantize_filter(
 ) -> Filter:
     """Symmetric weights with a scale for each output, for inputs in `source`.
 
-    With each input channel's mean, the bias takes up the mean error of the rounding.
+    With `input_means`, bias correction cancels the mean error of the rounding. With `covariance`, GPTQ rounds.
     """
     outputs, depth = weight.shape[:2]
     exact = weight.detach().reshape(outputs, depth, -1)
@@ -82,7 +82,7 @@ def quantize_filter(
 
 
 def channel_filter(gains: Floats, offsets: Floats, source: Encoding) -> Filter:
-    """The exact 1x1 depthwise filter for `x * gains + offsets`: the weights are signs, and the steps do the rest."""
+    """The exact 1x1 depthwise filter for `x * gains + offsets`: the weights carry the signs, and the rescale the sizes."""
     units = np.abs(gains) * source.scales
     steps = np.maximum(units / 64, np.abs(offsets) / _BIAS_LIMIT[source.bits])
     steps = np.where(steps > 1e-30, steps, 1e-6)
@@ -91,7 +91,7 @@ def channel_filter(gains: Floats, offsets: Floats, source: Encoding) -> Filter:
 
 
 def _scales(weights: Tensor, limit: int) -> Floats:
-    """Searched where it pays: some scales happen to round a few weights better, and few levels favour clipping."""
+    """Each output's scale. Several are tried where that pays: for short filters, and for int4."""
     flat = weights.flatten(1)
     scales = torch.maximum(flat.amax(1), -flat.amin(1)) / limit
     ratios = _INT4_RATIOS if limit < 127 else _INT8_RATIOS if flat.shape[1] <= _FEW_WEIGHTS else ()

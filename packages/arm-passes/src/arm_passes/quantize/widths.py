@@ -1,7 +1,7 @@
 """Which values are 8-bit and which 16-bit.
 
-Operands of the MAC array are as narrow as the precision says. What feeds a norm, a softmax or a steep function is
-wide, back to the product that made it. So are small values, since an operation on them costs the same either way.
+Operands of the MAC array have the width that the precision says. What feeds a norm, a softmax or a steep function is
+16-bit, back to the layer that made it. So are small values, since an operation on them costs the same either way.
 """
 
 import math
@@ -22,8 +22,8 @@ from arm_passes.quantize.structure import passes_on, work_of
 
 _SMALL = 2048
 _FEW_TABLES = 8
-# Loading a 16-bit table takes the NPU as long as this many products.
-_PRODUCTS_PER_TABLE = 500_000
+# Loading a 16-bit table takes the NPU as long as this many multiply-accumulates.
+_MACS_PER_TABLE = 500_000
 
 
 class _Need(IntEnum):
@@ -42,8 +42,8 @@ class Widths:
         # A wide result is cheap as long as it does not set the peak of memory.
         limits = {_Need.WIDE_IF_SMALL: _SMALL, _Need.WIDE_IF_CHEAP: max(_SMALL, *(size_of(v) // 2 for v in values), 0)}
         tables = sum(node.target is pointwise and size_of(node) <= _SMALL for node in values)
-        are_costly = tables * _PRODUCTS_PER_TABLE > sum(map(work_of, values)) / 20
-        # A recurrent net would do little but load one table after another.
+        are_costly = tables * _MACS_PER_TABLE > sum(map(work_of, values)) / 20
+        # With 16-bit tables, a recurrent net would spend most of its time loading them.
         self._table_need = _Need.NARROW if not are_costly else _Need.WIDE if tables <= _FEW_TABLES else None
         self._io = {"float": None, "int16": _Need.WIDE}.get(config.io, _Need.NARROW)
         self._top = program.module.graph

@@ -1,4 +1,4 @@
-"""Products with constant weights: convolutions, linear layers, and scales and shifts by channel."""
+"""Layers with constant weights: convolutions, linear layers, and scales and shifts by channel."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,7 @@ from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import lowers
-from arm_passes.quantize.feedback import covariance_key
+from arm_passes.quantize.gptq import covariance_key
 from arm_passes.quantize.weights import Filter, channel_filter, float_filter, quantize_filter
 from tosa_spec import Value
 
@@ -70,7 +70,7 @@ def _operands(lowering: Lowering, node: Node) -> tuple[Operand, Filter, Encoding
     plan, produced = lowering.plan, lowering.produced(source)
     if not isinstance(produced, Quantized):
         produced = lowering.quantized(source)
-    x = lowering.convert(source, plan.product_operand(source, node, produced.encoding))
+    x = lowering.convert(source, plan.layer_operand(source, node, produced.encoding))
     kernel = quantize_filter(
         weight,
         bias,
@@ -87,7 +87,7 @@ def _operands(lowering: Lowering, node: Node) -> tuple[Operand, Filter, Encoding
 def _fold_strides(
     lowering: Lowering, x: Value, kernel: Filter, window: Window, fill: int
 ) -> tuple[Value, Filter, Window]:
-    """Reads each stride's pixels as channels, where the NPU lacks the stride or a shallow input would idle it."""
+    """Space to depth: a stride's pixels become channels, if the NPU lacks the stride or the input is shallow."""
     npu = lowering.npu
     for side in 1, 0:
         stride, taps = window.stride[side], math.prod(window.size)

@@ -55,7 +55,7 @@ def _comparable(lowering: Lowering, node: Node) -> list[Value]:
         if (constant := constant_of(other)) is not None:
             x = lowering.quantized(variable)
             # In half steps, so that a tiny threshold stays on its own side of zero.
-            least = x.encoding.qmin - x.encoding.zero_point if lowering.plan.bounds.asks_if_masked(node) else -(2**20)
+            least = x.encoding.qmin - x.encoding.zero_point if lowering.plan.bounds.is_mask_test(node) else -(2**20)
             steps = np.clip(constant.double().numpy() / x.encoding.scale, least, 2**20)
             halves = np.where(np.rint(steps) == 0, np.sign(steps), 2 * np.rint(steps))
             pair = emit.ranked(to_int32(emit, x, 2.0), emit.const(halves, DType.INT32))

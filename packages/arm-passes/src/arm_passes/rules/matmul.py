@@ -1,4 +1,4 @@
-"""Products of two run-time tensors, attention's among them."""
+"""Matrix multiplication of two run-time tensors, as in attention."""
 
 import math
 
@@ -18,39 +18,39 @@ from tosa_spec import DType, Op, Value
 
 
 @lowers(aten.bmm.default)
-def batched_product(lowering: Lowering, node: Node) -> Operand:
+def matmul(lowering: Lowering, node: Node) -> Operand:
     emit, (left, right) = lowering.emit, Matmul.of(node).data
     if not lowering.quantizing:
         return _matmul(emit, lowering.plain(left), lowering.plain(right), 0, 0)
     bits, out = max(lowering.plan.operand_bits(source, node) for source in (left, right)), lowering.encoding(node)
     b = lowering.quantized(right, bits)
     if (softmax := Softmax.match(left)) and softmax.axis == 2 and isinstance(lowering.results.get(left), Quantized):
-        # Dividing after the product keeps each row's largest weight at full scale, and divides fewer values.
+        # Dividing after the matmul keeps each row's largest weight at full scale, and divides fewer values.
         weights = exponentials(lowering, left, bits)
-        sums, step = _product(emit, weights, b, int32=True)
+        sums, step = _accumulate(emit, weights, b, int32=True)
         factors = reciprocal_sums(emit, weights, 2, unit=step / weights.encoding.scale / out.scale)
         return scale_rows(emit, sums, *factors, out)
-    return encode(emit, *_product(emit, lowering.quantized(left, bits), b, int32=False), out)
+    return encode(emit, *_accumulate(emit, lowering.quantized(left, bits), b, int32=False), out)
 
 
 def _matmul(emit: TosaBuilder, a: Value, b: Value, zero_a: int, zero_b: int) -> Value:
     return emit.op(Op.MATMUL, a, b, emit.const([zero_a], a.dtype), emit.const([zero_b], b.dtype))
 
 
-def _product(emit: TosaBuilder, a: Quantized, b: Quantized, int32: bool) -> tuple[Value, float]:
-    """The sums, and what one unit of them is worth."""
+def _accumulate(emit: TosaBuilder, a: Quantized, b: Quantized, int32: bool) -> tuple[Value, float]:
+    """The accumulators, and their scale."""
     step = a.encoding.scale * b.encoding.scale
     if a.encoding.bits == 8:
         return _matmul(emit, a.value, b.value, a.encoding.zero_point, b.encoding.zero_point), step
     coarser = 2.0 ** (math.ceil(math.log2(a.value.shape[2])) + 2)
     if not emit.npu.has_int16_matmul:
-        return _product_of_bytes(emit, a, b, coarser), step * coarser
+        return _matmul_by_bytes(emit, a, b, coarser), step * coarser
     sums = _matmul(emit, a.value, b.value, 0, 0)
     return (emit.rescale(sums, 1 / coarser, DType.INT32), step * coarser) if int32 else (sums, step)
 
 
-def _product_of_bytes(emit: TosaBuilder, a: Quantized, b: Quantized, coarser: float) -> Value:
-    """A 16-bit product from three 8-bit ones, for the U55. The product of the two low bytes is too small to count."""
+def _matmul_by_bytes(emit: TosaBuilder, a: Quantized, b: Quantized, coarser: float) -> Value:
+    """A 16-bit matmul from three 8-bit ones. That of the two low bytes is too small to count."""
     (a_high, a_low), (b_high, b_low) = _bytes(emit, a), _bytes(emit, b)
     first, second, third = (
         emit.rescale(_matmul(emit, x, y, 0, 0), weight / coarser, DType.INT32)

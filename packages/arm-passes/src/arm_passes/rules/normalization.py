@@ -18,8 +18,8 @@ from arm_passes.lowering.sums import sum_axis, sum_steps
 from tosa_spec import Op
 
 _LONGEST_ROW = 1 << 20
-# A 16-bit gain halves the cost of the last step. It serves if rows this much quieter than any seen still fit,
-# and the loudest row keeps at least 8 bits.
+# A 16-bit gain halves the cost of the last step. It serves if a row whose deviation is this many times below
+# the least seen still fits, and the row with the largest keeps at least 8 bits.
 _GAIN_HEADROOM = 8.0
 _WIDEST_SPREAD = 128 / _GAIN_HEADROOM
 

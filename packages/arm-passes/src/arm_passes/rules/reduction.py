@@ -1,4 +1,4 @@
-"""Sums, means, extremes and their kin. The canonical graph keeps the reduced axes."""
+"""Sums, means, maxima, minima and argmax. The canonical graph keeps the reduced axes."""
 
 import math
 

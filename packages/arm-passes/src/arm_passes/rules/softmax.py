@@ -21,14 +21,14 @@ from arm_passes.rules.reduction import fold_axis
 from tosa_spec import Op, Value
 
 _LONGEST_ROW = 32768
-# Each reaches down to where the exponential rounds to zero.
+# For each width, the encoding of x - max(x). It reaches down to where the exponential rounds to zero.
 _EXPONENTS = {8: Encoding(8, math.log(2 * 256) / 255, 127), 16: Encoding(16, 12 / 32768)}
 _POWERS = {8: Encoding(8, 1 / 255, -128), 16: Encoding(16, 1 / 32512)}
 
 
 @probes(aten._softmax.default)
 def _row_maxima(x: Tensor, node: Node) -> Tensor:
-    """Of the rows that are not masked out altogether."""
+    """The maximum of each row that is not masked out altogether."""
     maxima = x.amax(Softmax.of(node).axis)
     return maxima[maxima > -HUGE] if maxima.max() > -HUGE else maxima
 

@@ -8,7 +8,7 @@ import numpy as np
 from evt_layout import Layout
 from tosa_spec import DType, Graph, Npu, Op, Operator, RoundingMode, Value
 from tosac.layout.operators import MAX_CONCAT, Shape, shape_operand
-from tosac.layout.transposes import Permute, Shuffle, is_good_form, on_axes_of, plan_transpose
+from tosac.layout.transposes import Permute, Shuffle, is_good_variant, on_axes_of, plan_transpose
 from tosac.layout.vela_cost_model import axis_limits
 
 
@@ -55,7 +55,7 @@ class LayoutBuilder:
         steps = plan_transpose(self.npu, layout, itemsize, numeric).steps
         if self.npu:
             direct = on_axes_of(_last_three(shape), layout) if prod(shape[:-3]) == 1 else None
-            return (direct,) if direct and is_good_form(self.npu, direct, itemsize) else steps
+            return (direct,) if direct and is_good_variant(self.npu, direct, itemsize) else steps
         back = on_axes_of(wanted, layout.inverse()) if wanted else None
         forth = back and Permute(tuple(back.shape[a] for a in back.perms), tuple(np.argsort(back.perms).tolist()))
         direct = on_axes_of(shape, layout) or forth

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from evt_layout import Buffer, Dataflow, Layout, Node, Operand, Option, View
 from tosa_spec import DType, Graph, Npu, Op, Operator, Value
+from tosac.layout.matmul import Factor, Variant, variants_of
 from tosac.layout.operators import (
     ACTIVATIONS,
     BINARY,
@@ -18,8 +19,7 @@ from tosac.layout.operators import (
     is_pixelwise,
     tensor_count,
 )
-from tosac.layout.products import Factor, Form, forms_of
-from tosac.layout.transposes import Permute, is_good_form, plan_transpose
+from tosac.layout.transposes import Permute, is_good_variant, plan_transpose
 from tosac.layout.vela_cost_model import operator_cost
 
 _NEVER = 1e15
@@ -45,7 +45,7 @@ class Run:
     activations: list[Operator] = field(default_factory=list)
     axes: Shape = ()  # that the core is not elementwise along
     channels: Layout = field(default_factory=Layout)  # the order in which a 1x1 convolution is described to read them
-    forms: dict[Option, Form] = field(default_factory=dict)  # of a MATMUL
+    variants: dict[Option, Variant] = field(default_factory=dict)  # of a MATMUL
 
 
 class Description:
@@ -87,7 +87,7 @@ class Description:
             fits = arrangement is not None and arrangement.fit(buffer.port, shape) is not None
         else:
             fits = is_pixelwise(run.core) and run.core.outputs[0].shape[3] == shape[2]
-        return shape if fits and is_good_form(self._npu, Permute(shape, (0, 2, 1)), buffer.itemsize) else None
+        return shape if fits and is_good_variant(self._npu, Permute(shape, (0, 2, 1)), buffer.itemsize) else None
 
     def _source(self, value: Value) -> Source:
         return self._sources.get(value) or Source(Operand(value.shape), value)
@@ -166,8 +166,8 @@ class Description:
             return self.flow.fixed(operands, [value.shape for value in core.outputs])
         shape = core.outputs[0].shape
         if core.op is Op.MATMUL:
-            run.forms = forms_of(self._npu, core, [self._factor(source) for source in run.sources])
-            return self.flow.fixed(operands, [shape], list(run.forms))
+            run.variants = variants_of(self._npu, core, [self._factor(source) for source in run.sources])
+            return self.flow.fixed(operands, [shape], list(run.variants))
         if is_pixelwise(core):
             return self._pixelwise(run)
         run.axes = axes_of(core)

@@ -9,8 +9,8 @@ from evt_layout import Frame, Layout, Node, Option
 from tosa_spec import DType, Graph, Npu, Op, Operator, Value
 from tosac.layout.builder import LayoutBuilder
 from tosac.layout.description import Description, Run, Source
+from tosac.layout.matmul import emit_matmul
 from tosac.layout.operators import Shape, is_pixelwise, parameters_in, target_frame
-from tosac.layout.products import emit_product
 from tosac.layout.storage import Storage, Use
 
 # A reshape can cost a fusion and the NPU's own tensor format, so a shape is left only for a much better one.
@@ -71,10 +71,10 @@ class Emitter:
         core, option = run.core, self._options[node]
         # The solver may have put a buffer of its own between a source and the node.
         sources = [source._replace(operand=operand) for source, operand in zip(run.sources, node.inputs, strict=False)]
-        if form := run.forms.get(option):
-            shapes = [form.whole_shape(port, source.operand.shape) for port, source in enumerate(sources)]
+        if variant := run.variants.get(option):
+            shapes = [variant.whole_shape(port, source.operand.shape) for port, source in enumerate(sources)]
             operands = list(map(self._get, sources, option.layouts, shapes))
-            return [emit_product(self._builder, core, form, operands, lambda value: self._activate(run, value))]
+            return [emit_matmul(self._builder, core, variant, operands, lambda value: self._activate(run, value))]
         if option.arrangement is None:
             inputs = [self._read(source, Layout(), source.operand.shape) for source in sources]
             bodies = {key: self._rewrite_body(body) for key, body in core.attrs.items() if isinstance(body, Graph)}
@@ -142,7 +142,7 @@ class Emitter:
         node, port = use
         run, option, logical = self._description.runs.get(node), self._options[node], node.ports[port].shape
         if run is None or option.arrangement is None:
-            return run.forms[option].whole_shape(port, logical) if run and run.forms else logical
+            return run.variants[option].whole_shape(port, logical) if run and run.variants else logical
         if is_pixelwise(run.core):
             own = run.core.inputs[0].shape
             return shape if len(shape) == 4 and shape[::3] == own[::3] and shape[2] > 1 else own

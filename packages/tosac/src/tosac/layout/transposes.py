@@ -68,7 +68,7 @@ def plan_transpose(npu: Npu | None, layout: Layout, itemsize: int, numeric: bool
     return best
 
 
-def is_good_form(npu: Npu, step: Permute, itemsize: int) -> bool:
+def is_good_variant(npu: Npu, step: Permute, itemsize: int) -> bool:
     """Whether `step` is near enough the cheapest plan to be taken instead, where that spares a reshape."""
     best = plan_transpose(npu, Layout.of(*step), itemsize).cost
     return transpose_cycles(npu, *step, itemsize) <= _RESHAPE_PENALTY * best

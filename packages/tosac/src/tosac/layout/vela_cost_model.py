@@ -21,7 +21,7 @@ def round_up(extent: int, unit: int) -> int:
 
 @lru_cache(maxsize=4096)
 def transpose_cycles(npu: Npu, shape: Shape, perms: Shape, itemsize: int) -> float:
-    """One TRANSPOSE of rank 3, or infinity for a form that is never the best."""
+    """One TRANSPOSE of rank 3, or infinity for a variant that is never the best."""
     cycles = (_native_transpose if npu.has_native_transpose else _transpose_by_copies)(npu, shape, perms, itemsize)
     oversized = sum(extent > limit for extent, limit in zip(shape, axis_limits(npu, perms, itemsize), strict=True))
     return cycles + oversized * 2 * _pass_over(npu, shape, 8, npu.prices.copy)  # a slice and a concatenation
@@ -60,7 +60,7 @@ def _native_transpose(npu: Npu, shape: Shape, perms: Shape, itemsize: int) -> fl
     rows = min(tall, 128, max(least_rows, area // columns))
     pixels = min(rows, height) * min(columns, width) * -(-result[0] // rows) * -(-result[1] // columns)
     read = pixels * max(depth * itemsize, 64) / 20
-    # Of forms that are otherwise equal, those with one very long axis turn out slower.
+    # Of variants that are otherwise equal, those with one very long axis turn out slower.
     return max(compute, read, 2 * height * width) + npu.prices.command + max(shape) / 16
 
 

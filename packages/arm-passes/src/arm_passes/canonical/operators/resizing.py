@@ -1,4 +1,4 @@
-"""Interpolation. Nearest and linear resizing of one or two axes are core; the rest is products and gathers."""
+"""Interpolation. Nearest and linear resizing of one or two axes are core; the rest is linear layers and gathers."""
 
 import math
 from collections.abc import Sequence

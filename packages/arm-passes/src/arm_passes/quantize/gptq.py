@@ -1,7 +1,7 @@
-"""Rounding that lets later weights make up for the errors of earlier ones.
+"""GPTQ: weights are rounded one input at a time, and later weights make up for the errors of earlier ones.
 
-Neighbouring pixels and channels are correlated, so errors can be made to cancel in the sum. Only correlations within
-blocks of inputs are used, which keeps the cost near that of one more calibration sample.
+Neighbouring pixels and channels are correlated, so errors can be made to cancel in the sum. The covariance is kept only
+within blocks of inputs, which keeps the cost near that of one more calibration sample.
 """
 
 import math
@@ -21,7 +21,7 @@ _LEAST_DAMPING = 0.01
 
 
 def has_covariance(layer: Layer) -> bool:
-    """Given weights are not rounded again, and depthwise ones are too few to gain."""
+    """Whether GPTQ rounds its weights. Those from PT2E are rounded already, and depthwise ones are too few to gain."""
     is_depthwise = covariance_key(layer)[1] > 1 == shape_of(layer.weight)[1]
     return constant_of(layer.weight) is not None and layer.weight_scales is None and not is_depthwise
 
@@ -32,7 +32,7 @@ def covariance_key(layer: Layer) -> tuple[Node, int]:
 
 
 class Covariance:
-    """Of the inputs that one output of a product reads, in the order of its weights."""
+    """GPTQ's Hessian: the covariance of the inputs that one output of a layer reads, in the order of its weights."""
 
     def __init__(self, layer: Layer) -> None:
         _, depth, *self._kernel = shape_of(layer.weight)
@@ -55,7 +55,7 @@ class Covariance:
         self._products.baddbmm_(rows, rows.mT)
 
     def round(self, weights: Tensor, limit: int, input_scales: Tensor | None = None) -> Tensor:
-        """Whole numbers within the limit, for (outputs, inputs) weights that read inputs divided by those scales."""
+        """Rounds (outputs, inputs) weights to integers within the limit. `input_scales` are SmoothQuant's factors."""
         exact = self._in_blocks(weights.reshape(self._groups, -1, self._length).mT)
         feedback = self._feedback(input_scales)
         if feedback is None:
@@ -75,7 +75,7 @@ class Covariance:
             per_tap = input_scales.repeat_interleave(math.prod(self._kernel)).reshape(self._groups, -1, 1)
             inverse = self._in_blocks(1 / per_tap)
             covariance = covariance * inverse * inverse.mT
-        # Few patches show correlations that are not there.
+        # Damping: the fewer patches were seen, the more of their correlation is chance.
         variances = covariance.diagonal(dim1=1, dim2=2)
         variances += variances.mean(1, keepdim=True).abs() * (_LEAST_DAMPING + self._block / self._count) + 1e-30
         factor, failed = torch.linalg.cholesky_ex(covariance.flip(1, 2))
@@ -90,7 +90,7 @@ class Covariance:
 
 
 def _patches(image: Tensor, kernel: list[int], dilation: Ints) -> Tensor:
-    """A spread of the windows that lie inside the image, as (channels, taps and windows)."""
+    """An evenly spaced sample of the windows inside the image, as (channels, taps and windows)."""
     reach = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
     missing = [max(needed - extent, 0) for needed, extent in zip(reach, image.shape[2:], strict=True)]
     if any(missing):

@@ -1,7 +1,7 @@
-"""The forms that a MATMUL can take, to read and write its tensors as they already lie.
+"""The variants that a MATMUL can take, to read and write its tensors as they already lie.
 
 AB is the transpose of B'A'. And where the batch is made of attention heads that lie side by side along the last
-axis, a product for each head needs no transpose to split or to merge them.
+axis, a MATMUL for each head needs no transpose to split or to merge them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +34,7 @@ class Factor(NamedTuple):
     filters: int  # how many the convolution has that produces it, if it is private; else 0
 
 
-class Form(NamedTuple):
+class Variant(NamedTuple):
     swapped: bool
     heads: int
     ports: tuple[Held, Held, Held]
@@ -57,15 +57,15 @@ class Form(NamedTuple):
         return part if self.heads == 1 else tuple(n * self.heads if i == axis else n for i, n in enumerate((1, *part)))
 
 
-def forms_of(npu: Npu | None, matmul: Operator, factors: Sequence[Factor]) -> dict[Option, Form]:
-    """The first is the product as it is written."""
+def variants_of(npu: Npu | None, matmul: Operator, factors: Sequence[Factor]) -> dict[Option, Variant]:
+    """The first is the MATMUL as it is written."""
     shapes = [value.shape for value in (*matmul.inputs[:2], *matmul.outputs)]
-    forms: dict[Option, Form] = {}
+    variants: dict[Option, Variant] = {}
     for swapped in (False, True):
         for heads, first, second, result, cost in _arrangements(npu, matmul, factors[not swapped], swapped):
-            form = Form(swapped, heads, (second, first, result) if swapped else (first, second, result))
-            forms.setdefault(Option(tuple(map(form.layout, range(3), shapes)), cost), form)
-    return forms
+            variant = Variant(swapped, heads, (second, first, result) if swapped else (first, second, result))
+            variants.setdefault(Option(tuple(map(variant.layout, range(3), shapes)), cost), variant)
+    return variants
 
 
 def _arrangements(
@@ -76,7 +76,7 @@ def _arrangements(
         yield 1, plain, plain, plain, 0
         return
     shape, depth = second.operand.shape, matmul.inputs[0].shape[2]
-    batch, rows, columns = Form(swapped, 1, (plain,) * 3).part_shape(2, matmul.outputs[0].shape)
+    batch, rows, columns = Variant(swapped, 1, (plain,) * 3).part_shape(2, matmul.outputs[0].shape)
     cost = matmul_cycles(npu, batch, rows, columns, depth)
     # Vela transposes the second operand. That is free if it undoes a transpose of a tensor with no other use.
     transpose = transpose_cycles(npu, (batch, depth, columns), (0, 2, 1), matmul.inputs[0].dtype.numpy.itemsize)
@@ -89,39 +89,39 @@ def _arrangements(
         heads, held = second.filters // width, Held(turned, beside=True)
         if not 1 < heads <= MAX_CONCAT or heads * width != second.filters or batch % heads or width < _LEAST_HEAD_WIDTH:
             continue
-        if second.operand.view.then(Form(swapped, heads, (held,) * 3).layout(0, shape)) == Layout():
+        if second.operand.view.then(Variant(swapped, heads, (held,) * 3).layout(0, shape)) == Layout():
             for first, result in product((False, True), repeat=2):
                 extra = prod(shape) * _SPLIT_CYCLES + heads * 5 * npu.prices.command
                 yield heads, Held(swapped, first), held, Held(swapped, result), cost + extra
 
 
-def emit_product(
+def emit_matmul(
     builder: LayoutBuilder,
     matmul: Operator,
-    form: Form,
+    variant: Variant,
     operands: Sequence[Value],
     finish: Callable[[Value], Value],
 ) -> Value:
-    """`operands` are in the form's layouts. `finish` applies the activations."""
-    order = (1, 0) if form.swapped else (0, 1)
+    """`operands` are in the variant's layouts. `finish` applies the activations."""
+    order = (1, 0) if variant.swapped else (0, 1)
     shapes = [value.shape for value in (*matmul.inputs[:2], *matmul.outputs)]
     results = []
-    for head in range(form.heads):
+    for head in range(variant.heads):
         inputs: list[Value] = []
         for port in order:
-            value, shape = operands[port], form.part_shape(port, shapes[port])
-            part = _filters_of(builder, value, head, form.heads, shape[2]) if inputs and form.heads > 1 else None
-            if part is None and form.heads > 1:
-                whole, axis = form.whole_shape(port, shapes[port]), form.head_axis(port, shapes[port])
+            value, shape = operands[port], variant.part_shape(port, shapes[port])
+            part = _filters_of(builder, value, head, variant.heads, shape[2]) if inputs and variant.heads > 1 else None
+            if part is None and variant.heads > 1:
+                whole, axis = variant.whole_shape(port, shapes[port]), variant.head_axis(port, shapes[port])
                 part = builder.slice(builder.reshape(value, whole), axis, head * (1, *shape)[axis], (1, *shape)[axis])
-            undone = form.ports[port].turned != form.swapped
+            undone = variant.ports[port].turned != variant.swapped
             inputs.append((builder.swap_for_matmul if undone else builder.reshape)(part or value, shape))
         zero_points = [matmul.inputs[2 + port] for port in order]
-        results.append(finish(builder.copy(matmul, inputs + zero_points, [form.part_shape(2, shapes[2])])[0]))
-    if form.heads == 1:
+        results.append(finish(builder.copy(matmul, inputs + zero_points, [variant.part_shape(2, shapes[2])])[0]))
+    if variant.heads == 1:
         return results[0]
-    # An operator writes straight into a concatenation of its own rank, and Vela gives a rescaled product rank 4.
-    axis, last = form.head_axis(2, shapes[2]), results[0].producer
+    # An operator writes straight into a concatenation of its own rank, and Vela gives a rescaled MATMUL rank 4.
+    axis, last = variant.head_axis(2, shapes[2]), results[0].producer
     if last and last.op in (Op.CLAMP, Op.TABLE):
         return builder.add(Op.CONCAT, *results, axis=axis - 1)
     return builder.add(Op.CONCAT, *(builder.reshape(value, (1, *value.shape)) for value in results), axis=axis)

@@ -1,4 +1,4 @@
-"""Matrix products and attention. A product with a constant matrix is `linear`, and any other is `bmm`."""
+"""Matrix multiplication and attention. With a constant matrix it is `linear`, and otherwise `bmm`."""
 
 import math
 
