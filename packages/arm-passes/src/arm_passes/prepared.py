@@ -9,7 +9,7 @@ from torch.fx import Node
 from arm_passes.canonical.pipeline import expand_for_float
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.pipeline import form_passes
-from arm_passes.ir.graph import all_nodes, copy_module
+from arm_passes.ir.graph import all_nodes, calls_of, copy_module
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import origin_of, target_of
 from arm_passes.ir.origin import Origin
@@ -89,7 +89,7 @@ class PreparedProgram:
             return lower_program(self.program, setting, keep_movers)
 
     def _apply_overrides(self, config: QuantizationConfig) -> None:
-        calls = [node for node in all_nodes(self.program.module) if node.op == "call_function"]
+        calls = calls_of(self.program.module)
         for key in config.overrides:
             if not any(matches(key, origin_of(node)) for node in calls):
                 modules = ", ".join(list(dict.fromkeys(filter(None, (origin_of(node).module for node in calls))))[:5])

@@ -13,15 +13,7 @@ from torch.fx.node import Argument, map_aggregate, map_arg
 
 from arm_passes.canonical.aliasing import Memory, view_operator
 from arm_passes.canonical.constants import call_on
-from arm_passes.canonical.schemas import (
-    OTHER_FLOATS,
-    bind,
-    functional_spelling,
-    has_tag,
-    is_mutating,
-    parameters_of,
-    working_type,
-)
+from arm_passes.canonical.schemas import bind, functional_spelling, has_tag, is_mutating, parameters_of, working_type
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.graph import add_constant, new_module, outputs_of, placeholders_of, remove_dead_code
@@ -168,7 +160,7 @@ class Importer:
             if op is aten.is_nonzero.default or dtype_of(number) == torch.bool:
                 return self.cast(number, torch.bool)
             return number if dtype_of(number).is_floating_point else self.cast(number, torch.int64)
-        if op is aten.view.dtype and {dtype_of(node), dtype_of(source_of(node))} & set(OTHER_FLOATS):
+        if op is aten.view.dtype and any(working_type(t) != t for t in map(dtype_of, (node, source_of(node)))):
             raise ArmPassError("it reads the bits of a float that is not float32: convert the model with .float()")
         if op is operator.getitem and isinstance(args[0], Node):
             return self.call(op, *args)

@@ -10,11 +10,9 @@ from torch.fx.node import Argument
 
 from arm_passes.ir.nodes import Keywords, Operator
 
-OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
-
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype in OTHER_FLOATS else dtype
+    return torch.float32 if dtype in (torch.float64, torch.float16, torch.bfloat16) else dtype
 
 
 def has_tag(op: Operator, tag: torch.Tag) -> bool:

@@ -11,7 +11,7 @@ from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
 from arm_passes.canonical.importer import Importer
-from arm_passes.canonical.schemas import OTHER_FLOATS, working_type
+from arm_passes.canonical.schemas import working_type
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.graph import outputs_of, placeholders_of, remove_dead_code
@@ -59,7 +59,7 @@ def import_program(exported: ExportedProgram, given_sizes: Mapping[str, Sequence
 
 
 def _is_other_float(node: Node) -> bool:
-    return is_tensor(node) and dtype_of(node) in OTHER_FLOATS
+    return is_tensor(node) and working_type(dtype_of(node)) != dtype_of(node)
 
 
 def _define_inputs(program: Program, importer: Importer, inputs: Sequence[Node], sizes: Sizes) -> None:

@@ -3,25 +3,24 @@
 import heapq
 from typing import cast
 
+from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import Argument, map_arg
 
+from arm_passes.canonical.builder_pass import BuilderPass
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import HUGE
 from arm_passes.ir.graph import add_call, bodies_of, remove_dead_code
-from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, constant_of, is_float, shape_of, target_of, variable_inputs
 from arm_passes.ir.operators import Arithmetic, Clamp, Extremum, Shift
 from arm_passes.ir.pointwise import Earlier, Expression, pointwise
-from arm_passes.passes.base import ArmPass, PassResult
+from arm_passes.passes.base import PassResult
 
 _LONGEST = 64
 _NEVER_FUSED = (aten.logical_xor.default, aten.bitwise_xor.Tensor, *Shift.targets)
 
 
-class FusePointwisePass(ArmPass):
-    _passes_required_after = frozenset[type[ArmPass]]()
-
+class FusePointwisePass(BuilderPass):
     def call(self, graph_module: GraphModule) -> PassResult:
         modified = any([self.call(body).modified for body in bodies_of(graph_module)])  # noqa: C419 (visit them all)
         order = {node: position for position, node in enumerate(graph_module.graph.nodes)}
@@ -38,13 +37,8 @@ class FusePointwisePass(ArmPass):
         return PassResult(graph_module, modified)
 
     def _composes(self, node: Node) -> bool:
-        return (
-            Call.of(node).is_pointwise
-            and node.target not in _NEVER_FUSED
-            and self.allowed_to_transform(node.meta)
-            and not Meta(node).is_kept
-            and all(c.numel() == 1 for source in node.all_input_nodes if (c := constant_of(source)) is not None)
-        )
+        are_numbers = all(data.numel() == 1 for data in _constants_of(node))
+        return Call.of(node).is_pointwise and node.target not in _NEVER_FUSED and self._wants(node) and are_numbers
 
     def _largest_region(self, last: Node, order: dict[Node, int]) -> tuple[Node | None, list[Node]]:
         """The most nodes, from `last` backward, that depend on one float value and that nothing else uses."""
@@ -64,11 +58,14 @@ class FusePointwisePass(ArmPass):
         return best
 
 
+def _constants_of(node: Node) -> list[Tensor]:
+    return [data for data in map(constant_of, node.all_input_nodes) if data is not None]
+
+
 def _is_cheap(node: Node) -> bool:
     """A negative factor is left to a table, which can saturate where a mask is made by multiplying."""
-    factors = [c for source in node.all_input_nodes if (c := constant_of(source)) is not None]
-    is_extreme = node.target is aten.mul.Tensor and any(not 0 < factor.item() < HUGE for factor in factors)
-    return isinstance(Call.of(node), Arithmetic | Extremum | Clamp) and not is_extreme
+    may_mask = node.target is aten.mul.Tensor and any(not 0 < factor.item() < HUGE for factor in _constants_of(node))
+    return isinstance(Call.of(node), Arithmetic | Extremum | Clamp) and not may_mask
 
 
 def _fuse(source: Node, region: list[Node]) -> None:

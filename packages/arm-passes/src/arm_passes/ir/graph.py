@@ -42,6 +42,10 @@ def all_nodes(module: GraphModule) -> Iterator[Node]:
         yield from all_nodes(body)
 
 
+def calls_of(module: GraphModule) -> list[Node]:
+    return [node for node in all_nodes(module) if node.op == "call_function"]
+
+
 def body_of(node: Argument) -> GraphModule:
     """The branch or loop body that an argument of `cond` or `while_loop` names."""
     assert isinstance(node, Node) and node.graph.owning_module is not None

@@ -11,10 +11,8 @@ from torch.fx import Node
 from arm_passes.ir.nodes import Operator, aten, value_of
 
 # The commonest pointwise operators are typed without their meta kernels, and fake quantization has none.
-_KEEP_FLOAT32 = {getattr(aten, name).Tensor for name in ("add", "sub", "mul")} | {
-    getattr(aten, name).default
-    for name in ("clamp", "relu", "hardtanh", "hardswish", "silu", "fake_quantize_per_tensor_affine")
-}
+_KEEP_FLOAT32 = {aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.fake_quantize_per_tensor_affine.default}
+_KEEP_FLOAT32 |= {getattr(aten, name).default for name in ("clamp", "relu", "hardtanh", "hardswish", "silu")}
 _MAX_CACHED_TYPES = 50_000
 _inferred: dict[Hashable, object] = {}
 

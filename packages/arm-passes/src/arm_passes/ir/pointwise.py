@@ -8,13 +8,13 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torch.fx.node import Argument, map_aggregate
 
 from arm_passes.ir.call import ENTRIES
 from arm_passes.ir.encoding import HUGE, Floats
-from arm_passes.ir.graph import add_call, add_constant
-from arm_passes.ir.nodes import Operator
+from arm_passes.ir.graph import add_call, add_constant, remove_dead_code
+from arm_passes.ir.nodes import Operator, source_of
 from arm_passes.ir.operators import OnTensor
 
 
@@ -57,14 +57,14 @@ class Pointwise(OnTensor, ops=[pointwise]):
     is_core = False
 
 
-def unfuse(node: Node) -> None:
-    """Puts the chain's own operators back, for the CPU."""
+def unfuse_chains(module: GraphModule) -> None:
+    """Puts each chain's own operators back, for the CPU."""
 
     def call(target: Operator, *args: Argument, **kwargs: Argument) -> Node:
         operands = [add_constant(node.graph, arg) if isinstance(arg, Tensor) else arg for arg in args]
         return add_call(node.graph, target, *operands, like=node, **kwargs)
 
-    chain = Pointwise.of(node)
-    with node.graph.inserting_before(node):
-        node.replace_all_uses_with(cast(Node, chain.expression.apply(chain.x, call)))
-    node.graph.erase_node(node)
+    for node in module.graph.find_nodes(op="call_function", target=pointwise):
+        with node.graph.inserting_before(node):
+            node.replace_all_uses_with(cast(Node, Pointwise.of(node).expression.apply(source_of(node), call)))
+    remove_dead_code(module)

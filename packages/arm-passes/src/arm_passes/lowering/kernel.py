@@ -83,17 +83,10 @@ def _convolve_whole(emit: TosaBuilder, x: Operand, kernel: Filter, window: Windo
     weight_type, accumulator = _WEIGHTS_AND_SUMS.get(source.dtype, (source.dtype, source.dtype))
     if source.dtype is DType.INT8 and kernel.bits == 4 and emit.spec.support_extension("int4"):
         weight_type = DType.INT4
-    result = emit.op(
-        Op.DEPTHWISE_CONV2D if depthwise else Op.CONV2D,
-        source,
-        emit.const(weights, weight_type),
-        emit.const(kernel.bias, accumulator),
-        emit.const([x.encoding.zero_point if isinstance(x, Quantized) else 0], source.dtype),
-        emit.const([0], weight_type),
-        pad=window.pad,
-        stride=window.stride,
-        dilation=window.dilation,
-    )
+    zero_point = x.encoding.zero_point if isinstance(x, Quantized) else 0
+    constants = (weights, weight_type), (kernel.bias, accumulator), ([zero_point], source.dtype), ([0], weight_type)
+    op, operands = Op.DEPTHWISE_CONV2D if depthwise else Op.CONV2D, [emit.const(*constant) for constant in constants]
+    result = emit.op(op, source, *operands, pad=window.pad, stride=window.stride, dilation=window.dilation)
     return result if out is None else encode(emit, result, kernel.steps, out)
 
 

@@ -8,20 +8,12 @@ from torch.fx import GraphModule, Node
 
 from arm_passes.errors import ArmPassError
 from arm_passes.host.calls import call_delegate
-from arm_passes.ir.graph import (
-    all_nodes,
-    copy_module,
-    copy_node,
-    new_module,
-    outputs_of,
-    placeholders_of,
-    remove_dead_code,
-)
+from arm_passes.ir.graph import calls_of, copy_module, copy_node, new_module, outputs_of, placeholders_of
 from arm_passes.ir.inference import meta_tensor
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import is_float, origin_of, shape_of
 from arm_passes.ir.origin import Origin
-from arm_passes.ir.pointwise import pointwise, unfuse
+from arm_passes.ir.pointwise import unfuse_chains
 from arm_passes.ir.program import Program, State
 from arm_passes.lowering.context import Setting
 from arm_passes.partition.boundary import Format, Holdings, native_format
@@ -69,14 +61,14 @@ class _Assembly:
     refusals: dict[Node, str]
     keep_movers: bool
     fixed: dict[Node, Format]
-    """The formats of the top graph's inputs, where they are quantized."""
+    """The formats of the top graph's inputs."""
     delegates: list[Delegate] = field(default_factory=list)
     placements: list[NodePlacement] = field(default_factory=list)
 
-    def build(self, source: GraphModule, results: Sequence[Format | None] = ()) -> GraphModule:
+    def build(self, source: GraphModule, results: Sequence[Format] = ()) -> GraphModule:
         module, held = new_module(), Holdings()
         outputs = outputs_of(source)
-        wanted = list(zip(outputs, results or [None] * len(outputs), strict=True))
+        wanted = list(zip(outputs, results or map(native_format, outputs), strict=True))
         calls = [node for node in source.graph.nodes if node.op == "call_function"]
 
         def operand(node: Node) -> Node:
@@ -100,10 +92,8 @@ class _Assembly:
         for node in outputs:
             if node not in held:
                 operand(node)
-        module.graph.output([held.get(node, fmt or native_format(node)) for node, fmt in wanted])
-        for node in module.graph.find_nodes(op="call_function", target=pointwise):
-            unfuse(node)
-        remove_dead_code(module)
+        module.graph.output([held.get(node, fmt) for node, fmt in wanted])
+        unfuse_chains(module)
         return module
 
     def _stages(self, calls: list[Node]) -> list[Stage]:
@@ -115,7 +105,7 @@ class _Assembly:
             self.refusals.update(dict.fromkeys(movers, _ONLY_MOVES_DATA))
 
     def _delegate(
-        self, nodes: list[Node], wanted: list[tuple[Node, Format | None]], module: GraphModule, held: Holdings
+        self, nodes: list[Node], wanted: list[tuple[Node, Format]], module: GraphModule, held: Holdings
     ) -> bool:
         members, known = set(nodes), len(self.refusals)
 
@@ -124,7 +114,8 @@ class _Assembly:
 
         def departures(node: Node) -> list[Format | None]:
             inside = [None] if any(user not in members and user.op != "output" for user in node.users) else []
-            return list(dict.fromkeys([*inside, *(fmt for output, fmt in wanted if output is node)]))
+            results = [fmt if fmt.encoding else None for output, fmt in wanted if output is node]
+            return list(dict.fromkeys([*inside, *results]))
 
         delegate = lower_delegate(nodes, self.setting, arrival, departures, self.refusals)
         if len(self.refusals) == known and not delegate.inputs:
@@ -148,42 +139,32 @@ class _Assembly:
 def lower_program(program: Program, setting: Setting, keep_movers: bool = False) -> LoweredProgram:
     """Partitions and lowers. With `keep_movers`, a delegate may consist of data movement alone."""
     refusals: dict[Node, str] = {}
-    placeholders = placeholders_of(program.module)
     inputs, results = ([_io_format(node, setting) for node in nodes] for nodes in (program.inputs, program.outputs))
     while True:
         known = len(refusals)
         states = [_state_format(old, new, setting, refusals) for old, new in program.state_updates]
-        fixed = {node: fmt for node, fmt in zip(placeholders, inputs + states, strict=True) if fmt is not None}
+        fixed = dict(zip(placeholders_of(program.module), inputs + states, strict=True))
         assembly = _Assembly(setting, refusals, keep_movers, fixed)
         module = assembly.build(program.module, results + states)
         if len(refusals) == known:
             break
-    initial = [
-        State(state.name, fmt.store(state.initial)) if fmt else state
-        for state, fmt in zip(program.states, states, strict=True)
-    ]
-    return LoweredProgram(
-        replace(program, module=module, states=initial),
-        assembly.delegates,
-        assembly.placements,
-        [fmt or native_format(node) for node, fmt in zip(program.inputs, inputs, strict=True)],
-        [fmt or native_format(node) for node, fmt in zip(program.outputs, results, strict=True)],
-    )
+    initial = [State(state.name, fmt.store(state.initial)) for state, fmt in zip(program.states, states, strict=True)]
+    lowered = replace(program, module=module, states=initial)
+    return LoweredProgram(lowered, assembly.delegates, assembly.placements, inputs, results)
 
 
 def on_host(program: Program) -> LoweredProgram:
     """The program with no delegate at all."""
-    calls = [node for node in all_nodes(program.module) if node.op == "call_function"]
-    calls = [node for node in calls if node.target is not operator.getitem]
+    calls = [node for node in calls_of(program.module) if node.target is not operator.getitem]
     placements = [NodePlacement(node.name, origin_of(node), None, "the target is the CPU") for node in calls]
     inputs, outputs = (list(map(native_format, nodes)) for nodes in (program.inputs, program.outputs))
     return LoweredProgram(program, [], placements, inputs, outputs)
 
 
-def _io_format(node: Node, setting: Setting) -> Format | None:
+def _io_format(node: Node, setting: Setting) -> Format:
     plan = setting.plan
     if plan is None or plan.config.io == "float" or not is_float(node):
-        return None
+        return native_format(node)
     if not plan.covers(node) and node.op != "get_attr":
         raise ArmPassError(f"no integer scale can hold the values of {origin_of(node)}: use float inputs and outputs")
     bits = 16 if plan.config.io == "int16" else 8
@@ -191,9 +172,9 @@ def _io_format(node: Node, setting: Setting) -> Format | None:
     return Format.of(encoding, unsigned=plan.config.io == "uint8")
 
 
-def _state_format(old: Node, new: Node, setting: Setting, refusals: dict[Node, str]) -> Format | None:
+def _state_format(old: Node, new: Node, setting: Setting, refusals: dict[Node, str]) -> Format:
     """State that a delegate writes stays quantized between calls."""
     plan = setting.plan
     if plan is None or new in refusals or new.op != "call_function" or plan.float_reason(new) or not plan.covers(old):
-        return None
+        return native_format(old)
     return Format.of(plan.encoding(old))

@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import Argument
 
 from arm_passes.errors import ArmPassError
-from arm_passes.ir.graph import add_constant, bodies_of, remove_dead_code
+from arm_passes.ir.graph import add_constant, all_nodes, bodies_of, remove_dead_code
 from arm_passes.ir.inference import infer, map_tensors, signature_of
 from arm_passes.ir.meta import Meta, provenance_of
 from arm_passes.ir.nodes import Keywords, Operator, origin_of, target_of
@@ -178,12 +178,8 @@ class ArmPass(ABC):
         return add_constant(self.current_node.graph, torch.tensor(value, dtype=dtype))
 
     def _wants(self, node: Node) -> bool:
-        return (
-            node.op == "call_function"
-            and node.target is not operator.getitem
-            and (self.target_ops is None or node.target in self.target_ops)
-            and self.allowed_to_transform(node.meta)
-        )
+        is_target = node.op == "call_function" and (self.target_ops is None or node.target in self.target_ops)
+        return is_target and node.target is not operator.getitem and self.allowed_to_transform(node.meta)
 
     def _visit_call(self, node: Node) -> Result:
         return self.call_operator(target_of(node), node.args, node.kwargs, NodeMetadata(node.meta))
@@ -220,9 +216,7 @@ class ArmOpTargetedPass(ArmPass):
     target_ops: Collection[Operator] = ()
 
     def should_run_pass(self, graph_module: GraphModule) -> bool:
-        return any(map(self._wants, graph_module.graph.nodes)) or any(
-            map(self.should_run_pass, bodies_of(graph_module))
-        )
+        return any(map(self._wants, all_nodes(graph_module)))
 
 
 def _type_name(node: Node) -> object:

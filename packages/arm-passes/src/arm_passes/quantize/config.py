@@ -41,8 +41,5 @@ class QuantizationConfig:
 
 
 def matches(key: str, origin: Origin) -> bool:
-    return (
-        key.lower() in (origin.operator, origin.module_type.lower())
-        or fnmatchcase(origin.module, key)
-        or fnmatchcase(origin.module, f"{key}.*")
-    )
+    is_kind = key.lower() in (origin.operator, origin.module_type.lower())
+    return is_kind or fnmatchcase(origin.module, key) or fnmatchcase(origin.module, f"{key}.*")

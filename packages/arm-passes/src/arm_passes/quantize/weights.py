@@ -82,7 +82,7 @@ def quantize_filter(
 
 
 def channel_filter(gains: Floats, offsets: Floats, source: Encoding) -> Filter:
-    """The exact 1x1 depthwise filter for `x * gains + offsets`: the weights carry the signs, and the rescale the sizes."""
+    """The exact 1x1 depthwise filter for `x * gains + offsets`: the weights hold only the signs."""
     units = np.abs(gains) * source.scales
     steps = np.maximum(units / 64, np.abs(offsets) / _BIAS_LIMIT[source.bits])
     steps = np.where(steps > 1e-30, steps, 1e-6)

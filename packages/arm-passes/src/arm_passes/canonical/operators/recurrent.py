@@ -109,12 +109,7 @@ def _layers(
     return [x, *map(torch.stack, zip(*finals, strict=True))]
 
 
-_STEPS = {
-    "lstm": _lstm_step,
-    "gru": _gru_step,
-    "rnn_tanh": _plain_step(torch.tanh),
-    "rnn_relu": _plain_step(torch.relu),
-}
-for _name, _step in _STEPS.items():
+_PLAIN_STEPS = {"rnn_tanh": _plain_step(torch.tanh), "rnn_relu": _plain_step(torch.relu)}
+for _name, _step in {"lstm": _lstm_step, "gru": _gru_step, **_PLAIN_STEPS}.items():
     decomposition(getattr(aten, _name).input)(functools.partial(_layers, _step))
     decomposition(getattr(aten, f"{_name}_cell").default)(functools.partial(_cell, _step))

@@ -54,14 +54,9 @@ def _reduce(
     return b.reshape(b.expand(b.cast(y, dtype), _reduced_shape(shape, axes, True)), result)
 
 
-for _op, _spellings in {
-    SUM: [aten.sum.default],
-    MEAN: [aten.mean.default],
-    AMAX: [aten.max.default],
-    AMIN: [aten.min.default],
-    ANY: [aten.any.default, aten.any.dim],
-    ALL: [aten.all.default, aten.all.dim],
-}.items():
+_SPELLINGS = {SUM: [aten.sum.default], MEAN: [aten.mean.default], AMAX: [aten.max.default], AMIN: [aten.min.default]}
+_SPELLINGS |= {ANY: [aten.any.default, aten.any.dim], ALL: [aten.all.default, aten.all.dim]}
+for _op, _spellings in _SPELLINGS.items():
     reducer(_op, *_spellings)(functools.partial(_reduce, _op))
 
 
