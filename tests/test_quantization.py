@@ -50,6 +50,7 @@ MASKS = {
     "sub": lambda s, keep: s - (1 - keep) * 1e4,
     "fill": lambda s, keep: s.masked_fill(keep == 0, -math.inf),
     "logarithm": lambda s, keep: s + keep.log(),
+    "joined": lambda s, keep: s + torch.cat(((1 - keep) * -1e9).chunk(2, -1)[::-1], -1),
     "scaled": lambda s, keep: (s + (1 - keep) * torch.finfo().min) * 0.5,
 }
 

@@ -7,7 +7,8 @@ import numpy as np
 from torch.fx import Node
 
 from arm_passes.ir.call import Call
-from arm_passes.ir.encoding import HUGE, Encoding
+from arm_passes.ir.encoding import HUGE, Encoding, Role
+from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, sole_user
 from arm_passes.ir.operators import Arithmetic, Clamp, Comparison, Softmax
 from arm_passes.ir.pointwise import Pointwise
@@ -19,7 +20,6 @@ from arm_passes.quantize.structure import range_donor, weight_axis
 # exp(-12) is less than half a step of a 16-bit probability.
 _SOFTMAX_DEPTH = 12.0
 _RUINOUS_NOISE = 0.05
-_MOVES = (aten.reshape.default, aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.where.self)
 
 
 class Bounds:
@@ -83,7 +83,8 @@ class Bounds:
             elif table := Pointwise.match(node):
                 found = table.expression.has_huge_constant or bool(table.expression(np.zeros(1)) <= -HUGE)
             else:
-                sources = node.all_input_nodes if node.target in (*_MOVES, *Arithmetic.targets) else []
+                carries = _copies(node) or node.target in Arithmetic.targets
+                sources = [source for source in node.all_input_nodes if carries and is_float(source)]
                 fills = [abs(end) for source in sources if source.op == "get_attr" for end in self._span(source)]
                 found = not masks.isdisjoint(sources) or max(fills, default=0) >= HUGE
             if found:
@@ -126,7 +127,7 @@ class Bounds:
         # A mask that takes its user past these bounds saturates it, so larger values change nothing.
         result = self.encoding(user, 16)
         low, high = max(result.low, self._limits[self.anchors[user]][0]), result.high
-        if user.target in _MOVES:
+        if _copies(user):
             return low, math.inf
         if (call := Arithmetic.match(user)) is None:
             return EVERYTHING
@@ -137,3 +138,8 @@ class Bounds:
         if user.target is aten.add.Tensor:
             return low - 2 * max(other_high, 0.0), math.inf
         return (-math.inf, 2 * max(other_high, 0.0) - low) if is_second else (low + 2 * min(other_low, 0.0), math.inf)
+
+
+def _copies(node: Node) -> bool:
+    """By its entry or, for an operator that a user's rule lowers, by that rule's role."""
+    return bool(Call.of(node).copies) or Meta(node).role is Role.MOVES

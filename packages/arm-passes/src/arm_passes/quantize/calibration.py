@@ -35,7 +35,7 @@ class Calibration:
 def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Mapping[Operator, Probe]) -> Calibration:
     """Streams the samples in order. State carries over from one to the next."""
     nodes = list(all_nodes(program.module))
-    taken, untaken = _Recorder(nodes, probes), _Recorder(nodes, probes)
+    taken, untaken = (_Recorder(nodes, program.inputs, probes) for _ in range(2))
     branches = {node: call for node in nodes if (call := Cond.match(node))}
     needed = {source for branch in branches.values() for source in branch.shared}
     latest: dict[Node, Tensor] = {}
@@ -92,10 +92,11 @@ def _may_need_range(node: Node) -> bool:
 
 
 class _Recorder:
-    def __init__(self, nodes: Sequence[Node], probes: Mapping[Operator, Probe]) -> None:
+    def __init__(self, nodes: Sequence[Node], inputs: Sequence[Node], probes: Mapping[Operator, Probe]) -> None:
         self.calibration = Calibration()
         self._seen: set[Node] = set()
-        self._axes = {node: reader_axis(node) for node in nodes if is_float(node) and _may_need_range(node)}
+        recorded = [*inputs, *filter(_may_need_range, nodes)]  # an input that is all zeros may be a mask
+        self._axes = {node: reader_axis(node) for node in recorded if is_float(node)}
         self._probes: dict[Node, list[tuple[Node, Probe]]] = defaultdict(list)
         self._layers: dict[Node, list[Layer]] = defaultdict(list)
         for node in nodes:

@@ -1,0 +1,53 @@
+"""What holds for a value still holds after any operator that only copies its elements."""
+
+import pytest
+import torch
+from small_models import U55, U85, decibels, prepare, run_quantized
+from torch.nn import functional as F
+
+ORDER = torch.tensor([3, 9, 1, 0, 15, 7, 7, 12, 2, 14, 5, 4, 11, 6, 10, 8])
+
+# Each takes two rows of 16, and gives two.
+MOVERS = {
+    "reshape and permute": lambda x: x.reshape(2, 4, 4).mT.flatten(1),
+    "slice and expand": lambda x: x[1:].expand(2, -1),
+    "cat": lambda x: torch.cat(x.chunk(2, -1)[::-1], -1),
+    "flip": lambda x: x.flip(-1),
+    "pad": lambda x: F.pad(x[:, :-3], (3, 0)),
+    "index_select": lambda x: x.index_select(1, ORDER),
+    "gather": lambda x: x.gather(1, torch.stack([ORDER, ORDER.flip(0)])),
+    "index_copy": lambda x: x.index_copy(1, ORDER[:3], x[:, 4:7]),
+    "where": lambda x: torch.where(ORDER > 7, x, x[1:]),
+}
+SELECTORS = {
+    "minimum": lambda x: torch.minimum(x, x[1:]),
+    "amax": lambda x: x.amax(0, keepdim=True),
+    "clamp": lambda x: x.view(4, 8).T.clamp(max=0).T.reshape(2, 16),
+    "max_pool": lambda x: F.max_pool1d(x, 3, 1, 1),
+    "nearest": lambda x: F.interpolate(x[None, None, :1, :8], scale_factor=2)[0, 0],
+}
+COPIERS = MOVERS | SELECTORS
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("name", COPIERS)
+@pytest.mark.parametrize(
+    ("spec", "make_mask", "shown", "hidden"),
+    [(U85, lambda keep: (1 - keep) * -1e9, 1.0, 0.0), (U55, lambda mask: mask, 0.0, -1e9)],
+    ids=["computed", "given"],
+)
+def test_a_mask_hides_even_if_calibration_masks_nothing(name, spec, make_mask, shown, hidden):
+    def attend(q, k, v, mask):
+        return (q @ k.mT / 4 + COPIERS[name](make_mask(mask))[:, None]).softmax(-1) @ v
+
+    def draw(fill):
+        return *torch.randn(3, 2, 16, 16), torch.tensor([[shown] * 4 + [fill] * 8 + [shown] * 4] * 2)
+
+    unseen = draw(hidden)
+    got, on_cpu = run_quantized(prepare(attend, [draw(shown) for _ in range(8)], spec), *unseen)
+    assert decibels(attend(*unseen), got) > 28
+    assert not {"softmax", "add"} & on_cpu
