@@ -51,3 +51,31 @@ def test_a_mask_hides_even_if_calibration_masks_nothing(name, spec, make_mask, s
     got, on_cpu = run_quantized(prepare(attend, [draw(shown) for _ in range(8)], spec), *unseen)
     assert decibels(attend(*unseen), got) > 28
     assert not {"softmax", "add"} & on_cpu
+
+
+def on_a_grid(x):
+    return torch.fake_quantize_per_tensor_affine(x, 0.125, 3, -128, 127)
+
+
+@pytest.mark.parametrize("name", COPIERS)
+def test_a_value_stays_on_the_grid_that_it_was_given(name):
+    def model(x):
+        return COPIERS[name](on_a_grid(x))
+
+    prepared, unseen = prepare(model, [(torch.rand(2, 16),)], io="int8"), 4 * torch.randn(2, 16)
+    assert prepared.guessed_ranges() == []
+    assert torch.equal(run_quantized(prepared, unseen)[0], model(unseen))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: F.pad(on_a_grid(x), (1, 1), value=40.0),
+        lambda x: on_a_grid(x).clamp(min=20),
+        lambda x: torch.cat([on_a_grid(x), torch.fake_quantize_per_tensor_affine(x * 50, 0.5, 0, -128, 127)]),
+        lambda x: torch.cat([on_a_grid(x), x * 50]),
+    ],
+)
+def test_a_value_that_leaves_the_grid_gets_a_range_of_its_own(body):
+    prepared, unseen = prepare(body, [(torch.rand(2, 16),) for _ in range(8)]), torch.rand(2, 16)
+    assert decibels(body(unseen), run_quantized(prepared, unseen)[0]) > 35

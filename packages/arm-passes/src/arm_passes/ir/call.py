@@ -89,6 +89,11 @@ class Call:
     def data(self) -> list[Node]:
         return nodes_in([getattr(self, name) for name in self._data])
 
+    @property
+    def copies_zero(self) -> bool:
+        """Whether it copies its data, and makes only zeros of zeros. Any encoding of the data then holds the result."""
+        return bool(self.copies)
+
     def integer_range(self, ranges: Sequence[Range]) -> Range | None:
         """Bounds on an integer result, given those of the data. None if nothing is proven."""
         return union_of(ranges) if self.copies else None

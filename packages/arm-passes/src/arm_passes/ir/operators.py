@@ -91,6 +91,10 @@ class Pad(Mover, ops=[aten.constant_pad_nd.default]):
     fill: float
     copies = Copies.ALL
 
+    @property
+    def copies_zero(self) -> bool:
+        return self.fill == 0
+
     def integer_range(self, ranges: Sequence[Range]) -> Range:
         return union_of([*ranges, (int(self.fill), int(self.fill))])
 
@@ -291,6 +295,10 @@ class Clamp(Function, ops=[aten.clamp.default]):
     def bounds(self) -> tuple[float, float]:
         return -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
 
+    @property
+    def copies_zero(self) -> bool:
+        return self.bounds[0] <= 0 <= self.bounds[1]
+
     def integer_range(self, ranges: Sequence[Range]) -> Range:
         low, high = self.bounds
         return _at_corners(lambda x: int(min(max(x, low), high)), ranges)
@@ -318,6 +326,10 @@ class FakeQuantize(OnTensor, ops=[aten.fake_quantize_per_tensor_affine.default])
     qmin: int
     qmax: int
     role = Role.SELECTS
+
+    @property
+    def grid(self) -> tuple[float, int, int, int]:
+        return self.scale, self.zero_point, self.qmin, self.qmax
 
     @property
     def bits(self) -> int:

@@ -4,27 +4,21 @@ from collections.abc import Iterable
 
 from torch.fx import Node
 
+from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.nodes import aten, source_of
-from arm_passes.ir.operators import Clamp, FakeQuantize
-
-_STAY_ON_GRID = {
-    *(aten.reshape.default, aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.flip.default),
-    *(aten.clamp.default, aten.max_pool2d.default, aten.amax.default, aten.amin.default),
-    *(aten.index_select.default, aten.gather.default),
-}
+from arm_passes.ir.operators import FakeQuantize
 
 
 def given_grids(nodes: Iterable[Node]) -> dict[Node, FakeQuantize]:
-    """The quantization whose grid each value is on, having at most been moved or clamped since."""
+    """The quantization whose grid each value is on, having only been copied or clamped since."""
     grids: dict[Node, FakeQuantize] = {}
     for node in nodes:
-        if grid := FakeQuantize.match(node):
-            grids[node] = grid
-        elif grids and node.target in _STAY_ON_GRID and source_of(node) in grids:
-            low, high = clamp.bounds if (clamp := Clamp.match(node)) else (0, 0)
-            if low <= 0 <= high:
-                grids[node] = grids[source_of(node)]
+        call = Call.of(node)
+        if isinstance(call, FakeQuantize):
+            grids[node] = call
+        elif grids and call.copies_zero and all(source in grids for source in call.data):
+            first, *others = (grids[source] for source in call.data)
+            grids |= {node: first} if all(other.grid == first.grid for other in others) else {}
     return grids
 
 

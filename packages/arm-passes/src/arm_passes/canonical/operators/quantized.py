@@ -77,7 +77,7 @@ def _tensor(arg: Argument) -> Tensor:
 @reducer(FAKE_QUANTIZE)
 def _fake_quantize(b: CoreBuilder, x: Node, scale: float, zero_point: int, low: int, high: int) -> Node:
     call = FakeQuantize(FAKE_QUANTIZE, x, scale, zero_point, low, high)
-    return x if (earlier := FakeQuantize.match(x)) and replace(earlier, x=x).args == call.args else b.keep_call(call)
+    return x if (earlier := FakeQuantize.match(x)) and earlier.grid == call.grid else b.keep_call(call)
 
 
 def output_channels_first(weight: Tensor, layer: Layer) -> Tensor:
