@@ -79,3 +79,12 @@ def test_a_value_stays_on_the_grid_that_it_was_given(name):
 def test_a_value_that_leaves_the_grid_gets_a_range_of_its_own(body):
     prepared, unseen = prepare(body, [(torch.rand(2, 16),) for _ in range(8)]), torch.rand(2, 16)
     assert decibels(body(unseen), run_quantized(prepared, unseen)[0]) > 35
+
+
+@pytest.mark.parametrize("name", [*MOVERS, "a fill above 127"])
+def test_bytes_are_moved_on_the_npu(name):
+    move = MOVERS.get(name, lambda x: F.pad(x, (1, 1), value=200))
+    example, unseen = torch.randint(256, (2, 2, 16), dtype=torch.uint8)
+    got, on_cpu = run_quantized(prepare(move, [(example,)]), unseen)
+    assert torch.equal(got, move(unseen))
+    assert not on_cpu

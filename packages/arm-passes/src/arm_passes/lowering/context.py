@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch.fx import Node
 
+from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Encoding, Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import Operator, aten, data_of, dtype_of, is_float, is_tensor, shape_of, target_of
+from arm_passes.ir.nodes import Operator, data_of, dtype_of, is_float, is_tensor, shape_of, target_of
 from arm_passes.ir.operators import Cast
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import requantize
@@ -23,7 +24,6 @@ from tosa_spec import DType, Npu, Op, TosaSpecification, Value
 
 Lower: TypeAlias = Callable[["Lowering", Node], Operand | list[Operand]]
 
-_COPIES = (aten.reshape.default, aten.permute.default, aten.slice.Tensor, aten.expand.default, aten.cat.default)
 _TYPES = {
     torch.float32: DType.FP32,
     torch.bool: DType.BOOL,
@@ -107,9 +107,7 @@ class Lowering:
                 self.setting.dtype_of(node)
             if dtype_of(node) == torch.bool and not self.npu.has_bool and Meta(node).role is not Role.MOVES:
                 raise Refused("the NPU cannot compute truth values")
-        if _reads_or_makes_bytes(node) and not (
-            node.target in _COPIES or (node.target in Cast.targets and is_float(node))
-        ):
+        if _computes_on_bytes(node):
             raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location = node.name
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
@@ -190,5 +188,7 @@ def kernel_bits_of(spec: TosaSpecification) -> int:
     return 16 if spec.support_extension("int16") else 8
 
 
-def _reads_or_makes_bytes(node: Node) -> bool:
-    return any(is_tensor(value, torch.uint8) for value in (node, *node.all_input_nodes))
+def _computes_on_bytes(node: Node) -> bool:
+    """TOSA can move uint8 values as int8, and convert them to float."""
+    has_bytes = any(is_tensor(value, torch.uint8) for value in (node, *node.all_input_nodes))
+    return has_bytes and Call.of(node).role is not Role.MOVES and not (node.target in Cast.targets and is_float(node))

@@ -29,3 +29,8 @@ def stored(operand: Operand) -> Value:
 def like(operand: Operand, value: Value) -> Operand:
     """`value`, meaning what `operand`'s elements mean."""
     return Quantized(value, operand.encoding) if isinstance(operand, Quantized) else value
+
+
+def as_int8(byte: int) -> int:
+    """TOSA has no unsigned types, so a uint8 is held as the int8 with the same bits."""
+    return byte - 256 if byte > 127 else byte

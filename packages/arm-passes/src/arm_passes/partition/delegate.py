@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from arm_passes.ir.nodes import dtype_of
 from arm_passes.lowering.context import Lowering, Setting
-from arm_passes.lowering.operands import Operand, Quantized, Refused, stored
+from arm_passes.lowering.operands import Operand, Quantized, Refused, as_int8, stored
 from arm_passes.partition.boundary import Format
 from tosa_spec import DType, Graph, Value
 
@@ -74,7 +74,7 @@ def _read_unsigned(lowering: Lowering, node: Node, fmt: Format) -> None:
     lowering.emit.location = node.name
     raw, zero_point = stored(lowering.declare_input(node, fmt.encoding)), fmt.encoding.zero_point
     signed = lowering.emit.rescale(
-        raw, 1.0, DType.INT8, zero_in=_as_int8(fmt.zero_point), zero_out=zero_point, input_unsigned=True
+        raw, 1.0, DType.INT8, zero_in=as_int8(fmt.zero_point), zero_out=zero_point, input_unsigned=True
     )
     lowering.inputs[node] = Quantized(signed, fmt.encoding)
 
@@ -87,11 +87,6 @@ def _leave(lowering: Lowering, node: Node, fmt: Format | None) -> tuple[Format, 
     value, zero_point = lowering.convert(node, fmt.encoding).value, fmt.encoding.zero_point
     if fmt.dtype == torch.uint8:
         value = lowering.emit.rescale(
-            value, 1.0, DType.INT8, zero_in=zero_point, zero_out=_as_int8(fmt.zero_point), output_unsigned=True
+            value, 1.0, DType.INT8, zero_in=zero_point, zero_out=as_int8(fmt.zero_point), output_unsigned=True
         )
     return fmt, value
-
-
-def _as_int8(byte: int) -> int:
-    """TOSA has no unsigned types: a flag says how the bits are read."""
-    return byte - 256 if byte > 127 else byte

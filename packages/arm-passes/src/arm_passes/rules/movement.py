@@ -2,14 +2,15 @@
 
 import math
 
+import torch
 from torch.fx import Node
 
 from arm_passes.ir.call import Call
-from arm_passes.ir.nodes import aten, rank_of, shape_of, source_of
+from arm_passes.ir.nodes import aten, dtype_of, rank_of, shape_of, source_of
 from arm_passes.ir.operators import Cat, Flip, Pad, Permute, Slice
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.operands import Operand, Quantized, like, stored
+from arm_passes.lowering.operands import Operand, Quantized, as_int8, like, stored
 from arm_passes.lowering.rule import lowers
 from tosa_spec import Op, Value
 
@@ -72,6 +73,8 @@ def pad(lowering: Lowering, node: Node) -> Operand:
         if not x.encoding.low <= fill <= x.encoding.high:
             x = lowering.convert(call.x, lowering.encoding(node))
         fill = int(x.encoding.quantize(fill))
+    elif dtype_of(node) == torch.uint8:
+        fill = as_int8(int(fill))
     last = rank_of(node) - 1
     sides = {last - i // 2: (amounts[i], amounts[i + 1]) for i in range(0, len(amounts), 2)}
     return like(x, lowering.emit.pad(stored(x), sides, fill))
