@@ -88,3 +88,22 @@ def test_bytes_are_moved_on_the_npu(name):
     got, on_cpu = run_quantized(prepare(move, [(example,)]), unseen)
     assert torch.equal(got, move(unseen))
     assert not on_cpu
+
+
+@pytest.mark.parametrize(
+    ("move", "is_bounded"),
+    [
+        (lambda index: torch.cat([index, index], 1), True),
+        (lambda index: index.flip(1), True),
+        (lambda index: F.pad(index, (3, 0)), True),
+        (lambda index: index[:, 8:], False),
+    ],
+)
+def test_an_index_fits_in_int32_if_all_of_it_is_used(move, is_bounded):
+    def model(x, index):
+        return torch.cat([x.gather(1, move(index)), torch.where(index > 3, x, -x)], 1)
+
+    *samples, unseen = ((torch.rand(2, 16), torch.randint(16, (2, 16))) for _ in range(9))
+    got, on_cpu = run_quantized(prepare(model, samples), *unseen)
+    assert decibels(model(*unseen), got) > 40
+    assert ("gt" not in on_cpu) is is_bounded

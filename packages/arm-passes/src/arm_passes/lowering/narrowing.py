@@ -5,14 +5,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch.fx import Node
 
-from arm_passes.ir.call import Call, Range
+from arm_passes.ir.call import Call, Copies, Range
 from arm_passes.ir.encoding import Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import aten, is_tensor, origin_of
+from arm_passes.ir.nodes import is_tensor, origin_of
 from arm_passes.ir.operators import Indexed
 from arm_passes.ir.origin import Origin
-
-_KEEP_EVERY_ELEMENT = (aten.reshape.default, aten.permute.default, aten.expand.default)
 
 
 def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, Range]) -> set[Node]:
@@ -28,7 +26,7 @@ def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, Range]) -> set[Node]
             # Indexing itself wraps negative positions and merges several, and their parts are bounded too.
             if is_position or (within.get(user) == origin_of(user) and not _moves(user)):
                 within[node] = origin_of(user)
-            elif user in within and user.target in _KEEP_EVERY_ELEMENT:
+            elif user in within and Call.of(user).copies is Copies.ALL:
                 within[node] = within[user]
         if node in within or (node.users and all(user in positions and _moves(user) for user in node.users)):
             positions.add(node)
