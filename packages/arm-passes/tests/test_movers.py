@@ -2,8 +2,10 @@
 
 import pytest
 import torch
-from small_models import U55, U85, decibels, prepare, run_quantized
+from small_models import U55, U85, checked, decibels, prepare, run_quantized
 from torch.nn import functional as F
+
+from arm_passes.ir.operators import Layer
 
 ORDER = torch.tensor([3, 9, 1, 0, 15, 7, 7, 12, 2, 14, 5, 4, 11, 6, 10, 8])
 
@@ -107,3 +109,20 @@ def test_an_index_fits_in_int32_if_all_of_it_is_used(move, is_bounded):
     got, on_cpu = run_quantized(prepare(model, samples), *unseen)
     assert decibels(model(*unseen), got) > 40
     assert ("gt" not in on_cpu) is is_bounded
+
+
+@pytest.mark.parametrize(
+    "move", [lambda w: torch.cat([w, w]), lambda w: w.index_select(0, ORDER % 4), lambda w: w.flip(0)[1:]]
+)
+def test_weights_keep_their_given_scales(move):
+    from torch.ao.quantization.fx import _decomposed  # noqa: F401 (it registers the operators)
+
+    steps, scales = torch.randint(-20, 20, (4, 8), dtype=torch.int8), torch.tensor([0.5, 0.25, 0.125, 1.0])
+
+    def model(x):
+        weight = torch.ops.quantized_decomposed.dequantize_per_channel(steps, scales, None, 0, -127, 127, torch.int8)
+        return F.linear(x, move(weight))
+
+    (layer,) = filter(None, map(Layer.match, checked(model, torch.randn(3, 8)).module.graph.nodes))
+    assert layer.weight_scales is not None
+    assert layer.weight_scales.tolist() == move(scales).tolist()

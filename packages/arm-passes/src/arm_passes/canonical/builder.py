@@ -17,10 +17,11 @@ from arm_passes.canonical.constants import call_on, fold
 from arm_passes.canonical.schemas import bind, has_tag, is_view, plain_spelling
 from arm_passes.canonical.tracing import Recipe, Slot, recipe_for
 from arm_passes.ir.call import Call
+from arm_passes.ir.encoding import Role
 from arm_passes.ir.graph import add_constant
 from arm_passes.ir.inference import signature_of
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import Keywords, Operator, aten, constant_of, dtype_of, nodes_in, origin_of
+from arm_passes.ir.nodes import Keywords, Operator, aten, constant_of, data_of, dtype_of, nodes_in, origin_of
 from arm_passes.ir.operators import CORE_OPERATORS, Layer
 from arm_passes.ir.registry import Registry
 from arm_passes.passes.base import ArmPass, NodeMetadata, Result
@@ -36,7 +37,6 @@ _REDUCE_BEFORE_FOLDING = {
     *(aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default, aten.empty_strided.default),
     *(aten.full.default, aten.zeros.default, aten.ones.default),
 }
-_MOVES_SCALES = {aten.reshape.default, aten.permute.default, aten.slice.Tensor, aten.expand.default, aten.flip.default}
 
 
 class CoreBuilder:
@@ -144,8 +144,10 @@ class CoreBuilder:
         if not isinstance(result, Tensor):
             return None
         node = self.constant(result)
-        if op in _MOVES_SCALES and (scales := Meta(operands[0]).element_scales) is not None:
-            Meta(node).element_scales = cast(Tensor, call_on(op, args, kwargs, lambda _: scales))
+        call = Call.bind(op, args)
+        scales = {x: known for x in call.data if (known := Meta(x).element_scales) is not None}
+        if call.role is Role.MOVES and call.copies_zero and scales.keys() == set(call.data):
+            Meta(node).element_scales = cast(Tensor, call_on(op, args, kwargs, lambda x: scales.get(x, data_of(x))))
         return node
 
     def results_of(self, result: Result) -> list[Node]:
