@@ -52,6 +52,11 @@ FORMS = {
         [(4, 9)],
         {"pointwise": 1, "mul": 0, "where": 0},
     ),
+    "exclusive or": (
+        lambda: Function(lambda x: torch.where((x > -1) ^ (x > 1), x, 0.5) + (x.int() << 1)),
+        [(4, 9)],
+        {"pointwise": 1, "logical_xor": 0, "bitwise_left_shift": 0},
+    ),
     "channel affine": (lambda: nn.Sequential(nn.MaxPool2d(2), nn.BatchNorm2d(3)), [(1, 3, 6, 6)], {"addcmul": 1}),
     "quotient": (
         lambda: Function(lambda x, y: x * torch.rsqrt(y.square() + 1)),

@@ -12,12 +12,11 @@ from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import HUGE
 from arm_passes.ir.graph import add_call, bodies_of, remove_dead_code
 from arm_passes.ir.nodes import aten, constant_of, is_float, shape_of, target_of, variable_inputs
-from arm_passes.ir.operators import Arithmetic, Clamp, Extremum, Shift
+from arm_passes.ir.operators import Arithmetic, Clamp, Extremum
 from arm_passes.ir.pointwise import Earlier, Expression, pointwise
 from arm_passes.passes.base import PassResult
 
 _LONGEST = 64
-_NEVER_FUSED = (aten.logical_xor.default, aten.bitwise_xor.Tensor, *Shift.targets)
 
 
 class FusePointwisePass(BuilderPass):
@@ -38,7 +37,7 @@ class FusePointwisePass(BuilderPass):
 
     def _composes(self, node: Node) -> bool:
         are_numbers = all(data.numel() == 1 for data in _constants_of(node))
-        return Call.of(node).is_pointwise and node.target not in _NEVER_FUSED and self._wants(node) and are_numbers
+        return Call.of(node).is_pointwise and self._wants(node) and are_numbers
 
     def _largest_region(self, last: Node, order: dict[Node, int]) -> tuple[Node | None, list[Node]]:
         """The most nodes, from `last` backward, that depend on one float value and that nothing else uses."""
