@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from arm_passes.errors import ArmPassError
 from arm_passes.host.calls import call_delegate
-from arm_passes.ir.encoding import AS_INFINITE, Array, Floats, Role
+from arm_passes.ir.encoding import AS_INFINITE, HUGE, Array, Floats, Role
 from arm_passes.ir.evaluation import Run, stateful
 from arm_passes.ir.graph import copy_module
 from arm_passes.ir.meta import Meta
@@ -121,7 +121,7 @@ def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Se
     def compare(node: Node, bits: int, values: Floats) -> None:
         # What a clamp, a flat part of a function or a softmax discards is no error.
         want, user = exact[node], sole_user(node)
-        if range_donor(node) or want.min() < -1e4 or (user is not None and user.target is pointwise):
+        if range_donor(node) or want.min() <= -HUGE or (user is not None and user.target is pointwise):
             want = want.clamp(encodings[node].low, encodings[node].high)
         noises.setdefault(node, Noise()).add(want, torch.from_numpy(values).reshape(want.shape))
 
