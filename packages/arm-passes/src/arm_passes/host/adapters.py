@@ -194,17 +194,14 @@ def _shift(build: CoreBuilder, node: Node, x: Node, amount: Node) -> Node | None
     """In torch, a negative or overlong shift moves every bit out. In the kernel it is undefined."""
     dtype, data = dtype_of(node), constant_of(amount)
     last = torch.iinfo(dtype).bits - 1
-    if _is_clamped(amount, last) or (data is not None and torch.equal(data, data.clamp(0, last))):
+    is_clamped = (clamp := Clamp.match(amount)) is not None and clamp.bounds == (0, last)
+    if is_clamped or (data is not None and torch.equal(data, data.clamp(0, last))):
         return None
     held = build.keep(aten.clamp.default, amount, 0, last)
     emptied = build.scalar(0, dtype)
     if node.target is aten.bitwise_right_shift.Tensor and dtype.is_signed:
         emptied = _again(build, node, x, build.scalar(last, dtype))
     return build.keep(aten.where.self, build.keep(aten.eq.Tensor, held, amount), _again(build, node, x, held), emptied)
-
-
-def _is_clamped(node: Node, last: int) -> bool:
-    return (clamp := Clamp.match(node)) is not None and clamp.bounds == (0, last)
 
 
 def _is_integer(node: Node) -> bool:

@@ -26,8 +26,6 @@ class _Field(Generic[T]):
 class Meta:
     """A view of a node's `meta`, or of a copy of it. A field that was never set is None."""
 
-    __slots__ = ("stored",)
-
     value = _Field[object]("val")
     """A tensor without data, or a list of them for several results."""
     origin = _Field[Origin]("origin")

@@ -28,12 +28,8 @@ class Origin:
 def exported_origin(node: Node) -> Origin:
     """What torch.export recorded on the node."""
     path, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
-    return Origin(
-        operator=_operator_name(node),
-        module=path,
-        module_type=getattr(kind, "__name__", kind).rpartition(".")[2],
-        source=_user_frame(node.meta.get("stack_trace") or ""),
-    )
+    module_type = getattr(kind, "__name__", kind).rpartition(".")[2]
+    return Origin(_operator_name(node), path, module_type, _user_frame(node.meta.get("stack_trace") or ""))
 
 
 def _operator_name(node: Node) -> str:

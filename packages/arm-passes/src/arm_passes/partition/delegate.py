@@ -54,12 +54,9 @@ def lower_delegate(
     used = {value for operator in graph.operators for value in operator.inputs}
     inputs = [(node, value) for node, value in zip(lowering.inputs, graph.inputs, strict=True) if value in used]
     graph.inputs = [value for _, value in inputs]  # Vela drops an unused input, and the rest would bind wrongly
-    return Delegate(
-        graph,
-        [(node, arrival(node) or _format_of(node, lowering.inputs[node])) for node, _ in inputs],
-        [(node, fmt) for node, fmt, _ in outputs],
-        {node: result for node, result in lowering.results.items() if not isinstance(result, list)},
-    )
+    formats = [(node, arrival(node) or _format_of(node, lowering.inputs[node])) for node, _ in inputs]
+    results = {node: result for node, result in lowering.results.items() if not isinstance(result, list)}
+    return Delegate(graph, formats, [(node, fmt) for node, fmt, _ in outputs], results)
 
 
 def _format_of(node: Node, operand: Operand) -> Format:

@@ -46,7 +46,6 @@ def quantize_filter(
     weight: Tensor,
     bias: Tensor | None,
     source: Encoding,
-    *,
     bits: int = 8,
     input_means: Floats | None = None,
     covariance: Covariance | None = None,

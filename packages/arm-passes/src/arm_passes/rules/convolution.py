@@ -71,15 +71,9 @@ def _operands(lowering: Lowering, node: Node) -> tuple[Operand, Filter, Encoding
     if not isinstance(produced, Quantized):
         produced = lowering.quantized(source)
     x = lowering.convert(source, plan.layer_operand(source, node, produced.encoding))
-    kernel = quantize_filter(
-        weight,
-        bias,
-        x.encoding,
-        bits=8 if layer.weight_scales is not None else plan.config.weight_bits_of(node),
-        input_means=plan.channel_means(source, layer.axis),
-        covariance=plan.calibration.covariances.get(covariance_key(layer)),
-        given_scales=layer.weight_scales,
-    )
+    given, covariance = layer.weight_scales, plan.calibration.covariances.get(covariance_key(layer))
+    bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(source, layer.axis)
+    kernel = quantize_filter(weight, bias, x.encoding, bits, means, covariance, given)
     is_joined = weight.shape[1] not in (1, shape_of(source)[layer.axis])  # groups end in a CONCAT
     return x, kernel, plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
 
