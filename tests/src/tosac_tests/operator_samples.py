@@ -384,6 +384,7 @@ _op("unfold", lambda x: (x.unfold(2, 3, 2), x.unfold(1, 2, 2), x.unfold(-1, 8, 1
 _op("unfold_patches", lambda x: F.unfold(x, (2, 3), dilation=(2, 1), padding=1, stride=2), IMAGE)
 _op("as_strided", lambda x: x.as_strided((3, 4), (2, 3), 1), CUBE)
 _op("as_strided_view", lambda x: (x * 2).t()[1:].as_strided((2, 5), (8, 1)), ROWS)
+_op("diagonal", lambda x: (x.diagonal(), x.diagonal(2, 0, -1), x.diagonal(-1, -1, 1)), CUBE)
 _op("tril", lambda x: x.tril(-1), CUBE)
 _op("triu", torch.triu, ROWS)
 

@@ -85,6 +85,12 @@ class Slice(Mover, ops=[aten.slice.Tensor]):
         return range(self.start, self.stop, self.step)
 
 
+class Diagonal(Mover, ops=[aten.diagonal.default]):
+    offset: int
+    rows: int
+    columns: int
+
+
 class Pad(Mover, ops=[aten.constant_pad_nd.default]):
     amounts: Ints
     """Before and after each axis, from the last axis backward."""

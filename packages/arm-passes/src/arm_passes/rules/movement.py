@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.nodes import aten, dtype_of, rank_of, shape_of, source_of
-from arm_passes.ir.operators import Cat, Flip, Pad, Permute, Slice
+from arm_passes.ir.operators import Cat, Diagonal, Flip, Pad, Permute, Slice
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.operands import Operand, Quantized, as_int8, like, stored
@@ -47,6 +47,17 @@ def slice_(lowering: Lowering, node: Node) -> Operand:
     cut = Slice.of(node)
     x = lowering.operand(cut.x)
     return like(x, _take(lowering.emit, stored(x), cut.axis, cut.taken))
+
+
+@lowers(aten.diagonal.default)
+def diagonal(lowering: Lowering, node: Node) -> Operand:
+    """In a flattened matrix, a diagonal is a slice that steps by one more than the width."""
+    emit, call, rank = lowering.emit, Diagonal.of(node), rank_of(node) + 1
+    x, axes, width = lowering.operand(call.x), [call.rows % rank, call.columns % rank], shape_of(call.x)[call.columns]
+    matrices = emit.transpose(stored(x), [axis for axis in range(rank) if axis not in axes] + axes)
+    flat = emit.reshape(matrices, (*matrices.shape[:-2], -1))
+    positions = range(max(call.offset, -call.offset * width), flat.shape[-1], width + 1)[: shape_of(node)[-1]]
+    return like(x, _take(emit, flat, rank - 2, positions))
 
 
 def _take(emit: TosaBuilder, value: Value, axis: int, positions: range) -> Value:
