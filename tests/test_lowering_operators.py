@@ -8,30 +8,37 @@ from torch import nn
 from torch.nn import functional as F
 
 import tosac
+from arm_passes.rules import rule_table
 from tosac_tests import operator_table
 from tosac_tests.cases import CASES, NEEDS_INT16, STATEFUL
-from tosac_tests.judging import FP, INT, U55, U85, checked_by_reference, on_cpu, scores
+from tosac_tests.judging import FP, U55, U85, checked_by_reference, scores
 from tosac_tests.operator_samples import Function
-from tosac_tests.packs import PACKS, exported_pack
+from tosac_tests.operator_scores import SETTINGS, measure, recorded
+from tosac_tests.packs import PACKS
 
-STEPS = ("ceil", "floor", "round", "trunc", "sign")  # a table blurs each jump
+STEPS = ("ceil", "floor", "round", "trunc", "div_trunc")  # a table blurs each jump
+ONE_BIT_DB = 6
 
 
 @pytest.mark.parametrize("index", range(len(PACKS)))
-def test_samples(index):
-    exported, inputs, want = exported_pack(index)
-    rarer = [(INT, "int8"), (U55, "a16w8"), (U85, "a16w8")][index % 3]
-    for target, precision in (U85, "int8"), (U55, "int8"), (FP, "int8"), rarer:
-        compiled = tosac.compile(exported, target=target, calibration=[inputs], precision=precision)
-        with checked_by_reference(compiled):
-            got = compiled.run(*inputs)
-        worst = {name: min(scores(want[name], got[name])) for name in want}
-        least = {name: 60 if target == FP else 18 if name.startswith(STEPS) else 25 for name in want}
-        assert {name: score for name, score in worst.items() if not score >= least[name]} == {}, (target, precision)
-        assert not [reason for reason in on_cpu(compiled).values() if "Vela" in reason]
+def test_no_sample_loses_a_bit(index):
+    for setting in *SETTINGS[:3], SETTINGS[3 + index % 2], *SETTINGS[5:] * (index % 3 == 0):
+        got, before = measure(index, setting), recorded(setting)
+        assert got.keys() <= before.keys(), "run python -m tosac_tests.operator_scores"
+        assert {name: score for name, score in got.items() if not score > before[name] - ONE_BIT_DB} == {}, setting
 
 
-def test_the_operator_table_is_current():
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_the_recorded_scores_suit_the_precision(setting):
+    """So that recording a fault does not make it pass."""
+    smooth, stepped = (100, 100) if FP in setting else (45, 22) if "a16w8" in setting else (28, 22)
+    for name, score in recorded(setting).items():
+        assert score >= (stepped if name.startswith(STEPS) else smooth), name
+
+
+def test_every_rule_fires_and_the_operator_table_is_current():
+    pt2e = {torch.ops.aten.fake_quantize_per_tensor_affine.default}  # it would change how its whole pack is quantized
+    assert rule_table().keys() - operator_table.lowered_operators() == pt2e
     assert operator_table.table() in operator_table.PAGE.read_text(), "run python -m tosac_tests.operator_table"
 
 

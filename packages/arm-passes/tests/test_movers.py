@@ -2,10 +2,12 @@
 
 import pytest
 import torch
-from small_models import U55, U85, checked, decibels, prepare, run_quantized
+from small_models import U55, U85, Function, checked, decibels, prepare, run_quantized
 from torch.nn import functional as F
 
+from arm_passes import PreparedProgram, QuantizationConfig, Quantized, Role, canonicalize, rule
 from arm_passes.ir.operators import Layer
+from tosa_spec import Op
 
 ORDER = torch.tensor([3, 9, 1, 0, 15, 7, 7, 12, 2, 14, 5, 4, 11, 6, 10, 8])
 
@@ -53,6 +55,20 @@ def test_a_mask_hides_even_if_calibration_masks_nothing(name, spec, make_mask, s
     got, on_cpu = run_quantized(prepare(attend, [draw(shown) for _ in range(8)], spec), *unseen)
     assert decibels(attend(*unseen), got) > 28
     assert not {"softmax", "add"} & on_cpu
+
+
+def test_a_mask_passes_through_a_users_rule_that_moves_data():
+    @rule(torch.ops.aten.fliplr.default, role=Role.MOVES)
+    def reverse(lowering, node):
+        x = lowering.quantized(node.args[0])
+        return Quantized(lowering.emit.op(Op.REVERSE, x.value, axis=1), x.encoding)
+
+    model, keep = Function(lambda x, keep: (x + ((1 - keep) * -1e9).fliplr()).softmax(-1)), torch.ones(2, 16)
+    program = canonicalize(torch.export.export(model, (keep + 1, keep)), U85, quantized=True, keep=reverse.targets)
+    prepared = PreparedProgram(program, U85, QuantizationConfig(), [reverse])
+    prepared.calibrate([(torch.randn(2, 16), keep) for _ in range(8)])
+    unseen = torch.randn(2, 16), (ORDER > 7).float().expand(2, -1)
+    assert decibels(model(*unseen), run_quantized(prepared, *unseen)[0]) > 40
 
 
 def on_a_grid(x):

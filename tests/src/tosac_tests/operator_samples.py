@@ -17,6 +17,8 @@ Input = tuple[int, ...] | Callable[[], Tensor]
 """The shape of a tensor of normal noise, or a function that makes a tensor."""
 
 SAMPLES: dict[str, Callable[[], Sample]] = {}
+DRAWS: dict[str, Callable[[], tuple[Tensor, ...]]] = {}
+"""For each sample, a function that draws further inputs."""
 
 
 class Function(nn.Module):
@@ -37,10 +39,11 @@ def _layer(name: str, make: Callable[[], nn.Module], *inputs: Input) -> None:
         for key, tensor in module.state_dict().items():  # fresh norms would be the identity
             if tensor.is_floating_point() and bool((tensor == tensor.flatten()[0]).all()):
                 tensor.uniform_(*((-0.5, 0.5) if key.endswith(("bias", "mean")) else (0.5, 1.5)))
-        return module, tuple(torch.randn(x) if isinstance(x, tuple) else x() for x in inputs)
+        return module, DRAWS[name]()
 
     assert name not in SAMPLES, name
     SAMPLES[name] = build
+    DRAWS[name] = lambda: tuple(torch.randn(x) if isinstance(x, tuple) else x() for x in inputs)
 
 
 def _op(name: str, body: Callable[..., object], *inputs: Input) -> None:

@@ -1,11 +1,14 @@
 """Writes the table of docs/operators.md by applying the rules to every sample: python -m tosac_tests.operator_table"""
 
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import torch
+from torch.fx import Node
 
-from arm_passes import PreparedProgram, QuantizationConfig, canonicalize
+from arm_passes import NodePlacement, PreparedProgram, QuantizationConfig, canonicalize
+from arm_passes.ir.graph import calls_of
 from tosac.targets import parse_target
 from tosac_tests.packs import PACKS, exported_pack, sample_of
 
@@ -20,14 +23,23 @@ def operator_of(sample: str) -> str:
     return next((name for name in prefixes if hasattr(torch.ops.aten, name) or name == "while_loop"), sample)
 
 
-def refused_samples(index: int, target: str) -> set[str]:
+@cache
+def placed(index: int, target: str) -> list[tuple[Node, NodePlacement]]:
+    """Each call of a pack, and where it runs."""
     (exported, inputs, _), spec = exported_pack(index), parse_target(target).spec
     assert spec is not None
     config = QuantizationConfig() if spec.support_integer() else None
     prepared = PreparedProgram(canonicalize(exported, spec, quantized=config is not None), spec, config)
     if config is not None:
         prepared.calibrate([inputs])
-    return {sample_of(node.origin) for node in prepared.lower(keep_movers=True).placements if node.delegate is None}
+    calls = {node.name: node for node in calls_of(prepared.program.module)}
+    return [(calls[placement.name], placement) for placement in prepared.lower(keep_movers=True).placements]
+
+
+def lowered_operators() -> set[object]:
+    """The operators whose rules lower some sample."""
+    calls = (call for index in range(len(PACKS)) for target in _TARGETS for call in placed(index, target))
+    return {node.target for node, placement in calls if placement.delegate is not None}
 
 
 def table() -> str:
@@ -38,7 +50,7 @@ def table() -> str:
         for name in names:
             forms[operator_of(name)].append(name)
         for target in _TARGETS:
-            refused[target] |= refused_samples(index, target)
+            refused[target] |= {sample_of(place.origin) for _, place in placed(index, target) if place.delegate is None}
 
     def cell(names: list[str], target: str) -> str:
         on_cpu = refused[target].intersection(names)

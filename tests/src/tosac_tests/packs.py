@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from arm_passes import Origin
-from tosac_tests.operator_samples import SAMPLES
+from tosac_tests.operator_samples import DRAWS, SAMPLES
 
 _PACK_SIZE = 16
 
@@ -38,6 +38,15 @@ def exported_pack(index: int) -> tuple[torch.export.ExportedProgram, tuple[torch
     with torch.no_grad():
         results = copy.deepcopy(pack)(*copy.deepcopy(pack.inputs))
     return torch.export.export(pack, pack.inputs), pack.inputs, results
+
+
+def draw(index: int, seed: int) -> tuple[torch.Tensor, ...]:
+    """Further inputs for a pack. A sample's do not depend on which pack it is in."""
+    inputs: list[torch.Tensor] = []
+    for name in PACKS[index]:
+        torch.manual_seed(seed)
+        inputs += DRAWS[name]()
+    return tuple(inputs)
 
 
 def sample_of(origin: Origin) -> str:
