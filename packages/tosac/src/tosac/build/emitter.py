@@ -41,18 +41,20 @@ class GraphEmitter:
             delegate = self._delegates[cast(int, args[0])]
             return builder.emit_delegate(delegate, self._operands(args[1:]), _result_types(node))
         if node.target is COND:
-            operands = self._operands(args[3])
+            condition, then, otherwise, shared = args
+            operands = self._operands(shared)
             return builder.emit_cond(
-                self._as_bool(self._operand(args[0])),
-                lambda: self._body(args[1], operands),
-                lambda: self._body(args[2], operands),
+                self._as_bool(self._operand(condition)),
+                lambda: self._body(then, operands),
+                lambda: self._body(otherwise, operands),
             )
         if node.target is WHILE_LOOP:
-            shared = self._operands(args[3])
+            test, body, initial, shared = args
+            operands = self._operands(shared)
             return builder.emit_while(
-                lambda carried: self._as_bool(self._body(args[0], [*carried, *shared])[0]),
-                lambda carried: self._body(args[1], [*carried, *shared]),
-                self._operands(args[2]),
+                lambda carried: self._as_bool(self._body(test, [*carried, *operands])[0]),
+                lambda carried: self._body(body, [*carried, *operands]),
+                self._operands(initial),
             )
         kernel = kernel_for(node.target)
         if kernel is None:

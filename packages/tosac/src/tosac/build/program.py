@@ -8,7 +8,7 @@ from torch.fx import Node
 from torch.utils._pytree import TreeSpec, tree_structure, treespec_dumps
 
 import exir_schema
-from arm_passes.program import COND, WHILE_LOOP, Program, outputs_of, placeholders_of, value_of
+from arm_passes.program import COND, WHILE_LOOP, Program, outputs_of, value_of
 from tosac.build.arrays import tensor_type, to_array
 from tosac.build.emitter import GraphEmitter
 from tosac.build.payload import Payload
@@ -39,16 +39,11 @@ def build_program(
 
 
 def _emit_forward(builder: ExecBuilder, program: Program, delegates: Sequence[DelegateRef]) -> None:
-    placeholders, results = placeholders_of(program.module), outputs_of(program.module)
-    input_count, output_count = len(placeholders) - len(program.states), len(results) - len(program.states)
-    changed = {
-        old: position
-        for position, old in enumerate(placeholders[input_count:], output_count)
-        if results[position] is not old
-    }
+    results, input_count, output_count = outputs_of(program.module), len(program.inputs), len(program.outputs)
+    changed = {old: place for place, (old, new) in enumerate(program.state_updates, output_count) if new is not old}
     with builder.method(
         "forward",
-        [tensor_type(value_of(node)) for node in placeholders[:input_count]],
+        [tensor_type(value_of(node)) for node in program.inputs],
         input_spec=_pytree_string(program.in_spec, tree_structure(((0,) * input_count, {}))),
         output_spec=_pytree_string(program.out_spec, tree_structure((0,) * output_count)),
     ) as inputs:
