@@ -50,6 +50,14 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+def test_quoted_source_is_current():
+    """A block marked `py` is not run: it quotes the compiler."""
+    files = [*ROOT.glob("packages/*/src/**/*.py"), *ROOT.glob("tests/src/**/*.py")]
+    sources = [path.read_text(encoding="utf-8") for path in files]
+    quotes = [text for page in PAGES for language, text in code_blocks(page) if language == "py"]
+    assert quotes and [quote for quote in quotes if not any(quote in source for source in sources)] == []
+
+
 def test_every_compile_option_is_documented():
     manual = (ROOT / "docs" / "options.md").read_text(encoding="utf-8")
     flags = [option.opts[0] for option in typer.main.get_command(app).commands["compile"].params]
