@@ -10,9 +10,9 @@ from arm_passes.ir.encoding import Encoding, Role
 from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
-from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.context import Lowering, Rule
 from arm_passes.lowering.operands import Quantized, Refused
-from arm_passes.lowering.rule import Rule, rule
+from arm_passes.lowering.rule import rule
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.partition.assembly import LoweredProgram, NodePlacement, on_host
 from arm_passes.partition.boundary import Format

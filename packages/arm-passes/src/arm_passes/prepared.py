@@ -1,4 +1,4 @@
-"""The way from a canonical program to TOSA graphs, in one object, so that several lowerings share a calibration."""
+"""The way from a canonical program to TOSA graphs, in one object, so that several self.rules share a calibration."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,10 +14,9 @@ from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import origin_of, target_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
-from arm_passes.lowering.context import Setting, kernel_bits_of
+from arm_passes.lowering.context import Rule, Setting, kernel_bits_of
 from arm_passes.lowering.integer_ranges import integer_ranges
 from arm_passes.lowering.narrowing import narrowable
-from arm_passes.lowering.rule import Rule
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.partition.assembly import LoweredProgram, lower_program
 from arm_passes.passes.manager import AfterPass, ArmPassManager
@@ -83,8 +82,7 @@ class PreparedProgram:
         keep_movers: bool = False,
     ) -> LoweredProgram:
         """`refusals` names further nodes to leave on the CPU, each with its reason."""
-        lowerings = {target: rule.lower for target, rule in self.rules.items()}
-        setting = Setting(self.spec, lowerings, self.plan(widened), strategy, self._narrowed, refusals or {})
+        setting = Setting(self.spec, self.rules, self.plan(widened), strategy, self._narrowed, refusals or {})
         with TosaLoweringContext(self.spec):
             return lower_program(self.program, setting, keep_movers)
 

@@ -10,7 +10,6 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Encoding, Role
-from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import Operator, data_of, dtype_of, is_float, is_tensor, shape_of, target_of
 from arm_passes.ir.operators import Cast
 from arm_passes.lowering.builder import TosaBuilder
@@ -18,6 +17,7 @@ from arm_passes.lowering.fixed_point import requantize
 from arm_passes.lowering.kernel import scale_channels
 from arm_passes.lowering.operands import Operand, Quantized, Refused, stored
 from arm_passes.lowering.strategy import Strategy
+from arm_passes.quantize.calibration import Probe
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.weights import channel_filter
 from tosa_spec import DType, Npu, Op, TosaSpecification, Value
@@ -35,11 +35,21 @@ _TYPES = {
 
 
 @dataclass(frozen=True)
+class Rule:
+    """Lowers calls of `targets`. Calibration records the range of `probe`, applied to the first operand."""
+
+    targets: tuple[Operator, ...]
+    lower: Lower
+    role: Role = Role.COMPUTES
+    probe: Probe | None = None
+
+
+@dataclass(frozen=True)
 class Setting:
     """What holds for a whole program while it is lowered. `plan` is None for a float program."""
 
     spec: TosaSpecification
-    rules: Mapping[Operator, Lower]
+    rules: Mapping[Operator, Rule]
     plan: Plan | None = None
     strategy: Strategy = field(default_factory=Strategy)
     narrowed: Collection[Node] = ()
@@ -105,13 +115,13 @@ class Lowering:
                 raise Refused("TOSA has no empty tensors")
             if not is_float(node):
                 self.setting.dtype_of(node)
-            if dtype_of(node) == torch.bool and not self.npu.has_bool and Meta(node).role is not Role.MOVES:
+            if dtype_of(node) == torch.bool and not self.npu.has_bool and found.role is not Role.MOVES:
                 raise Refused("the NPU cannot compute truth values")
         if _computes_on_bytes(node):
             raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location = node.name
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
-        self.results[node] = found(self, node)
+        self.results[node] = found.lower(self, node)
 
     def produced(self, node: Node) -> Operand:
         """The operand just as its producer left it."""

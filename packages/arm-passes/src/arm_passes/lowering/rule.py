@@ -1,30 +1,19 @@
 """One rule for each operator: it both decides support and lowers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from torch import Tensor
 
 from arm_passes.ir.encoding import Role
 from arm_passes.ir.nodes import Operator
 from arm_passes.ir.registry import Registry
-from arm_passes.lowering.context import Lower
+from arm_passes.lowering.context import Lower, Rule
 from arm_passes.lowering.operands import Operand
 from arm_passes.quantize.calibration import Probe
 
 RULES, PROBES = Registry[Operand | list[Operand]](), Registry[Tensor]()
 """The built-in ones. A built-in rule takes its role from its operator's entry."""
 lowers, probes = RULES.register, PROBES.register
-
-
-@dataclass(frozen=True)
-class Rule:
-    """Lowers calls of `targets`. Calibration records the range of `probe`, applied to the first operand."""
-
-    targets: tuple[Operator, ...]
-    lower: Lower
-    role: Role = Role.COMPUTES
-    probe: Probe | None = None
 
 
 def rule(*targets: Operator, role: Role = Role.COMPUTES, probe: Probe | None = None) -> Callable[[Lower], Rule]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from arm_passes.ir.call import ENTRIES
 from arm_passes.ir.nodes import Operator
 from arm_passes.ir.registry import import_modules
-from arm_passes.lowering.rule import PROBES, RULES, Rule
+from arm_passes.lowering.context import Rule
+from arm_passes.lowering.rule import PROBES, RULES
 
 import_modules(__name__, __path__)
 assert RULES.keys() <= ENTRIES.keys(), f"{RULES.keys() - ENTRIES.keys()} has a rule, but no entry in ir/operators.py"
