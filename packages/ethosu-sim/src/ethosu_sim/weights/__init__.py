@@ -1,0 +1,1 @@
+"""From the bytes in memory to a kernel's weights, biases and scales."""
