@@ -1,19 +1,13 @@
 """Each form is what the NPU runs faster or in less memory."""
 
-import re
-import subprocess
-import sys
-
-import numpy as np
 import pytest
 import torch
 from small_models import prepare
 from torch import nn
 
 import tosac
-from arm_passes import Strategy, optimize_graph
-from arm_passes.lowering.builder import TosaBuilder
-from tosa_spec import DType, Interpreter, Op, write_graph
+from arm_passes import Strategy
+from tosa_spec import Interpreter, Op, write_graph
 from tosac.backends import compile_partition
 from tosac.layout import assign_layouts
 from tosac.options import Options
@@ -70,26 +64,6 @@ def test_rows_as_height_gives_the_same_bits():
     prepared = prepare(nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16)), [(x,)])
     across, down = (run_with(prepared, x, Strategy(rows_as_height=on))[0] for on in (False, True))
     assert (across == down).all()
-
-
-def test_vela_does_not_clamp_a_widened_maximum_to_eight_bits(tmp_path):
-    emit = TosaBuilder(parse_target(U85).spec)
-    x = emit.graph.input("x", (1, 8, 8, 16), DType.INT8)
-    graph = emit.finish([emit.rescale(emit.op(Op.MAX_POOL2D, x, kernel=(2, 2), stride=(2, 2)), 128.0, DType.INT16)])
-    data = [np.random.default_rng(0).integers(-128, 128, x.shape, np.int8)]
-
-    def last_upper_clamp():
-        (tmp_path / "graph.tosa").write_bytes(write_graph(graph))
-        flags = [f"--accelerator-config={U85}", "--output-format=raw", "--verbose-register-command-stream"]
-        command = [sys.executable, "-m", "ethosu.vela", "graph.tosa", *flags]
-        listing = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-        return int(re.findall(r"ACTIVATION_MAX +(\d+)", listing)[-1])
-
-    want = Interpreter(graph).run(data)[0]
-    assert last_upper_clamp() == 127, "Vela is mended, so the rewrite can go"
-    optimize_graph(graph, for_vela=True)
-    assert last_upper_clamp() == 32767
-    assert (Interpreter(graph, checked=True).run(data)[0] == want).all()
 
 
 def test_a_pointwise_chain_after_a_product_is_one_table():

@@ -33,6 +33,9 @@ def rules(inputs, body, spec):
         ("%x: int8[1,1,1,1]", "%y = max_pool2d(%x, kernel=[1,1], stride=[1,8193])", "INT+8k", "INT", "stride"),
         ("%x: int8[1]", f"%y = concat({'%x, ' * 65} axis=0)", "INT+8k", "INT", "at most 64"),
         ("%x: int8[2]", "%y = bitwise_not(%x)", "INT+u55", "INT", "u55: the NPU has no BITWISE_NOT"),
+        ("%x: int32[2,3]", "%y = reverse(%x, axis=0)", "INT+u55", "INT", "u55: the NPU has no REVERSE of int32"),
+        ("%x: int16[2]", "%y: int8[2] = cast(%x)", "INT+u55", "INT", "u55: a narrowing CAST saturates"),
+        ("%x: int32[2]", "%y = arithmetic_right_shift(%x, %x, round=false)", "INT+u55", "INT", "always rounds"),
     ],
 )
 def test_what_a_specification_must_have(spec, inputs, body, lacking, enough, message):

@@ -1,6 +1,6 @@
-"""What Vela cannot compile for Ethos-U55 and Ethos-U65, as far as one operator shows it.
+"""What Vela refuses or gets wrong for Ethos-U55 and Ethos-U65, as far as one operator shows it.
 
-Vela's own list of supported operators is stricter than Vela. These rules follow what it does.
+Vela's own list of supported operators is stricter than Vela. These rules follow what its command streams compute.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from math import prod
 from .dtypes import DType
 from .enums import Op, ResizeMode
 from .ir import Operator
+from .npus import NPUS
 from .operators.conversion import resize_axes
 from .operators.windows import dilation_of, kernel_of
 
@@ -18,14 +19,16 @@ _ABSENT = {
 }
 _ABSENT_INPUTS = {
     **dict.fromkeys((Op.MATMUL, Op.ARGMAX, Op.TRANSPOSE_CONV2D), (DType.INT16,)),
-    **dict.fromkeys((Op.REDUCE_MAX, Op.REDUCE_MIN), (DType.INT32,)),
+    **dict.fromkeys((Op.REDUCE_MAX, Op.REDUCE_MIN, Op.REVERSE), (DType.INT32,)),
     **dict.fromkeys((Op.ARITHMETIC_RIGHT_SHIFT, Op.LOGICAL_LEFT_SHIFT), (DType.INT8, DType.INT16)),
 }
 _CONVOLUTIONS = (Op.CONV2D, Op.CONV3D, Op.DEPTHWISE_CONV2D)
-_MAX_STRIDE = 3
+_MAX_STRIDE = NPUS["u55"].max_stride
+_RESIZE_FACTORS = NPUS["u55"].resize_factors
 _MAX_PADDED_AVERAGE = 8
 _MAX_ARGMAX = 127
 _MAX_AXIS = 2**16
+_BIAS_BITS = 40
 
 
 def u55_rules(operator: Operator) -> Iterator[str]:
@@ -48,6 +51,8 @@ def _window(operator: Operator) -> Iterator[str]:
     stride = [step if size > 1 else 1 for step, size in zip(operator.integers("stride"), sizes, strict=True)]
     if op is Op.CONV3D and (kernel[0] > 1 or any(pad[:2])):
         yield "CONV3D must have kernel 1 and no padding in depth"
+    if op is Op.CONV3D and operator.inputs[0].dtype is DType.INT16 and stride[0] > 1:
+        yield "an int16 CONV3D must have stride 1 in depth"
     if op is Op.AVG_POOL2D and any(pad) and max(kernel) > _MAX_PADDED_AVERAGE:
         yield f"a padded average must be at most {_MAX_PADDED_AVERAGE} high and wide"
     # Vela unrolls a larger stride into one operation for each output position.
@@ -56,6 +61,9 @@ def _window(operator: Operator) -> Iterator[str]:
         yield f"a stride above {_MAX_STRIDE} must be without padding or dilation, and not depthwise"
     if any(value.data is None for value in operator.inputs[1:]):
         yield "weights and bias must be constants"
+    bias = operator.inputs[2].data if op in _CONVOLUTIONS else None
+    if bias is not None and max(int(bias.max()), ~int(bias.min())).bit_length() >= _BIAS_BITS:
+        yield f"a bias must fit in {_BIAS_BITS} bits"
     if op in (Op.CONV2D, Op.CONV3D) and operator.inputs[0].shape[-1] > _MAX_AXIS:
         yield f"a convolution takes at most {_MAX_AXIS} channels"
 
@@ -90,6 +98,16 @@ def _transpose(operator: Operator) -> Iterator[str]:
         yield f"an int32 TRANSPOSE keeps a last axis of at most {_MAX_AXIS // 4} in place"
 
 
+def _cast(operator: Operator) -> Iterator[str]:
+    if operator.outputs[0].dtype.bits < operator.inputs[0].dtype.bits:
+        yield "a narrowing CAST saturates on the NPU, where it should keep the low bits"
+
+
+def _right_shift(operator: Operator) -> Iterator[str]:
+    if not operator.attrs["round"]:
+        yield "the NPU's ARITHMETIC_RIGHT_SHIFT always rounds"
+
+
 def _rescale(operator: Operator) -> Iterator[str]:
     x = operator.inputs[0]
     if x.dtype is DType.INT48 and (x.producer is None or x.producer.op not in _CONVOLUTIONS):
@@ -108,7 +126,7 @@ def _resize(operator: Operator) -> Iterator[str]:
     factors = {axis[0] // axis[1] for axis, size in zip(axes, source[1:3], strict=True) if size > 1}
     if not nearest:
         yield "the NPU has no bilinear RESIZE"
-    elif source[0] > 1 or not (half_pixel or aligned) or not factors <= {2, 4, 8}:
+    elif source[0] > 1 or not (half_pixel or aligned) or not factors.issubset(_RESIZE_FACTORS):
         yield "RESIZE must enlarge a batch of 1 by 2, 4 or 8, with half-pixel centres or aligned corners"
 
 
@@ -118,6 +136,8 @@ _RULES: dict[Op, Callable[[Operator], Iterator[str]]] = {
     Op.ARGMAX: _argmax,
     Op.REVERSE: _reverse,
     Op.TRANSPOSE: _transpose,
+    Op.CAST: _cast,
+    Op.ARITHMETIC_RIGHT_SHIFT: _right_shift,
     Op.RESCALE: _rescale,
     Op.RESIZE: _resize,
 }

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from arm_passes.ir.encoding import Array
 from arm_passes.lowering.operands import Refused
+from arm_passes.rewrites.vela.forms import has_u55_form
 from tosa_spec import DType, Graph, Npu, Op, RoundingMode, TosaError, TosaSpecification, Value, verify_operator
 
 _MAX_SHIFT = 62
@@ -31,7 +32,9 @@ class TosaBuilder:
         except TosaError as error:
             raise Refused(str(error)) from None
         # The layout stage removes most transposes, and splits those that are too large.
-        if op is not Op.TRANSPOSE and (violations := verify_operator(self.graph.operators[-1], self.spec)):
+        operator = self.graph.operators[-1]
+        is_rewritten = op is Op.TRANSPOSE or (self.spec.is_U55_subset and has_u55_form(operator))
+        if not is_rewritten and (violations := verify_operator(operator, self.spec)):
             raise Refused(f"{op.name}: {violations[0].rule}")
         return results
 

@@ -1,14 +1,17 @@
-"""Rewrites of TOSA graphs whose layouts are settled. Each keeps every bit of every output."""
+"""Rewrites of TOSA graphs whose layouts are settled."""
 
 from arm_passes.rewrites.duplicates import merge_duplicates
-from arm_passes.rewrites.widening import shield_widenings
+from arm_passes.rewrites.vela.alternatives import Alternative, alternatives
+from arm_passes.rewrites.vela.faults import VELA_FAULTS, VelaFault, avoid_faults
 from tosa_spec import Graph
 
+__all__ = ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "optimize_graph"]
 
-def optimize_graph(graph: Graph, for_vela: bool = False) -> None:
-    """In place. `for_vela` also steers around Vela's faults."""
+
+def optimize_graph(graph: Graph, for_vela: bool = False, npu: str = "") -> None:
+    """In place. `for_vela` also avoids Vela's faults: on every NPU whose name, such as ethos-u55-128, starts so."""
     for body in graph.nested():
         merge_duplicates(body)
-        if for_vela:
-            shield_widenings(body)
     graph.prune()
+    if for_vela:
+        avoid_faults(graph, npu)

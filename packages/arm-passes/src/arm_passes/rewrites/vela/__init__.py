@@ -1,0 +1,1 @@
+"""Keeps Vela from miscompiling a graph."""
