@@ -68,13 +68,20 @@ def test_compile_inspect_and_run(command):
 
     compiled = tosac.compile("mon modèle.py", target="ethos-u55-128", calibration="données.npz")
     assert [file.read_bytes() for file in Path("graphs").iterdir()] == [compiled.partitions[0].tosa]
-    assert command("run out/m.pte --inputs données.npz --tosa graphs -o out.npz")[0] == 0
-    samples = zip(*(torch.tensor(DATA[name]).float().split(1) for name in ("image", "bias")), strict=True)
-    np.testing.assert_array_equal(np.load("out.npz")["output0"], [compiled.run(*sample) for sample in samples])
+    samples = list(zip(*(torch.tensor(DATA[name]).float().split(1) for name in ("image", "bias")), strict=True))
+    for output, flags in ("graphs.npz", "--tosa graphs"), ("payloads.npz", ""):
+        assert command(f"run out/m.pte --inputs données.npz {flags} -o {output}")[0] == 0
+        np.testing.assert_array_equal(np.load(output)["output0"], [compiled.run(*sample) for sample in samples])
 
-    status, _, errors = command("run out/m.pte --inputs données.npz")
-    assert status == 1
-    assert "--dump-tosa" in errors
+    assert "  CONV" not in command("inspect out/m.pte")[1]
+    assert all(word in command("inspect out/m.pte --verbose")[1] for word in ("  CONV", "IFM_BASE0 0x", "  STOP"))
+
+
+@pytest.mark.parametrize(("flag", "verified"), [("", True), ("--no-verify", False)])
+def test_the_report_says_whether_the_payloads_were_executed(command, flag, verified):
+    out = command(f"{COMPILE} {flag} --report r.json")[1]
+    assert json.loads(Path("r.json").read_text())["verified"] is verified
+    assert ("not verified" in out) is not verified and "verified" in out
 
 
 def test_one_sample_gives_the_models_own_shape(command):
@@ -93,10 +100,10 @@ def test_flags_become_keywords(command, monkeypatch):
     command(
         f"{COMPILE} --eval e.npz --precision auto --min-sqnr-db 30 --weight-bits 4 --override conv=float --io uint8 "
         "--channels-last-io --no-fallback --optimize size --max-sram 1k --max-flash 2MiB --tune --size image=2x3 "
-        "--system-config S --memory-mode M --vela-config v.ini --dump-passes d -q"
+        "--system-config S --memory-mode M --vela-config v.ini --dump-passes d --no-verify -q"
     )
     assert seen == {
-        **{"target": "ethos-u85-256", "calibration": Path("données.npz"), "evaluation": Path("e.npz")},
+        **{"target": "ethos-u85-256", "calibration": Path("données.npz"), "evaluation": Path("e.npz"), "verify": False},
         **{"precision": "auto", "min_sqnr_db": 30, "weight_bits": 4, "overrides": {"conv": "float"}, "io": "uint8"},
         **{"channels_last_io": True, "fallback": False, "optimize": "size", "max_sram": 1024, "max_flash": 2 << 20},
         **{"tune": 60, "sizes": {"image": (2, 3)}, "dump_passes": Path("d"), "progress": False},

@@ -89,8 +89,14 @@ def test_graphs_of_another_program_are_refused(saved):
 
 
 def test_missing_and_damaged_files_are_named(saved):
-    with pytest.raises(TosacError, match="--dump-tosa"):
+    with pytest.raises(TosacError, match=r"An Ethos-U delegate of .*model\.pte cannot run: the payload ends"):
         load_runner(saved)
+    vgf = delegated([Payload("VgfBackend", b"odd", {DIGEST_KEY: tosa_digest(TOSAS[0])})], [0])
+    exir_schema.write_program(vgf, saved.parent / "vgf.pte")
+    with pytest.raises(TosacError, match="--dump-tosa"):
+        load_runner(saved.parent / "vgf.pte")
+    with pytest.raises(TosacError, match="VgfBackend"):
+        HostRunner(vgf)
     with pytest.raises(TosacError, match="nowhere"):
         load_runner(saved, saved.parent / "nowhere")
     with pytest.raises(TosacError, match=r"absent\.pte"):

@@ -54,7 +54,7 @@ def test_an_operator_that_vela_rejects_is_found_and_falls_back(monkeypatch):
             raise BackendRejected("Vela rejected the graph: no pools today")
         return compile_partition(tosa, target, options)
 
-    monkeypatch.setattr("tosac.pipeline.delegates.compile_partition", dislikes_pools)
+    monkeypatch.setattr("tosac.pipeline.partitions.compile_partition", dislikes_pools)
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.MaxPool2d(2), nn.Conv2d(8, 2, 1)).eval()
     compiled = compile_and_check(model, torch.randn(1, 3, 10, 10), U55)
     assert on_cpu(compiled) == {"max_pool2d": "Vela rejected the graph: no pools today"}

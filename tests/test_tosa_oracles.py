@@ -1,14 +1,15 @@
-"""tosa-spec's specifications against ExecuTorch's, and its u55 subset against Vela."""
+"""tosa-spec's specifications against ExecuTorch's, and its u55 subset against what Vela's payloads compute."""
 
 from itertools import combinations
 
 import pytest
 from executorch.backends.arm.tosa import specification as theirs
 
-from tosa_spec import DType, Op, TosaSpecification, parse_graph, verify, write_graph
+from tosa_spec import DType, Interpreter, Op, TosaError, TosaSpecification, parse_graph, verify, write_graph
 from tosac.backends import BackendRejected, compile_partition
 from tosac.options import Options
 from tosac.targets import parse_target
+from tosac.verification import difference, samples_for
 from tosac_tests.random_tosa import FORMS, RandomTosa
 
 U55 = TosaSpecification.create_from_string("TOSA-1.0+INT+int16+int4+doubleround+var+u55")
@@ -29,13 +30,12 @@ def test_specification_strings_mean_what_they_do_in_executorch(start):
         assert fields(TosaSpecification, text) == fields(theirs.TosaSpecification, text), text
 
 
-def assert_agrees_with_vela(graph):
+def is_compiled_right(graph, samples):
     try:
-        compile_partition(write_graph(graph), parse_target("ethos-u55-128"), Options())
+        payload = compile_partition(write_graph(graph), parse_target("ethos-u55-128"), Options()).payload.data
     except BackendRejected:
-        assert verify(graph, U55)
-    else:
-        assert verify(graph, U55) == []
+        return False
+    return difference(graph, payload, 0, samples) is None
 
 
 @pytest.mark.parametrize(
@@ -43,17 +43,40 @@ def assert_agrees_with_vela(graph):
     [
         pytest.param(op, form, id=f"{op.name}-{form.inputs[0]}-{form.output}")
         for op, form in FORMS
-        if op is not Op.RESCALE and not any(t.is_float or t is DType.INT4 for t in (*form.inputs, form.output))
+        if not any(t.is_float or t is DType.INT4 for t in (*form.inputs, form.output))
+        and DType.INT48 not in form.inputs[:1]
     ],
 )
-def test_the_u55_subset_is_what_vela_compiles(op, form):
-    for seed in range(3 if op.name.endswith("2D") else 1):
-        graph = RandomTosa(seed).operator(op, form)
+def test_the_u55_subset_is_what_vela_compiles_right(op, form):
+    """A refused operator can be right by luck, such as a CAST of small values, but not for all seeds."""
+    refused = []
+    for seed in range(6 if op.name.endswith("D") else 3):
+        graph = (random := RandomTosa(seed)).operator(op, form)
         if form.output is DType.INT48:
             factors = graph.const([2**14], DType.INT16), graph.const([30], DType.INT8)
             points = graph.const([0], DType.INT48), graph.const([0], DType.INT16)
             graph.outputs = [graph.add(Op.RESCALE, *graph.outputs, *factors, *points, out=DType.INT16, scale32=False)]
-        assert_agrees_with_vela(graph)
+        if op is Op.LOGICAL_LEFT_SHIFT:  # what the NPU does on overflow is unsettled
+            random.arrays = [array % 8 for array in random.arrays]
+        try:
+            Interpreter(graph, checked=True).run(random.arrays)
+        except TosaError:
+            continue
+        if verify(graph, U55):
+            refused.append(is_compiled_right(graph, [random.arrays]))
+        else:
+            assert is_compiled_right(graph, [random.arrays]), seed
+    assert not (refused and all(refused))
+
+
+@pytest.mark.parametrize(("bias", "fits"), [(2**39 - 1, True), (2**39, False), (-(2**39), True), (-(2**39) - 1, False)])
+def test_a_u55_bias_has_40_bits(bias, fits):
+    graph = parse_graph(f"""graph main(%x: int16[1,1,1,1]) {{
+        %w: int8[1,1,1,1] = const [0]  %b: int48[1] = const [{bias}]  %m: int16[1] = const [1]  %s: int8[1] = const [30]
+        %z8: int8[1] = const [0]  %z16: int16[1] = const [0]  %z48: int48[1] = const [0]
+        %sums = conv2d(%x, %w, %b, %z16, %z8)
+        %y: int16[1,1,1,1] = rescale(%sums, %m, %s, %z48, %z16, scale32=false)  return %y }}""")
+    assert (verify(graph, U55) == []) == is_compiled_right(graph, samples_for(graph, None)) == fits
 
 
 @pytest.mark.parametrize("factor", [2, 3, 8, 16])
@@ -64,8 +87,7 @@ def test_u55_resizes(factor, form):
         "aligned": ([factor, 1], 0, 0),
         "plain": ([factor, 1], 0, factor - 1),
     }[form]
-    assert_agrees_with_vela(
-        parse_graph(f"""graph main(%x: int8[1,4,5,3]) {{
+    graph = parse_graph(f"""graph main(%x: int8[1,4,5,3]) {{
             %s: shape[4] = const {scale * 2}  %o: shape[2] = const {[offset] * 2}  %b: shape[2] = const {[border] * 2}
             %y = resize(%x, %s, %o, %b, mode=nearest)  return %y }}""")
-    )
+    assert (verify(graph, U55) == []) == is_compiled_right(graph, samples_for(graph, None))

@@ -35,15 +35,23 @@ class CompiledModel:
         return build_report(self._outcome, self._target, self._options)
 
     def run(self, *args: object, **kwargs: object) -> object:
-        """Execute the program that `save` writes, and return what the model would. State carries over."""
+        """Execute the program with each delegate's TOSA graph, and return what the model would. State carries over."""
+        return self._call(self._runner, args, kwargs)
+
+    def simulate(self, *args: object, **kwargs: object) -> object:
+        """Like `run`, but each delegate executes the payload that `save` writes. It has a state of its own."""
+        return self._call(self._simulator, args, kwargs)
+
+    def _call(self, runner: HostRunner, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         args, kwargs = tree_map_only(np.ndarray, lambda array: torch.from_numpy(array.copy()), (args, kwargs))
         source = self._outcome.source
         with guarded():
-            return source.unflatten_outputs(self._runner.run(source.flatten_inputs(args, kwargs)))
+            return source.unflatten_outputs(runner.run(source.flatten_inputs(args, kwargs)))
 
     def reset(self) -> None:
-        """Put the state of `run` back to its initial value."""
-        self._runner.reset()
+        """Put the states of `run` and `simulate` back to their initial value."""
+        for runner in filter(None, map(vars(self).get, ("_runner", "_simulator"))):
+            runner.reset()
 
     def save(self, path: StrPath) -> None:
         """Write the .pte file. If that fails, a file that was there stays as it was."""
@@ -51,7 +59,7 @@ class CompiledModel:
             write_program(self._outcome.program, file)
 
     def save_tosa(self, folder: StrPath) -> None:
-        """Write each delegate's TOSA file, which `tosac run` needs for Ethos-U and VGF programs."""
+        """Write each delegate's TOSA file, which `tosac run` needs for a VGF program."""
         for name, data in graph_files([partition.tosa for partition in self.partitions]).items():
             write_file(Path(folder, name), data)
 
@@ -71,6 +79,10 @@ class CompiledModel:
     @cached_property
     def _runner(self) -> HostRunner:
         return HostRunner(self._outcome.program, [partition.graph for partition in self.partitions])
+
+    @cached_property
+    def _simulator(self) -> HostRunner:
+        return HostRunner(self._outcome.program)
 
     def __repr__(self) -> str:
         return f"<CompiledModel for {self._target.name}, delegates: {len(self.partitions)}>"

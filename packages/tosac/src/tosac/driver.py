@@ -41,6 +41,7 @@ def compile(
     system_config: str | None = None,
     memory_mode: str | None = None,
     vela_config: StrPath | None = None,
+    verify: bool = True,
     progress: bool | None = None,
 ) -> CompiledModel:
     """Compile a PyTorch model into an ExecuTorch program for `target`. Raises `TosacError` for a user's mistake.
@@ -52,6 +53,7 @@ def compile(
         calibration: any iterable of input tuples, or the path of an .npz, .npy or .pt file or of a folder of them.
         precision: "int8", "a16w8", or "auto" with `min_sqnr_db`.
         evaluation: other samples than calibration's, on which the report's errors are measured.
+        verify: whether to execute each Ethos-U payload, and repair it where it differs from its TOSA graph.
         progress: whether to show progress on standard error; by default, only on a terminal.
 
     docs/options.md describes the other keywords.
@@ -76,6 +78,7 @@ def compile(
         system_config=system_config,
         memory_mode=memory_mode,
         vela_config=Path(vela_config).expanduser() if vela_config else None,
+        verify=verify,
     )
     check_backend(chosen, options)
     with guarded(), old_objects_ignored(), show_progress(progress) as display:

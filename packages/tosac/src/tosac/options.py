@@ -41,6 +41,7 @@ class Options:
     system_config: str | None = None
     memory_mode: str | None = None
     vela_config: Path | None = None
+    verify: bool = True
 
     def __post_init__(self) -> None:
         normalized = {

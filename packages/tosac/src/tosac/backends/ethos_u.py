@@ -1,18 +1,24 @@
 """Ethos-U: Vela compiles the graph, and its output is packed as ExecuTorch's delegate reads it."""
 
 import marshal
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
 
 from tosac.backends import vela_process
 from tosac.backends.base import Backend, payload_from
-from tosac.backends.results import Compiled, Estimate, LayerEstimate, TensorUse, check_exit
+from tosac.backends.results import BackendRejected, Compiled, Estimate, LayerEstimate, TensorUse, check_exit
 from tosac.backends.vela_config import VELA_FOLDER, VelaConfig, vela_config
 from tosac.errors import TosacError
 from tosac.ethos_u_payload import NpuPort, pack_blocks, pack_ports
 from tosac.options import Options
 from tosac.targets import Target
+
+# Vela only logs these, and goes on to write a program.
+_LOGGED_ERROR = re.compile(
+    rb"^\s*(Error\b|Register command stream generator:|Unsupported weight data-type).*", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ def _run_vela(tosa: bytes, target: Target, config: VelaConfig) -> _Reply:
             "memory on each port its settings, such as Sram_clock_scale."
         )
     check_exit("Vela", process)
+    if logged := _LOGGED_ERROR.search(process.stderr):
+        raise BackendRejected(f"Vela logged an error: {logged[0].decode(errors='replace').strip()}")
     return _Reply(**marshal.loads(process.stdout))
 
 

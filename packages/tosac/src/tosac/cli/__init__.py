@@ -33,11 +33,12 @@ app.command("run")(run_command)
 def inspect_command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A .pte, .ptd or .tosa file, from any compiler.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show each Ethos-U payload's commands too.")] = False,
 ) -> None:
     """Show what a file holds, and what the verifier finds in it."""
     from tosac.inspection import inspect_file
 
-    inspection = inspect_file(file)
+    inspection = inspect_file(file, verbose)
     print(json.dumps(inspection.to_dict(), indent=2) if as_json else inspection)
 
 

@@ -39,6 +39,7 @@ def compile_command(
     io: Annotated[str, Option(metavar="|".join(IO_TYPES), help="Type of float inputs and outputs.")] = Options.io,
     channels_last_io: Annotated[bool, Option("--channels-last-io", help="Take and return NHWC.")] = False,
     no_fallback: Annotated[bool, Option("--no-fallback", help="Fail if an operator would run on the CPU.")] = False,
+    verify: Annotated[bool, Option(help="Execute each Ethos-U payload, and repair what Vela got wrong.")] = True,
     optimize: Annotated[str, Option(metavar="|".join(GOALS), help="Fewest cycles or least SRAM.")] = Options.optimize,
     max_sram: Annotated[str | None, Option(metavar="SIZE", help="Fit this SRAM, such as 512K, or fail.")] = None,
     max_flash: Annotated[str | None, Option(metavar="SIZE", help="Fit this flash, such as 2M, or fail.")] = None,
@@ -87,6 +88,7 @@ def compile_command(
             system_config=system_config,
             memory_mode=memory_mode,
             vela_config=vela_config,
+            verify=verify,
             progress=not quiet,
         )
     text = compiled.report.to_text(None) if verbose else str(compiled.report)

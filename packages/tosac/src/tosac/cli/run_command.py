@@ -18,7 +18,13 @@ def run_command(
         Path | None, Option("--output", "-o", metavar="FILE", help="Save the results as an .npz, else print them.")
     ] = None,
     tosa: Annotated[
-        Path | None, Option("--tosa", "--dump-tosa", metavar="DIR", help="For Ethos-U and VGF: what --dump-tosa saved.")
+        Path | None,
+        Option(
+            "--tosa",
+            "--dump-tosa",
+            metavar="DIR",
+            help="Run these graphs, which --dump-tosa saved, instead of the payloads. VGF needs them.",
+        ),
     ] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="The .ptd that holds the program's weights.")] = None,
 ) -> None:

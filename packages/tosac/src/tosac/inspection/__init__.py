@@ -14,15 +14,18 @@ from tosac.inspection.result import Inspection
 
 __all__ = ["Inspection", "inspect_file"]
 
-_BY_IDENTIFIER: dict[bytes, Callable[[Path], Inspection]] = {
+_BY_IDENTIFIER: dict[bytes, Callable[[Path, bool], Inspection]] = {
     b"ET12": inspect_program,
-    b"FT01": inspect_external_data,
-    b"TOSA": lambda path: inspect_graph(path.read_bytes()),
+    b"FT01": lambda path, _: inspect_external_data(path),
+    b"TOSA": lambda path, _: inspect_graph(path.read_bytes()),
 }
 
 
-def inspect_file(path: str | PathLike[str]) -> Inspection:
-    """Describes a file of any of the three kinds, whatever its name. A broken rule is a finding, not an error."""
+def inspect_file(path: str | PathLike[str], verbose: bool = False) -> Inspection:
+    """Describes a file of any of the three kinds, whatever its name. A broken rule is a finding, not an error.
+
+    `verbose` adds the commands of each Ethos-U payload.
+    """
     try:
         with open(path, "rb") as file:
             inspect = _BY_IDENTIFIER.get(file.read(8)[4:])
@@ -30,7 +33,7 @@ def inspect_file(path: str | PathLike[str]) -> Inspection:
             raise TosacError(
                 f"{path} is not a .pte, .ptd or .tosa file. Give a file that a compiler wrote, not a model."
             )
-        return inspect(Path(path))
+        return inspect(Path(path), verbose)
     except OSError as error:
         raise TosacError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except ExirError as error:

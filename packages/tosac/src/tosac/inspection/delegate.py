@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ethosu_sim import Port, SimulatorError, disassemble, read_blocks, read_ports
 from exir_schema import DelegateSummary
 from tosa_spec import TosaError, TosaSpecification
 from tosac.errors import TosacError
-from tosac.ethos_u_payload import NpuPort, read_blocks, read_ports
 from tosac.inspection.graph import GraphInspection, inspect_graph
 from tosac.inspection.result import amounts, section
 from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
@@ -16,8 +16,9 @@ from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 class EthosUPayload:
     blocks: dict[str, int]
     scratch: int
-    inputs: list[NpuPort]
-    outputs: list[NpuPort]
+    inputs: list[Port]
+    outputs: list[Port]
+    commands: list[str] = field(default_factory=list)
 
     def details(self) -> Iterator[str]:
         yield f"scratch: {self.scratch:,} bytes"
@@ -25,6 +26,7 @@ class EthosUPayload:
         for title, ports in (("Inputs", self.inputs), ("Outputs", self.outputs)):
             lines = (f"{list(port.shape)} of {port.element_size}-byte elements at {port.offset}" for port in ports)
             yield from section(title, lines)
+        yield from section("Commands", self.commands)
 
 
 @dataclass
@@ -42,26 +44,29 @@ class Delegate:
             yield from contents.details()
 
 
-def inspect_delegate(summary: DelegateSummary) -> Delegate:
+def inspect_delegate(summary: DelegateSummary, verbose: bool = False) -> Delegate:
     specs = {key: value.decode(errors="backslashreplace") for key, value in summary.compile_specs.items()}
     delegate = Delegate(summary.backend, len(summary.payload), specs)
     try:
         if summary.backend == ETHOS_U_BACKEND:
-            delegate.ethos_u = _ethos_u(summary.payload)
+            delegate.ethos_u = _ethos_u(summary.payload, verbose)
         elif summary.backend == TOSA_BACKEND:
             spec = TosaSpecification.create_from_string(specs["tosa_spec"]) if "tosa_spec" in specs else None
             delegate.tosa = inspect_graph(summary.payload, spec)
             delegate.findings += delegate.tosa.findings
+    except SimulatorError as error:
+        delegate.findings.append(f"Ethos-U: {error}")
     except (TosacError, TosaError, ValueError) as error:
         delegate.findings.append(str(error))
     return delegate
 
 
-def _ethos_u(payload: memoryview) -> EthosUPayload:
+def _ethos_u(payload: memoryview, verbose: bool) -> EthosUPayload:
     blocks = dict(read_blocks(payload))
     needed = ("vela_bin_stream", "cmd_data", "weight_data", "scratch_size", "inputs", "outputs", "vela_end_stream")
     if missing := [name for name in needed if name not in blocks]:
         raise TosacError(f"The Ethos-U payload lacks the blocks {', '.join(missing)}.")
     sizes = {name: len(block) for name, block in blocks.items()}
     scratch = int.from_bytes(blocks["scratch_size"][:4], "little")
-    return EthosUPayload(sizes, scratch, read_ports(blocks["inputs"]), read_ports(blocks["outputs"]))
+    inputs, outputs = (list(read_ports(blocks[side])) for side in ("inputs", "outputs"))
+    return EthosUPayload(sizes, scratch, inputs, outputs, list(disassemble(blocks["cmd_data"])) if verbose else [])

@@ -47,9 +47,9 @@ class ProgramInspection(Inspection):
         yield from section("Named blobs", amounts(self.named_blobs))
 
 
-def inspect_program(path: Path) -> ProgramInspection:
+def inspect_program(path: Path, verbose: bool = False) -> ProgramInspection:
     summary = summarize_program(path)
-    methods = [_method(method) for method in summary.methods]
+    methods = [_method(method, verbose) for method in summary.methods]
     findings = [str(finding) for finding in summary.findings]
     for method in methods:
         for index, delegate in enumerate(method.delegates):
@@ -57,7 +57,7 @@ def inspect_program(path: Path) -> ProgramInspection:
     return ProgramInspection(".pte", summary.size, summary.spending, findings, methods, summary.named_blobs)
 
 
-def _method(summary: MethodSummary) -> Method:
+def _method(summary: MethodSummary, verbose: bool) -> Method:
     return Method(
         name=summary.name,
         inputs=summary.inputs,
@@ -65,7 +65,7 @@ def _method(summary: MethodSummary) -> Method:
         arenas=summary.arenas,
         operators=summary.operators,
         external_keys=summary.external_keys,
-        delegates=[inspect_delegate(delegate) for delegate in summary.delegates],
+        delegates=[inspect_delegate(delegate, verbose) for delegate in summary.delegates],
         disassembly=summary.disassembly,
     )
 

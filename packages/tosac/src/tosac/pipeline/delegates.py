@@ -1,24 +1,20 @@
-"""From lowered graphs to payloads: layout, rewrites and the back end, falling back on what that rejects."""
+"""Lowers and compiles every delegate, and moves to the CPU what the back end cannot be brought to get right."""
 
-import bisect
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from torch.fx import Node
 
-from arm_passes import LoweredProgram, PreparedProgram, Strategy, optimize_graph
-from tosa_spec import DType, Graph, Op, Operator, Value, verify, write_graph
-from tosac.backends import BackendRejected, compile_partition
+from arm_passes import LoweredProgram, PreparedProgram, Strategy
 from tosac.errors import TosacError
-from tosac.layout import assign_layouts
 from tosac.options import Options
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.outcome import Partition
+from tosac.pipeline.partitions import PartitionCompiler
 from tosac.targets import Target
+from tosac.verification import Fault, Sample
 
 _MOST_REJECTIONS = 64
-_FUSED = (Op.RESCALE, Op.CLAMP, Op.TABLE, Op.RESHAPE, Op.TRANSPOSE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +38,8 @@ class DelegateCompiler:
     prepared: PreparedProgram
     target: Target
     clock: Clock
+    delegate_inputs: Callable[[Attempt], list[Sample | None]]
+    """What each delegate is given for a calibration sample, if that reaches it."""
     widened: frozenset[Node] = frozenset()
     _rejected: dict[str, str] = field(default_factory=dict)
 
@@ -51,81 +49,28 @@ class DelegateCompiler:
                 lowered = self.prepared.lower(self.widened, strategy, self._rejected, keep_movers=not options.fallback)
             if not options.fallback:
                 _refuse_fallbacks(lowered)
-            partitions = [self._compile(delegate.graph, options) for delegate in lowered.delegates]
-            if all(partitions):
-                return Attempt(lowered, [partition for partition in partitions if partition])
+            origins = {placement.name: placement.origin for placement in lowered.placements}
+            compiler = PartitionCompiler(self.target, options, self.clock, origins)
+            results = [compiler.compile(delegate.graph) for delegate in lowered.delegates]
+            attempt = self._accepted(lowered, results)
+            if attempt and attempt.partitions and options.verify and self.target.npu:
+                with self.clock.stage("Verifying delegates"):
+                    results = list(map(compiler.verified, attempt.partitions, self.delegate_inputs(attempt)))
+                attempt = self._accepted(lowered, results)
+            if attempt:
+                return attempt
         raise TosacError(
             f"The back end rejects over {_MOST_REJECTIONS} operators, the last with: {[*self._rejected.values()][-1]}"
         )
 
-    def _compile(self, lowered: Graph, options: Options) -> Partition | None:
-        """None if the graph is rejected. The node responsible is then among the rejected."""
-        spec = self.prepared.spec
-        with self.clock.stage("Assigning layouts"):
-            graph = assign_layouts(lowered, self.target.npu)
-            optimize_graph(graph, for_vela=self.target.npu is not None)
-            _name_after_nodes(graph)
-            violations = verify(graph, spec)
-        if violations:
-            self._reject(violations[0].operator, str(violations[0]))
-            return None
-        with self.clock.stage("Compiling delegates"):
-            try:
-                tosa = write_graph(graph)
-                compiled = compile_partition(tosa, self.target, options)
-            except BackendRejected as error:
-                culprit = _first_rejected(
-                    graph, lambda part: compile_partition(write_graph(part), self.target, options)
-                )
-                self._reject(culprit, str(error))
-                return None
-        return Partition(tosa, graph, compiled.payload, compiled.estimate)
-
-    def _reject(self, culprit: Operator | None, reason: str) -> None:
-        if culprit is None or not culprit.location:
-            raise TosacError(f"{reason} No single operator is responsible.")
-        self._rejected[culprit.location] = reason
-
-
-def _name_after_nodes(graph: Graph) -> None:
-    """So that the back end's layers can be traced to the user's operators.
-
-    Vela names a layer after its last tensor, so what it fuses into an operator takes that operator's name.
-    """
-    numbers = itertools.count()
-    for body in graph.nested():
-        users, owners = body.users(), dict[Value, str]()
-        for operator in body.operators:
-            is_fused = operator.op in _FUSED and len(users[operator.inputs[0]]) == 1
-            widens = operator.op is Op.RESCALE and operator.outputs[0].dtype is DType.INT32
-            owner = owners.get(operator.inputs[0]) if is_fused and not widens else None
-            for value in operator.outputs:
-                value.name = f"{owner or operator.location}.{next(numbers)}"
-                if owner or operator.op not in _FUSED:
-                    owners[value] = owner or operator.location
-
-
-def _first_rejected(graph: Graph, compile_graph: Callable[[Graph], object]) -> Operator:
-    """Bisects for the shortest run of operators, from the start, that the back end rejects."""
-    # A prefix must not end inside a pattern that the back end needs whole, such as a product and its rescale.
-    ends = [
-        end
-        for end in range(1, len(graph.operators) + 1)
-        if end == len(graph.operators) or graph.operators[end].op not in (Op.RESCALE, Op.CLAMP)
-    ]
-
-    def is_rejected(end: int) -> bool:
-        operators = graph.operators[:end]
-        read = {value for operator in operators for value in operator.inputs}
-        loose = [v for operator in operators for v in operator.outputs if v not in read and v.dtype is not DType.INT48]
-        try:
-            compile_graph(Graph([value for value in graph.inputs if value in read], loose, operators))
-        except BackendRejected:
-            return True
-        return False
-
-    position = min(bisect.bisect_left(ends, True, key=is_rejected), len(ends) - 1)
-    return graph.operators[ends[position - 1] if position else 0]
+    def _accepted(self, lowered: LoweredProgram, results: list[Partition | Fault]) -> Attempt | None:
+        """None if there are faults. The nodes responsible are then among the rejected."""
+        faults = [result for result in results if isinstance(result, Fault)]
+        for fault in faults:
+            if fault.culprit is None or not fault.culprit.location:
+                raise TosacError(f"{fault.reason} No single operator is responsible.")
+            self._rejected[fault.culprit.location] = fault.reason
+        return None if faults else Attempt(lowered, [result for result in results if isinstance(result, Partition)])
 
 
 def _refuse_fallbacks(lowered: LoweredProgram) -> None:

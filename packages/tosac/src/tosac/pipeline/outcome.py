@@ -22,6 +22,9 @@ class Partition:
     graph: Graph
     payload: Payload
     estimate: Estimate | None
+    repairs: tuple[str, ...] = ()
+    """What had to be written differently before the payload computed the graph."""
+    is_verified: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from torch.fx import Node
 import exir_schema
 from arm_passes import (
     ArmPassError,
+    Format,
     LoweredProgram,
     PreparedProgram,
     Program,
@@ -25,13 +26,14 @@ from arm_passes import (
     widen_until,
 )
 from tosac.build import build_program
+from tosac.build.arrays import Array
 from tosac.errors import TosacError
 from tosac.options import Options
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
 from tosac.pipeline.outcome import Outcome, place_operators, ports_of
 from tosac.pipeline.search import best_attempt
-from tosac.runtime import HostRunner
+from tosac.runtime import HostRunner, first_delegate_inputs
 from tosac.targets import Target
 
 Sample = Sequence[Tensor]
@@ -70,6 +72,7 @@ def run_pipeline(
 
     wanted = _HELD_FOR_SEARCH if options.precision == "auto" else 1
     held, calibration = _hold(calibration, wanted)
+    first_sample = held[:1]
     if evaluation is not None:
         held, evaluation = _hold(evaluation, wanted)
 
@@ -80,13 +83,19 @@ def run_pipeline(
             legalize_for_host(lowered)
             return build_program(lowered, [p.payload for p in attempt.partitions], _constant_methods(attempt.lowered))
 
+    def delegate_inputs(attempt: Attempt) -> list[list[Array] | None]:
+        stored = [list(map(Format.store, attempt.lowered.inputs, sample)) for sample in first_sample]
+        return first_delegate_inputs(build(attempt), [partition.graph for partition in attempt.partitions], stored)
+
     if target.spec is None:
         prepared, attempt = None, Attempt(on_host(program), [])
     else:
         prepared = PreparedProgram(program, target.spec, config, options.rules, clock.after_pass)
         if config is not None:
             _calibrate(prepared, calibration, uncalibrated, clock)
-        compiler = DelegateCompiler(prepared, target, clock, _widened(prepared, options, held, progress))
+        compiler = DelegateCompiler(
+            prepared, target, clock, delegate_inputs, _widened(prepared, options, held, progress)
+        )
         attempt = best_attempt(compiler, options, lambda a: len(exir_schema.serialize_program(build(a), verify=False)))
 
     built, lowered = build(attempt), attempt.lowered

@@ -53,6 +53,8 @@ def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
         arenas=list(_arenas(outcome)),
         timings=outcome.timings,
         score_layers=score_layers,
+        verified=all(partition.is_verified for partition in outcome.partitions) if estimates else None,
+        repairs=[repair for partition in outcome.partitions for repair in partition.repairs],
     )
 
 

@@ -1,7 +1,7 @@
 """The report's content. Field names are the JSON report's keys; sizes are bytes; None means not known."""
 
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 
 from tosac.pipeline import Port
@@ -103,6 +103,8 @@ class Content:
     arenas: list[Arena]
     timings: dict[str, float]
     score_layers: InitVar[Callable[[], list[ScoredLayer]]]
+    verified: bool | None = None  # None without an Ethos-U delegate
+    repairs: list[str] = field(default_factory=list)
 
     def __post_init__(self, score_layers: Callable[[], list[ScoredLayer]]) -> None:
         self._score_layers = score_layers

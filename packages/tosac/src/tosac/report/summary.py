@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from tosac.pipeline import Port
 from tosac.report.records import Content, PlacedLayer
 
+_VERIFIED = "verified: in the simulator they give the bits of their TOSA graphs"
+_NOT_VERIFIED = "not verified: they have not been executed"
+
 
 def size(count: int) -> str:
     return f"{count:,} bytes" if count < 1024 else f"{count / 1024:,.1f} KiB"
@@ -27,6 +30,8 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
     on_cpu = sum(layer.delegate is None for layer in report.operators)
     yield "Target", report.target + (f" ({speed.system_config}, {speed.memory_mode})" if speed else "")
     yield "Delegates", str(len(report.delegates))
+    if report.verified is not None:
+        yield "Payloads", _VERIFIED if report.verified else _NOT_VERIFIED
     yield "On the CPU", f"{on_cpu} of {len(report.operators)} operators"
     yield "CPU kernels", ", ".join(report.cpu_kernels) or "none"
     if speed:
@@ -40,6 +45,7 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
         yield "SQNR", f"{decibels(report.sqnr_db)} against the float model, on {samples}"
     yield from (("Input", _port(port)) for port in report.inputs)
     yield from (("Output", _port(port)) for port in report.outputs)
+    yield from (("Repair", repair) for repair in report.repairs)
     yield from (("Note", note) for note in report.notes)
 
 

@@ -1,17 +1,36 @@
-"""Delegates, run by interpreting their TOSA graphs."""
+"""Delegates, run by interpreting their TOSA graphs or by executing their payloads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
+from ethosu_sim import Simulator
 from tosa_spec import Graph, Interpreter, Value
 from tosac.build.arrays import Array
 from tosac.errors import TosacError
 
+Delegate: TypeAlias = Callable[..., None]
+"""Takes the inputs and then the outputs of a delegate call, and writes the outputs."""
+
+
+class SimulatedDelegate:
+    """An Ethos-U payload. Like a board, it knows nothing of the tensors but their sizes."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator = simulator
+
+    def __call__(self, *arrays: Array) -> None:
+        count, outputs = len(self._simulator.payload.inputs), self._simulator.payload.outputs
+        if [array.nbytes for array in arrays[count:]] != [port.size for port in outputs]:
+            raise TosacError("A delegate is called with other tensors than its Ethos-U payload has ports for.")
+        for out, result in zip(arrays[count:], self._simulator.run(arrays[:count]), strict=True):
+            out[...] = result.reshape(-1).view(out.dtype).reshape(out.shape)
+
 
 class InterpretedDelegate:
-    """Takes the inputs and then the outputs of a delegate call, and writes the outputs."""
+    """A TOSA graph."""
 
     def __init__(self, graph: Graph) -> None:
         self._ports = [*graph.inputs, *graph.outputs]

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import exir_schema
 import tosa_spec
+from ethosu_sim import SimulatorError
 from tosac.build import DIGEST_KEY, tosa_digest
 from tosac.errors import TosacError
-from tosac.runtime.runner import HostRunner, embedded_graph
-from tosac.targets import TOSA_BACKEND
+from tosac.runtime.runner import HostRunner, payload_delegate
+from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 
 
 def graph_files(tosas: Sequence[bytes]) -> dict[str, bytes]:
@@ -17,7 +18,10 @@ def graph_files(tosas: Sequence[bytes]) -> dict[str, bytes]:
 
 
 def load_runner(pte: Path, tosa_dir: Path | None = None, data: Path | None = None) -> HostRunner:
-    """A runner for a `.pte`. Graphs are found in `tosa_dir` by content, and `data` is a `.ptd` with its weights."""
+    """A runner for a `.pte`. `data` is a `.ptd` with its weights.
+
+    With `tosa_dir`, delegates run from the graphs there, which are found by content. Without, Ethos-U payloads run.
+    """
     try:
         program = exir_schema.read_program(pte)
         if data is not None:
@@ -26,13 +30,15 @@ def load_runner(pte: Path, tosa_dir: Path | None = None, data: Path | None = Non
             raise TosacError(f"{pte} keeps its weights in a .ptd file. Name that file with --data FILE.")
         saved = _saved_graphs(tosa_dir) if tosa_dir else {}
         graphs = [
-            embedded_graph(program, delegate)
-            if delegate.id == TOSA_BACKEND
+            payload_delegate(program, delegate)
+            if delegate.id == TOSA_BACKEND or (delegate.id == ETHOS_U_BACKEND and tosa_dir is None)
             else _saved_graph(f"Delegate {index} of {pte} ({delegate.id})", delegate, saved, tosa_dir)
             for index, delegate in enumerate(program.method().delegates)
         ]
     except (exir_schema.ExirError, tosa_spec.TosaError) as error:
         raise TosacError(str(error)) from error
+    except SimulatorError as error:
+        raise TosacError(f"An Ethos-U delegate of {pte} cannot run: {error}.") from error
     except OSError as error:
         raise TosacError(f"Cannot read {error.filename}: {error.strerror}.") from error
     return HostRunner(program, graphs)

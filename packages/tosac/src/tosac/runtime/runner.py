@@ -10,11 +10,12 @@ import torch
 
 import exir_schema
 import tosa_spec
+from ethosu_sim import Payload, Simulator, SimulatorError
 from tosac.build.arrays import Array, dtype_name, to_array, to_tensor
 from tosac.errors import TosacError
-from tosac.runtime.delegates import InterpretedDelegate
+from tosac.runtime.delegates import Delegate, InterpretedDelegate, SimulatedDelegate
 from tosac.runtime.kernels import host_kernel, torch_dtype
-from tosac.targets import TOSA_BACKEND
+from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 from vm_builder import VirtualMachine, VMError, from_program
 
 
@@ -28,22 +29,20 @@ class TensorType:
 
 
 class HostRunner:
-    """Runs a program's `forward`: kernels by torch, and delegate `i` by interpreting `graphs[i]`.
+    """Runs a program's `forward`: kernels by torch, and delegate `i` by interpreting or calling `graphs[i]`.
 
-    A `TOSABackend` delegate carries its own graph. State carries over from one call to the next.
+    A delegate that is not listed executes its own payload. State carries over from one call to the next.
     """
 
-    def __init__(self, program: exir_schema.Program, graphs: Sequence[tosa_spec.Graph] = ()) -> None:
+    def __init__(self, program: exir_schema.Program, graphs: Sequence[tosa_spec.Graph | Delegate] = ()) -> None:
         with _reported("This program cannot run on the host"):
             plan = program.method()
             # ExecuTorch's exporter keeps a Python number as an input, which can only have its exported value.
             self._parameters = [plan.values[index].val for index in plan.inputs]
             self.inputs = [_tensor_type(each) for each in self._parameters if isinstance(each, exir_schema.Tensor)]
             self.outputs = [_tensor_type(plan.values[index].val) for index in plan.outputs]
-            delegates = [
-                InterpretedDelegate(graphs[index] if index < len(graphs) else embedded_graph(program, delegate))
-                for index, delegate in enumerate(plan.delegates)
-            ]
+            delegates = [InterpretedDelegate(each) if isinstance(each, tosa_spec.Graph) else each for each in graphs]
+            delegates += [payload_delegate(program, delegate) for delegate in plan.delegates[len(graphs) :]]
             self._static = all(t.shape_dynamism == exir_schema.TensorShapeDynamism.STATIC for t in program.tensors())
             kernels = {name: host_kernel(name, self._static) for name in map(str, plan.operators)}
             self._machine = VirtualMachine(
@@ -76,12 +75,13 @@ class HostRunner:
         self._machine.reset()
 
 
-def embedded_graph(program: exir_schema.Program, delegate: exir_schema.BackendDelegate) -> tosa_spec.Graph:
-    if delegate.id != TOSA_BACKEND:
-        raise TosacError(
-            f"A delegate for {delegate.id} runs on the host only from the TOSA graph it was compiled from."
-        )
-    return tosa_spec.read_graph(bytes(program.delegate_data(delegate)))
+def payload_delegate(program: exir_schema.Program, delegate: exir_schema.BackendDelegate) -> Delegate:
+    data = program.delegate_data(delegate)
+    if delegate.id == ETHOS_U_BACKEND:
+        return SimulatedDelegate(Simulator(Payload.read(data, program.named_blobs())))
+    if delegate.id == TOSA_BACKEND:
+        return InterpretedDelegate(tosa_spec.read_graph(bytes(data)))
+    raise TosacError(f"A delegate for {delegate.id} runs on the host only from the TOSA graph it was compiled from.")
 
 
 def _tensor_type(value: exir_schema.KernelTypes) -> TensorType:
@@ -99,6 +99,7 @@ def _reported(what: str) -> Iterator[None]:
         yield
     except (
         VMError,
+        SimulatorError,
         exir_schema.ExirError,
         tosa_spec.TosaError,
         RuntimeError,
