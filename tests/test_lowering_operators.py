@@ -1,4 +1,4 @@
-"""Every operator on every kind of target, against eager PyTorch and Arm's reference model."""
+"""Every operator on every kind of target, against eager PyTorch, Arm's reference model and the executed payload."""
 
 import random
 
@@ -11,7 +11,7 @@ import tosac
 from arm_passes.rules import rule_table
 from tosac_tests import operator_table
 from tosac_tests.cases import CASES, NEEDS_INT16, STATEFUL
-from tosac_tests.judging import FP, U55, U85, checked_by_reference, scores
+from tosac_tests.judging import FP, U55, U85, checked_by_reference, run_both, scores
 from tosac_tests.operator_samples import Function
 from tosac_tests.operator_scores import SETTINGS, measure, recorded
 from tosac_tests.packs import PACKS
@@ -55,9 +55,9 @@ def test_cases(name):
         compiled = tosac.compile(exported, target=target, calibration=calls, precision=precision)
         with checked_by_reference(compiled), torch.no_grad():
             for call in calls:
-                assert min(scores(reference(*call), compiled.run(*call))) >= (18 if target in (U55, U85) else 60), (
-                    target
-                )
+                assert min(scores(reference(*call), run_both(compiled, *call))) >= (
+                    18 if target in (U55, U85) else 60
+                ), target
 
 
 def random_layers(rng):
@@ -104,4 +104,4 @@ def test_random_shapes_on_unseen_inputs(seed):
     for target in U55, U85, FP:
         compiled = tosac.compile(exported, target=target, calibration=samples, fallback=False)
         with checked_by_reference(compiled):
-            assert min(scores(model(*unseen), compiled.run(*unseen))) >= (60 if target == FP else 25), target
+            assert min(scores(model(*unseen), run_both(compiled, *unseen))) >= (60 if target == FP else 25), target

@@ -12,9 +12,11 @@ from torch.utils._pytree import tree_leaves
 
 import tosac
 from tosa_spec import Graph, Interpreter
+from tosac.pipeline import Port
 from tosac_tests.reference_model import run_reference
 
-U55, U85, INT, FP = "ethos-u55-128", "ethos-u85-256", "TOSA-1.0+INT", "TOSA-1.0+FP"
+U55, U65, U85 = "ethos-u55-128", "ethos-u65-512", "ethos-u85-256"
+INT, FP = "TOSA-1.0+INT", "TOSA-1.0+FP"
 
 
 def sqnr_db(want: torch.Tensor, got: torch.Tensor) -> float:
@@ -67,6 +69,24 @@ def checked_by_reference(compiled: tosac.CompiledModel) -> Iterator[None]:
     with mock.patch("tosac.runtime.delegates.Interpreter", Checked):
         yield
     assert checked or not compiled.partitions
+
+
+def as_stored(x: torch.Tensor, port: Port, is_nhwc: bool) -> torch.Tensor:
+    """One of the model's inputs, as the program takes it."""
+    x = x.permute(0, 2, 3, 1).contiguous() if is_nhwc and x.dim() == 4 else x
+    if port.scale is None:
+        return x
+    limits = torch.iinfo(dtype := getattr(torch, port.dtype))
+    return (x / port.scale + port.zero_point).round().clamp(limits.min, limits.max).to(dtype)
+
+
+def run_both(compiled: tosac.CompiledModel, *inputs: object) -> object:
+    """The result of `run`. For an Ethos-U, the payloads must give the same bits, and without any repair."""
+    result = compiled.run(*inputs)
+    if compiled.report.target.startswith("ethos-u"):
+        assert compiled.report.repairs == [] and not [why for why in on_cpu(compiled).values() if "Vela" in why]
+        torch.testing.assert_close(compiled.simulate(*inputs), result, rtol=0, atol=0, equal_nan=True)
+    return result
 
 
 class _Net(nn.Module):

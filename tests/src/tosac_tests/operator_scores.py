@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_map
 
 import tosac
-from tosac_tests.judging import FP, INT, U55, U85, checked_by_reference, on_cpu, scores
+from tosac_tests.judging import FP, INT, U55, U85, checked_by_reference, run_both, scores
 from tosac_tests.packs import PACKS, Pack, draw, exported_pack
 
 RECORD = Path(__file__).parents[2] / "operator_scores.csv"
@@ -19,15 +19,14 @@ _CALIBRATION_SEEDS, _UNSEEN_SEEDS = range(1, 17), range(17, 21)
 
 
 def measure(index: int, setting: str) -> dict[str, float]:
-    """The score of each sample in a pack, by its worst output. Arm's reference model repeats the runs."""
+    """The score of each sample in a pack, by its worst output. Arm's reference model and the payload repeat it."""
     target, precision = setting.split()
     calibration, unseen = ([draw(index, seed) for seed in seeds] for seeds in (_CALIBRATION_SEEDS, _UNSEEN_SEEDS))
     # A sample that only moves data would otherwise stay on the CPU, and its rule would go untested.
     with mock.patch("arm_passes.partition.assembly.mere_movers", return_value=[]):
         compiled = tosac.compile(exported_pack(index)[0], None, target, calibration, precision)
-    assert not [reason for reason in on_cpu(compiled).values() if "Vela" in reason]
     with checked_by_reference(compiled):
-        results = [compiled.run(*inputs) for inputs in unseen]
+        results = [run_both(compiled, *inputs) for inputs in unseen]
     with torch.no_grad():
         pack = Pack(PACKS[index]).eval()
         eager = [pack(*copy.deepcopy(inputs)) for inputs in unseen]

@@ -1,0 +1,76 @@
+"""Each known fault of Vela's: that it is still there, and that the compiler steers around it."""
+
+import numpy as np
+import pytest
+import torch
+
+from arm_passes import VELA_FAULTS, optimize_graph
+from tosa_spec import Interpreter, Op, verify, write_graph
+from tosac.backends import BackendRejected, compile_partition
+from tosac.options import Options
+from tosac.targets import TARGETS
+from tosac.verification import difference, port_mismatch, samples_for
+from tosac_tests.judging import U55, U65, U85, run_both
+from tosac_tests.vela_cases import VELA_CASES
+
+AVOIDED = [fault for fault in VELA_FAULTS if fault.avoid]
+LAST_BIT_MAY_CHANGE = ("mul_double_rounding", "weight_cache_bias")
+
+
+def named(fault):
+    return fault.name
+
+
+def struck(fault):
+    """One size of each family that it strikes."""
+    return [TARGETS[npu] for npu in (U55, U65, U85, "ethos-u55-64") if fault.strikes(npu)]
+
+
+def samples_of(graph):
+    """An int32 input gets values of its own, since verification would give it only zeros and ones."""
+    rng = np.random.default_rng(0)
+    usual = [rng.integers(-40_000, 40_000, x.shape).astype(x.dtype.numpy) for x in graph.inputs]
+    has_indices = any(operator.op is Op.GATHER for operator in graph.operators)
+    return samples_for(graph, [array % 3 if has_indices else array for array in usual])
+
+
+def what_is_wrong(graph, target):
+    try:
+        compiled = compile_partition(write_graph(graph), target, Options())
+    except BackendRejected as error:
+        return str(error) if "logged" in str(error) else None
+    payload, fast_scratch = compiled.payload.data, compiled.estimate.fast_scratch
+    return port_mismatch(graph, payload) or difference(graph, payload, fast_scratch, samples_of(graph))
+
+
+@pytest.mark.parametrize("fault", VELA_FAULTS, ids=named)
+def test_vela_still_has_the_fault(fault):
+    is_there = any(what_is_wrong(fault.example(), target) for target in struck(fault))
+    assert is_there, f"Vela is mended: remove {fault.name}, and its workaround if no other fault needs that"
+
+
+@pytest.mark.parametrize("fault", AVOIDED, ids=named)
+def test_the_workaround_keeps_the_results_and_vela_gets_them_right(fault):
+    original, checked = fault.example(), 0
+    for target in struck(fault):
+        optimize_graph(graph := fault.example(), for_vela=True, npu=target.name)
+        for sample in samples_of(original):
+            for before, after in zip(Interpreter(original).run(sample), Interpreter(graph).run(sample), strict=True):
+                assert np.abs(before.astype(np.int64) - after).max() <= (fault.name in LAST_BIT_MAY_CHANGE)
+        if not verify(graph, target.spec):
+            compile_partition(write_graph(graph), target, Options())
+            assert what_is_wrong(graph, target) is None
+            checked += 1
+    assert checked
+
+
+@pytest.mark.parametrize("name", VELA_CASES)
+def test_models_that_meet_a_fault_are_exact_without_verification(name):
+    """Also on one other family and at the other precision. benchmarks/check_cases.py tries every pair."""
+    case, number = VELA_CASES[name], list(VELA_CASES).index(name)
+    precision = "int8" if case.options.get("precision") else "a16w8"
+    other = [npu for npu in (U55, U65, U85) if npu != case.target][number % 2]
+    for changes in {"fallback": False}, {"target": other, "precision": precision}:
+        compiled = case.compile(verify=False, **changes)
+        torch.manual_seed(1)
+        run_both(compiled, *case.unseen(compiled))
