@@ -1,8 +1,8 @@
 """Has outside tools judge the program of each benchmark model, and fails unless they all agree.
 
-Arm's reference model must run each TOSA graph without overflow and give our interpreter's results. ExecuTorch's reader
-must parse the file, and each Ethos-U payload must be what its `vela_compile` makes. A second compile must give
-the same file.
+Arm's reference model must run each TOSA graph without overflow and give our interpreter's results, and so must
+each Ethos-U payload in the simulator. ExecuTorch's reader must parse the file, and its `vela_compile` must make the
+same payloads. A compile without verification must give the same file, so nothing may need repair.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from executorch.backends.arm.arm_vela import vela_compile
 from executorch.exir._serialize._program import deserialize_pte_binary
 
 import tosac
-from tosac_tests.judging import checked_by_reference, scores
+from tosac_tests.judging import U55, U65, U85, checked_by_reference, on_cpu, run_both, scores
 
 
 def check(name, target, precision):
@@ -27,8 +27,8 @@ def check(name, target, precision):
     (unseen,) = models.samples(name, inputs, 1, seed=2)
     with tempfile.TemporaryDirectory() as folder:
         files = Path(folder, "first.pte"), Path(folder, "second.pte")
-        for file in files:
-            compiled = tosac.compile(exported, target=target, calibration=calibration, precision=precision)
+        for file, verify in zip(files, (False, True), strict=True):
+            compiled = tosac.compile(exported, None, target, calibration, precision, verify=verify)
             compiled.save(file)
         assert files[0].read_bytes() == files[1].read_bytes(), "two compiles differ"
         payloads = deserialize_pte_binary(files[0].read_bytes()).program.backend_delegate_data
@@ -40,17 +40,18 @@ def check(name, target, precision):
             with contextlib.redirect_stdout(io.StringIO()):
                 assert vela_compile(partition.tosa, list(flags)).processed_bytes == payload.data, "the payloads differ"
     with checked_by_reference(compiled), torch.no_grad():
-        return min(scores(model(*unseen), compiled.run(*unseen)))
+        return min(scores(model(*unseen), run_both(compiled, *unseen))), sorted(on_cpu(compiled))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=models.MODELS, default=list(models.MODELS), metavar="MODEL")
-    parser.add_argument("--targets", nargs="+", default=["ethos-u85-256", "ethos-u55-128"])
+    parser.add_argument("--targets", nargs="+", default=[U55, U65, U85])
     parser.add_argument("--precision", choices=["int8", "a16w8"], default="int8")
     arguments = parser.parse_args()
     for target, name in itertools.product(arguments.targets, arguments.models):
-        print(f"{name} on {target}: agreed, {check(name, target, arguments.precision):.1f} dB", flush=True)
+        score, fallbacks = check(name, target, arguments.precision)
+        print(f"{name} on {target}: agreed, {score:.1f} dB, on the CPU: {', '.join(fallbacks) or 'none'}", flush=True)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ TABLES = {
     ],
     "Accuracy and placement": [
         ("sqnr_db", "SQNR dB", ".1f"),
+        ("bits", "Payload and reference model", ""),
         ("delegates", "Delegates", ""),
         ("cpu_ops", "CPU ops", ""),
     ],

@@ -28,12 +28,45 @@ def sqnr_db(expected, actual):
 
 
 def compile_with_tosac(exported, target, precision, calibration, path):
-    """Returns a function that runs the program, and the cycles, MACs and SRAM bytes of each delegate."""
+    """Returns a function that runs the program, each delegate's cycles, MACs and SRAM, and each payload's TOSA file."""
     import tosac
 
     compiled = tosac.compile(exported, target=target, calibration=calibration, precision=precision, progress=False)
     compiled.save(path)
-    return compiled.run, [(p.estimate.cycles, p.estimate.macs, p.estimate.sram) for p in compiled.partitions]
+    estimates = [(p.estimate.cycles, p.estimate.macs, p.estimate.sram) for p in compiled.partitions]
+    return compiled.simulate, estimates, {p.payload.data: p.tosa for p in compiled.partitions}
+
+
+def payload_bits(path, graphs, inputs):
+    """Whether each payload gives what Arm's reference model gives for its graph, as the saved program runs."""
+    from ethosu_sim import Simulator
+    from tosa_spec import read_graph
+    from tosac import TosacError
+    from tosac.runtime import HostRunner
+    from tosac.runtime.delegates import SimulatedDelegate
+    from tosac_tests.reference_model import run_reference
+
+    wrong = []
+
+    class Compared(Simulator):
+        def __init__(self, payload):
+            super().__init__(payload)
+            self.tosa = graphs[payload]
+
+        def run(self, arrays):
+            ports, results = read_graph(self.tosa).inputs, super().run(arrays)
+            given = [array.reshape(port.shape) for array, port in zip(arrays, ports, strict=True)]
+            pairs = zip(results, run_reference(self.tosa, given), strict=True)
+            wrong.extend(ours.tobytes() != theirs.tobytes() for ours, theirs in pairs)
+            return results
+
+    program = exir_schema.read_program(path)
+    payloads = [bytes(program.delegate_data(delegate)) for delegate in program.method().delegates]
+    try:
+        HostRunner(program, [SimulatedDelegate(Compared(payload)) for payload in payloads]).run(inputs)
+    except TosacError as error:
+        return str(error)
+    return "differ" if any(wrong) else "same" if wrong else "no payload"
 
 
 def file_figures(path):
@@ -63,7 +96,7 @@ def main(compiler, name, target, precision, output):
     exported = torch.export.export(model, inputs)
 
     start = cpu_seconds()
-    run, estimates = compile_program(exported, target, precision, calibration, Path(output))
+    run, estimates, graphs = compile_program(exported, target, precision, calibration, Path(output))
     seconds = cpu_seconds() - start
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -77,6 +110,7 @@ def main(compiler, name, target, precision, output):
         "mac_bound": sum(macs) / parse_target(target).macs_per_cycle,
         "sram_kib": max(sram) / 1024,
         "sqnr_db": sqnr,
+        "bits": payload_bits(output, graphs, unseen),
     }
     Path(output).with_suffix(".json").write_text(json.dumps(figures | file_figures(Path(output))))
 

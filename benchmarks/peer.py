@@ -8,7 +8,7 @@ from unittest import mock
 
 import torch
 from ethosu.vela import vela
-from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
+from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner, backend
 from executorch.backends.arm.quantizer import EthosUQuantizer, arm_quantizer
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
@@ -23,7 +23,7 @@ CONFIGURATIONS = {
 
 
 def quantize(exported, target, precision, calibration):
-    """The peer's quantized PyTorch graph. It stands in for its program, which the peer cannot run on a host."""
+    """The peer's quantized PyTorch graph. It stands in for its program, as it does for the peer's users."""
     quantizer = EthosUQuantizer(EthosUCompileSpec(target)).set_global(CONFIGURATIONS[precision]())
     prepared = prepare_pt2e(exported.module(check_guards=False), quantizer)
     with torch.no_grad():
@@ -33,8 +33,13 @@ def quantize(exported, target, precision, calibration):
 
 
 def compile_with_peer(exported, target, precision, calibration, path):
-    """Returns the quantized graph, and the cycles, MACs and SRAM bytes of each delegate."""
-    estimates = []
+    """Returns the quantized graph, the cycles, MACs and SRAM bytes of each delegate, and each payload's TOSA file."""
+    estimates, graphs = [], {}
+
+    def payload_and_its_graph(tosa, *flags, compile_payload=backend.vela_compile, **options):
+        result = compile_payload(tosa, *flags, **options)
+        graphs[bytes(result.processed_bytes)] = bytes(tosa)
+        return result
 
     def vela_and_its_summary(arguments, run=vela.main):
         status = run(arguments)
@@ -45,11 +50,14 @@ def compile_with_peer(exported, target, precision, calibration, path):
         return status
 
     quantized = quantize(exported, target, precision, calibration)
-    with mock.patch.object(vela, "main", vela_and_its_summary):
+    with (
+        mock.patch.object(vela, "main", vela_and_its_summary),
+        mock.patch.object(backend, "vela_compile", payload_and_its_graph),
+    ):
         edge = to_edge_transform_and_lower(
             torch.export.export(quantized, calibration[0]),
             partitioner=[EthosUPartitioner(EthosUCompileSpec(target))],
             compile_config=EdgeCompileConfig(_check_ir_validity=False),
         )
     path.write_bytes(edge.to_executorch(ExecutorchBackendConfig(extract_delegate_segments=False)).buffer)
-    return quantized, estimates
+    return quantized, estimates, graphs
