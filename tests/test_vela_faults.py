@@ -1,5 +1,8 @@
 """Each known fault of Vela's: that it is still there, and that the compiler steers around it."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -62,6 +65,12 @@ def test_the_workaround_keeps_the_results_and_vela_gets_them_right(fault):
             assert what_is_wrong(graph, target) is None
             checked += 1
     assert checked
+
+
+def test_the_manual_lists_every_fault():
+    page = (Path(__file__).parents[1] / "docs" / "verification.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^\| `(\w+)` \| .* \| (.*) \|$", page, re.MULTILINE)
+    assert listed == [(fault.name, fault.summary) for fault in VELA_FAULTS]
 
 
 @pytest.mark.parametrize("name", VELA_CASES)
