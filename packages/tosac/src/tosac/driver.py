@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from arm_passes import ArmPass, Rule, is_prequantized
 from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
+from tosac.errors import AccuracyWarning
 from tosac.guard import guarded, old_objects_ignored
-from tosac.inputs import Data, ModelSource, Samples, load_model, signature_of
+from tosac.inputs import Data, ModelSource, Samples, open_model, signature_of
 from tosac.options import Options
 from tosac.output import StrPath
 from tosac.pipeline import run_pipeline
@@ -46,6 +48,8 @@ def compile(
 ) -> CompiledModel:
     """Compile a PyTorch model into an ExecuTorch program for `target`. Raises `TosacError` for a user's mistake.
 
+    Warns with `AccuracyWarning` if the program's results cannot be trusted. The model is left as it is.
+
     Args:
         model: an `nn.Module`, an `ExportedProgram`, or the path of a .pt2 or of a .py file that defines `build()`.
         example_inputs: for a module, a tuple of its arguments, or a dictionary of its keyword arguments.
@@ -81,16 +85,19 @@ def compile(
         verify=verify,
     )
     check_backend(chosen, options)
-    with guarded(), old_objects_ignored(), show_progress(progress) as display:
+    with guarded(), old_objects_ignored(), show_progress(progress) as display, ExitStack() as stack:
         display.stage("Reading the model")
-        exported = load_model(model, example_inputs)
+        opened = stack.enter_context(open_model(model, example_inputs))
+        exported = opened.exported
         signature = signature_of(exported, sizes or {}, channels_last_io)
         streams = [
             None if data is None else Tracked(Samples(data, signature, purpose), display)
             for purpose, data in (("calibration", calibration), ("evaluation", evaluation))
         ]
-        outcome = run_pipeline(exported, chosen, options, streams[0], streams[1], display.stage)
+        outcome = run_pipeline(exported, chosen, options, streams[0], streams[1], display.stage, opened.eager)
         outcome.notes += [note for stream in streams if stream for note in stream.samples.notes]
     if calibration is None and chosen.spec and not chosen.spec.support_float() and not is_prequantized(exported):
         warnings.warn("No calibration data was given, so the example inputs set every range.", stacklevel=2)
+    for message in outcome.warnings:
+        warnings.warn(message, AccuracyWarning, stacklevel=2)
     return CompiledModel(outcome, chosen, options)

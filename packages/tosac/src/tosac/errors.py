@@ -1,4 +1,4 @@
-"""The one exception that users of tosac need to catch."""
+"""The one exception that users of tosac need to catch, and the one warning that they need to heed."""
 
 import difflib
 from collections.abc import Collection
@@ -6,6 +6,10 @@ from collections.abc import Collection
 
 class TosacError(Exception):
     """A user's mistake or a stated limit. The message names the cause and the remedy."""
+
+
+class AccuracyWarning(UserWarning):
+    """The program was built, but its results cannot be trusted. The message names the cause and the remedy."""
 
 
 def choose(what: str, text: str, choices: Collection[str]) -> str:

@@ -1,21 +1,25 @@
 """How far a lowered program's values are from the float program's."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
+from arm_passes.accuracy.figures import decibels
+from arm_passes.accuracy.structure import ancestors_of
 from arm_passes.errors import ArmPassError
 from arm_passes.host.calls import call_delegate
 from arm_passes.ir.encoding import AS_INFINITE, HUGE, Array, Floats, Role
-from arm_passes.ir.evaluation import Run, stateful
+from arm_passes.ir.evaluation import Observer, Run, stateful
 from arm_passes.ir.graph import copy_module
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import origin_of, sole_user
+from arm_passes.ir.operators import Cond, Loop
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.pointwise import pointwise
 from arm_passes.ir.program import Program
@@ -31,18 +35,20 @@ class Noise:
 
     signal: float = 0.0
     error: float = 0.0
+    has_nan: bool = False
 
     def add(self, exact: Tensor, approximate: Tensor) -> None:
-        counted = exact.abs() < AS_INFINITE
-        exact, approximate = exact[counted].double(), approximate[counted].double()
+        if not (counted := exact.abs() < AS_INFINITE).all():
+            self.has_nan |= bool(exact.isnan().any())
+            exact, approximate = exact[counted], approximate[counted]
+        exact = exact.double()
         self.signal += float(exact.square().sum())
         self.error += float((exact - approximate).nan_to_num(math.inf).square().sum())
 
     @property
     def sqnr_db(self) -> float:
-        if not self.error or not self.signal or math.isinf(self.error):
-            return math.inf if not self.error else -math.inf
-        return 10 * math.log10(self.signal / self.error)
+        """NaN if the signal is nothing but NaN."""
+        return math.nan if self.has_nan and not self.signal else decibels(self.signal, self.error)
 
 
 @dataclass(frozen=True)
@@ -77,10 +83,12 @@ def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], No
         return [torch.from_numpy(np.array(y)).view(fmt.dtype) for y, fmt in zip(results, formats, strict=True)]
 
     module = copy_module(lowered.program.module, {call_delegate: run_delegate})
-    return _in_float(lowered, stateful(lowered.program, module))
+    return in_float(lowered, stateful(lowered.program, module))
 
 
-def _in_float(lowered: LoweredProgram, run: Run) -> Run:
+def in_float(lowered: LoweredProgram, run: Run) -> Run:
+    """Calls of what was built of `lowered`, with floats in place of its integer inputs and outputs."""
+
     def converting(inputs: Sequence[Tensor]) -> list[Tensor]:
         results = run([fmt.store(x) for fmt, x in zip(lowered.inputs, inputs, strict=True)])
         return [fmt.load(y) for fmt, y in zip(lowered.outputs, results, strict=True)]
@@ -92,43 +100,81 @@ def measure_sqnr(
     program: Program, lowered: LoweredProgram, samples: Iterable[Sequence[Tensor]], run: Run | None = None
 ) -> tuple[float | None, int]:
     """The SQNR of the worst float output, and the number of samples. `run` executes what was built of `lowered`."""
-    return output_sqnr(program, simulated(lowered) if run is None else _in_float(lowered, run), samples)
-
-
-def output_sqnr(program: Program, approximate: Run, samples: Iterable[Sequence[Tensor]]) -> tuple[float | None, int]:
-    noises: dict[int, Noise] = {}
-    exact, count = stateful(program), 0
-    for sample in samples:
-        try:
-            wanted = exact(sample)
-        except (IndexError, RuntimeError) as error:
-            if count and program.states:  # a cache is full
-                break
-            raise ArmPassError(f"the model fails on sample {count + 1}: {error}") from error
+    approximate = simulated(lowered) if run is None else in_float(lowered, run)
+    noises: dict[int, Noise] = defaultdict(Noise)
+    count = 0
+    for sample, wanted in float_results(program, samples):
         count += 1
         for position, (want, got) in enumerate(zip(wanted, approximate(sample), strict=True)):
             if want.is_floating_point():
-                noises.setdefault(position, Noise()).add(want, got)
-    return min((noise.sqnr_db for noise in noises.values()), default=None), count
+                noises[position].add(want, got)
+    return min((noise.sqnr_db for noise in noises.values() if not math.isnan(noise.sqnr_db)), default=None), count
+
+
+def float_results(
+    program: Program, samples: Iterable[Sequence[Tensor]], observe: Observer | None = None
+) -> Iterator[tuple[Sequence[Tensor], list[Tensor]]]:
+    """Each sample with its results, until a cache is full."""
+    exact = stateful(program, observe=observe)
+    for count, sample in enumerate(samples):
+        try:
+            wanted = exact(sample)
+        except (IndexError, RuntimeError) as error:
+            if count and program.states:
+                return
+            raise ArmPassError(f"the model fails on sample {count + 1}: {error}") from error
+        yield sample, wanted
 
 
 def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Sequence[Tensor]]) -> list[LayerError]:
     """For each of the user's operators that computes, worst first. `program` is the one that was lowered."""
-    exact: dict[Node, Tensor] = {}
     encodings = {n: r.encoding for d in lowered.delegates for n, r in d.results.items() if isinstance(r, Quantized)}
-    noises: dict[Node, Noise] = {}
+    exact: dict[Node, deque[Tensor]] = {node: deque() for node in encodings}  # a loop gives a node several values
+    noises: dict[Node, Noise] = defaultdict(Noise)
+
+    def remember(node: Node, value: Tensor) -> None:
+        if node in exact:
+            exact[node].append(value)
 
     def compare(node: Node, bits: int, values: Floats) -> None:
+        if not exact[node]:  # the float program took the other branch, or fewer turns
+            return
         # What a clamp, a flat part of a function or a softmax discards is no error.
-        want, user = exact[node], sole_user(node)
+        want, user = exact[node].popleft(), sole_user(node)
         if range_donor(node) or want.min() <= -HUGE or (user is not None and user.target is pointwise):
             want = want.clamp(encodings[node].low, encodings[node].high)
-        noises.setdefault(node, Noise()).add(want, torch.from_numpy(values).reshape(want.shape))
+        noises[node].add(want, torch.from_numpy(values).reshape(want.shape))
 
-    run_exact, run_lowered = stateful(program, observe=exact.__setitem__), simulated(lowered, compare)
-    for sample in samples:
-        run_exact(sample)
+    run_lowered = simulated(lowered, compare)
+    for sample, _ in float_results(program, samples, remember):
         run_lowered(sample)
+        for unmatched in exact.values():
+            unmatched.clear()
     last = {origin_of(node): node for node in encodings if node in noises and Meta(node).role is not Role.MOVES}
     errors = [LayerError(origin, encodings[node].bits, noises[node].sqnr_db) for origin, node in last.items()]
-    return sorted(errors, key=lambda error: error.sqnr_db)
+    return sorted(errors, key=lambda error: -math.inf if math.isnan(error.sqnr_db) else error.sqnr_db)
+
+
+def greatest_losses(program: Program, errors: Iterable[LayerError], output: int | None = None) -> list[Origin]:
+    """The operators by how far the SQNR falls across each, furthest first. With `output`, those that lead to it."""
+    shares = {e.origin: math.pow(10, -max(e.sqnr_db, -100) / 10) for e in errors if not math.isnan(e.sqnr_db)}
+    added: dict[Origin, float] = {}
+
+    def walk(module: GraphModule, nodes: Container[Node] | None, entering: float) -> float:
+        reached: dict[Node, float] = {}
+        for node in (node for node in module.graph.nodes if nodes is None or node in nodes):
+            before, origin = (
+                max((reached[source] for source in node.all_input_nodes), default=entering),
+                origin_of(node),
+            )
+            if call := Cond.match(node) or Loop.match(node):
+                reached[node] = max(walk(body, None, before) for body in call.bodies)
+            elif node.op == "call_function" and origin in shares:
+                reached[node] = shares[origin]
+                added[origin] = max(added.get(origin, 0.0), shares[origin] - before)
+            else:
+                reached[node] = before
+        return reached.get(module.graph.output_node(), entering)
+
+    walk(program.module, None if output is None else set(ancestors_of(program.outputs[output])), 0.0)
+    return sorted(added, key=added.__getitem__, reverse=True)

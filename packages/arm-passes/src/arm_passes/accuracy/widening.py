@@ -2,76 +2,117 @@
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.accuracy.sqnr import layer_errors, measure_sqnr, output_sqnr
-from arm_passes.ir.evaluation import stateful
+from arm_passes.accuracy.comparison import Comparison
+from arm_passes.accuracy.figures import Agreement, OutputAccuracy
+from arm_passes.accuracy.sqnr import float_results, greatest_losses, layer_errors, simulated
+from arm_passes.accuracy.structure import work_per_call
+from arm_passes.ir.evaluation import Run, stateful
 from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
+from arm_passes.ir.program import Program
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.structure import passes_on, range_donor, work_of
 
 Samples = Sequence[Sequence[Tensor]]
 
+_WORK_FOR_EACH_VALUE = 50_000_000
+_NAMED = 5
+
 
 @dataclass(frozen=True)
 class Widening:
-    """`obstacles` is empty if the target was met. Otherwise it names the layers that lose the most."""
+    """`sqnr_db` is the weakest figure of any output. If that misses the target, `obstacles` lose the most."""
 
     nodes: frozenset[Node]
     target_db: float
     sqnr_db: float
     obstacles: tuple[Origin, ...] = ()
 
+    @property
+    def is_met(self) -> bool:
+        return self.sqnr_db >= self.target_db
+
     def __str__(self) -> str:
-        outcome = f"{self.sqnr_db:.1f} dB with {len({origin_of(node) for node in self.nodes})} operators at 16 bits"
-        if self.sqnr_db >= self.target_db:
+        figure = "no difference" if self.sqnr_db == math.inf else f"{self.sqnr_db:.1f} dB in the worst part"
+        outcome = f"{figure} with {len({origin_of(node) for node in self.nodes})} operators at 16 bits"
+        if self.is_met:
             return f"The accuracy target of {self.target_db:g} dB is met: {outcome}."
-        return (
-            f"The accuracy target of {self.target_db:g} dB is not met: the best is {outcome}. "
-            f"The most is lost in {'; '.join(map(str, self.obstacles))}. An override can leave those in float."
+        lost = f" The most is lost in {'; '.join(map(str, self.obstacles))}. An override can leave those in float."
+        return f"The accuracy target of {self.target_db:g} dB is not met: the best is {outcome}." + lost * bool(
+            self.obstacles
         )
 
 
 def widen_until(
-    prepared: PreparedProgram, target_db: float, samples: Samples, progress: Callable[[str], None]
+    prepared: PreparedProgram,
+    target_db: float,
+    samples: Samples,
+    progress: Callable[[str], None],
+    source: Program | None = None,
 ) -> Widening:
-    """Ranks the 8-bit values by the noise that each adds per unit of work, and bisects on how many to widen."""
-    plan = prepared.plan()
+    """Ranks the 8-bit values by the noise that each adds per unit of work, and bisects on how many to widen.
+
+    It aims at the weakest part of any output. `source`, the program that was prepared, shows the parts best.
+    """
+    plan, source = prepared.plan(), source or prepared.program
     assert plan is not None
 
     @cache
-    def score(nodes: frozenset[Node]) -> float:
+    def accuracy(nodes: frozenset[Node]) -> list[OutputAccuracy]:
         progress(f"Trying {len(nodes)} operators at 16 bits")
-        sqnr = measure_sqnr(prepared.program, prepared.lower(nodes), samples)[0]
-        return math.inf if sqnr is None else sqnr
+        return _compared(source, float_results(prepared.program, samples), simulated(prepared.lower(nodes)))
+
+    def score(nodes: frozenset[Node]) -> float:
+        return min((output.weakest_db for output in accuracy(nodes)), default=math.inf)
 
     if (plain := score(frozenset())) >= target_db:
         return Widening(frozenset(), target_db, plain)
+    weakest = min(range(len(source.outputs)), key=lambda index: accuracy(frozenset())[index].weakest_db)
+    probes = list(float_results(prepared.program, _worst_samples(source, samples, accuracy(frozenset())[weakest])))
     computed = (node for node in all_nodes(prepared.program.module) if node.op != "get_attr" and plan.covers(node))
     values = [node for node in computed if _is_read_narrow(node, plan)]
     readers = {node: _readers(node) for node in values if range_donor(node) is None}
     gains = {}
     for done, node in enumerate(readers):
         progress(f"Measuring the sensitivity of value {done + 1} of {len(readers)}")
-        gains[node] = _noise_from(node, prepared, plan, samples[:1]) / max(sum(map(work_of, readers[node])), 1)
+        gains[node] = _noise_in(_compared(source, probes, _rounding(node, prepared, plan)))
+        gains[node] /= max(sum(map(work_of, readers[node])), 1)
     ranked = sorted(readers, key=gains.__getitem__, reverse=True)
 
     def first(count: int) -> frozenset[Node]:
         return frozenset(reader for node in ranked[:count] for reader in readers[node])
 
-    if (best := score(first(len(ranked)))) < target_db:
-        return Widening(first(len(ranked)), target_db, best, _obstacles(prepared, first(len(ranked)), samples[:1]))
+    if (best := score(widest := first(len(ranked)))) < target_db:
+        weakest = min(range(len(source.outputs)), key=lambda index: accuracy(widest)[index].weakest_db)
+        errors = layer_errors(prepared.program, prepared.lower(widest), [sample for sample, _ in probes])
+        return Widening(widest, target_db, best, tuple(greatest_losses(prepared.program, errors, weakest)[:_NAMED]))
     count = bisect.bisect_left(range(len(ranked)), True, lo=1, key=lambda n: score(first(n)) >= target_db)
     return Widening(first(count), target_db, score(first(count)))
+
+
+def _compared(
+    source: Program, wanted: Iterable[tuple[Sequence[Tensor], list[Tensor]]], run: Run
+) -> list[OutputAccuracy]:
+    comparison = Comparison(source)
+    for number, (sample, results) in enumerate(wanted):
+        comparison.add(results, run(sample), number)
+    return comparison.outputs()
+
+
+def _worst_samples(source: Program, samples: Samples, weakest: OutputAccuracy) -> Samples:
+    """As many as each value can be tried on, the worst one first. State needs its samples in order."""
+    worst = weakest.samples.worst_number if weakest.samples and not source.states else 0
+    return [*samples[worst:], *samples[:worst]][: max(_WORK_FOR_EACH_VALUE // max(work_per_call(source), 1), 1)]
 
 
 def _is_read_narrow(node: Node, plan: Plan) -> bool:
@@ -92,8 +133,8 @@ def _readers(node: Node) -> set[Node]:
     return found
 
 
-def _noise_from(node: Node, prepared: PreparedProgram, plan: Plan, samples: Samples) -> float:
-    """The share of noise in the output when only this value is rounded to 8 bits."""
+def _rounding(node: Node, prepared: PreparedProgram, plan: Plan) -> Run:
+    """Calls of the float program in which only this value is rounded to 8 bits."""
     encoding = plan.encoding(node, 8)
 
     def round_it(seen: Node, value: Tensor) -> None:
@@ -101,21 +142,18 @@ def _noise_from(node: Node, prepared: PreparedProgram, plan: Plan, samples: Samp
             # Views share memory with inputs and weights, so the tensor gets new storage instead of new contents.
             value.data = torch.from_numpy(encoding.per_tensor().dequantize(encoding.quantize(value.numpy()))).float()
 
-    def noisy(inputs: Sequence[Tensor]) -> list[Tensor]:
-        return stateful(prepared.program, observe=round_it)([x.clone() for x in inputs])
-
-    sqnr = output_sqnr(prepared.program, noisy, samples)[0]
-    return 0.0 if sqnr is None else math.pow(10, -max(sqnr, -100) / 10)
+    states = [replace(state, initial=state.initial.detach()) for state in prepared.program.states]
+    run = stateful(replace(prepared.program, states=states), observe=round_it)
+    return lambda inputs: run([x.clone() for x in inputs])
 
 
-def _obstacles(prepared: PreparedProgram, nodes: frozenset[Node], samples: Samples) -> tuple[Origin, ...]:
-    """The layers across which the SQNR falls furthest."""
-    scores = {e.origin: e.sqnr_db for e in layer_errors(prepared.program, prepared.lower(nodes), samples)}
-    reached: dict[Node, float] = {}
-    added: dict[Origin, float] = {}
-    for node in prepared.program.module.graph.nodes:
-        before = max((reached[source] for source in node.all_input_nodes), default=0.0)
-        origin = origin_of(node)
-        reached[node] = math.pow(10, -max(scores[origin], -100) / 10) if origin in scores else before
-        added[origin] = max(added.get(origin, 0.0), reached[node] - before)
-    return tuple(sorted(scores, key=added.__getitem__, reverse=True)[:5])
+def _noise_in(outputs: Iterable[OutputAccuracy]) -> float:
+    """The share of noise in each output's weakest part, added up. Here every miss counts, however few there are."""
+    total = 0.0
+    for output in outputs:
+        figure = output.weakest
+        if isinstance(figure, Agreement):
+            total += (figure.misses / figure.count) ** 2
+        elif figure is not None:
+            total += math.pow(10, -max(figure.sqnr_db, -100) / 10)
+    return total

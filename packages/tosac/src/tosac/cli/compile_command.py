@@ -1,5 +1,6 @@
 """`tosac compile`."""
 
+import sys
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -62,11 +63,13 @@ def compile_command(
     sizes = {name: parse_shape(shape) for name, shape in parse_pairs("--size", size or (), "x=1x3x96x96").items()}
 
     from tosac.report.report import is_json_report
+    from tosac.report.summary import printable
 
     for path in report or ():
         is_json_report(path)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No calibration data")  # The report says so.
+        warnings.filterwarnings("ignore", category=tosac.AccuracyWarning)  # They are printed last, below.
         compiled = tosac.compile(
             model,
             target=target,
@@ -99,4 +102,6 @@ def compile_command(
     if c_header:
         compiled.save_c_header(c_header)
     compiled.save(output)  # Last, so that any failure leaves the old program in place.
-    print(f"{text}\n\nWrote {output}")
+    print(f"{text}\n\nWrote {output}", flush=True)
+    for warning in compiled.report.warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)

@@ -10,6 +10,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
@@ -17,9 +18,11 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+import tosac
 from tosac.errors import TosacError
+from tosac.inputs.eager import EagerModule
 from tosac.inputs.training_mode import refuse_training_module
 
 ModelSource = nn.Module | ExportedProgram | str | os.PathLike[str]
@@ -31,19 +34,41 @@ _HOW_TO_SAVE = (
 )
 
 
+@dataclass(frozen=True)
+class Model:
+    exported: ExportedProgram
+    eager: EagerModule | None = None
+
+
 def load_model(model: object, example_inputs: object = None) -> ExportedProgram:
+    with open_model(model, example_inputs) as opened:
+        return opened.exported
+
+
+@contextmanager
+def open_model(model: object, example_inputs: object = None) -> Iterator[Model]:
+    """While it is open, a module from a script can still import its neighbours."""
     if isinstance(example_inputs, str):
         raise TosacError(f"The second argument is for example inputs. Did you mean target={example_inputs!r}?")
-    if isinstance(model, str | os.PathLike):
-        path = Path(model).expanduser()
-        if not path.is_file():
-            raise TosacError(f"There is no model file {path}. {_HOW_TO_SAVE}")
-        return _load_script(path) if path.suffix.lower() == ".py" else _load_archive(path)
+    if not isinstance(model, str | os.PathLike):
+        yield _from_object(model, example_inputs)
+        return
+    path = Path(model).expanduser()
+    if not path.is_file():
+        raise TosacError(f"There is no model file {path}. {_HOW_TO_SAVE}")
+    if path.suffix.lower() != ".py":
+        yield Model(_load_archive(path))
+        return
+    with _module_beside(path.resolve()) as script, open_model(*_build(script, path)) as built:
+        yield built
+
+
+def _from_object(model: object, example_inputs: object) -> Model:
     if isinstance(model, nn.Module):
         refuse_training_module(model)
         return _export(model, example_inputs)
     if isinstance(model, ExportedProgram):
-        return model
+        return Model(model)
     if isinstance(model, Mapping):
         raise TosacError(
             "The model is a state_dict, which holds weights but no code. "
@@ -52,7 +77,7 @@ def load_model(model: object, example_inputs: object = None) -> ExportedProgram:
     raise TosacError(f"The model is a {type(model).__name__}. Give an nn.Module, an ExportedProgram or a .pt2 path.")
 
 
-def _export(module: nn.Module, example_inputs: object) -> ExportedProgram:
+def _export(module: nn.Module, example_inputs: object) -> Model:
     args: tuple[object, ...] = ()
     kwargs: dict[str, object] = {}
     match example_inputs:
@@ -66,31 +91,35 @@ def _export(module: nn.Module, example_inputs: object) -> ExportedProgram:
             raise TosacError("A module needs example inputs: a tuple of tensors, such as (torch.randn(1, 3, 96, 96),).")
     # Given the same tensor twice, torch.export would read one of the two inputs in place of both.
     args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), (args, kwargs))
+    devices = (leaf.device for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor))
+    eager = EagerModule(module, next(devices, torch.device("cpu")))
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r".*\._flat_weights")  # torch's complaint about its own recurrent layers
-            return torch.export.export(module, args, kwargs)
+            return Model(torch.export.export(module, args, kwargs), eager)
     except Exception as error:
         raise TosacError(
-            f"torch.export cannot trace the model: {_describe(error)} Check that the model runs on its example "
+            f"torch.export cannot trace the model: {describe_error(error)} Check that the model runs on its example "
             "inputs, and write a branch on a tensor's value with torch.cond."
         ) from error
+    finally:
+        eager.restart()  # tracing runs the module's code on whatever is no parameter or buffer
 
 
-def _load_script(path: Path) -> ExportedProgram:
-    with _module_beside(path.resolve()) as module:
-        try:
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-            built = module.build() if hasattr(module, "build") else None
-        except (Exception, SystemExit) as error:
-            raise TosacError(f"Running {path} failed: {_describe(error)} Fix it so that build() runs.") from error
-        match built:
-            case (model, example_inputs):
-                return load_model(model, example_inputs)
-            case ExportedProgram():
-                return built
-        cause = f"has a build() that returns a {type(built).__name__}" if "build" in vars(module) else "has no build()"
-        raise TosacError(f"{path} {cause}. It needs one that returns the model and its example inputs.")
+def _build(script: ModuleType, path: Path) -> tuple[object, object]:
+    """The model and its example inputs."""
+    try:
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(script))
+        built = script.build() if hasattr(script, "build") else None
+    except (Exception, SystemExit) as error:
+        raise TosacError(f"Running {path} failed: {describe_error(error)} Fix it so that build() runs.") from error
+    match built:
+        case (model, example_inputs):
+            return model, example_inputs
+        case ExportedProgram():
+            return built, None
+    cause = f"has a build() that returns a {type(built).__name__}" if "build" in vars(script) else "has no build()"
+    raise TosacError(f"{path} {cause}. It needs one that returns the model and its example inputs.")
 
 
 @contextmanager
@@ -136,14 +165,14 @@ def _load_archive(path: Path) -> ExportedProgram:
     except Exception as error:
         writer = header.get("torch_version", "of an unknown version")
         raise TosacError(
-            f"{path} was saved by torch {writer}, and torch {torch.__version__} cannot load it: {_describe(error)} "
-            f"Export and save the model again with torch {torch.__version__}."
+            f"{path} was saved by torch {writer}, and torch {torch.__version__} cannot load it: "
+            f"{describe_error(error)} Export and save the model again with torch {torch.__version__}."
         ) from error
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """The error's first line, and the innermost line of the user's own code."""
-    libraries = ("<", *(str(Path(file).parent) for file in (torch.__file__, os.__file__, __file__)))
+    libraries = ("<", *(str(Path(file).parent) for file in (torch.__file__, os.__file__, tosac.__file__)))
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
     place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
     first_line = str(error).strip().partition("\n")[0].rstrip(".")

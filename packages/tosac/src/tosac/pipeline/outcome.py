@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch.fx import Node
 
@@ -10,6 +10,7 @@ import exir_schema
 from arm_passes import Format, LayerError, LoweredProgram, NodePlacement, Origin, Program
 from arm_passes.program import outputs_of, placeholders_of, value_of
 from tosa_spec import Graph
+from tosac.accuracy import Measurement
 from tosac.backends import Estimate
 from tosac.build import Payload
 
@@ -62,6 +63,8 @@ class Outcome:
     layer_errors: Callable[[], list[LayerError]]
     notes: list[str]
     timings: dict[str, float]
+    measurement: Measurement = field(default_factory=Measurement)
+    warnings: list[str] = field(default_factory=list)
 
 
 def ports_of(lowered: LoweredProgram) -> tuple[list[Port], list[Port]]:

@@ -5,13 +5,26 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
+from arm_passes import OutputAccuracy, Part, Saturation
 from exir_schema import serialize_program
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
 from tosac.guard import guarded
 from tosac.options import Options
-from tosac.pipeline import Outcome, Partition
-from tosac.report.records import Arena, Block, Delegate, Memory, PlacedLayer, ScoredLayer, Speed
+from tosac.pipeline import Outcome, Partition, Port
+from tosac.report.records import (
+    Arena,
+    Block,
+    Delegate,
+    Match,
+    Memory,
+    PlacedLayer,
+    SaturatedLayer,
+    ScoredLayer,
+    ScoredOutput,
+    ScoredPart,
+    Speed,
+)
 from tosac.report.report import Report
 from tosac.targets import Target
 from vm_builder import planned_tensors
@@ -22,6 +35,7 @@ _EXACT_DB = 200.0
 def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
     plan = outcome.program.method()
     estimates = [partition.estimate for partition in outcome.partitions if partition.estimate]
+    measured = outcome.measurement
 
     def score_layers() -> list[ScoredLayer]:
         with guarded():
@@ -55,6 +69,38 @@ def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
         score_layers=score_layers,
         verified=all(partition.is_verified for partition in outcome.partitions) if estimates else None,
         repairs=[repair for partition in outcome.partitions for repair in partition.repairs],
+        reference="eager" if measured.is_eager else "export",
+        accuracy=list(map(_scored_output, outcome.outputs, measured.outputs)),
+        saturation=None if measured.saturations is None else list(map(_saturated_layer, measured.saturations)),
+        warnings=outcome.warnings,
+    )
+
+
+def _scored_output(port: Port, output: OutputAccuracy) -> ScoredOutput:
+    whole, samples = output.whole, output.samples
+    return ScoredOutput(
+        name=port.name,
+        sqnr_db=_decibels(whole.sqnr_db) if whole else None,
+        typical_db=_decibels(samples.typical.sqnr_db) if samples else None,
+        worst_db=_decibels(samples.worst.sqnr_db) if samples else None,
+        worst_sample=samples.worst_number if samples else None,
+        worst_channel=_scored_part(output.worst_channel) if output.worst_channel else None,
+        parts=list(map(_scored_part, output.parts)),
+        agreement=[Match(each.kind, each.same, each.count) for each in output.agreements],
+    )
+
+
+def _scored_part(part: Part) -> ScoredPart:
+    return ScoredPart(part.kind, part.where, _decibels(part.sqnr_db))
+
+
+def _saturated_layer(each: Saturation) -> SaturatedLayer:
+    return SaturatedLayer(
+        **asdict(each.origin),
+        input=each.input_name,
+        saturated=each.saturated,
+        count=each.count,
+        sqnr_db=_decibels(each.sqnr_db),
     )
 
 

@@ -35,6 +35,44 @@ class ScoredLayer(Layer):
 
 
 @dataclass(frozen=True)
+class SaturatedLayer(Layer):
+    input: str | None  # the input's name, if the values are an input's
+    saturated: int
+    count: int
+    sqnr_db: float | None  # what the clipping alone leaves
+
+
+@dataclass(frozen=True)
+class ScoredPart:
+    """Some of an output's values. `where` is an index, such as `[:, 4:]`."""
+
+    kind: str
+    where: str
+    sqnr_db: float | None
+
+
+@dataclass(frozen=True)
+class Match:
+    """Of `count` discrete results, `same` are as in the float model."""
+
+    kind: str
+    same: int
+    count: int
+
+
+@dataclass(frozen=True)
+class ScoredOutput:
+    name: str
+    sqnr_db: float | None
+    typical_db: float | None
+    worst_db: float | None
+    worst_sample: int | None
+    worst_channel: ScoredPart | None
+    parts: list[ScoredPart]
+    agreement: list[Match]
+
+
+@dataclass(frozen=True)
 class Delegate:
     backend: str
     size: int
@@ -105,6 +143,10 @@ class Content:
     score_layers: InitVar[Callable[[], list[ScoredLayer]]]
     verified: bool | None = None  # None without an Ethos-U delegate
     repairs: list[str] = field(default_factory=list)
+    reference: str = "export"  # or "eager"
+    accuracy: list[ScoredOutput] = field(default_factory=list)
+    saturation: list[SaturatedLayer] | None = None  # None without evaluation data
+    warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self, score_layers: Callable[[], list[ScoredLayer]]) -> None:
         self._score_layers = score_layers

@@ -3,10 +3,18 @@
 from collections.abc import Iterator
 
 from tosac.pipeline import Port
-from tosac.report.records import Content, PlacedLayer
+from tosac.report.records import Content, PlacedLayer, SaturatedLayer, ScoredOutput
 
 _VERIFIED = "verified: in the simulator they give the bits of their TOSA graphs"
 _NOT_VERIFIED = "not verified: they have not been executed"
+_REFERENCES = {"eager": "the eager float model", "export": "the exported float model"}
+_PARTS = {"joined": "joined part", "quiet": "small channels", "noisy": "noisy channels", "centered": "values"}
+_MATCHES = {
+    "values": "equal values",
+    "rare_values": "equal rare values",
+    "set": "same set",
+    "top_class": "same top class",
+}
 
 
 def size(count: int) -> str:
@@ -15,6 +23,11 @@ def size(count: int) -> str:
 
 def decibels(sqnr: float | None) -> str:
     return "unknown" if sqnr is None else f"{sqnr:.1f} dB"
+
+
+def printable(text: str) -> str:
+    """Names come from the user's model, and must not control the terminal."""
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def place(layer: PlacedLayer) -> str:
@@ -40,13 +53,50 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
         yield "SRAM", f"{size(report.memory.npu_sram)} for the NPU"
     yield "Flash", size(report.memory.flash)
     if report.sqnr_db is not None:
-        kind = "evaluation" if report.sqnr_unseen else "example or calibration"
-        samples = f"{report.sqnr_samples} {kind} sample{'s' * (report.sqnr_samples != 1)}"
-        yield "SQNR", f"{decibels(report.sqnr_db)} against the float model, on {samples}"
+        yield "SQNR", f"{decibels(report.sqnr_db)} {measured_on(report)}"
+    if parts := [(part.sqnr_db or 0, output.name, part.where) for output in report.accuracy for part in output.parts]:
+        sqnr, name, where = min(parts)
+        yield "Worst part", f"{decibels(sqnr)} in {name} {where}"
     yield from (("Input", _port(port)) for port in report.inputs)
     yield from (("Output", _port(port)) for port in report.outputs)
     yield from (("Repair", repair) for repair in report.repairs)
     yield from (("Note", note) for note in report.notes)
+    yield from (("Warning", warning) for warning in report.warnings)
+
+
+def measured_on(report: Content) -> str:
+    kind = "evaluation" if report.sqnr_unseen else "example or calibration"
+    samples = f"{report.sqnr_samples} {kind} sample{'s' * (report.sqnr_samples != 1)}"
+    return f"against {_REFERENCES[report.reference]}, on {samples}"
+
+
+def accuracy(report: Content, parts: int | None = None) -> Iterator[tuple[str, str, str]]:
+    """An output's name, what was measured, and the figure. Each output lists at most `parts` of its parts."""
+    for output in report.accuracy:
+        for row, figure in enumerate(_figures(output, report.sqnr_samples, parts)):
+            yield "" if row else output.name, *figure
+
+
+def _figures(output: ScoredOutput, samples: int, parts: int | None) -> Iterator[tuple[str, str]]:
+    if output.sqnr_db is not None:
+        yield "all values", decibels(output.sqnr_db)
+        if samples > 1:
+            yield "median sample", decibels(output.typical_db)
+            yield f"worst sample, number {output.worst_sample}", decibels(output.worst_db)
+    if channel := output.worst_channel:
+        yield f"worst channel {channel.where}", decibels(channel.sqnr_db)
+    yield from ((f"{_PARTS[part.kind]} {part.where}", decibels(part.sqnr_db)) for part in output.parts[:parts])
+    yield from ((_MATCHES[match.kind], f"{match.same:,} of {match.count:,}") for match in output.agreement)
+
+
+def saturation(report: Content) -> list[tuple[str, str, str, str]]:
+    """A layer's name and operator, how many of its values were clipped, and the SQNR that this leaves. Worst first."""
+
+    def row(layer: SaturatedLayer) -> tuple[str, str, str, str]:
+        share = f"{layer.saturated:,} of {layer.count:,}"
+        return layer.input or layer.name, layer.operator, share, decibels(layer.sqnr_db)
+
+    return list(map(row, sorted(report.saturation or (), key=lambda layer: layer.sqnr_db or 0)))
 
 
 def reservations(report: Content) -> Iterator[tuple[str, int]]:

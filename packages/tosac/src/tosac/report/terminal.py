@@ -14,6 +14,7 @@ from tosac.report.records import Arena, Content
 _WIDTH = 120
 _BAR_WIDTH = 24
 _TIMELINE_WIDTH = 64
+_FIGURES_PER_OUTPUT = 5
 _LEVELS = " ▁▂▃▄▅▆▇█"
 
 
@@ -34,6 +35,9 @@ def _sections(report: Content, rows: int | None) -> Iterator[str]:
     slowest = summary.slowest(report)
     bars = [(s.name, s.operator, f"{s.cycles:,}", "█" * (_BAR_WIDTH * s.cycles // slowest[0].cycles)) for s in slowest]
     yield _table("Cycles by layer", bars, {2}, rows)
+    figures = list(summary.accuracy(report, rows))
+    yield _table(f"Accuracy {summary.measured_on(report)}", figures, {2}, rows and rows * _FIGURES_PER_OUTPUT)
+    yield _table("Saturated values, and the SQNR that clipping leaves", summary.saturation(report), {2, 3}, rows)
     errors = [(e.name, e.operator, f"{e.bits} bits", summary.decibels(e.sqnr_db)) for e in report.layer_errors]
     yield _table("SQNR by layer, worst first", errors, {2, 3}, rows)
     if rows is None:
@@ -62,7 +66,7 @@ def _table(title: str, rows: Sequence[Sequence[str]], numeric: set[int] | None =
     for column in range(len(shown[0])):
         table.add_column(justify="right" if column in (numeric or ()) else "left", overflow="fold")
     for row in shown:
-        table.add_row(*(Text("".join(c if c.isprintable() else " " for c in cell)) for cell in row))
+        table.add_row(*(Text(summary.printable(cell)) for cell in row))
     text = io.StringIO()
     Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False).print(table)
     lines = [("  " if title else "") + line.rstrip() for line in text.getvalue().splitlines()]

@@ -1,0 +1,192 @@
+"""Finds the parts of an output that a figure for the whole would hide.
+
+A part is a tensor that was joined into the output, a group of channels far smaller than the rest, or a group far
+noisier. The tail of many like channels is none: of 1,000 logits, one is always near zero.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from arm_passes.accuracy.figures import Part, decibels
+from arm_passes.accuracy.structure import OutputStructure, Piece
+from arm_passes.ir.encoding import Array, Floats
+
+# Ratios of power.
+_QUIETER = 10.0
+_NOISIER = 30.0
+_OTHER_RANGE = 16.0
+_DEAD = 1e-14
+
+_LEAST_SHARE = 1 / 64
+_LEAST_VALUES = 8
+_CHANCE = 0.01
+_LISTED = 4
+
+
+class Sums:
+    """For each element of an output, sums over the samples."""
+
+    def __init__(self, like: Array) -> None:
+        self.total, self.power, self.noise = (np.zeros_like(like) for _ in range(3))
+        self.nonzero = np.zeros(like.shape, np.int32)
+        self.samples = 0
+
+    def add(self, signal: Array, power: Array, noise: Array) -> None:
+        self.total += signal
+        self.power += power
+        self.noise += noise
+        self.nonzero += signal != 0
+        self.samples += 1
+
+
+@dataclass(frozen=True)
+class _Channels:
+    """The sums for each index of one axis, over the elements in `mask`."""
+
+    axis: int
+    mask: Array
+    total: Floats
+    power: Floats
+    noise: Floats
+    nonzero: Floats
+    count: Floats
+
+    @staticmethod
+    def of(sums: Sums, axis: int, mask: Array) -> "_Channels":
+        others, where = tuple(a for a in range(mask.ndim) if a != axis), True if mask.all() else mask
+        total, power, noise, nonzero, places = (
+            array.sum(others, np.float64, where=where)
+            for array in (sums.total, sums.power, sums.noise, sums.nonzero, mask)
+        )
+        return _Channels(axis, mask, total, power, noise, nonzero, places * sums.samples)
+
+    @property
+    def level(self) -> Floats:
+        """Zeros are left out, so that a channel that a ReLU seldom opens is as loud as it is when open."""
+        return np.asarray(self.power / np.maximum(self.nonzero, 1))
+
+    @property
+    def variance(self) -> Floats:
+        return np.asarray(self.level - np.square(self.total / np.maximum(self.nonzero, 1))).clip(0)
+
+    @property
+    def floored_power(self) -> Floats:
+        """A channel that happens to be small is judged by the size of the others."""
+        return np.maximum(self.power, self.count * self.power.sum() / self.count.sum())
+
+    def where(self, chosen: Array) -> str:
+        shape = [-1 if axis == self.axis else 1 for axis in range(self.mask.ndim)]
+        return describe(self.mask & chosen.reshape(shape))
+
+    def figures(self, chosen: Array, power: Floats) -> tuple[str, float, float]:
+        signal, noise, count = (float(sums[chosen].sum()) for sums in (power, self.noise, self.count))
+        return self.where(chosen), decibels(signal, noise), math.sqrt(signal / count)
+
+
+def find_parts(sums: Sums, structure: OutputStructure) -> tuple[list[Part], Part | None]:
+    """The parts, and the worst single channel along any axis."""
+    parts: list[Part] = []
+    worst: tuple[float, _Channels, int] | None = None
+    for piece, mask in _pieces(sums, structure):
+        signal, noise = (float(array.sum(dtype=np.float64, where=mask)) for array in (sums.power, sums.noise))
+        if not signal:
+            continue
+        if not mask.all():
+            rms = math.sqrt(signal / (int(mask.sum()) * sums.samples))
+            parts.append(Part("joined", describe(mask), decibels(signal, noise), rms, piece.origin))
+        for axis in (axis for axis, extent in enumerate(mask.shape) if extent > 1):
+            channels = _Channels.of(sums, axis, mask)
+            if np.count_nonzero(channels.count) < 2:
+                continue
+            groups = () if piece.has_one_unit else _quiet_groups(channels)
+            parts += [Part("quiet", *channels.figures(group, channels.power)) for group in groups]
+            shares = channels.noise / np.maximum(channels.floored_power, np.finfo(np.float64).tiny)
+            if (noisy := _noisy_group(channels, shares)).any():
+                parts.append(Part("noisy", *channels.figures(noisy, channels.floored_power)))
+            if shares.max() > (worst[0] if worst else 0):
+                worst = float(shares.max()), channels, int(shares.argmax())
+    if worst is None:
+        return parts, None
+    _, channels, index = worst
+    return parts, Part("channel", *channels.figures(np.arange(len(channels.power)) == index, channels.floored_power))
+
+
+def _pieces(sums: Sums, structure: OutputStructure) -> Iterator[tuple[Piece, Array]]:
+    """Pieces from one line of the model count as one if their ranges are alike, as the steps of a loop are."""
+    labels, pieces = structure.labels, structure.pieces
+    if labels is None:
+        yield pieces[0], np.ones(sums.power.shape, bool)
+        return
+    power, count = (
+        np.bincount(labels.ravel() + 1, weights, len(pieces) + 1)[1:] for weights in (sums.power.ravel(), None)
+    )
+    levels = power / np.maximum(count, 1)
+    groups: dict[Piece, list[list[int]]] = {}
+    for index in map(int, np.argsort(levels)):
+        alike = groups.setdefault(pieces[index], [])
+        if alike and (pieces[index].is_probability or levels[index] <= _OTHER_RANGE * levels[alike[-1][0]]):
+            alike[-1].append(index)
+        else:
+            alike.append([index])
+    yield from ((piece, np.isin(labels, group)) for piece, alike in groups.items() for group in alike)
+
+
+def _quiet_groups(channels: _Channels) -> Iterator[Array]:
+    """The channels far below the mean, then those far below the mean of these, and so on."""
+    level = channels.level
+    group = live = level > level.max() * _DEAD
+    is_active = channels.nonzero >= channels.count / 4
+    while group.any() and (quiet := group & is_active & (level < level[group].mean() / _QUIETER)).any():
+        indices = np.flatnonzero(quiet)
+        # A trained network leaves a few of its many features unused, here and there.
+        is_meant = len(indices) >= live.sum() * _LEAST_SHARE or 1 < len(indices) == np.ptp(indices) + 1
+        if is_meant and _is_beyond_chance(channels, quiet, group & ~quiet):
+            yield quiet
+        group = quiet
+
+
+def _is_beyond_chance(channels: _Channels, quiet: Array, loud: Array) -> bool:
+    """A channel that only happens to lie near zero varies as much as the others. One in a smaller unit varies less."""
+    level, variance = channels.level, channels.variance
+    # Neighbouring values and samples are correlated, so they count for fewer.
+    freedom = min((channels.nonzero[quiet].mean() - 1) / 2, _LEAST_VALUES)
+    by_level = _chance_below(level[quiet].mean(), level[loud].mean(), 1)
+    by_variance = _chance_below(variance[quiet].mean(), variance[loud].mean(), freedom)
+    return bool(min(by_level, by_variance) < _CHANCE * quiet.sum() / (quiet | loud).sum())
+
+
+def _chance_below(power: float, expected: float, freedom: float) -> float:
+    """Chernoff's bound on how often a mean of that many squares of normal values is so small."""
+    if power * _QUIETER >= expected:
+        return 1.0
+    return math.pow(power / expected * math.exp(1 - power / expected), freedom / 2)
+
+
+def _noisy_group(channels: _Channels, shares: Floats) -> Array:
+    is_loud = channels.power * _QUIETER > channels.floored_power
+    usual = np.median(channels.noise[is_loud] / channels.power[is_loud]) if is_loud.any() else math.inf
+    return np.asarray((shares > _NOISIER * usual) & (channels.count >= _LEAST_VALUES))
+
+
+def describe(mask: Array) -> str:
+    """The smallest index that holds the elements, in Python's notation."""
+    taken = [np.flatnonzero(mask.any(tuple(a for a in range(mask.ndim) if a != axis))) for axis in range(mask.ndim)]
+    words = [_index(indices, extent) for indices, extent in zip(taken, mask.shape, strict=True)]
+    while len(words) > 1 and words[-1] == ":":
+        words.pop()
+    return f"[{', '.join(words)}]" + ("" if math.prod(map(len, taken)) == mask.sum() else " (some of it)")
+
+
+def _index(indices: Array, extent: int) -> str:
+    first, last, steps = int(indices[0]), int(indices[-1]), list(map(int, np.unique(np.diff(indices))))
+    if len(indices) == extent:
+        return ":"
+    if not steps:
+        return str(first)
+    if steps == [1] or (len(steps) == 1 and len(indices) > 2):
+        return f"{first or ''}:{last + 1 if last + steps[0] < extent else ''}" + f":{steps[0]}" * (steps != [1])
+    more = f" and {len(indices) - _LISTED:,} more" * (len(indices) > _LISTED)
+    return f"[{', '.join(map(str, indices[:_LISTED]))}{more}]"

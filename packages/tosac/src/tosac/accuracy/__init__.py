@@ -1,0 +1,13 @@
+"""Measures a program against the user's model, and finds what the user should be warned of."""
+
+from tosac.accuracy.diagnosis import Diagnosis
+from tosac.accuracy.export_check import check_export
+from tosac.accuracy.finding import Finding
+from tosac.accuracy.measurement import Measurement, Subject, measure
+from tosac.accuracy.reference import Reference
+from tosac.accuracy.remedies import Remedies
+from tosac.accuracy.spread import Sample, Spread, spread_for
+from tosac.accuracy.weights import check_weights
+
+__all__ = ["Diagnosis", "Finding", "Measurement", "Reference", "Remedies", "Sample", "Spread", "Subject"]
+__all__ += ["check_export", "check_weights", "measure", "spread_for"]

@@ -1,0 +1,163 @@
+"""Says which outputs are poor, why, and what would help in this very compilation."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from arm_passes import (
+    POOR_DB,
+    Agreement,
+    Encoding,
+    LayerError,
+    LoweredProgram,
+    OutputAccuracy,
+    Part,
+    Program,
+    Saturation,
+    greatest_losses,
+    work_per_call,
+)
+from tosac.accuracy.finding import Finding, listed
+from tosac.accuracy.measurement import Measurement
+from tosac.accuracy.remedies import Remedies
+
+_MOST_OUTPUTS = 3
+_BLAME_DB = 6.0
+"""A source of noise within this much of all the noise is a cause."""
+_MOST_WORK_TO_LOCATE = 200_000_000
+"""Beyond this, the layer at fault is left for the report to find, since that takes another run of both programs."""
+_NOUNS = {
+    "values": "values",
+    "rare_values": "values where either differs from the commonest one",
+    "set": "entries, in any order",
+    "top_class": "top classes",
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`quantized` is the program that was lowered, unless it stayed in float."""
+
+    measurement: Measurement
+    lowered: LoweredProgram
+    quantized: Program | None
+    remedies: Remedies
+    layer_errors: Callable[[], list[LayerError]]
+
+    def findings(self, earlier: Sequence[Finding]) -> list[Finding]:
+        """What follows from NaN weights or a wrong export is not said again."""
+        kinds, outputs = {finding.kind for finding in earlier}, self.measurement.outputs
+        if "nan_weights" in kinds or ("eager_mismatch" in kinds and self.quantized is None):
+            return []
+        poor = sorted(
+            (i for i, output in enumerate(outputs) if output.weakest_db < POOR_DB), key=lambda i: outputs[i].weakest_db
+        )
+        messages = [f"{self._problem(index)}. {self._advice(index, kinds)}" for index in poor[:_MOST_OUTPUTS]]
+        if others := [f"output{index}" for index in poor[_MOST_OUTPUTS:]]:
+            messages[-1] += f" Also poor: {listed(others)}."
+        return [*self._nans(), *(Finding("poor_output", message) for message in messages)]
+
+    def _nans(self) -> Iterator[Finding]:
+        shares = {f"output{index}": output.nan_share for index, output in enumerate(self.measurement.outputs)}
+        if mostly := [f"{share:.0%} of {name}" for name, share in shares.items() if share >= 0.5]:
+            yield Finding(
+                "nan_output",
+                f"The float model itself gives NaN for {listed(mostly)}, so there is nothing to measure. Check that "
+                "the samples are valid inputs: zeros or negative values often reach a division, a root or a logarithm.",
+            )
+
+    def _problem(self, index: int) -> str:
+        output, name = self.measurement.outputs[index], f"output{index}"
+        figure = output.weakest
+        if isinstance(figure, Agreement):
+            share = f"{figure.same / figure.count:.1%} of {figure.count:,} {_NOUNS[figure.kind]}"
+            return f"{name} agrees with the float model in only {share}"
+        assert figure is not None and output.whole is not None and output.samples is not None
+        if output.whole.sqnr_db < min(POOR_DB, figure.sqnr_db + _BLAME_DB):
+            return f"{name} is poor: it has an SQNR of {_decibels(output.whole)}"
+        hidden = f"an SQNR of {_decibels(figure)}, which the {_decibels(output.whole)} of the whole output hide"
+        if figure.kind == "sample":
+            where = figure.where if figure is output.samples.typical else f"{self.measurement.purpose} {figure.where}"
+            return f"{name} is poor on {where}: it has {hidden}"
+        if figure.kind == "centered":
+            return f"{name} is poor but for a large offset: {figure.where}, it has {hidden}"
+        return f"{name}{figure.where}{f', from {figure.origin},' if figure.origin else ''} is poor: it has {hidden}"
+
+    def _advice(self, index: int, kinds: Collection[str]) -> str:
+        output = self.measurement.outputs[index]
+        if "eager_mismatch" in kinds:
+            return "The export differs from the module already, as the other warning says. Mend that first."
+        if self.quantized is None:
+            return (
+                "Nothing is quantized, so the result hangs on the last bits of a float, as when large terms cancel or "
+                "a value lies at a jump. Write that step in a form that is numerically stable."
+            )
+        if "constant_calibration" in kinds or "outlier_sample" in kinds:
+            return "The calibration data is the likely cause, as the other warning says. Mend that first."
+        if (encoding := self._result_encoding(index)) and _is_too_coarse(encoding, output.weakest):
+            return self._about_scale(index, output, encoding)
+        if clipped := self._clipped(output):
+            where = f"the input {clipped.input_name}" if clipped.input_name else clipped.origin
+            return (
+                f"The evaluation data goes beyond the calibrated ranges: {clipped.saturated / clipped.count:.1%} of "
+                f"the values of {where} saturate. Calibrate on samples like those, preprocessed in the same way."
+            )
+        losses = []
+        if work_per_call(self.quantized) <= _MOST_WORK_TO_LOCATE:
+            losses = greatest_losses(self.quantized, self.layer_errors(), index)
+        where = f"most is lost in {losses[0]}" if losses else "the report's SQNR by layer shows where it is lost"
+        cause = (
+            "Its values are too small for scales that larger ones set" if _is_small(output) else "Rounding is the cause"
+        )
+        if isinstance(output.weakest, Agreement):
+            cause = "Values that are close round to the same step, or swap their order"
+        return f"{cause}: {where}. {self.remedies.for_rounding(losses[0] if losses else None)}"
+
+    def _result_encoding(self, index: int) -> Encoding | None:
+        assert self.quantized is not None
+        node = self.quantized.outputs[index]
+        leaving = (form for delegate in self.lowered.delegates for result, form in delegate.outputs if result is node)
+        return self.lowered.outputs[index].encoding or next((form.encoding for form in leaving), None)
+
+    def _about_scale(self, index: int, output: OutputAccuracy, encoding: Encoding) -> str:
+        part = output.weakest
+        assert isinstance(part, Part)
+        size = f"steps of {encoding.scale:.3g} for values of about {part.rms:.3g}"
+        is_wide_enough = encoding.bits == 8 and _step_db(encoding.scale / 64, part) >= POOR_DB
+        wider = self.remedies.for_output_scale(self.lowered.outputs[index].encoding is not None, is_wide_enough)
+        apart = part.kind in ("joined", "quiet") and _is_small(output)
+        if apart and output.join:
+            cause = f"{output.join} joins it with larger values, and one scale cannot hold them all"
+            first = "return the parts apart, as in `return a, b` in place of `return torch.cat((a, b), dim)`"
+        elif apart:
+            cause = "The rest of the output is far larger, and one scale cannot hold it all"
+            first = "return the parts apart, each from a layer of its own, or scale them to like ranges in the model"
+        elif part.kind == "centered":
+            cause, first = "The offset takes up the output's range", "subtract it in the last layer's bias"
+        else:
+            cause, first = "One scale cannot hold the output's whole range", "narrow that range in the model"
+        remedies = [first, *wider] if apart else [*wider, first]
+        return f"{cause}: it has {size}. {self.remedies.sentence(remedies)}"
+
+    def _clipped(self, output: OutputAccuracy) -> Saturation | None:
+        """The first that clips enough to matter. One bad sample among many shows less in the sum."""
+        is_one_sample = output.samples is not None and output.weakest is output.samples.worst
+        least_db = POOR_DB + _BLAME_DB + (10 * math.log10(self.measurement.calls) if is_one_sample else 0)
+        return next((each for each in self.measurement.saturations or () if each.sqnr_db < least_db), None)
+
+
+def _is_small(output: OutputAccuracy) -> bool:
+    return isinstance(part := output.weakest, Part) and output.whole is not None and part.rms < output.whole.rms / 2
+
+
+def _is_too_coarse(encoding: Encoding, figure: Part | Agreement | None) -> bool:
+    """Whether rounding to the encoding explains much of the figure."""
+    return isinstance(figure, Part) and _step_db(encoding.scale, figure) < max(figure.sqnr_db, 0) + _BLAME_DB
+
+
+def _step_db(step: float, part: Part) -> float:
+    return 20 * math.log10(part.rms * math.sqrt(12) / step) if part.rms else math.inf
+
+
+def _decibels(part: Part) -> str:
+    return f"{max(part.sqnr_db, -200):.1f} dB"

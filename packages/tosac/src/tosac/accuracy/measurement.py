@@ -1,0 +1,162 @@
+"""Runs the built program beside the reference."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from arm_passes import (
+    Comparison,
+    LoweredProgram,
+    OutputAccuracy,
+    PreparedProgram,
+    Program,
+    Quantized,
+    Saturation,
+    SaturationCounter,
+    Widening,
+    in_float,
+    work_per_call,
+)
+from arm_passes.program import value_of
+from tosac.accuracy.finding import Finding
+from tosac.accuracy.reference import Reference
+from tosac.accuracy.spread import Sample
+from tosac.errors import TosacError
+from tosac.inputs import describe_error
+from tosac.runtime import HostRunner
+
+_FEWEST_CALLS_WITH_STATE = 3
+_DIAGNOSTIC_CALLS_WITH_STATE = 4
+_SATURATION_WORK = 10_000_000_000
+"""Counting takes one more float run. After this many multiply-accumulates, only a new worst sample is counted."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The program to measure: `runner` executes what was built of `lowered`, which was lowered from `prepared`."""
+
+    lowered: LoweredProgram
+    runner: HostRunner
+    prepared: PreparedProgram | None
+    widening: Widening | None
+
+    @property
+    def quantized(self) -> Program | None:
+        """The float program that was quantized, or None if no value is."""
+        results = (result for delegate in self.lowered.delegates for result in delegate.results.values())
+        ports = [*self.lowered.inputs, *self.lowered.outputs]
+        has_scales = any(isinstance(result, Quantized) for result in results) or any(port.encoding for port in ports)
+        return self.prepared.program if self.prepared and has_scales else None
+
+    def saturation_counter(self) -> SaturationCounter | None:
+        if not self.prepared or not self.quantized:
+            return None
+        return SaturationCounter(self.prepared, self.lowered, self.widening.nodes if self.widening else ())
+
+
+@dataclass
+class Measurement:
+    is_eager: bool = False
+    is_unseen: bool = False
+    sqnr_db: float | None = None
+    """Of the worst float output, over all its values and samples."""
+    outputs: list[OutputAccuracy] = field(default_factory=list)
+    samples: int = 0
+    calls: int = 0
+    saturations: list[Saturation] | None = None
+    """None if they were not counted."""
+    diagnostic_inputs: list[Sequence[Tensor]] = field(default_factory=list)
+    """The inputs on which each layer's error is measured: the worst sample, or with state the first few."""
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def purpose(self) -> str:
+        return "evaluation" if self.is_unseen else "calibration"
+
+
+def measure(
+    subject: Subject, reference: Reference, samples: Iterable[Sample], is_unseen: bool, has_state: bool
+) -> Measurement:
+    """With `has_state`, a very short stream is repeated, since one call cannot show what becomes of a state."""
+    result, comparison = Measurement(reference.eager is not None, is_unseen), Comparison(reference.program)
+    run, worst, last_number = in_float(subject.lowered, subject.runner.run), math.inf, 0
+    counter = subject.saturation_counter() if is_unseen else None
+    counted_calls = _SATURATION_WORK / max(work_per_call(reference.program), 1) if counter else 0
+
+    def restart() -> None:
+        reference.restart()
+        subject.runner.reset()
+        if counter:
+            counter.restart()
+
+    reference.restart()
+    for sample in _repeated(samples) if has_state else samples:
+        wanted = _wanted(reference, sample, restart, result)
+        if wanted is None:
+            continue
+        try:
+            with torch.random.fork_rng(devices=[]):
+                given = run(sample.inputs)
+        except TosacError as error:
+            if not result.calls:
+                raise
+            result.findings = result.findings or [_failure(f"{result.purpose} sample {sample.number}", error)]
+            restart()
+            continue
+        score = min(comparison.add(wanted, given, sample.number), default=math.inf)
+        is_worst = not reference.program.states and (score < worst or not result.calls)
+        if is_worst:
+            result.diagnostic_inputs, worst = [sample.copied().inputs], score
+        elif reference.program.states and result.calls < _DIAGNOSTIC_CALLS_WITH_STATE:
+            result.diagnostic_inputs.append(sample.copied().inputs)
+        if counter and (is_worst or result.calls < counted_calls):
+            counter.add(sample.inputs)
+        result.calls, result.samples = result.calls + 1, result.samples + (sample.number > last_number)
+        last_number = max(last_number, sample.number)
+    result.outputs = comparison.outputs()
+    pairs = zip(result.outputs, reference.program.outputs, strict=True)
+    wholes = [output.whole for output, node in pairs if output.whole and value_of(node).is_floating_point()]
+    result.sqnr_db = min((whole.sqnr_db for whole in wholes), default=None)
+    result.saturations = counter.saturations() if counter else None
+    return result
+
+
+def _repeated(samples: Iterable[Sample]) -> Iterator[Sample]:
+    first: list[Sample] = []
+    for sample in samples:
+        first += [sample.copied()] if len(first) < _FEWEST_CALLS_WITH_STATE else []
+        yield sample
+    yield from (first * _FEWEST_CALLS_WITH_STATE)[: _FEWEST_CALLS_WITH_STATE - len(first)]
+
+
+def _wanted(
+    reference: Reference, sample: Sample, restart: Callable[[], None], result: Measurement
+) -> list[Tensor] | None:
+    """The reference's results, or None if only the eager module refuses the sample."""
+    try:
+        return reference(sample.inputs)
+    except Exception:  # a cache may be full, so a new sequence starts
+        restart()
+    try:
+        return reference(sample.inputs)
+    except Exception as error:
+        failure = f"fails on {result.purpose} sample {sample.number}: {describe_error(error)}"
+    try:
+        Reference(reference.program)(sample.inputs)
+    except (IndexError, RuntimeError) as error:
+        raise TosacError(f"The model {failure} Remove or repair that sample.") from error
+    restart()
+    result.notes = result.notes or [f"The eager module {failure} Such samples are not measured."]
+    return None
+
+
+def _failure(sample: str, error: TosacError) -> Finding:
+    message = (
+        f"The model runs on {sample}, but the program does not. {error} Rounding may have moved an index or a divisor "
+        "out of its range: clamp it in the model."
+    )
+    return Finding("program_fails", message)

@@ -1,0 +1,53 @@
+"""What a program is measured against."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_unflatten
+
+from arm_passes import Program
+from arm_passes.program import stateful, value_of
+from tosac.inputs import EagerModule
+
+
+class OtherResults(Exception):
+    """The eager module's results do not have the program's shapes."""
+
+
+class Reference:
+    """Calls of the eager module, or without one of the float program, on the program's own flat inputs."""
+
+    def __init__(self, program: Program, eager: EagerModule | None = None, channels_last: bool = False) -> None:
+        self.program, self.eager, self._channels_last = program, eager, channels_last
+        self._run = stateful(program)
+
+    def restart(self) -> None:
+        self._run = stateful(self.program)
+        if self.eager:
+            self.eager.restart()
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        # The user's random numbers stay as they were, and a model that draws some gets the same ones on both sides.
+        with torch.random.fork_rng(devices=[]):
+            return self._call_eager(self.eager, inputs) if self.eager else self._run(inputs)
+
+    def _call_eager(self, eager: EagerModule, inputs: Sequence[Tensor]) -> list[Tensor]:
+        program, tensors = self.program, (self._permuted(x, 0, 3, 1, 2) for x in inputs)
+        fixed = program.fixed_inputs
+        leaves = [fixed[i] if i in fixed else next(tensors) for i in range(program.in_spec.num_leaves)]
+        results = tree_leaves(eager(*tree_unflatten(leaves, program.in_spec)))
+        if len(results) != program.out_spec.num_leaves:
+            raise OtherResults(f"it returns {len(results)} values, and the program {program.out_spec.num_leaves}")
+        for position, value in program.fixed_outputs.items():
+            if isinstance(value, int | float | str) and results[position] != value and value == value:
+                raise OtherResults(f"it returns {results[position]!r} where the program always returns {value!r}")
+        results = [result for position, result in enumerate(results) if position not in program.fixed_outputs]
+        outputs = [self._permuted(torch.as_tensor(result).detach().cpu().clone(), 0, 2, 3, 1) for result in results]
+        for index, (output, node) in enumerate(zip(outputs, program.outputs, strict=True)):
+            if output.shape != (shape := value_of(node).shape):
+                raise OtherResults(f"its output{index} has the shape {list(output.shape)}, not {list(shape)}")
+        return outputs
+
+    def _permuted(self, x: Tensor, *order: int) -> Tensor:
+        return x.permute(order).contiguous() if self._channels_last and x.dim() == 4 else x

@@ -1,0 +1,144 @@
+"""Looks over the calibration data as it streams past, for samples that would set bad ranges."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from arm_passes import Program, Thinned, can_be_mask
+from tosac.accuracy.finding import Finding, listed
+
+_KEPT = 64
+_FAR = 8.0
+"""A sample that reaches this many times as far as the others costs them three bits."""
+_MASK_FILL = -1e3
+_FEW_VALUES = 16
+
+
+@dataclass(frozen=True)
+class _Span:
+    number: int
+    low: float
+    high: float
+
+    @property
+    def width(self) -> float:
+        """Zero for a mask, whose fill says nothing of a sample's size."""
+        is_mask = self.low <= _MASK_FILL and self.high <= 0
+        return 0.0 if is_mask or not math.isfinite(self.high - self.low) else self.high - self.low
+
+
+@dataclass
+class _Input:
+    """Keeps the samples that reach furthest either way, and a selection of the rest."""
+
+    name: str
+    size: int
+    is_float: bool
+    highest: list[_Span] = field(default_factory=list)
+    lowest: list[_Span] = field(default_factory=list)
+    usual: Thinned[_Span] = field(default_factory=lambda: Thinned(_KEPT))
+
+    def add(self, span: _Span) -> None:
+        self.highest = sorted([*self.highest, span], key=lambda each: -each.high)[:_KEPT]
+        self.lowest = sorted([*self.lowest, span], key=lambda each: each.low)[:_KEPT]
+        self.usual.add(span)
+
+    @property
+    def constant(self) -> float | None:
+        return self.lowest[0].low if self.lowest and self.lowest[0].low == self.highest[0].high else None
+
+    def outliers(self, count: int) -> tuple[list[_Span], list[_Span]]:
+        """The few samples that lie far outside all others, and the furthest of those others."""
+        if not self.is_float or not self.lowest or count < (3 if self.size >= _FEW_VALUES else 8):
+            return [], []
+        middle = statistics.median((span.low + span.high) / 2 for span in self.usual.items)
+
+        def reach(span: _Span) -> float:
+            return max(span.high - middle, middle - span.low)
+
+        spans = sorted({*self.highest, *self.lowest}, key=lambda span: (-reach(span), span.number))
+        for far in range(min(max(count // 4, 1), _KEPT - 1), 0, -1):
+            if math.inf > reach(spans[far - 1]) >= _FAR * reach(spans[far]) > 0:
+                return spans[:far], spans[far:]
+        return [], []
+
+
+class Survey:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._inputs: list[_Input] = []
+        self._first: Sequence[Tensor] = ()
+        self._count, self._are_equal = 0, True
+
+    def add(self, sample: Sequence[Tensor]) -> float | None:
+        """Returns how loud the sample is, on a logarithmic scale, or None if it has no floats that vary."""
+        self._count += 1
+        if self._count == 1:
+            names, self._first = self._program.input_names, [x.clone() for x in sample]
+            self._inputs = [
+                _Input(name, x.numel(), x.is_floating_point()) for name, x in zip(names, sample, strict=True)
+            ]
+        self._are_equal = self._are_equal and all(map(torch.equal, sample, self._first))
+        widths = []
+        for seen, x in zip(self._inputs, sample, strict=True):
+            if x.numel() and not x.is_complex():
+                seen.add(span := _Span(self._count, *map(float, x.aminmax())))
+                widths += [span.width] * (seen.is_float and span.width > 0)
+        return statistics.fmean(map(math.log, widths)) if widths else None
+
+    def outliers(self) -> set[int]:
+        return {span.number for _, far, _ in self._outliers() for span in far}
+
+    def findings(self, is_example: bool) -> list[Finding]:
+        """`is_example` says that the example inputs stood in for the data."""
+        return [*self._constants(is_example), *self._far_samples()]
+
+    def _outliers(self) -> Iterator[tuple[_Input, list[_Span], list[_Span]]]:
+        for seen, node in zip(self._inputs, self._program.inputs, strict=False):
+            far, others = seen.outliers(self._count)
+            if far and not (far[0].low <= _MASK_FILL and can_be_mask(node)):
+                yield seen, far, others
+
+    def _far_samples(self) -> Iterator[Finding]:
+        for seen, far, others in self._outliers():
+            which = (
+                f"samples {listed(sorted(span.number for span in far))} lie"
+                if far[1:]
+                else f"sample {far[0].number} lies"
+            )
+            yield Finding(
+                "outlier_sample",
+                f"Calibration {which} far outside the others: {seen.name} spans {_range(far)} there, and "
+                f"{_range(others)} in the rest. Ranges that hold such a sample leave the others few steps. Check its "
+                "preprocessing, or remove it.",
+            )
+
+    def _constants(self, is_example: bool) -> Iterator[Finding]:
+        pairs = list(zip(self._inputs, self._program.inputs, strict=False))
+        data = (
+            "The example inputs, which stand in for calibration data, are" if is_example else "The calibration data is"
+        )
+        remedy = "Ranges from it hold for nothing else. Calibrate on real, varied samples."
+        flat = [seen for seen, _ in pairs if seen.constant is not None]
+        # A constant may be a setting, and zeros may be a mask that hides nothing.
+        empty = [seen for seen, node in pairs if seen.is_float and seen.constant == 0 and not can_be_mask(node)]
+        if len(flat) == len(pairs) and self._count * sum(seen.size for seen in flat) > len(flat):
+            values = listed([f"{seen.name} is {seen.constant:g} everywhere" for seen in flat])
+            yield Finding("constant_calibration", f"{data} constant: {values}. {remedy}")
+        elif pairs and self._are_equal and self._count > 1:
+            cause = f"all {self._count} samples are the same, as when a list holds one reused buffer"
+            yield Finding("constant_calibration", f"{data} constant: {cause}. {remedy}")
+        elif empty:
+            yield Finding(
+                "constant_calibration",
+                f"{data} constant in {listed([seen.name for seen in empty])}: it is all zeros, so the range is "
+                "a guess. Calibrate on the values of real use, such as the state that earlier calls return.",
+            )
+
+
+def _range(spans: Sequence[_Span]) -> str:
+    return f"{min(span.low for span in spans):.4g} to {max(span.high for span in spans):.4g}"

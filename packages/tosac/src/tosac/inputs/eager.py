@@ -1,0 +1,58 @@
+"""Calls of the user's own module that leave no trace on it."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+
+from tosac.inputs.snapshot import Snapshot
+
+
+class EagerModule:
+    """The module as it is now. Whatever happens to it later, `borrowed` starts from here."""
+
+    def __init__(self, module: nn.Module, device: torch.device) -> None:
+        self._module, self._device, self._initial = module, device, Snapshot(module)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Calls belong inside. Afterwards the module is as it was before, which the user's data may have changed."""
+        current = Snapshot(self._module)
+        self.restart()
+        try:
+            yield
+        finally:
+            self.restart()
+            current.restore()
+
+    def restart(self) -> None:
+        self._initial.restore()
+
+    def changes(self) -> list[str]:
+        """The attributes that the calls since the start have changed."""
+        return self._initial.changes()
+
+    def __call__(self, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: x.to(self._device, copy=True), (args, kwargs))
+        with _as_exported(), self._initial.watching():
+            return self._module(*args, **kwargs)
+
+
+@contextmanager
+def _as_exported() -> Iterator[None]:
+    """Takes the way through torch that the export took. The fast path of attention gives zeros for padded tokens."""
+    was_fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with (
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.compiler.set_stance("force_eager"),
+            warnings.catch_warnings(action="ignore"),  # the export has already shown them
+        ):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fast)
