@@ -5,6 +5,7 @@ noisier. The tail of many like channels is none: of 1,000 logits, one is always 
 """
 
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -167,7 +168,8 @@ def _chance_below(power: float, expected: float, freedom: float) -> float:
 
 def _noisy_group(channels: _Channels, shares: Floats) -> Array:
     is_loud = channels.power * _QUIETER > channels.floored_power
-    usual = np.median(channels.noise[is_loud] / channels.power[is_loud]) if is_loud.any() else math.inf
+    # np.median would import numpy.ma, which takes a good part of a small model's compile time.
+    usual = statistics.median((channels.noise[is_loud] / channels.power[is_loud]).tolist() or [math.inf])
     return np.asarray((shares > _NOISIER * usual) & (channels.count >= _LEAST_VALUES))
 
 
