@@ -16,9 +16,8 @@ MODELS = SAMPLES | CASES
 SPEC = TosaSpecification.create_from_string("TOSA-1.0+INT+FP")
 aten = torch.ops.aten
 FLOAT_FUNCTIONS = "abs neg ceil floor exp log sin cos tanh sigmoid erf reciprocal rsqrt clamp".split()  # noqa: SIM905
-NOT_IN_TOSA = {aten.layer_norm.default, aten.rms_norm.default, aten._softmax.default, aten.div.Tensor} | (
-    UNARY_FUNCTIONS - {getattr(aten, name).default for name in FLOAT_FUNCTIONS}
-)
+NOT_IN_TOSA = {aten.layer_norm.default, aten.rms_norm.default, aten._softmax.default, aten.div.Tensor}
+NOT_IN_TOSA |= {aten.fmod.Tensor, *UNARY_FUNCTIONS} - {getattr(aten, name).default for name in FLOAT_FUNCTIONS}
 
 
 @pytest.mark.parametrize("name", MODELS)

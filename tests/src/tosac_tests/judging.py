@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 import tosac
 from tosa_spec import Graph, Interpreter
@@ -69,6 +69,22 @@ def checked_by_reference(compiled: tosac.CompiledModel) -> Iterator[None]:
     with mock.patch("tosac.runtime.delegates.Interpreter", Checked):
         yield
     assert checked or not compiled.partitions
+
+
+def on_unseen(
+    model: nn.Module,
+    draw: Callable[[], tuple[torch.Tensor, ...]],
+    target: str,
+    unseen: Callable[[], tuple[torch.Tensor, ...]] | None = None,
+    **options: object,
+) -> tuple[tosac.CompiledModel, object, object]:
+    """The program, and the stacked results of the model and of the program on inputs that calibration did not see."""
+    torch.manual_seed(0)
+    calibration, calls = [draw() for _ in range(8)], [(unseen or draw)() for _ in range(3)]
+    compiled = tosac.compile(model, calibration[0], target, calibration, **options)
+    with checked_by_reference(compiled), torch.no_grad():
+        runs = [model(*call) for call in calls], [run_both(compiled, *call) for call in calls]
+    return compiled, *(tree_map(lambda *results: torch.stack(results), *side) for side in runs)
 
 
 def as_stored(x: torch.Tensor, port: Port, is_nhwc: bool) -> torch.Tensor:

@@ -265,6 +265,11 @@ _op("rsub", lambda x: 1 - x, ROWS)
 _op("rsub_tensor", lambda x, y: torch.rsub(x, y, alpha=2), ROWS, ROWS)
 _op("mul_scalar", lambda x: -0.3 * x, ROWS)
 _op("mul_constant", lambda x: x * _wave(4, 1, 1), IMAGE)
+_op("fft_rfft", lambda x: torch.view_as_real(torch.fft.rfft(x)), (3, 16))
+_op("fft_irfft", lambda x: torch.fft.irfft(torch.view_as_complex(x)), (3, 9, 2))
+_op(
+    "stft", lambda x: torch.view_as_real(torch.stft(x, 16, 8, window=torch.hann_window(16), return_complex=True)), (64,)
+)
 _op(
     "mul_complex_rotation",
     lambda x: torch.view_as_real(torch.view_as_complex(x) * torch.polar(torch.ones(3), _wave(3))),
@@ -282,6 +287,7 @@ _op("floor_divide_scalar", lambda x: x // 0.5, _uniform(-20, 20))
 _op("floor_divide_int32", lambda x, y: (x // y, x // -3), _ints(-50, 50), _ints(1, 7))
 _op("remainder", torch.remainder, _uniform(3.2, 4.8), _uniform(2.5, 3))
 _op("remainder_scalar", lambda x: x % -3, _uniform(0.2, 2.8))
+_op("fmod_scalar", lambda x: x.fmod(3), _uniform(-5.8, -3.2))
 _op("remainder_int32", lambda x, y: (x % y, x % -4), _ints(-50, 50), _ints(1, 7))
 _op("pow", torch.pow, _uniform(0.5, 2), _uniform(-1, 2))
 _op("pow_cube", lambda x: x**3, WIDE)

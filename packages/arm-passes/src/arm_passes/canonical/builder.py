@@ -5,8 +5,8 @@ a core operator is kept. Any other takes its `@decomposition`, which is plain to
 """
 
 import operator
-from collections.abc import Hashable, Mapping, Sequence
-from typing import cast
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -25,6 +25,9 @@ from arm_passes.ir.nodes import Keywords, Operator, aten, constant_of, data_of, 
 from arm_passes.ir.operators import CORE_OPERATORS, Layer
 from arm_passes.ir.registry import Registry
 from arm_passes.passes.base import ArmPass, NodeMetadata, Result
+from tosa_spec import TosaLoweringContext, TosaSpecification
+
+T = TypeVar("T")
 
 REDUCERS, DECOMPOSITIONS = Registry[Result | None](), Registry[object]()
 FLOAT_EXPANSIONS = Registry[object]()
@@ -44,9 +47,20 @@ class CoreBuilder:
 
     def __init__(self, owner: ArmPass, expand_floats: bool) -> None:
         self.owner = owner
-        self.meta = NodeMetadata()
+        self.meta, self.expands_floats = NodeMetadata(), expand_floats
         self._expansions: Mapping[Operator, Operator] = FLOAT_EXPANSIONS if expand_floats else {}
         self._made: dict[Hashable, Result] = {}
+        self._remembered: dict[Hashable, object] = {}
+
+    @property
+    def spec(self) -> TosaSpecification | None:
+        """That of the target, or None for the CPU."""
+        return TosaLoweringContext.tosa_spec_var.get(None)
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        return cast(T, self._remembered[key])
 
     def __call__(self, op: Operator, *args: Argument, **kwargs: Argument) -> Node:
         return cast(Node, self.emit(op, args, kwargs))

@@ -4,6 +4,7 @@ from arm_passes.forms.affine import FoldAffineForwardPass, FuseChannelAffinePass
 from arm_passes.forms.attention import SplitAttentionPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass, UnitVectorsPass
+from arm_passes.forms.order import DivisionToProductPass, RankLogitsPass, TruncateBeforeCastPass
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.forms.resizing import BilinearByBlurringPass, ResizeByProductsPass
 from arm_passes.forms.windows import LongStridesPass, RunTimeWeightsPass, TransposedConvolutionPass, UnevenPoolsPass
@@ -15,6 +16,7 @@ def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
     passes = [RunTimeWeightsPass(), TransposedConvolutionPass(), UnevenPoolsPass(), ResizeByProductsPass()]
     kinds: list[type[ArmPass]] = [] if spec.support_float() else [LongStridesPass]
     kinds += [] if Npu.for_spec(spec).has_bilinear_resize else [BilinearByBlurringPass]
+    kinds += [RankLogitsPass, TruncateBeforeCastPass, DivisionToProductPass]
     kinds += [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
     kinds += [SplitProductsPass, FoldShufflesPass, SplitAttentionPass, ByteEmbeddingsPass]
     kinds += [ProductToQuotientPass, UnitVectorsPass, FusePointwisePass]

@@ -11,9 +11,10 @@ from arm_passes.canonical.builder_pass import BuilderPass
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import HUGE
 from arm_passes.ir.graph import add_call, bodies_of, remove_dead_code
-from arm_passes.ir.nodes import aten, constant_of, is_float, shape_of, target_of, variable_inputs
+from arm_passes.ir.nodes import aten, constant_of, is_float, shape_of, source_of, target_of, variable_inputs
 from arm_passes.ir.operators import Arithmetic, Clamp, Extremum
 from arm_passes.ir.pointwise import Earlier, Expression, pointwise
+from arm_passes.ir.staircase import JUMPS, LINEAR
 from arm_passes.passes.base import PassResult
 
 _LONGEST = 64
@@ -46,7 +47,7 @@ class FusePointwisePass(BuilderPass):
         frontier = [(-order[last], last)]
         while frontier and len(region) < _LONGEST:
             _, node = heapq.heappop(frontier)
-            if region and not (self._composes(node) and all(user in region for user in node.users)):
+            if region and not (self._composes(node) and _may_precede(node, last) and set(region) >= set(node.users)):
                 break
             region.append(node)
             for source in variable_inputs(node):
@@ -55,6 +56,14 @@ class FusePointwisePass(BuilderPass):
             if len(frontier) == 1 and is_float(source := frontier[0][1]) and shape_of(source) == shape_of(last):
                 best = source, list(region)
         return best
+
+
+def _may_precede(node: Node, last: Node) -> bool:
+    """A rounding is exact only at the end of a chain, and only after linear steps."""
+    if last.target not in JUMPS:
+        return node.target not in JUMPS
+    is_linear = node.target in LINEAR and len(_constants_of(node)) == 1
+    return is_linear and (node.target is not aten.div.Tensor or constant_of(source_of(node)) is None)
 
 
 def _constants_of(node: Node) -> list[Tensor]:

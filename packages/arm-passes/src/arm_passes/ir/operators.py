@@ -265,17 +265,20 @@ class ArgMax(Call, ops=[aten.argmax.default]):
 
 
 # Functions of one tensor
-_WITH_A_NUMBER = [aten.pow.Tensor_Scalar, aten.remainder.Scalar, aten.div.Scalar_mode]
 _GENTLE = "erf asin acos atan tanh asinh acosh sigmoid gelu silu mish softplus elu leaky_relu hardswish hardsigmoid"
 _STEEP = "exp expm1 log log2 log10 log1p logit sqrt rsqrt reciprocal erfinv sin cos tan sinh cosh atanh"
 
 
-class Function(OnTensor, ops=[aten.sign.default, aten.trunc.default, *_WITH_A_NUMBER]):
+class Function(OnTensor, ops=[aten.pow.Tensor_Scalar]):
     is_pointwise = True
 
 
-class Rounding(Function, ops=_named("ceil floor round")):
+class Jumping(Function, ops=[aten.sign.default, aten.div.Scalar_mode, *_named("remainder fmod", "Scalar")]):
     is_steep = True
+
+
+class Rounding(Jumping, ops=_named("ceil floor round trunc")):
+    """It leaves an integer operand as it is."""
 
 
 class FloatFunction(Function, ops=_named(_GENTLE)):
@@ -366,6 +369,10 @@ class Extremum(Binary, ops=[aten.maximum.default, aten.minimum.default]):
 
 class Quotient(Binary, ops=[aten.div.Tensor]):
     role, is_steep = Role.AMPLIFIES, True
+
+
+class FloatRest(Binary, ops=[aten.fmod.Tensor]):
+    """Only for targets with floats."""
 
 
 class RoundedDivision(Binary, ops=[aten.div.Tensor_mode, aten.remainder.Tensor]):

@@ -14,7 +14,7 @@ from torch.fx.node import Argument, map_aggregate
 from arm_passes.ir.call import ENTRIES
 from arm_passes.ir.encoding import HUGE, Floats
 from arm_passes.ir.graph import add_call, add_constant, remove_dead_code
-from arm_passes.ir.nodes import Operator, source_of
+from arm_passes.ir.nodes import Operator, aten, source_of
 from arm_passes.ir.operators import OnTensor
 
 
@@ -35,7 +35,8 @@ class Expression:
 
     @property
     def is_steep(self) -> bool:
-        return self.has_huge_constant or any(ENTRIES[target].is_steep for target, _, _ in self.steps)
+        has_root = any(op is aten.pow.Tensor_Scalar and cast(float, args[1]) < 1 for op, args, _ in self.steps)
+        return has_root or self.has_huge_constant or any(ENTRIES[target].is_steep for target, _, _ in self.steps)
 
     def __call__(self, x: Floats) -> Floats:
         return np.asarray(pointwise(torch.from_numpy(x).float(), self).double())

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
+from arm_passes.canonical.builder import CoreBuilder, float_expansion, reducer
+from arm_passes.canonical.exactness import meets_a_jump
 from arm_passes.canonical.operators.broadcasting import ADD, DIV, MUL, SUB, Term, binary, common_type, floating, typed
 from arm_passes.ir.nodes import Operator, aten, constant_of, shape_of, source_of
 
@@ -35,7 +36,15 @@ def _rsub(b: CoreBuilder, x: Term, y: Term, alpha: float = 1) -> Node:
 def _div(b: CoreBuilder, x: Term, y: Term) -> Node:
     dtype = floating(common_type(x, y))
     divisor = typed(b, y, dtype)
-    if constant_of(divisor) is not None:
+    if (data := constant_of(divisor)) is not None:
+        # A rounded reciprocal can leave an exact multiple just short of its whole number.
+        is_exact = not dtype.is_floating_point or bool((data.frexp().mantissa.abs() == 0.5).all())
+        if not is_exact and meets_a_jump(b.owner.current_node):
+            return (
+                b.trace(_rounded_quotient, typed(b, x, dtype), divisor)
+                if b.expands_floats
+                else binary(b, DIV, x, divisor, dtype)
+            )
         return binary(b, MUL, x, b(aten.reciprocal.default, divisor), dtype)
     if divisor.target is aten.sqrt.default:
         return binary(b, MUL, x, b(aten.rsqrt.default, source_of(divisor)), dtype)
@@ -45,6 +54,20 @@ def _div(b: CoreBuilder, x: Term, y: Term) -> Node:
 @float_expansion(DIV)
 def _times_reciprocal(x: Tensor, y: Tensor) -> Tensor:
     return x * y.reciprocal()
+
+
+def _rounded_quotient(x: Tensor, y: Tensor) -> Tensor:
+    """The float nearest to `x / y`, which TOSA has no operator for."""
+    guess = x * y.reciprocal()
+    correction = _less_product(x, guess, y) * y.reciprocal()
+    return torch.where(correction.abs() < math.inf, guess + correction, guess)
+
+
+def _less_product(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """`x - a * b` without rounding the product, by Dekker's method: factors of 12 bits multiply exactly."""
+    product, (a_high, b_high) = a * b, (factor * 4097 - (factor * 4097 - factor) for factor in (a, b))
+    a_low, b_low = a - a_high, b - b_high
+    return x - product - (a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low)
 
 
 def _number_in(y: Term) -> float | None:
@@ -92,17 +115,42 @@ def _remainder(b: CoreBuilder, x: Term, y: Term) -> Node:
         return binary(b, aten.remainder.Tensor, x, y)
     if number is not None:
         return b.keep(aten.remainder.Scalar, typed(b, x, dtype), float(number))
-    return b.trace(_floored_rest, typed(b, x, dtype), typed(b, y, dtype))
+    operands = typed(b, x, dtype), typed(b, y, dtype)
+    return b.trace(_rest, *operands, "floor") if _is_for_integers(b) else b.trace(_floored_rest, *operands)
 
 
 @float_expansion(aten.remainder.Scalar)
 def _floored_rest(x: Tensor, y: Tensor | float) -> Tensor:
-    return x - x.div(y, rounding_mode="floor") * y
+    rest, divisor = x.fmod(y), y if isinstance(y, Tensor) else x.new_full((), y)
+    return torch.where(rest * divisor.sign() < 0, rest + divisor, rest)
 
 
-@decomposition(aten.fmod.Tensor, aten.fmod.Scalar)
-def _fmod(x: Tensor, y: Tensor | float) -> Tensor:
-    return x - x.div(y, rounding_mode="trunc") * y
+@reducer(aten.fmod.Tensor, aten.fmod.Scalar)
+def _fmod(b: CoreBuilder, x: Node, y: Term) -> Node:
+    dtype, number = common_type(x, y), _number_in(y)
+    if dtype.is_floating_point and number is not None:
+        return b.keep(aten.fmod.Scalar, typed(b, x, dtype), float(number))
+    if dtype.is_floating_point and not _is_for_integers(b):
+        return binary(b, aten.fmod.Tensor, x, y)
+    return b.trace(_rest, typed(b, x, dtype), typed(b, y, dtype), "trunc")
+
+
+def _is_for_integers(b: CoreBuilder) -> bool:
+    return b.spec is not None and not b.spec.support_float()
+
+
+def _rest(x: Tensor, y: Tensor, rounding_mode: str) -> Tensor:
+    return x - x.div(y, rounding_mode=rounding_mode) * y
+
+
+@float_expansion(aten.fmod.Scalar, aten.fmod.Tensor)
+def _exact_rest(x: Tensor, y: Tensor | float) -> Tensor:
+    """The second round removes what the first one's rounded quotient left."""
+    rest, divisor = x.abs(), (y if isinstance(y, Tensor) else x.new_full((), y)).abs()
+    for _ in range(2):
+        rest = _less_product(rest, (rest * divisor.reciprocal()).floor(), divisor)
+    rest = torch.where(rest < 0, rest + divisor, torch.where(rest >= divisor, rest - divisor, rest))
+    return torch.where(x.abs() < divisor, x, torch.where(x < 0, -rest, rest))
 
 
 @reducer(aten.pow.Tensor_Tensor, aten.pow.Tensor_Scalar, aten.pow.Scalar)

@@ -22,7 +22,7 @@ def _on_floats(op: Operator, b: CoreBuilder, x: Node, *args: Argument, **kwargs:
     return b.keep(op, b.cast(x, floating(dtype_of(x))), *args, **kwargs)
 
 
-@reducer(*Rounding.targets, aten.trunc.default)
+@reducer(*Rounding.targets)
 def _rounded(b: CoreBuilder, x: Node) -> Node | None:
     return None if dtype_of(x).is_floating_point else x
 

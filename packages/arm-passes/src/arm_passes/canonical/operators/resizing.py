@@ -6,12 +6,13 @@ from typing import cast
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.fx import Node
 from torch.fx.node import Argument
 
-from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
-from arm_passes.ir.nodes import Operator, aten, dtype_of, shape_of
+from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
+from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, shape_of
 from arm_passes.ir.operators import Resize
 
 _NEAREST, _BILINEAR = aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default
@@ -77,3 +78,13 @@ def _from_scales(op: OpOverload, b: CoreBuilder, x: Node, sizes: Argument, *args
     if factors := cast(Sequence[float], scales or ()):
         sizes = [math.floor(extent * factor) for extent, factor in zip(shape_of(x)[2:], factors, strict=True)]
     return b(op.overloadpacket.default, x, sizes, *flags, *factors)
+
+
+@reducer(aten.grid_sampler_2d.default)
+def _grid_sample(b: CoreBuilder, x: Node, grid: Node, *options: int) -> Node | None:
+    """Positions that are known only at run time need floats, so a quantized program leaves it whole to the CPU."""
+    is_fixed = constant_of(grid) is not None
+    return cast(Node, b.decompose(aten.grid_sampler_2d.default, None, (x, grid, *options), {})) if is_fixed else None
+
+
+float_expansion(aten.grid_sampler_2d.default)(decomposition_table[aten.grid_sampler_2d.default])

@@ -1,0 +1,58 @@
+"""Forms that keep an order or a whole number from being blurred."""
+
+import torch
+from torch.fx import Node
+
+from arm_passes.canonical.builder import CoreBuilder
+from arm_passes.forms.base import FormPass
+from arm_passes.forms.pointwise import FusePointwisePass
+from arm_passes.ir.nodes import aten, constant_of, dtype_of, is_float, scalar_of, source_of
+from arm_passes.ir.operators import ArgMax, Binary, Cast, Quotient, Softmax
+from arm_passes.ir.staircase import JUMPS, LINEAR
+
+_RISING = {aten.sigmoid.default, aten.tanh.default, aten.exp.default}
+
+
+class RankLogitsPass(FormPass):
+    """An argmax skips a rising function, whose flat ends would turn the largest values into a tie."""
+
+    _passes_required_after = frozenset({FusePointwisePass})
+    target_ops = ArgMax.targets
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
+        call = ArgMax.of(node)
+        x = call.x
+        while x.target in _RISING or ((softmax := Softmax.match(x)) and softmax.axis == call.axis):
+            x = source_of(x)
+        return None if x is call.x else make.keep(call.target, x, *node.args[1:])
+
+
+class TruncateBeforeCastPass(FormPass):
+    """A scaled value is truncated in the same step, so that the CPU is handed a whole number to convert."""
+
+    _passes_required_after = frozenset({FusePointwisePass})
+    target_ops = Cast.targets
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
+        x, dtype = source_of(node), dtype_of(node)
+        is_scaled = x.target in LINEAR and scalar_of(Binary.of(x).y) is not None
+        if not (is_float(x) and is_scaled) or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+            return None
+        return make.cast(make.keep(aten.trunc.default, x), dtype)
+
+
+class DivisionToProductPass(FormPass):
+    """A division by a constant is a product after all, unless it is part of an exact rounding."""
+
+    _passes_required_after = frozenset({FusePointwisePass})
+    target_ops = Quotient.targets
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
+        x, divisor = Quotient.of(node).data
+        if constant_of(divisor) is None or (scalar_of(divisor) is not None and _is_rounded(node)):
+            return None
+        return make(aten.mul.Tensor, x, make(aten.reciprocal.default, divisor))
+
+
+def _is_rounded(node: Node) -> bool:
+    return any(user.target in JUMPS or (user.target in LINEAR and _is_rounded(user)) for user in node.users)
