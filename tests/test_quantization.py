@@ -48,6 +48,7 @@ def unpadded():
 MASKS = {
     "add": lambda s, keep: s + (1 - keep) * -1e9,
     "sub": lambda s, keep: s - (1 - keep) * 1e4,
+    "moved, then sub": lambda s, keep: s - torch.where(keep > 0, 0, 50.0).expand(1, 12, 12).flip(1),
     "fill": lambda s, keep: s.masked_fill(keep == 0, -math.inf),
     "logarithm": lambda s, keep: s + keep.log(),
     "joined": lambda s, keep: s + torch.cat(((1 - keep) * -1e9).chunk(2, -1)[::-1], -1),
@@ -120,7 +121,7 @@ def test_hard_ranges(name):
     "body",
     [
         lambda m, x: x.masked_fill(torch.arange(16) > 7, -1e9).log_softmax(-1)[:, :8],
-        lambda m, x: (m.filters(x * x) + 1e-9).log(),
+        lambda m, x: (m.filters((x * x.flip(1)).abs() * x.abs()) + 1e-9).log(),
     ],
 )
 def test_what_no_scale_can_hold_runs_in_float(body):

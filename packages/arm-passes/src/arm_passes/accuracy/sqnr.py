@@ -141,9 +141,12 @@ def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Se
             return
         # What a clamp, a flat part of a function or a softmax discards is no error.
         want, user = exact[node].popleft(), sole_user(node)
-        if range_donor(node) or want.min() <= -HUGE or (user is not None and user.target is pointwise):
+        got = torch.from_numpy(values).reshape(want.shape)
+        if want.min() <= -HUGE:
+            want, got = want[want > -HUGE / 2], got[want > -HUGE / 2]
+        if range_donor(node) or (user is not None and user.target is pointwise):
             want = want.clamp(encodings[node].low, encodings[node].high)
-        noises[node].add(want, torch.from_numpy(values).reshape(want.shape))
+        noises[node].add(want, got)
 
     run_lowered = simulated(lowered, compare)
     for sample, _ in float_results(program, samples, remember):

@@ -1,5 +1,6 @@
 """How integers stand for real numbers, and what operators need of that."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, TypeAlias
@@ -15,7 +16,7 @@ Array: TypeAlias = NDArray[Any]
 """Of any element type: the same code moves float and integer weights."""
 
 HUGE = 1e3
-"""A constant of this size or more is taken for the fill of an attention mask."""
+"""A constant of this size or more may be the fill of an attention mask."""
 AS_INFINITE = 1e30
 """A value of this size or more stands for infinity, as `torch.finfo().min` does."""
 
@@ -24,7 +25,7 @@ AS_INFINITE = 1e30
 class Encoding:
     """The integer q stands for `scale * (q - zero_point)`. TOSA gives only 8-bit values a zero point.
 
-    With `factors`, index c of `axis` has the finer scale `scale * factors[c]`.
+    With `factors`, index c of `axis` has the finer scale `scale * factors[c]`. 32-bit values stay within 2**30.
     """
 
     bits: int
@@ -35,10 +36,12 @@ class Encoding:
 
     @staticmethod
     def covering(low: float, high: float, bits: int) -> "Encoding":
-        """The finest encoding that holds `low`, `high` and zero."""
+        """The finest encoding that holds `low`, `high` and zero. At 32 bits its scale is a power of two."""
         low, high = min(float(low), 0.0), max(float(high), 0.0)
         if high - low < 1e-30:
             high = 1.0
+        if bits == 32:
+            return Encoding(32, 2.0 ** (math.ceil(math.log2(max(-low, high))) - 29))
         if bits == 16:
             return Encoding(16, _as_float32(max(-low, high) / 32767))
         scale = _as_float32((high - low) / 255)
@@ -62,11 +65,11 @@ class Encoding:
 
     @property
     def dtype(self) -> DType:
-        return DType.INT8 if self.bits == 8 else DType.INT16
+        return {8: DType.INT8, 16: DType.INT16, 32: DType.INT32}[self.bits]
 
     @property
     def torch_dtype(self) -> torch.dtype:
-        return torch.int8 if self.bits == 8 else torch.int16
+        return {8: torch.int8, 16: torch.int16, 32: torch.int32}[self.bits]
 
     @property
     def scales(self) -> Floats:
@@ -86,7 +89,7 @@ class Encoding:
     def quantize(self, real: ArrayLike) -> Array:
         """Rounds and saturates, by the per-tensor scale."""
         bounded = np.clip(np.nan_to_num(np.asarray(real, np.float64)), self.low, self.high)
-        return np.asarray(np.rint(bounded / self.scale) + self.zero_point, np.int8 if self.bits == 8 else np.int16)
+        return np.asarray(np.rint(bounded / self.scale) + self.zero_point, self.dtype.numpy)
 
     def dequantize(self, stored: Array) -> Floats:
         shape = [-1 if axis == self.axis else 1 for axis in range(stored.ndim)]

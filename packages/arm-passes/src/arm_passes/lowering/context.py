@@ -12,6 +12,7 @@ from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Encoding, Role
 from arm_passes.ir.nodes import Operator, data_of, dtype_of, is_float, is_tensor, shape_of, target_of
 from arm_passes.ir.operators import Cast
+from arm_passes.ir.registry import Registry
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import requantize
 from arm_passes.lowering.kernel import scale_channels
@@ -23,6 +24,9 @@ from arm_passes.quantize.weights import channel_filter
 from tosa_spec import DType, Npu, Op, TosaSpecification, Value
 
 Lower: TypeAlias = Callable[["Lowering", Node], Operand | list[Operand]]
+
+EXTENDED_RULES = Registry[Operand]()
+"""How operators that compute give a 32-bit result. Those that only move data need no other rule for that."""
 
 _TYPES = {
     torch.float32: DType.FP32,
@@ -42,6 +46,7 @@ class Rule:
     lower: Lower
     role: Role = Role.COMPUTES
     probe: Probe | None = None
+    is_builtin: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,8 @@ class Lowering:
         self.results: dict[Node, Operand | list[Operand]] = {}
         self.quantizing = False
         """Whether the node being lowered computes on quantized values."""
+        self.extending = False
+        """Whether it does so in 32 bits."""
         self._arrives_as = arrives_as or setting.encoding_of
         self._conversions: dict[tuple[Node, Encoding], Quantized] = {}
 
@@ -121,7 +128,9 @@ class Lowering:
             raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location = node.name
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
-        self.results[node] = found.lower(self, node)
+        self.extending = self.quantizing and node in self.plan.extended and found.is_builtin
+        extended = EXTENDED_RULES.get(target_of(node)) if self.extending else None
+        self.results[node] = (extended or found.lower)(self, node)
 
     def produced(self, node: Node) -> Operand:
         """The operand just as its producer left it."""
@@ -141,7 +150,14 @@ class Lowering:
 
     def operand(self, node: Node) -> Operand:
         """Quantized per tensor where the node being lowered computes that way, else plain."""
-        return self.quantized(node) if self.quantizing and is_float(node) else self.plain(node)
+        if self.quantizing and is_float(node):
+            return self.finest(node) if self.extending else self.quantized(node)
+        return self.plain(node)
+
+    def finest(self, node: Node) -> Quantized:
+        """A float operand with one scale, in 32 bits if it was computed so."""
+        x = None if node.op == "get_attr" else self.produced(node)
+        return x if isinstance(x, Quantized) and x.encoding.bits == 32 else self.quantized(node)
 
     def plain(self, node: Node) -> Value:
         """A float, integer or bool operand as such."""
@@ -149,19 +165,19 @@ class Lowering:
             return self.emit.const(data_of(node).detach().numpy().copy(), self.setting.dtype_of(node))
         if not isinstance(self.produced(node), Quantized):
             return stored(self.produced(node))
-        x = self.quantized(node)
+        x = self.finest(node)
         steps = self.emit.binary(Op.SUB, self.emit.cast(x.value, DType.FP32), x.encoding.zero_point)
         return self.emit.mul(steps, x.encoding.scale)
 
     def quantized(self, node: Node, bits: int | None = None) -> Quantized:
-        """A float operand with one scale, of the given width or else as it is."""
+        """A float operand with one scale, of the given width or else as it is, but of at most 16 bits."""
         if node.op == "get_attr":
             data = data_of(node).detach().numpy()
             finite = data[np.abs(data) < AS_INFINITE]
             span = float(finite.min(initial=0)), float(finite.max(initial=0))
             return self.convert(node, Encoding.covering(*span, bits or self.kernel_bits))
         x = self.produced(node)
-        if not isinstance(x, Quantized):
+        if not isinstance(x, Quantized) or x.encoding.bits == 32:
             return self.convert(node, self.encoding(node, bits))
         if bits in (None, x.encoding.bits):
             return self.convert(node, x.encoding.per_tensor())
@@ -183,6 +199,8 @@ class Lowering:
             x = Quantized(emit.cast(steps, encoding.dtype), encoding.per_tensor())
         if x.encoding == encoding or not (x.encoding.factors or encoding.factors):
             return requantize(emit, x, encoding)
+        if x.encoding.bits == 32:
+            x = requantize(emit, x, Encoding.covering(encoding.low, encoding.high, 16))
         axis = encoding.axis if encoding.factors else x.encoding.axis
         channels = x.value.shape[axis]
         kernel = channel_filter(np.ones(channels), np.zeros(channels), x.encoding)

@@ -22,7 +22,7 @@ def inverse_root(
     table serves every layer, to 14 bits. With `out`, the result is narrowed to it instead.
     """
     shape = x.shape
-    x = emit.reshape(x, _packed(math.prod(shape)))
+    x = emit.reshape(x, packed(math.prod(shape)))
     if offset:
         x = emit.binary(Op.ADD, x, offset)
     most, least = ((31 - bound.bit_length()) // degree for bound in span)
@@ -50,7 +50,7 @@ def scale_rows(emit: TosaBuilder, x: Value, factor: Value, fraction_bits: int, o
     return encode(emit, product, out.scale, out)
 
 
-def _packed(count: int) -> tuple[int, int]:
+def packed(count: int) -> tuple[int, int]:
     """A shape with a long last axis: the NPU spends as long on one channel as on sixteen."""
     width = next(width for width in range(min(count, 4096), 0, -1) if count % width == 0)
     return count // width, width

@@ -79,7 +79,7 @@ def _read_unsigned(lowering: Lowering, node: Node, fmt: Format) -> None:
 def _leave(lowering: Lowering, node: Node, fmt: Format | None) -> tuple[Format, Value]:
     if fmt is None or fmt.encoding is None:
         result = lowering.produced(node)
-        result = lowering.quantized(node) if isinstance(result, Quantized) else result
+        result = lowering.finest(node) if isinstance(result, Quantized) else result
         return _format_of(node, result), stored(result)
     value, zero_point = lowering.convert(node, fmt.encoding).value, fmt.encoding.zero_point
     if fmt.dtype == torch.uint8:

@@ -1,43 +1,64 @@
 """What the graph says about a value's range, beyond what calibration saw: its limits, and what its users ignore."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from torch.fx import Node
 
 from arm_passes.ir.call import Call
-from arm_passes.ir.encoding import HUGE, Encoding, Role
-from arm_passes.ir.meta import Meta
+from arm_passes.ir.encoding import AS_INFINITE, HUGE, Encoding
 from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, sole_user
-from arm_passes.ir.operators import Arithmetic, Clamp, Comparison, Softmax
+from arm_passes.ir.operators import Arithmetic, Cast, Clamp, Comparison, Softmax
 from arm_passes.ir.pointwise import Pointwise
+from arm_passes.ir.staircase import Staircase
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
-from arm_passes.quantize.ranges import EVERYTHING, Span
+from arm_passes.quantize.masks import SOFTMAX_DEPTH, copies, find_masks
+from arm_passes.quantize.powers import PowerChains
+from arm_passes.quantize.ranges import EVERYTHING, Clipping, Span
+from arm_passes.quantize.results import Results
 from arm_passes.quantize.structure import range_donor, weight_axis
 
-# exp(-12) is less than half a step of a 16-bit probability.
-_SOFTMAX_DEPTH = 12.0
-_RUINOUS_NOISE = 0.05
+_RUINOUS_NOISE = 0.01
+_LOST_SHARE = 0.05
+_COARSEST_REST = 1 / 16
+_SURE_ODDS = 32.0
 
 
 class Bounds:
-    """Finds each value's range anchor, the node whose calibrated range it reuses, and the limits of that range."""
+    """Finds each value's range anchor, the node whose calibrated range it reuses, and the limits of that range.
 
-    def __init__(self, nodes: Sequence[Node], calibration: Calibration) -> None:
-        self._calibration, self._seen = calibration, calibration.values
+    The operands of the nodes in `apart` keep ranges of their own.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        calibration: Calibration,
+        results: Results,
+        powers: PowerChains,
+        apart: Collection[Node],
+    ) -> None:
+        self._calibration, self._seen, self.results = calibration, calibration.values, results
         self.anchors: dict[Node, Node] = {}
         self._limits: dict[Node, Span] = {}
         self._held: set[Node] = set()
-        self._masks = self._find_masks(nodes)
+        self.masks = find_masks(nodes, self._seen)
+        self._ruinous: set[Node] = set()
         for node in filter(is_float, reversed(nodes)):
             donor = range_donor(node)
-            if donor is not None and (self.holds(donor) or node not in self._seen):
+            if donor is not None and ((self.holds(donor) and donor not in apart) or node not in self._seen):
                 self.anchors[node] = self.anchors[donor]
             elif node in self._seen:
                 self.anchors[node], self._limits[node] = node, self._limits_of(node)
-                if ranges.is_quantizable(self._seen[node], self._limits[node]) and not self._is_too_coarse(node):
+                if node not in powers.values and self._is_too_coarse(node):
+                    self._ruinous.add(node)
+                elif (
+                    node in apart
+                    or node in powers.values
+                    or ranges.is_quantizable(self._seen[node], self._limits[node])
+                ):
                     self._held.add(node)
             else:
                 self.anchors[node] = node
@@ -49,7 +70,12 @@ class Bounds:
     def is_mask_test(self, node: Node) -> bool:
         """Whether the node compares a mask with its fill. The saturated mask gives the same answer."""
         test = Comparison.of(node) if node.target in (aten.eq.Tensor, aten.ne.Tensor) else None
-        return test is not None and test.x in self._masks and (scalar_of(test.y) or 0) <= -HUGE
+        return test is not None and test.x in self.masks and (scalar_of(test.y) or 0) <= -HUGE
+
+    def float_chain_operands(self) -> list[Node]:
+        """The quantized values from which a chain starts that is too wide for 16 bits."""
+        lost = (node for node, anchor in self.anchors.items() if anchor in self._ruinous)
+        return [source for node in lost for source in node.all_input_nodes if self.holds(source)]
 
     def own_ranges(self) -> list[Node]:
         """The range anchors that can be quantized, last first."""
@@ -59,37 +85,41 @@ class Bounds:
         anchor = self.anchors[node]
         low, high = limits = self._limits[anchor]
         # Calibration often masks nothing, so a mask's range extends to its limits whatever was seen.
-        reached = (low if low > -HUGE else 0.0, high if high < HUGE else 0.0) if anchor in self._masks else (0.0, 0.0)
-        return ranges.choose_encoding(self._seen[anchor], bits, limits, reached)
+        reached = (low if low > -HUGE else 0.0, high if high < HUGE else 0.0) if anchor in self.masks else (0.0, 0.0)
+        results, clipping = self.results, Clipping.TRADED
+        if anchor in results.probabilities:
+            reached = (0.0, min(high, 1.0))
+        elif anchor in results.odds:
+            reached = (0.0, high if high < HUGE else 0.0)
+        if anchor in results.logits or anchor in results.leaving:
+            clipping = Clipping.NEVER if anchor in results.logits else Clipping.NEVER_SEEN
+        return ranges.choose_encoding(self._seen[anchor], bits, limits, reached, clipping)
 
     def _is_too_coarse(self, node: Node) -> bool:
-        """Whether even a 16-bit step ruins the steep function that reads the value, as near a logarithm's pole."""
+        """Whether even a 16-bit step ruins the steep function that reads the value, as near a logarithm's pole.
+
+        The whole chain before such a value is then too coarse, as far as its own steps lose many elements.
+        """
+        if self._seen[node].has_nan or self._seen[node].reach >= AS_INFINITE:
+            return False
+        if node.op != "placeholder" and any(self.anchors.get(user) in self._ruinous for user in node.users):
+            return 0 < self._seen[node].quantile(_LOST_SHARE) < 2 * self.encoding(node, 16).scale
         table = Pointwise.match(user) if (user := sole_user(node)) else None
-        if table is None or not table.expression.is_steep or table.expression.has_huge_constant:
+        if table is None or not table.expression.is_steep:
             return False
         (values, shares), step = self._seen[node].histogram(), self.encoding(node, 16).scale
+        if (stairs := Staircase.of(table.expression)) is not None:
+            loses_integers = node.target in Cast.targets and step > 1
+            return loses_integers or step * abs(stairs.gain) > (1 if stairs.modulus is None else _COARSEST_REST)
+        if table.expression.has_huge_constant:
+            return False
         keeps_zero = weight_axis(node) is None  # a layer's bias correction moves an exact zero
         nudged = values + np.where(keeps_zero & (np.abs(values) < 1e-30), 0.0, np.copysign(step / 2, values))
         exact, moved = (np.nan_to_num(table.expression(x), posinf=0, neginf=0) for x in (values, nudged))
-        return bool(np.square(exact - moved) @ shares > np.square(exact) @ shares * _RUINOUS_NOISE)
-
-    def _find_masks(self, nodes: Sequence[Node]) -> set[Node]:
-        """The values that are or can be hugely negative, and inputs that calibration only saw as zeros."""
-        masks: set[Node] = set()
-        for node in filter(is_float, nodes):
-            low, high = self._span(node) if node in self._seen else (-1.0, 1.0)
-            if low <= -HUGE or (node.op == "placeholder" and low == high == 0):
-                found = True
-            elif table := Pointwise.match(node):
-                found = table.expression.has_huge_constant or bool(table.expression(np.zeros(1)) <= -HUGE)
-            else:
-                carries = _copies(node) or node.target in Arithmetic.targets
-                sources = [source for source in node.all_input_nodes if carries and is_float(source)]
-                fills = [abs(end) for source in sources if source.op == "get_attr" for end in self._span(source)]
-                found = not masks.isdisjoint(sources) or max(fills, default=0) >= HUGE
-            if found:
-                masks.add(node)
-        return masks
+        return bool(
+            np.square(exact - moved) @ shares
+            > np.square(exact - exact @ shares) @ shares * _RUINOUS_NOISE + 1e-6 * (exact @ shares) ** 2
+        )
 
     def _span(self, node: Node) -> Span:
         if (constant := constant_of(node)) is not None:
@@ -105,7 +135,8 @@ class Bounds:
             case Softmax():
                 low, high = 0.0, 1.0
             case Pointwise(x=x, expression=expression) if x in self._seen:
-                low, high = ranges.image_span(expression, self._seen[x])
+                is_probability = node in self.results.probabilities
+                low, high = (0.0, 1.0) if is_probability else ranges.image_span(expression, self._seen[x])
         floor, ceiling = self._relevant_span(node)
         low, high = max(low, floor), min(high, ceiling)
         return min(low, high, 0.0), max(low, high, 0.0)
@@ -113,7 +144,10 @@ class Bounds:
     def _relevant_span(self, node: Node) -> Span:
         user = sole_user(node)
         if user is not None and user in self._held and (table := Pointwise.match(user)):
-            return ranges.active_span(table.expression, self._seen[node], self.encoding(user, 8).scale / 16)
+            least_reach = _SURE_ODDS if node in self.results.odds else 0.0
+            return ranges.active_span(
+                table.expression, self._seen[node], self.encoding(user, 8).scale / 16, least_reach
+            )
         spans = [self._relevant_to(user, node) for user in node.users if not self.is_mask_test(user)]
         spans = spans or [EVERYTHING]
         return min(low for low, _ in spans), max(high for _, high in spans)
@@ -121,13 +155,13 @@ class Bounds:
     def _relevant_to(self, user: Node, node: Node) -> Span:
         if user.target is aten._softmax.default and user in self._calibration.probes:
             least_maximum = self._calibration.probes[user].low
-            return least_maximum - _SOFTMAX_DEPTH - abs(least_maximum) / 2, math.inf
-        if node not in self._masks or not self.holds(user):
+            return least_maximum - SOFTMAX_DEPTH - abs(least_maximum) / 2, math.inf
+        if node not in self.masks or not self.holds(user):
             return EVERYTHING
         # A mask that takes its user past these bounds saturates it, so larger values change nothing.
         result = self.encoding(user, 16)
         low, high = max(result.low, self._limits[self.anchors[user]][0]), result.high
-        if _copies(user):
+        if copies(user):
             return low, math.inf
         if (call := Arithmetic.match(user)) is None:
             return EVERYTHING
@@ -138,8 +172,3 @@ class Bounds:
         if user.target is aten.add.Tensor:
             return low - 2 * max(other_high, 0.0), math.inf
         return (-math.inf, 2 * max(other_high, 0.0) - low) if is_second else (low + 2 * min(other_low, 0.0), math.inf)
-
-
-def _copies(node: Node) -> bool:
-    """By its entry or, for an operator that a user's rule lowers, by that rule's role."""
-    return bool(Call.of(node).copies) or Meta(node).role is Role.MOVES

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from arm_passes.errors import ArmPassError
+from arm_passes.ir.call import Call
 from arm_passes.ir.evaluation import evaluate, stateful
 from arm_passes.ir.graph import all_nodes
-from arm_passes.ir.nodes import Operator, aten, constant_of, data_of, is_float, origin_of, source_of, target_of
+from arm_passes.ir.nodes import Operator, constant_of, data_of, is_float, origin_of, source_of, target_of
 from arm_passes.ir.operators import Cond, Layer
 from arm_passes.ir.program import Program
 from arm_passes.quantize.gptq import Covariance, covariance_key, has_covariance
@@ -86,9 +87,9 @@ def _try_branch(branch: Cond, body: GraphModule, latest: dict[Node, Tensor], rec
 
 
 def _may_need_range(node: Node) -> bool:
-    """A value with a range donor needs none, unless that is a `where`, whose other operand may not be quantizable."""
+    """A value with a range donor needs none, unless that mixes it with others, whose range may not suit it."""
     donor = range_donor(node)
-    return donor is None or donor.target is aten.where.self
+    return donor is None or len(Call.of(donor).data) > 1
 
 
 class _Recorder:

@@ -1,7 +1,10 @@
 """The encoding of every float value in a program."""
 
+from dataclasses import replace
+
 from torch.fx import Node
 
+from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Encoding, Floats
 from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.nodes import constant_of, is_float
@@ -10,8 +13,12 @@ from arm_passes.ir.program import Program
 from arm_passes.quantize.bounds import Bounds
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.config import QuantizationConfig
+from arm_passes.quantize.faint import Faint, find_faint
 from arm_passes.quantize.given import given_encoding, given_grids
+from arm_passes.quantize.parts import joined_widths
+from arm_passes.quantize.powers import PowerChains, power_chains
 from arm_passes.quantize.ranges import Span
+from arm_passes.quantize.results import Results
 from arm_passes.quantize.smoothing import Smoothing
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.structure import weight_axis
@@ -24,16 +31,28 @@ class Plan:
     def __init__(
         self, program: Program, calibration: Calibration, config: QuantizationConfig, kernel_bits: int
     ) -> None:
-        self.config = config
         self.calibration = calibration
         nodes = list(all_nodes(program.module))
         self._given = given_grids(nodes)
-        self.bounds = Bounds(nodes, calibration)
+        # A model's own quantization is kept as it is, and the base profile has no 16-bit layers.
+        seen, refines = calibration.values, not self._given and kernel_bits == 16
+        results = Results(nodes, program.outputs)
+        joined = {} if self._given else joined_widths(nodes, seen, results, config.io == "float")
+        self.powers = power_chains(nodes, seen) if refines else PowerChains()
+        self.extended = self.powers.values | {node for node, bits in joined.items() if bits == 32}
+        """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
+        self.bounds = Bounds(nodes, calibration, results, self.powers, self.extended - self.powers.values)
+        roots = [x for node in self.powers.values for x in Call.of(node).data if x not in self.powers.values]
+        roots += self.bounds.float_chain_operands()
+        self.faint = find_faint(self.bounds, self.seen_at_anchor, roots) if refines else Faint()
+        self.config = config = replace(config, widened=config.widened | self.faint.readers)
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}
         self._smoothing = Smoothing(calibration, self._per_tensor, enabled=not self._given)
         coarse = self._smoothing.worth_widening(self.bounds.own_ranges()) if kernel_bits == 16 else set()
-        self.widths = Widths(program, config, kernel_bits, coarse)
+        logits = results.logits & results.leaving if config.io == "float" and not self._given else set()
+        wide = {*coarse, *self.faint.values, *joined, *logits}
+        self.widths = Widths(program, config, kernel_bits, wide, self.extended)
         self._kernel_bits = kernel_bits
         self._share_state(program)
         for node in self.bounds.own_ranges():
@@ -83,6 +102,9 @@ class Plan:
 
     def seen(self, node: Node) -> Statistics | None:
         return self.calibration.values.get(node)
+
+    def seen_at_anchor(self, node: Node) -> Statistics | None:
+        return self.seen(self.bounds.anchors.get(node, node))
 
     def channel_means(self, node: Node, axis: int) -> Floats | None:
         seen = self.seen(node)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from enum import Enum, auto
 
 import numpy as np
 
@@ -16,21 +17,41 @@ EVERYTHING: Span = (-math.inf, math.inf)
 _CLIPPING_PENALTY = 3.0
 _CLIP_RATIOS = 2.0 ** -np.linspace(0, 4, 33)
 _ENOUGH_VALUES = 20_000
-_WIDE_HEADROOM = 1.25
+_HEADROOM = 1.25
 _LEAST_OUTLIER = 9e3  # below this, a value is quantized whatever else its tensor holds
 
 
-def choose_encoding(seen: Statistics, bits: int, bounds: Span = EVERYTHING, reached: Span = (0.0, 0.0)) -> Encoding:
+class Clipping(Enum):
+    """What becomes of a value's largest elements."""
+
+    TRADED = auto()
+    """They are clipped if the finer step gains more."""
+    NEVER_SEEN = auto()
+    """None that calibration saw is clipped."""
+    NEVER = auto()
+    """There is room for larger ones too."""
+
+
+def choose_encoding(
+    seen: Statistics,
+    bits: int,
+    bounds: Span = EVERYTHING,
+    reached: Span = (0.0, 0.0),
+    clipping: Clipping = Clipping.TRADED,
+) -> Encoding:
     """The encoding with the least error on values like those seen. It covers `reached`, and is cut to `bounds`."""
     low, high = (float(np.clip(end, *bounds)) for end in (seen.low, seen.high))
     # Few values understate the range: the largest of n normal values grows as sqrt(log n).
     room = min(math.sqrt(max(math.log(_ENOUGH_VALUES) / math.log(seen.count + 1), 1.0)), 2.0)
     if bits == 16:
-        needed = max(max(-low, high) * _WIDE_HEADROOM * room, -reached[0], reached[1])
+        needed = max(-low, high) * room * _HEADROOM * (1 if clipping is Clipping.TRADED else 2)
+        needed = max(min(needed, max(-bounds[0], bounds[1]) * _HEADROOM), -reached[0], reached[1])
         # A power of two wastes at most one of the 16 bits, lets layers share their 2 KiB tables, and holds 1 exactly.
         reach = 2.0 ** math.ceil(math.log2(needed)) if needed > 1e-30 else 2.0
         return Encoding(16, reach / 32768)
-    if room == 1.0:
+    if clipping is Clipping.NEVER:
+        room = max(room, _HEADROOM)
+    elif clipping is Clipping.TRADED and room == 1.0:
         low, high = _least_error(seen, min(low, 0.0), max(high, 0.0), bounds)
     low, high = min(low * room, reached[0]), max(high * room, reached[1])
     return Encoding.covering(max(low, bounds[0]), min(high, bounds[1]), 8)
@@ -68,9 +89,9 @@ def sqnr_db(seen: Statistics, encoding: Encoding) -> float:
     return 10 * math.log10(max(power, 1e-60) * 12 / np.square(encoding.scales).mean())
 
 
-def active_span(function: Callable[[Floats], Floats], seen: Statistics, tolerance: float) -> Span:
-    """Where the function still changes by more than `tolerance`, looking well beyond the values seen."""
-    grid = _grid(seen)
+def active_span(function: Callable[[Floats], Floats], seen: Statistics, tolerance: float, reach: float = 0) -> Span:
+    """Where the function still changes by more than `tolerance`, well beyond the values seen and up to `reach`."""
+    grid = _grid(max(4 * seen.reach, reach))
     results = function(grid)
     with np.errstate(invalid="ignore"):
         leaves_first = np.flatnonzero(~(np.abs(results - results[0]) <= tolerance))
@@ -83,12 +104,12 @@ def active_span(function: Callable[[Floats], Floats], seen: Statistics, toleranc
 
 def image_span(function: Callable[[Floats], Floats], seen: Statistics) -> Span:
     """The values that the function takes on and well beyond those seen."""
-    results = function(_grid(seen))
+    results = function(_grid(4 * seen.reach))
     results = results[~np.isnan(results)]
     return (float(results.min()), float(results.max())) if len(results) else EVERYTHING
 
 
-def _grid(seen: Statistics) -> Floats:
-    reach = min(4 * max(-seen.low, seen.high, 1e-6), AS_INFINITE)
+def _grid(reach: float) -> Floats:
+    reach = min(max(reach, 4e-6), AS_INFINITE)
     far = np.geomspace(min(reach / 256, 1e-2), reach, 512)
     return np.asarray(np.unique(np.concatenate([-far, far, np.linspace(-reach, reach, 1025)])))

@@ -1,18 +1,20 @@
 """What calibration remembers of a value. Its size does not grow with the number of samples."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from arm_passes.ir.encoding import Array, Floats
+from arm_passes.ir.encoding import AS_INFINITE, Array, Floats
 
 # A bin is a float's sign, exponent and first four fraction bits, so the histogram needs no range in advance.
 _DROPPED_BITS = 19
 _BINS = 1 << (32 - _DROPPED_BITS)
 _MOST_BINNED = 1 << 15
+_LEAST_FOR_VARIANCE, _QUIET_SHARE = 16, 0.1
 
 
 @dataclass
@@ -40,6 +42,8 @@ class Statistics:
     channels: Channels | None = None
     _bins: Array = field(default_factory=lambda: np.zeros(0, np.intp))
     _counts: Floats = field(default_factory=lambda: np.zeros(0))
+    _variances: Counter[int] = field(default_factory=Counter)
+    """How many samples had a variance of about each power of two."""
 
     def record(self, x: Tensor) -> None:
         if not x.numel():
@@ -57,7 +61,10 @@ class Statistics:
 
         flat = x.permute(sorted(range(x.dim()), key=x.stride, reverse=True)).reshape(-1).numpy()
         stride = _stride(flat.size)
-        counts = np.bincount(_bin_of(flat[::stride]), minlength=_BINS) * float(stride)
+        spread = np.ascontiguousarray(flat[::stride])
+        if len(spread) >= _LEAST_FOR_VARIANCE and -AS_INFINITE < extremes.min() < extremes.max() < AS_INFINITE:
+            self._variances[round(math.log2(max(spread.var(dtype=np.float64), 1e-60)))] += 1
+        counts = np.bincount(_bin_of(spread), minlength=_BINS) * float(stride)
         counts[self._bins] += self._counts
         if stride > 1:  # a rare outlier that the stride steps over still counts once
             counts[_bin_of(extremes.ravel())] += 1
@@ -70,6 +77,34 @@ class Statistics:
             middles = ((self._bins << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1))).astype(np.uint32).view(np.float32)
             values = np.where(np.isnan(middles), np.copysign(np.inf, middles), middles).astype(np.float64)
         return np.clip(values, self.low, self.high), self._counts / self._counts.sum()
+
+    @property
+    def reach(self) -> float:
+        """The largest magnitude."""
+        return max(-self.low, self.high, 0.0)
+
+    @property
+    def power(self) -> float:
+        """The mean square."""
+        values, shares = self.histogram()
+        return float(np.square(values) @ shares)
+
+    @property
+    def quiet_variance(self) -> float:
+        """The variance within a quiet sample: one in ten has less. If samples are tiny, that of all values."""
+        if not self._variances:
+            values, shares = self.histogram()
+            return float(np.square(values - values @ shares) @ shares)
+        exponents, counts = zip(*self._variances.items(), strict=True)
+        return float(2.0 ** np.quantile(exponents, _QUIET_SHARE, weights=counts, method="inverted_cdf"))
+
+    def quantile(self, share: float) -> float:
+        """The magnitude below which that share of the values lies, leaving out zeros."""
+        values, shares = self.histogram()
+        counted = np.abs(values) > 1e-30
+        if not counted.any():
+            return 0.0
+        return float(np.quantile(np.abs(values[counted]), share, weights=shares[counted], method="inverted_cdf"))
 
     def _extremes(self, x: Tensor) -> Array:
         others = [axis for axis in range(x.dim()) if axis != self.channel_axis]

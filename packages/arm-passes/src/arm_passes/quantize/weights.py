@@ -14,6 +14,7 @@ _BIAS_LIMIT = {8: 2.0**30, 16: 2.0**38}
 _INT4_RATIOS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
 _INT8_RATIOS = tuple(1 + step / 254 for step in range(24))
 _FEW_WEIGHTS = 64
+_ROUNDING_GROWTH = 2.0  # a weight of half a step can round to a whole one
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Filter:
 
     def rows(self, rows: slice) -> "Filter":
         return Filter(self.weights[rows], self.bias[rows], self.steps[rows], self.bits)
+
+    def real_weights(self, source: Encoding) -> Tensor:
+        """What the weights stand for, in PyTorch's order, for inputs in `source`."""
+        outputs, _, _, depth = self.weights.shape
+        real = torch.from_numpy(self.weights * (self.steps / source.scale)[:, None, None, None]).float()
+        factors = _per_output(np.array(source.factors), outputs, depth)[:, None, None] if source.factors else 1.0
+        return (real / factors).permute(0, 3, 1, 2)
 
     def ungrouped(self, groups: int) -> "Filter":
         """The dense filter that equals this one with `groups` groups."""
@@ -65,6 +73,11 @@ def quantize_filter(
     limit = (1 << (bits - 1)) - 1
     scales = _scales(exact, limit) if given_scales is None else given_scales
     scales = np.maximum(scales, np.abs(offsets) / (source.scale * _BIAS_LIMIT[source.bits]))
+    peak = max(source.qmax - source.zero_point, source.zero_point - source.qmin)
+    if exact[0].numel() * (limit + 1) * peak > _BIAS_LIMIT[source.bits]:  # a coarser step keeps the sum in range
+        scales = np.maximum(
+            scales, exact.abs().sum((1, 2)).numpy() * (_ROUNDING_GROWTH * peak / _BIAS_LIMIT[source.bits])
+        )
     scales = np.where(scales > 1e-29, scales, 1e-6)  # a dead channel
 
     real = exact / torch.from_numpy(scales).float()[:, None, None]

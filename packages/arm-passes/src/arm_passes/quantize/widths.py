@@ -34,10 +34,17 @@ class _Need(IntEnum):
 
 
 class Widths:
-    """`wide` holds values that are 16-bit whatever their users ask."""
+    """`wide` holds values that are 16-bit whatever their users ask. `extended` holds 32-bit ones, which read 16."""
 
-    def __init__(self, program: Program, config: QuantizationConfig, kernel_bits: int, wide: Collection[Node]) -> None:
-        self._config, self._kernel_bits = config, kernel_bits
+    def __init__(
+        self,
+        program: Program,
+        config: QuantizationConfig,
+        kernel_bits: int,
+        wide: Collection[Node],
+        extended: Collection[Node] = (),
+    ) -> None:
+        self._config, self._kernel_bits, self._extended = config, kernel_bits, extended
         values = [node for node in all_nodes(program.module) if is_float(node) and node.op != "get_attr"]
         # A wide result is cheap as long as it does not set the peak of memory.
         limits = {_Need.WIDE_IF_SMALL: _SMALL, _Need.WIDE_IF_CHEAP: max(_SMALL, *(size_of(v) // 2 for v in values), 0)}
@@ -69,6 +76,8 @@ class Widths:
     def _operand_need(self, node: Node) -> _Need:
         role, least = Meta(node).role, _need_of(self._config.activation_bits(node))
         own, table = self._needs.get(node), Pointwise.match(node)
+        if node in self._extended:
+            return _Need.WIDE
         if role is Role.MULTIPLIES:
             return min(least, _need_of(self._kernel_bits))
         if own is not None and passes_on(node):

@@ -14,5 +14,5 @@ assert RULES.keys() <= ENTRIES.keys(), f"{RULES.keys() - ENTRIES.keys()} has a r
 
 def rule_table(extra: Iterable[Rule] = ()) -> dict[Operator, Rule]:
     """Each operator's rule. An extra rule takes the place of ours."""
-    ours = (Rule((op,), lower, ENTRIES[op].role, PROBES.get(op)) for op, lower in RULES.items())
+    ours = (Rule((op,), lower, ENTRIES[op].role, PROBES.get(op), is_builtin=True) for op, lower in RULES.items())
     return {target: rule for rule in (*ours, *extra) for target in rule.targets}

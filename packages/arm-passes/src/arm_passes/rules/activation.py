@@ -5,10 +5,14 @@ from torch.fx import Node
 from arm_passes.ir.nodes import Operator, aten, source_of, target_of
 from arm_passes.ir.operators import Clamp, FakeQuantize
 from arm_passes.ir.pointwise import Pointwise, pointwise
+from arm_passes.ir.staircase import Staircase
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.extended import tabulate_power
+from arm_passes.lowering.fixed_point import encode, to_int32
 from arm_passes.lowering.operands import Operand, Quantized, Refused
 from arm_passes.lowering.rule import lowers
+from arm_passes.lowering.staircase import climb
 from arm_passes.lowering.tables import tabulate, tabulate_finely
 from tosa_spec import DType, Op, Value
 
@@ -43,6 +47,13 @@ def table(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a table needs a quantized operand")
     source, function = source_of(node), Pointwise.of(node).expression
+    if (stairs := Staircase.of(function)) is not None:
+        return climb(lowering.emit, lowering.quantized(source, 16), stairs, lowering.encoding(node, 16))
+    if [op for op, _, _ in function.steps] == [aten.sign.default]:
+        signs = _clamp(lowering.emit, to_int32(lowering.emit, lowering.quantized(source)), -1, 1)
+        return encode(lowering.emit, signs, 1.0, lowering.encoding(node, 16))
+    if (power := lowering.finest(source)).encoding.bits == 32 and source in lowering.plan.powers.values:
+        return tabulate_power(lowering.emit, power, function, lowering.encoding(node, 16), lowering.plan.seen(source))
     widest = max(lowering.quantized(source).encoding.bits, lowering.encoding(node).bits)
     bits = min(widest, lowering.plan.widths.operand_bits(node))
     x, out, seen = lowering.quantized(source, bits), lowering.encoding(node, bits), lowering.plan.seen(source)

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.ir.encoding import Encoding
@@ -11,40 +12,74 @@ from arm_passes.ir.nodes import aten, constant_of, shape_of
 from arm_passes.ir.operators import ChannelAffine, Conv, Layer
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.fixed_point import combine
 from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import lowers
 from arm_passes.quantize.gptq import covariance_key
 from arm_passes.quantize.weights import Filter, channel_filter, float_filter, quantize_filter
-from tosa_spec import Value
+from tosa_spec import Op, Value
 
 
-@lowers(aten.convolution.default)
-def convolution(lowering: Lowering, node: Node) -> Operand:
-    emit, conv = lowering.emit, Conv.of(node)
-    if conv.transposed:
+@lowers(*Layer.targets)
+def layer(lowering: Lowering, node: Node) -> Operand:
+    call = Layer.of(node)
+    source, (weight, bias) = call.x, constants_of(call)
+    if not lowering.quantizing:
+        return apply_filter(lowering, node, lowering.plain(source), float_filter(weight, bias), None)
+    plan, produced = lowering.plan, lowering.produced(source)
+    if not isinstance(produced, Quantized) or produced.encoding.bits == 32:
+        produced = lowering.quantized(source)
+    x = lowering.convert(source, plan.layer_operand(source, node, produced.encoding))
+    if node in plan.faint.fine_layers and plan.config.override_of(node) not in ("int8", "int4"):
+        return _with_fine_weights(lowering, node, x)
+    given, covariance = call.weight_scales, plan.calibration.covariances.get(covariance_key(call))
+    bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(source, call.axis)
+    kernel = quantize_filter(weight, bias, x.encoding, bits, means, covariance, given)
+    is_joined = weight.shape[1] not in (1, shape_of(source)[call.axis])  # groups end in a CONCAT
+    out = plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
+    return apply_filter(lowering, node, x, kernel, out)
+
+
+def constants_of(layer: Layer) -> tuple[Tensor, Tensor | None]:
+    """The weights as those of a convolution, and the bias."""
+    if isinstance(layer, Conv) and layer.transposed:
         raise Refused("a transposed convolution needs constant weights")
-    x, kernel, out = _operands(lowering, node)
+    if layer.constants is None:
+        raise Refused("the weights or the bias are not constant")
+    weight, bias = layer.constants
+    return weight if weight.dim() == 4 else weight[:, :, None, None], bias
+
+
+def _with_fine_weights(lowering: Lowering, node: Node, x: Quantized) -> Quantized:
+    """A second layer, whose weights are what rounding took from the first, gives them about 15 bits."""
+    (weight, bias), out = constants_of(Layer.of(node)), lowering.encoding(node, 16)
+    coarse = quantize_filter(weight, bias, x.encoding)
+    fine = quantize_filter(weight - coarse.real_weights(x.encoding), None, x.encoding)
+    first, second = (
+        Quantized(stored(apply_filter(lowering, node, x, kernel, encoding)), encoding)
+        for kernel, encoding in ((coarse, out), (fine, out.scaled(1 / 8)))
+    )
+    return combine(lowering.emit, Op.ADD, first, second, out)
+
+
+def apply_filter(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out: Encoding | None) -> Operand:
+    """The layer `node`, with that operand and those weights."""
+    emit, conv = lowering.emit, Conv.match(node)
+    if conv is None:
+        image = as_image(emit, stored(x))
+        if lowering.setting.strategy.rows_as_height and image.shape[1] == 1:
+            image = emit.reshape(image, (1, -1, math.gcd(image.shape[2], 4), image.shape[3]))
+        result = convolve(emit, like(x, image), kernel, Window((1, 1)), out)
+        return like(result, emit.reshape(stored(result), shape_of(node)))
     window = Window.padded_evenly(kernel.weights.shape[1:3], conv.stride, conv.padding, conv.dilation)
-    outputs = pair(shape_of(node)[2:])
     image = emit.transpose(stored(x), (0, 2, 3, 1))
     if out is not None and conv.groups == 1 and window.dilation == (1, 1):
         fill = x.encoding.zero_point if isinstance(x, Quantized) else 0
         image, kernel, window = _fold_strides(lowering, image, kernel, window, fill)
-    image, window = fit(emit, image, window, outputs)
+    image, window = fit(emit, image, window, pair(shape_of(node)[2:]))
     result = convolve(emit, like(x, image), kernel, window, out)
     return like(result, emit.transpose(stored(result), (0, 3, 1, 2)))
-
-
-@lowers(aten.linear.default)
-def linear(lowering: Lowering, node: Node) -> Operand:
-    emit = lowering.emit
-    x, kernel, out = _operands(lowering, node)
-    image = as_image(emit, stored(x))
-    if lowering.setting.strategy.rows_as_height and image.shape[1] == 1:
-        image = emit.reshape(image, (1, -1, math.gcd(image.shape[2], 4), image.shape[3]))
-    result = convolve(emit, like(x, image), kernel, Window((1, 1)), out)
-    return like(result, emit.reshape(stored(result), shape_of(node)))
 
 
 @lowers(aten.addcmul.default)
@@ -57,25 +92,6 @@ def channel_affine(lowering: Lowering, node: Node) -> Operand:
     x, out = lowering.quantized(affine.x), lowering.plan.encoding(node)
     kernel = channel_filter(gains.double().flatten().numpy(), offsets.double().flatten().numpy(), x.encoding)
     return scale_channels(lowering.emit, x, axis, kernel, out)
-
-
-def _operands(lowering: Lowering, node: Node) -> tuple[Operand, Filter, Encoding | None]:
-    layer = Layer.of(node)
-    if layer.constants is None:
-        raise Refused("the weights or the bias are not constant")
-    source, (weight, bias) = layer.x, layer.constants
-    weight = weight if weight.dim() == 4 else weight[:, :, None, None]
-    if not lowering.quantizing:
-        return lowering.plain(source), float_filter(weight, bias), None
-    plan, produced = lowering.plan, lowering.produced(source)
-    if not isinstance(produced, Quantized):
-        produced = lowering.quantized(source)
-    x = lowering.convert(source, plan.layer_operand(source, node, produced.encoding))
-    given, covariance = layer.weight_scales, plan.calibration.covariances.get(covariance_key(layer))
-    bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(source, layer.axis)
-    kernel = quantize_filter(weight, bias, x.encoding, bits, means, covariance, given)
-    is_joined = weight.shape[1] not in (1, shape_of(source)[layer.axis])  # groups end in a CONCAT
-    return x, kernel, plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
 
 
 def _fold_strides(

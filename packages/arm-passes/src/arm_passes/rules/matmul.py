@@ -1,6 +1,7 @@
 """Matrix multiplication of two run-time tensors, as in attention."""
 
 import math
+from dataclasses import replace
 
 from torch.fx import Node
 
@@ -15,6 +16,8 @@ from arm_passes.lowering.operands import Operand, Quantized
 from arm_passes.lowering.rule import lowers
 from arm_passes.rules.softmax import exponentials, reciprocal_sums
 from tosa_spec import DType, Op, Value
+
+_LONGEST_SUM = 1 << 15  # so many products of 8-bit operands, less their zero points, fit in 32 bits
 
 
 @lowers(aten.bmm.default)
@@ -39,14 +42,26 @@ def _matmul(emit: TosaBuilder, a: Value, b: Value, zero_a: int, zero_b: int) -> 
 
 def _accumulate(emit: TosaBuilder, a: Quantized, b: Quantized, int32: bool) -> tuple[Value, float]:
     """The accumulators, and their scale."""
-    step = a.encoding.scale * b.encoding.scale
+    step, depth = a.encoding.scale * b.encoding.scale, a.value.shape[2]
+    if depth > _LONGEST_SUM:
+        return _accumulate_by_halves(emit, a, b)
     if a.encoding.bits == 8:
         return _matmul(emit, a.value, b.value, a.encoding.zero_point, b.encoding.zero_point), step
-    coarser = 2.0 ** (math.ceil(math.log2(a.value.shape[2])) + 2)
+    coarser = 2.0 ** (math.ceil(math.log2(depth)) + 2)
     if not emit.npu.has_int16_matmul:
         return _matmul_by_bytes(emit, a, b, coarser), step * coarser
     sums = _matmul(emit, a.value, b.value, 0, 0)
     return (emit.rescale(sums, 1 / coarser, DType.INT32), step * coarser) if int32 else (sums, step)
+
+
+def _accumulate_by_halves(emit: TosaBuilder, a: Quantized, b: Quantized) -> tuple[Value, float]:
+    """Each half's sums are halved too, so that their total stays within 32 bits."""
+    depth, halves = a.value.shape[2], []
+    for start, stop in (0, depth // 2), (depth // 2, depth):
+        left, right = (replace(x, value=emit.slice(x.value, axis, start, stop)) for x, axis in ((a, 2), (b, 1)))
+        halves.append(_accumulate(emit, left, right, int32=True))
+    step = 2 * max(own for _, own in halves)
+    return emit.op(Op.ADD, *(emit.rescale(sums, own / step, DType.INT32) for sums, own in halves)), step
 
 
 def _matmul_by_bytes(emit: TosaBuilder, a: Quantized, b: Quantized, coarser: float) -> Value:

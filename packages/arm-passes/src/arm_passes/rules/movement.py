@@ -6,10 +6,12 @@ import torch
 from torch.fx import Node
 
 from arm_passes.ir.call import Call
+from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, dtype_of, rank_of, shape_of, source_of
 from arm_passes.ir.operators import Cat, Diagonal, Flip, Pad, Permute, Slice
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.extended import as_32_bits
 from arm_passes.lowering.operands import Operand, Quantized, as_int8, like, stored
 from arm_passes.lowering.rule import lowers
 from tosa_spec import Op, Value
@@ -96,6 +98,9 @@ def concatenate(lowering: Lowering, node: Node) -> Operand:
     emit, cat = lowering.emit, Cat.of(node)
     if not lowering.quantizing:
         return emit.concat([lowering.plain(part) for part in cat.parts], cat.axis)
+    if lowering.extending:
+        joined = in_one_encoding(lowering, node)
+        return like(joined[0], emit.concat(list(map(stored, joined)), cat.axis))
     out = lowering.plan.encoding(node, None if lowering.kernel_bits == 16 else 8)
     parts = [lowering.convert(part, lowering.plan.encoding(part) if out.factors else out) for part in cat.parts]
     return Quantized(emit.concat([part.value for part in parts], cat.axis), out)
@@ -104,6 +109,8 @@ def concatenate(lowering: Lowering, node: Node) -> Operand:
 def in_one_encoding(lowering: Lowering, node: Node) -> list[Operand]:
     """The data of a call that mixes its operands' elements. If it is quantized, all have the result's encoding."""
     out = lowering.encoding(node) if lowering.quantizing else None
+    if lowering.extending:
+        out = Encoding(32, max(as_32_bits(lowering.finest(x).encoding).scale for x in Call.of(node).data))
     return [lowering.plain(x) if out is None else lowering.convert(x, out) for x in Call.of(node).data]
 
 

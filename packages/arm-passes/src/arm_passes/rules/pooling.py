@@ -2,6 +2,7 @@
 
 from torch.fx import Node
 
+from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, shape_of, source_of
 from arm_passes.ir.operators import AveragePool, MaxPool, Pool, Resize
 from arm_passes.lowering.context import Lowering
@@ -11,10 +12,13 @@ from arm_passes.lowering.rule import lowers
 from tosa_spec import DType, Op, ResizeMode
 
 
-def _image(lowering: Lowering, node: Node) -> Operand:
+def _operand(lowering: Lowering, node: Node) -> Operand:
     x = lowering.operand(source_of(node))
-    if isinstance(x, Quantized):
-        x = lowering.quantized(source_of(node), min(x.encoding.bits, lowering.kernel_bits))
+    is_too_wide = isinstance(x, Quantized) and x.encoding.bits > lowering.kernel_bits
+    return lowering.quantized(source_of(node), lowering.kernel_bits) if is_too_wide else x
+
+
+def _image(lowering: Lowering, x: Operand) -> Operand:
     return like(x, lowering.emit.transpose(stored(x), (0, 2, 3, 1)))
 
 
@@ -22,8 +26,8 @@ def _planes(lowering: Lowering, x: Operand) -> Operand:
     return like(x, lowering.emit.transpose(stored(x), (0, 3, 1, 2)))
 
 
-def _windowed(lowering: Lowering, node: Node) -> tuple[Operand, Window]:
-    x, pool = _image(lowering, node), Pool.of(node)
+def _windowed(lowering: Lowering, node: Node, x: Operand) -> tuple[Operand, Window]:
+    x, pool = _image(lowering, x), Pool.of(node)
     window = Window.padded_evenly(pool.size, pool.stride, pool.padding)
     value, window = fit(lowering.emit, stored(x), window, pair(shape_of(node)[2:]))
     return like(x, value), window
@@ -33,18 +37,23 @@ def _windowed(lowering: Lowering, node: Node) -> tuple[Operand, Window]:
 def max_pool(lowering: Lowering, node: Node) -> Operand:
     if max(MaxPool.of(node).dilation) > 1:
         raise Refused("TOSA has no dilated pooling")
-    x, window = _windowed(lowering, node)
+    x, window = _windowed(lowering, node, _operand(lowering, node))
     pooled = lowering.emit.op(Op.MAX_POOL2D, stored(x), kernel=window.size, stride=window.stride, pad=window.pad)
     return _planes(lowering, like(x, pooled))
 
 
 @lowers(aten.avg_pool2d.default)
 def average_pool(lowering: Lowering, node: Node) -> Operand:
+    out = lowering.encoding(node) if lowering.quantizing else None
+    return average(lowering, node, _operand(lowering, node), out)
+
+
+def average(lowering: Lowering, node: Node, x: Operand, out: Encoding | None) -> Operand:
+    """The average pool `node`, of that operand."""
     counts = AveragePool.of(node).divisors(shape_of(node)[2:])
     if counts.min() != counts.max():
         raise Refused("the windows have different divisors")
-    x, window = _windowed(lowering, node)
-    out = lowering.encoding(node) if isinstance(x, Quantized) else None
+    x, window = _windowed(lowering, node, x)
     return _planes(lowering, sum_windows(lowering.emit, x, window, 1 / counts.max(), out))
 
 
@@ -53,7 +62,8 @@ def resize(lowering: Lowering, node: Node) -> Operand:
     factor = Resize.of(node).factor
     if factor is None or factor not in lowering.npu.resize_factors:
         raise Refused(f"RESIZE magnifies only by {lowering.npu.resize_factors}")
-    emit, x, bilinear = lowering.emit, _image(lowering, node), node.target is aten.upsample_bilinear2d.default
+    x = _image(lowering, _operand(lowering, node))
+    emit, bilinear = lowering.emit, node.target is aten.upsample_bilinear2d.default
     # Pixel centres lie at half steps, so positions are counted in halves.
     scale, offset, border = ([2 * factor, 2] * 2, [1 - factor] * 2, [factor - 1] * 2)
     mode = ResizeMode.BILINEAR if bilinear else ResizeMode.NEAREST

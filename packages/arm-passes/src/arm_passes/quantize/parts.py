@@ -1,0 +1,69 @@
+"""Finds values that are joined from parts of such different sizes that one scale would drown the smaller."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from torch.fx import Node
+
+from arm_passes.ir.call import Call
+from arm_passes.ir.encoding import AS_INFINITE, Role
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import constant_of, is_float
+from arm_passes.ir.operators import Cat, IndexCopy, Indexed, Slice, Where
+from arm_passes.quantize.results import Results
+from arm_passes.quantize.statistics import Statistics
+
+# For each width, the SQNR below which a part is worth a wider one. Inside a model, only a ruined part is.
+_ENOUGH_FOR_RESULTS_DB, _ENOUGH_INSIDE_DB = {8: 30.0, 16: 45.0}, {8: 15.0, 16: 25.0}
+_LEAST_RATIO = 3.0
+_ROOM = {8: 1.0, 16: 4.0}
+
+
+def joins(node: Node) -> bool:
+    """Whether it puts several values side by side, at places that do not depend on them."""
+    where = Where.match(node)
+    return node.target in Cat.targets | IndexCopy.targets or bool(where and constant_of(where.condition) is not None)
+
+
+def joined_widths(
+    nodes: Sequence[Node], seen: Mapping[Node, Statistics], results: Results, has_float_io: bool
+) -> dict[Node, int]:
+    """The joined values that need 16 or 32 bits, and at 32 bits all that move them on.
+
+    It matters only where the parts are used one by one: outside, or after a slice has taken them apart.
+    """
+    movers = [node for node in nodes if is_float(node) and Meta(node).role is Role.MOVES]
+    taken_apart: set[Node] = set()
+    for node in reversed(movers):
+        if any(user in taken_apart or user.target in Slice.targets | Indexed.targets for user in node.users):
+            taken_apart.add(node)
+    widths: dict[Node, int] = {}
+    for node in movers:
+        leaves = has_float_io and node in results.leaving
+        if any(widths.get(source) == 32 for source in Call.of(node).data):
+            bits = 32 if joins(node) or node.target not in Where.targets else 8
+        elif joins(node) and (leaves or node in taken_apart):
+            bits = _width_for(Call.of(node).data, seen, _ENOUGH_FOR_RESULTS_DB if leaves else _ENOUGH_INSIDE_DB)
+        else:
+            continue
+        widths |= {node: bits} if bits > 8 else {}
+    return widths
+
+
+def _width_for(parts: Sequence[Node], seen: Mapping[Node, Statistics], enough_db: Mapping[int, float]) -> int:
+    found = [_statistics(part, seen) for part in parts]
+    known = [each for each in found if each is not None and each.reach > 0]
+    reach = max((each.reach for each in known), default=0.0)
+    if None in found or reach >= AS_INFINITE or any(each.has_nan for each in known):
+        return 8
+    # A part of about the common range loses nothing by being joined.
+    power = min((each.power for each in known if each.reach * _LEAST_RATIO < reach), default=math.inf)
+    steps = {bits: 2 * reach * room / 2**bits for bits, room in _ROOM.items()}
+    return next((bits for bits, step in steps.items() if 12 * power / step**2 >= 10 ** (enough_db[bits] / 10)), 32)
+
+
+def _statistics(part: Node, seen: Mapping[Node, Statistics]) -> Statistics | None:
+    if (constant := constant_of(part)) is None:
+        return seen.get(part)
+    (statistics := Statistics()).record(constant.detach())
+    return statistics
