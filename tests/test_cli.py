@@ -173,3 +173,11 @@ def test_a_quantized_archive_loads_in_a_new_process(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert "scale 0.125, zero point 3" in result.stdout
+
+
+def test_a_warning_is_printed_and_kept(command):
+    np.savez("zeros.npz", **{name: array * 0 for name, array in DATA.items()})
+    status, _, errors = command("compile 'mon modèle.py' --calibration zeros.npz --report r.json --quiet")
+    (warning,) = json.loads(Path("r.json").read_text())["warnings"]
+    assert warning.startswith("The calibration data is constant")
+    assert (status, errors) == (0, f"warning: {warning}\n")

@@ -1,12 +1,7 @@
 """From ATen to TOSA: passes, quantization, partitioning and lowering."""
 
-from arm_passes.accuracy.comparison import Comparison
-from arm_passes.accuracy.figures import POOR_DB, Agreement, OutputAccuracy, Part
-from arm_passes.accuracy.saturation import Saturation, SaturationCounter
-from arm_passes.accuracy.sqnr import LayerError, greatest_losses, in_float, layer_errors, measure_sqnr
-from arm_passes.accuracy.structure import can_be_mask, work_per_call
-from arm_passes.accuracy.thinning import Thinned
-from arm_passes.accuracy.widening import Widening, widen_until
+from arm_passes.accuracy.sqnr import LayerError, layer_errors, measure_sqnr
+from arm_passes.accuracy.widening import widen_until
 from arm_passes.canonical import canonicalize, is_prequantized
 from arm_passes.canonical.sizes import input_shapes
 from arm_passes.errors import ArmPassError
@@ -31,9 +26,7 @@ from arm_passes.rewrites import VELA_FAULTS, Alternative, VelaFault, alternative
 __all__ = ["ArmPassError", "Origin", "Program", "origin_of"]
 __all__ += ["canonicalize", "input_shapes", "is_prequantized", "use_channels_last_io"]
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
-__all__ += ["LayerError", "Widening", "layer_errors", "measure_sqnr", "widen_until"]
-__all__ += ["POOR_DB", "Agreement", "Comparison", "OutputAccuracy", "Part", "Saturation", "SaturationCounter"]
-__all__ += ["Thinned", "can_be_mask", "greatest_losses", "in_float", "work_per_call"]
+__all__ += ["LayerError", "layer_errors", "measure_sqnr", "widen_until"]
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
 __all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]

@@ -1,4 +1,4 @@
-"""The one exception that users of tosac need to catch, and the one warning that they need to heed."""
+"""The one exception that users of tosac need to catch, and the warning about accuracy."""
 
 import difflib
 from collections.abc import Collection

@@ -20,19 +20,21 @@ from arm_passes.ir.program import Program
 _MOST_IN_DOUBLE = 1 << 20
 _MOST_SAMPLES_KEPT = 1024
 _FEW_VALUES = 8
-# Ratios of power.
+_EXACT_DB = 400.0
 _MOSTLY_OFFSET = 4.0
+"""An output with this many times as much power as variance is also measured without its mean."""
 _SILENT = 1e-10
+"""A share of power this small is float rounding."""
 
 
-class Comparison:
+class OutputComparison:
     """The graph of `program`, a canonical one, shows which outputs are joined, ranked or a classifier's scores."""
 
     def __init__(self, program: Program) -> None:
         self._outputs = list(map(_Output, output_structures(program)))
 
     def add(self, wanted: Sequence[Tensor], given: Sequence[Tensor], number: int) -> list[float]:
-        """Takes the results for the sample with that number. Returns a rough SQNR of each, with misses as noise."""
+        """Adds one sample's results. Returns each output's SQNR on it; for a discrete output, of its miss rate."""
         with np.errstate(over="ignore", invalid="ignore"):
             triples = zip(self._outputs, wanted, given, strict=True)
             return [output.add(want, got, number) for output, want, got in triples]
@@ -62,7 +64,7 @@ class _Output:
     def add(self, want: Tensor, got: Tensor, number: int) -> float:
         if not want.numel():
             return math.inf
-        if want.is_complex():  # the graph says nothing of the new axis
+        if want.is_complex():  # view_as_real adds an axis that the structure does not describe
             self.structure = replace(self.structure, labels=None, class_axis=None, ranking=None, is_quantity=True)
             want, got = (torch.view_as_real(x.resolve_conj()) for x in (want, got))
         if not want.is_floating_point():
@@ -92,7 +94,7 @@ class _Output:
         # A rounded float is often off by one, and its SQNR says whether that matters.
         self._count(Agreement("values", want.size - misses, want.size, 0 if is_quantity else misses))
         if not is_quantity and want.size >= _FEW_VALUES:
-            # A mask that is nearly all background agrees almost everywhere with one that is empty.
+            # An empty mask agrees with a sparse one almost everywhere, so the foreground is scored by itself (IoU).
             usual = np.partition(want.ravel(), want.size // 2)[want.size // 2]
             if np.count_nonzero(want != usual) <= want.size / 4:
                 rare = int(np.count_nonzero((want != usual) | (got != usual)))
@@ -128,7 +130,7 @@ class _Output:
         return decibels(sample.signal, sample.noise) if sample.signal else math.inf
 
     def _offset_axis(self, shape: tuple[int, ...]) -> int | None:
-        """Each row of scores has an offset of its own. A few channels of an image are colours, and share one."""
+        """The axis along which to subtract the mean: a classifier's class axis, or None for one overall mean."""
         axis = self.structure.class_axis
         return axis if axis is not None and (len(shape) <= 2 or shape[axis] >= _FEW_VALUES) else None
 
@@ -148,15 +150,16 @@ class _Output:
         same = int(np.count_nonzero(~(chosen < best)))
         clear = 0
         if same < best.size:
+            # Only a class that scores clearly below the best one is a miss.
             height = best - signal.mean(axis, keepdims=True)
             clear = int(np.count_nonzero(best - chosen > np.maximum(signal.std(axis, keepdims=True) / 2, height / 8)))
         self._count(Agreement("top_class", same, best.size, clear))
 
     def accuracy(self) -> OutputAccuracy:
         agreements = tuple(agreement for agreement in self._agreements.values() if agreement.count)
-        join, nan_share = self.structure.join, self._nans / max(self._values, 1)
+        facts = self.structure.join, self.structure.squashed_by, self._nans / max(self._values, 1)
         if self._sums is None:
-            return OutputAccuracy(None, None, None, (), agreements, join, nan_share)
+            return OutputAccuracy(None, None, None, (), agreements, *facts)
         whole = Part("whole", "", decibels(self._signal, self._noise), math.sqrt(self._signal / self._finite))
         parts, channel = find_parts(self._sums, self.structure)
         if self._signal * _SILENT < self._centered_signal < self._signal / _MOSTLY_OFFSET:
@@ -164,10 +167,10 @@ class _Output:
             where = "less its mean" + ("" if axis is None else f" along axis {axis}")
             parts.append(Part("centered", where, decibels(self._centered_signal, self._centered_noise), rms))
         parts.sort(key=lambda part: part.sqnr_db)
-        return OutputAccuracy(whole, self._by_sample(self._sums), channel, tuple(parts), agreements, join, nan_share)
+        return OutputAccuracy(whole, self._by_sample(self._sums), channel, tuple(parts), agreements, *facts)
 
     def _by_sample(self, sums: Sums) -> SampleFigures:
-        """A probability, or one of a few values, can be near zero and still right. It is judged by the usual size."""
+        """A probability or a scalar can be near zero and still right, so its power is floored at the mean power."""
         size, usual = sums.power.size, self._signal / sums.samples
         is_floored = size < _FEW_VALUES or all(piece.is_probability for piece in self.structure.pieces)
 
@@ -175,15 +178,17 @@ class _Output:
             signal = max(sample.signal, usual) if is_floored or sample.signal < usual * _SILENT else sample.signal
             return Part("sample", f"sample {sample.number}", decibels(signal, sample.noise), math.sqrt(signal / size))
 
-        middle = statistics.median_low((figure(sample).sqnr_db, i) for i, sample in enumerate(self._samples.items))[1]
-        typical = replace(figure(self._samples.items[middle]), where="the typical sample")
+        kept = list(map(figure, self._samples.items))
+        # An exact sample has an infinite SQNR, which cannot be averaged.
+        median_db = statistics.median(min(part.sqnr_db, _EXACT_DB) for part in kept)
+        typical = Part("sample", "the median sample", median_db, statistics.median(part.rms for part in kept))
         worst = min([*self._samples.items, *self._extremes], key=lambda sample: figure(sample).sqnr_db)
         margin = 20 if size < _FEW_VALUES else 10
         return SampleFigures(typical, figure(worst), worst.number, figure(worst).sqnr_db < typical.sqnr_db - margin)
 
 
 def _counted(want: Array) -> Array | None:
-    """Which values are signal, or None if all are. NaN, infinities and the huge fill of a mask are not."""
+    """Which values count as signal, or None if all do. NaN, infinities and a mask's fill value do not."""
     low, high = want.min(), want.max()
     if low > -HUGE and high < AS_INFINITE:
         return None
@@ -196,7 +201,7 @@ def _counted(want: Array) -> Array | None:
 
 
 def _error_beside_fills(want: Array, got: Array, counted: Array) -> Array:
-    """A fill is right as long as it stays beyond all other values."""
+    """The error of each value. A fill value or an infinity has none as long as it stays beyond all other values."""
     low, high = want.min(where=counted, initial=0), want.max(where=counted, initial=0)
     beyond = np.where(want < 0, np.maximum(got - low, 0), np.minimum(got - high, 0))
     return np.where(counted, got - want, np.where(np.isnan(want), 0, beyond))

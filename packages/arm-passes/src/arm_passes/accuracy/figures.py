@@ -7,10 +7,10 @@ from typing import Literal
 from arm_passes.ir.origin import Origin
 
 POOR_DB = 20.0
-"""Noise of a tenth of the signal's size."""
+"""The SQNR below which a result counts as poor: an RMS error of 10%."""
 
-# The share of misses that noise of about `POOR_DB` causes, and so the most that a sound program has.
-_TOLERATED = {"values": 0.05, "rare_values": 0.25, "set": 0.25, "top_class": 0.05}
+# For each kind of discrete result, the miss rate that is as bad as an SQNR of `POOR_DB`.
+_TOLERATED_MISSES = {"values": 0.05, "rare_values": 0.25, "set": 0.25, "top_class": 0.05}
 _SIGMAS = 2.0
 
 
@@ -29,7 +29,7 @@ class Part:
     sqnr_db: float
     rms: float
     origin: Origin | None = None
-    """What computes a joined part."""
+    """For a joined part, the operator that computes it."""
 
 
 @dataclass(frozen=True)
@@ -40,24 +40,24 @@ class Agreement:
     same: int
     count: int
     misses: int
-    """Those of the others that count against it. A top class that was almost tied does not."""
+    """The differences that count as errors. Picking a class that was almost tied with the top one is none."""
 
     @property
     def sqnr_db(self) -> float:
-        """The misses on the scale of an SQNR, so that one target serves both. They grow as the noise's amplitude does.
+        """The miss rate as an equivalent SQNR, so that one threshold serves both. Half the rate is 6 dB more.
 
-        It goes by the lower end of Wilson's interval, so that bad luck on a few results is no failure.
+        The rate is the lower bound of the Wilson score interval, so that a few unlucky results do not fail.
         """
         if self.misses < 2:
             return math.inf
         spread = _SIGMAS * math.sqrt(self.misses * (1 - self.misses / self.count) + _SIGMAS**2 / 4)
         share = (self.misses + _SIGMAS**2 / 2 - spread) / (self.count + _SIGMAS**2)
-        return POOR_DB - 20 * math.log10(share / _TOLERATED[self.kind])
+        return POOR_DB - 20 * math.log10(share / _TOLERATED_MISSES[self.kind])
 
 
 @dataclass(frozen=True)
 class SampleFigures:
-    """The SQNR of the median sample and of the worst, which is the one with that number."""
+    """The SQNR of the median sample and of the worst sample."""
 
     typical: Part
     worst: Part
@@ -68,7 +68,7 @@ class SampleFigures:
 
 @dataclass(frozen=True)
 class OutputAccuracy:
-    """The first three are None if the output has no finite quantities. `parts` has the worst first."""
+    """`whole`, `samples` and `worst_channel` are None without finite values to measure. `parts` is worst first."""
 
     whole: Part | None
     samples: SampleFigures | None
@@ -77,12 +77,14 @@ class OutputAccuracy:
     agreements: tuple[Agreement, ...]
     join: Origin | None
     """The operator that joins the output from several tensors."""
+    squashed_by: Origin | None
+    """The sigmoid, tanh or softmax whose results a discrete output ranks or compares."""
     nan_share: float
-    """Of the reference's values."""
+    """The share of the reference's values that are NaN."""
 
     @property
     def weakest(self) -> Part | Agreement | None:
-        """The lowest figure that is more than chance. The worst of many like channels or samples is not."""
+        """The lowest significant figure. The worst of many similar channels or samples is low only by chance."""
         figures: list[Part | Agreement] = [*filter(None, [self.whole]), *self.parts, *self.agreements]
         if self.samples:
             figures += [self.samples.typical, *[self.samples.worst] * self.samples.stands_out]

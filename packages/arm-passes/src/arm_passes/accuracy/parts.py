@@ -1,12 +1,12 @@
 """Finds the parts of an output that a figure for the whole would hide.
 
 A part is a tensor that was joined into the output, a group of channels far smaller than the rest, or a group far
-noisier. The tail of many like channels is none: of 1,000 logits, one is always near zero.
+noisier. A group must be statistically significant: among 1,000 logits, some are always near zero by chance.
 """
 
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,8 @@ from arm_passes.accuracy.figures import Part, decibels
 from arm_passes.accuracy.structure import OutputStructure, Piece
 from arm_passes.ir.encoding import Array, Floats
 
-# Ratios of power.
+# Power ratios. A group is quiet or noisy by the first two, joined tensors differ in range by the third, and the last
+# marks a channel that is zero but for float rounding.
 _QUIETER = 10.0
 _NOISIER = 30.0
 _OTHER_RANGE = 16.0
@@ -25,13 +26,14 @@ _LEAST_SHARE = 1 / 64
 _LEAST_VALUES = 8
 _CHANCE = 0.01
 _LISTED = 4
+_TINY = np.finfo(np.float64).tiny
 
 
 class Sums:
     """For each element of an output, sums over the samples."""
 
     def __init__(self, like: Array) -> None:
-        self.total, self.power, self.noise = (np.zeros_like(like) for _ in range(3))
+        self.total, self.power, self.noise, self.peak_noise = (np.zeros_like(like) for _ in range(4))
         self.nonzero = np.zeros(like.shape, np.int32)
         self.samples = 0
 
@@ -39,6 +41,7 @@ class Sums:
         self.total += signal
         self.power += power
         self.noise += noise
+        np.maximum(self.peak_noise, noise, out=self.peak_noise)
         self.nonzero += signal != 0
         self.samples += 1
 
@@ -54,6 +57,7 @@ class _Channels:
     noise: Floats
     nonzero: Floats
     count: Floats
+    peak_noise: Floats
 
     @staticmethod
     def of(sums: Sums, axis: int, mask: Array) -> "_Channels":
@@ -62,21 +66,24 @@ class _Channels:
             array.sum(others, np.float64, where=where)
             for array in (sums.total, sums.power, sums.noise, sums.nonzero, mask)
         )
-        return _Channels(axis, mask, total, power, noise, nonzero, places * sums.samples)
+        peak_noise = sums.peak_noise.max(others, where=where, initial=0)
+        return _Channels(axis, mask, total, power, noise, nonzero, places * sums.samples, peak_noise)
 
     @property
     def level(self) -> Floats:
-        """Zeros are left out, so that a channel that a ReLU seldom opens is as loud as it is when open."""
+        """The mean power of the nonzero values, so that a sparse channel after a ReLU does not look quiet."""
         return np.asarray(self.power / np.maximum(self.nonzero, 1))
 
     @property
     def variance(self) -> Floats:
         return np.asarray(self.level - np.square(self.total / np.maximum(self.nonzero, 1))).clip(0)
 
-    @property
-    def floored_power(self) -> Floats:
-        """A channel that happens to be small is judged by the size of the others."""
-        return np.maximum(self.power, self.count * self.power.sum() / self.count.sum())
+    def floored_power(self, quiet_groups: Sequence[Array]) -> Floats:
+        """Each channel's power, but at least the mean of its group, since one channel can be small by chance."""
+        floor = np.zeros_like(self.power)
+        for group in (self.count > 0, *quiet_groups):
+            floor[group] = self.power[group].sum() / self.count[group].sum()
+        return np.maximum(self.power, self.count * floor)
 
     def where(self, chosen: Array) -> str:
         shape = [-1 if axis == self.axis else 1 for axis in range(self.mask.ndim)]
@@ -90,7 +97,7 @@ class _Channels:
 def find_parts(sums: Sums, structure: OutputStructure) -> tuple[list[Part], Part | None]:
     """The parts, and the worst single channel along any axis."""
     parts: list[Part] = []
-    worst: tuple[float, _Channels, int] | None = None
+    worst, worst_share = None, 0.0
     for piece, mask in _pieces(sums, structure):
         signal, noise = (float(array.sum(dtype=np.float64, where=mask)) for array in (sums.power, sums.noise))
         if not signal:
@@ -98,25 +105,24 @@ def find_parts(sums: Sums, structure: OutputStructure) -> tuple[list[Part], Part
         if not mask.all():
             rms = math.sqrt(signal / (int(mask.sum()) * sums.samples))
             parts.append(Part("joined", describe(mask), decibels(signal, noise), rms, piece.origin))
-        for axis in (axis for axis, extent in enumerate(mask.shape) if extent > 1):
+        for axis in (axis for axis in reversed(range(mask.ndim)) if mask.shape[axis] > 1):
             channels = _Channels.of(sums, axis, mask)
             if np.count_nonzero(channels.count) < 2:
                 continue
-            groups = () if piece.has_one_unit else _quiet_groups(channels)
+            groups = [] if piece.is_gated else list(_quiet_groups(channels))
             parts += [Part("quiet", *channels.figures(group, channels.power)) for group in groups]
-            shares = channels.noise / np.maximum(channels.floored_power, np.finfo(np.float64).tiny)
-            if (noisy := _noisy_group(channels, shares)).any():
-                parts.append(Part("noisy", *channels.figures(noisy, channels.floored_power)))
-            if shares.max() > (worst[0] if worst else 0):
-                worst = float(shares.max()), channels, int(shares.argmax())
-    if worst is None:
-        return parts, None
-    _, channels, index = worst
-    return parts, Part("channel", *channels.figures(np.arange(len(channels.power)) == index, channels.floored_power))
+            if (noisy := _noisy_group(channels)).any():
+                parts.append(Part("noisy", *channels.figures(noisy, channels.floored_power([]))))
+            power = channels.floored_power(groups)
+            shares = channels.noise / np.maximum(power, _TINY)
+            if shares.max() > worst_share:
+                worst_share, chosen = float(shares.max()), np.arange(len(shares)) == shares.argmax()
+                worst = Part("channel", *channels.figures(chosen, power))
+    return parts, worst
 
 
 def _pieces(sums: Sums, structure: OutputStructure) -> Iterator[tuple[Piece, Array]]:
-    """Pieces from one line of the model count as one if their ranges are alike, as the steps of a loop are."""
+    """Each piece with its elements. Pieces of one origin and similar range, such as a loop's steps, are merged."""
     labels, pieces = structure.labels, structure.pieces
     if labels is None:
         yield pieces[0], np.ones(sums.power.shape, bool)
@@ -142,15 +148,15 @@ def _quiet_groups(channels: _Channels) -> Iterator[Array]:
     is_active = channels.nonzero >= channels.count / 4
     while group.any() and (quiet := group & is_active & (level < level[group].mean() / _QUIETER)).any():
         indices = np.flatnonzero(quiet)
-        # A trained network leaves a few of its many features unused, here and there.
-        is_meant = len(indices) >= live.sum() * _LEAST_SHARE or 1 < len(indices) == np.ptp(indices) + 1
-        if is_meant and _is_beyond_chance(channels, quiet, group & ~quiet):
+        # A few scattered quiet channels are unused features. Many, or a contiguous run, are another quantity.
+        is_group = len(indices) >= live.sum() * _LEAST_SHARE or 1 < len(indices) == np.ptp(indices) + 1
+        if is_group and _is_beyond_chance(channels, quiet, group & ~quiet):
             yield quiet
         group = quiet
 
 
 def _is_beyond_chance(channels: _Channels, quiet: Array, loud: Array) -> bool:
-    """A channel that only happens to lie near zero varies as much as the others. One in a smaller unit varies less."""
+    """Whether the quiet channels' power or variance is too low for them to be distributed like the loud ones."""
     level, variance = channels.level, channels.variance
     # Neighbouring values and samples are correlated, so they count for fewer.
     freedom = min((channels.nonzero[quiet].mean() - 1) / 2, _LEAST_VALUES)
@@ -160,17 +166,21 @@ def _is_beyond_chance(channels: _Channels, quiet: Array, loud: Array) -> bool:
 
 
 def _chance_below(power: float, expected: float, freedom: float) -> float:
-    """Chernoff's bound on how often a mean of that many squares of normal values is so small."""
+    """The Chernoff bound on the lower tail of a chi-squared distribution with those degrees of freedom."""
     if power * _QUIETER >= expected:
         return 1.0
     return math.pow(power / expected * math.exp(1 - power / expected), freedom / 2)
 
 
-def _noisy_group(channels: _Channels, shares: Floats) -> Array:
-    is_loud = channels.power * _QUIETER > channels.floored_power
+def _noisy_group(channels: _Channels) -> Array:
+    """The channels whose share of noise is far above the median channel's."""
+    power = channels.floored_power([])
+    shares, is_loud = channels.noise / np.maximum(power, _TINY), channels.power * _QUIETER > power
     # np.median would import numpy.ma, which takes a good part of a small model's compile time.
     usual = statistics.median((channels.noise[is_loud] / channels.power[is_loud]).tolist() or [math.inf])
-    return np.asarray((shares > _NOISIER * usual) & (channels.count >= _LEAST_VALUES))
+    # One or two values that fall on the other side of a threshold do not make a channel noisy.
+    is_spread = (channels.noise > 2 * channels.peak_noise) | np.isinf(channels.noise)
+    return np.asarray((shares > _NOISIER * usual) & (channels.count >= _LEAST_VALUES) & is_spread)
 
 
 def describe(mask: Array) -> str:

@@ -10,8 +10,8 @@ from torch.fx import Node
 from arm_passes.accuracy.figures import decibels
 from arm_passes.ir.encoding import AS_INFINITE, HUGE, Array, Encoding
 from arm_passes.ir.evaluation import stateful
-from arm_passes.ir.nodes import origin_of, sole_user
-from arm_passes.ir.operators import Extreme, Layer, Matmul, Softmax
+from arm_passes.ir.nodes import origin_of, sole_user, variable_inputs
+from arm_passes.ir.operators import Extreme, Layer, Matmul, Mover, Softmax
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.pointwise import Pointwise
 from arm_passes.lowering.operands import Quantized
@@ -22,7 +22,7 @@ from arm_passes.quantize.structure import passes_on, range_donor, weight_axis
 
 @dataclass(frozen=True)
 class Saturation:
-    """`saturated` of the `count` values that an operator gave were clipped. That alone leaves `sqnr_db`."""
+    """Of an operator's `count` values, `saturated` were clipped. `sqnr_db` counts only the error of that clipping."""
 
     origin: Origin
     input_name: str | None
@@ -41,7 +41,7 @@ class _Tally:
 
 
 class SaturationCounter:
-    """Runs the float graph, and holds each value against every encoding that the lowered program gives it."""
+    """Runs the float graph, and checks each value against the range of each encoding that it gets when lowered."""
 
     def __init__(self, prepared: PreparedProgram, lowered: LoweredProgram, widened: Iterable[Node] = ()) -> None:
         self._program = prepared.program
@@ -64,8 +64,9 @@ class SaturationCounter:
         found: dict[Origin | str, Saturation] = {}
         names = dict(zip(self._program.inputs, self._program.input_names, strict=True))
         for node, tally in self._tallies.items():
-            name, sqnr_db = names.get(node), decibels(tally.signal, tally.lost)
-            new, key = Saturation(origin_of(node), name, tally.saturated, tally.count, sqnr_db), name or origin_of(node)
+            source = _computing(node)
+            name, origin, sqnr_db = names.get(source), origin_of(source), decibels(tally.signal, tally.lost)
+            new, key = Saturation(origin, name, tally.saturated, tally.count, sqnr_db), name or origin
             if tally.saturated and (key not in found or new.sqnr_db < found[key].sqnr_db):
                 found[key] = new
         return list(found.values())
@@ -77,7 +78,7 @@ class SaturationCounter:
         tally.count += values.size
         least, most = values.min(), values.max()
         is_plain = least > -HUGE and most < AS_INFINITE
-        # A mask's fill is cut on purpose.
+        # A mask's fill value is clipped on purpose.
         counted = None if is_plain else (np.abs(values) < AS_INFINITE) & ((values > -HUGE) | self._holds_huge(node))
         values = values if counted is None else np.where(counted, values, 0)
         tally.signal += float(np.square(values).sum(dtype=np.float64))
@@ -88,14 +89,14 @@ class SaturationCounter:
                 clipped = np.clip(clipped, -np.inf if _ignores_low_values(node) else low, high)
         if clipped is not values:
             beyond = np.broadcast_to(clipped != values, values.shape)
-            lost = self._that_matter(node, values[beyond].astype(np.float64), clipped[beyond])
+            lost = self._clipping_errors(node, values[beyond].astype(np.float64), clipped[beyond])
             tally.saturated, tally.lost = tally.saturated + lost.size, tally.lost + float(np.square(lost).sum())
 
     def _holds_huge(self, node: Node) -> bool:
         return self._encodings[node][0].low < -HUGE / 64
 
-    def _that_matter(self, node: Node, values: Array, clipped: Array) -> Array:
-        """What clipping takes from each value, unless the function that follows is flat there."""
+    def _clipping_errors(self, node: Node, values: Array, clipped: Array) -> Array:
+        """The error of each clipped value, except where the function that follows is flat."""
         user = sole_user(node)
         if user is None or (table := Pointwise.match(user)) is None:
             return np.asarray(values - clipped)
@@ -106,7 +107,7 @@ class SaturationCounter:
 def _encodings(
     prepared: PreparedProgram, lowered: LoweredProgram, widened: Iterable[Node]
 ) -> dict[Node, list[Encoding]]:
-    """That in which a value is made or enters a delegate, and the narrower ones in which layers read it."""
+    """Each value's encodings: the one that it is computed or passed in, and narrower ones that layers read it in."""
     plan, found = prepared.plan(widened), dict[Node, list[Encoding]]()
     program, delegated = prepared.program, {node for delegate in lowered.delegates for node in delegate.results}
     ports = [*zip(program.inputs, lowered.inputs, strict=True), *zip(program.outputs, lowered.outputs, strict=True)]
@@ -123,8 +124,15 @@ def _encodings(
                 encodings.append(plan.layer_operand(node, user, encodings[0]))
             elif user.target in Matmul.targets and plan.operand_bits(node, user) < encodings[0].bits:
                 encodings.append(plan.encoding(node, plan.operand_bits(node, user)).per_tensor())
-    # A value in its user's encoding is counted there, after a clamp has discarded what it will.
+    # A value that shares its user's range is counted at that user, so that what a clamp discards is not counted.
     return {node: list(dict.fromkeys(encodings)) for node, encodings in found.items() if range_donor(node) is None}
+
+
+def _computing(node: Node) -> Node:
+    """The node that computes the values which `node` only moves."""
+    while node.target in Mover.targets and len(sources := variable_inputs(node)) == 1:
+        node = sources[0]
+    return node
 
 
 def _ignores_low_values(node: Node) -> bool:
@@ -136,7 +144,7 @@ def _ignores_low_values(node: Node) -> bool:
 
 
 def _limits(encoding: Encoding, rank: int) -> tuple[Array, Array]:
-    """Beyond these, rounding no longer explains the error."""
+    """The encoding's range, widened by one step so that rounding does not count as clipping."""
     scales = encoding.scales.reshape(
         [-1 if axis == encoding.axis else 1 for axis in range(rank)] if encoding.factors else []
     )

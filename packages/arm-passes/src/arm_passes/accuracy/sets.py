@@ -8,14 +8,14 @@ import torch
 from arm_passes.accuracy.structure import Ranking
 from arm_passes.ir.encoding import Array
 
-_SAME_ENTRY = 0.01  # the mean squared difference, in units of each column's size
-_OTHER_ENTRY = 16.0
+_SAME_ENTRY = 0.01  # the mean squared difference, relative to each column's power
+_OTHER_ENTRY = 16.0  # relative to the lower quartile of those differences
 _MOST_COMPARISONS = 1 << 28
 
 
 def common_labels(want: Array, got: Array, ranking: Ranking) -> tuple[int, int]:
     """How many of the wanted integers are in their set at any rank, and how many are wanted."""
-    # Every order of all entries is the same set, so it is the leading half that says something.
+    # A full ranking is always the same set, so only its first half is compared.
     length = ranking.length // 2 if ranking.is_whole else ranking.length
     both = np.stack([np.moveaxis(x, ranking.axis, -1).reshape(-1, ranking.length)[:, :length] for x in (want, got)])
     values, codes = np.unique(both, return_inverse=True)
@@ -29,7 +29,7 @@ def common_labels(want: Array, got: Array, ranking: Ranking) -> tuple[int, int]:
 def align_entries(want: Array, got: Array, ranking: Ranking) -> tuple[Array, int, int]:
     """`got` in the order of `want`; how many of the wanted entries it has; and how many are wanted.
 
-    An entry that has given way to another is a miss and no noise, so it is returned as it is wanted.
+    An entry that another has displaced counts as a miss and not as noise, so the wanted entry stands in for it.
     """
     moved = np.moveaxis(want, ranking.axis, 0).shape
     has_sets = any(math.prod(moved[1:end]) == ranking.sets for end in range(1, len(moved) + 1))
@@ -39,7 +39,7 @@ def align_entries(want: Array, got: Array, ranking: Ranking) -> tuple[Array, int
     ours, theirs = (np.nan_to_num(x, posinf=0, neginf=0) / np.where(sizes > 0, sizes, 1) for x in (wanted, given))
     partners = _partners(ours, theirs)[..., None]
     costs = np.square(ours - np.take_along_axis(theirs, partners, 1)).sum(2)
-    # Noise touches all entries alike. If even the closest ones differ, none is excused.
+    # An entry is displaced only if it differs far more than the closest ones. Otherwise its difference is noise.
     is_other = costs > max(_SAME_ENTRY, _OTHER_ENTRY * np.quantile(costs, 0.25))
     aligned = np.where(is_other[..., None], wanted, np.take_along_axis(given, partners, 1))
     return (

@@ -87,7 +87,7 @@ def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], No
 
 
 def in_float(lowered: LoweredProgram, run: Run) -> Run:
-    """Calls of what was built of `lowered`, with floats in place of its integer inputs and outputs."""
+    """Wraps `run`, which executes `lowered`, to take and return floats in place of integer inputs and outputs."""
 
     def converting(inputs: Sequence[Tensor]) -> list[Tensor]:
         results = run([fmt.store(x) for fmt, x in zip(lowered.inputs, inputs, strict=True)])
@@ -137,7 +137,7 @@ def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Se
             exact[node].append(value)
 
     def compare(node: Node, bits: int, values: Floats) -> None:
-        if not exact[node]:  # the float program took the other branch, or fewer turns
+        if not exact[node]:  # the float program took the other branch, or fewer iterations
             return
         # What a clamp, a flat part of a function or a softmax discards is no error.
         want, user = exact[node].popleft(), sole_user(node)
@@ -159,7 +159,7 @@ def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Se
 
 
 def greatest_losses(program: Program, errors: Iterable[LayerError], output: int | None = None) -> list[Origin]:
-    """The operators by how far the SQNR falls across each, furthest first. With `output`, those that lead to it."""
+    """The operators by how much noise each adds, most first. With `output`, only those that lead to that output."""
     shares = {e.origin: math.pow(10, -max(e.sqnr_db, -100) / 10) for e in errors if not math.isnan(e.sqnr_db)}
     added: dict[Origin, float] = {}
 

@@ -33,7 +33,7 @@ from arm_passes.ir.program import Program
 from arm_passes.quantize.structure import work_of
 
 _PROBABILITIES = {aten.sigmoid.default, aten.hardsigmoid.default, *ops.Softmax.targets}
-# These send all unlikely or inactive values toward zero, so a small result does not mean a small unit.
+# These push inactive values toward zero, so a small result does not mean a small scale.
 _GATES = _PROBABILITIES | {
     getattr(aten, name).default for name in ("exp", "gelu", "hardswish", "leaky_relu", "mish", "silu", "softplus")
 }
@@ -50,8 +50,8 @@ class Piece:
 
     origin: Origin
     is_probability: bool
-    has_one_unit: bool
-    """Whether a channel of small values is merely inactive, as after a sigmoid."""
+    is_gated: bool
+    """Whether it follows a gate or a selection. A channel of small values is then inactive, not another quantity."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,9 @@ class OutputStructure:
     labels: Array | None
     """For a joined output, each element's place in `pieces`. It is -1 for a constant."""
     join: Origin | None
+    squashed_by: Origin | None
     class_axis: int | None
-    """If the output can be the scores of a classifier."""
+    """Set if the output can be the scores of a classifier."""
     ranking: Ranking | None
     is_quantity: bool
     """Whether it holds floats or rounded floats, as opposed to labels, positions or truth values."""
@@ -100,7 +101,7 @@ def ancestors_of(node: Node) -> list[Node]:
 
 
 def _reachable(starts: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """Nearest first."""
+    """Breadth first."""
     found = list(starts)
     seen = set(found)
     for node in found:
@@ -118,12 +119,29 @@ def _structure(output: Node, ranking: Ranking | None, order: dict[Node, int]) ->
     is_rounded = dtype_of(output) != torch.bool and any(dtype_of(node).is_floating_point for node in carriers)
     axis = None if labels is not None or ranking else _class_axis(output)
     return OutputStructure(
-        list(map(_piece, sources)), labels, origin_of(join) if join else None, axis, ranking, is_rounded
+        list(map(_piece, sources)),
+        labels,
+        origin_of(join) if join else None,
+        _squashed_by(output),
+        axis,
+        ranking,
+        is_rounded,
     )
 
 
+def _squashed_by(output: Node) -> Origin | None:
+    def is_discrete(node: Node) -> bool:
+        return not is_tensor(node) or not dtype_of(node).is_floating_point
+
+    def before(node: Node) -> list[Node]:
+        return variable_inputs(node) if is_discrete(node) or node.target in ops.Mover.targets else []
+
+    path = _reachable([output], before) if is_discrete(output) else []
+    return next((origin_of(node) for node in path if node.target in {aten.tanh.default, *_PROBABILITIES}), None)
+
+
 def _carried(node: Node) -> list[Node]:
-    """The operands whose elements are in the result, in known places, and all scaled alike."""
+    """The operands whose elements the call moves to known places, at most scaled or shifted by one scalar."""
     if node.op != "call_function":
         return []
     match call := Call.of(node):
@@ -141,12 +159,12 @@ def _is_join(node: Node) -> bool:
 
 
 def _labelled(carriers: list[Node]) -> tuple[list[Node], Array]:
-    """Runs the data movement on numbers that say where each element comes from. The last carrier is the output."""
+    """The output's sources, and each element's source, found by moving labels as the graph moves the data."""
     sources: dict[Node, int] = {}
     labels: dict[Node, Tensor] = {}
 
     def operand(node: Node, data: list[Node]) -> Tensor:
-        if node not in data:  # An index that is computed picks among rows of one kind, so the first stands for all.
+        if node not in data:  # Rows that a run-time index picks from are alike, so row 0 stands for all.
             return known if (known := constant_of(node)) is not None else torch.zeros(shape_of(node), dtype=torch.int64)
         if node in labels:
             return labels[node]
@@ -175,13 +193,13 @@ def _piece(node: Node) -> Piece:
     source = _reachable([node], before_moves)[-1]
     # The zeros of a final ReLU are exact, so the values themselves show which of its channels are inactive.
     starts = variable_inputs(source) if source.target in ops.Clamp.targets else [source]
-    before = _reachable(starts, lambda each: () if _sets_units(each) else variable_inputs(each))
+    before = _reachable(starts, lambda each: () if _rescales_channels(each) else variable_inputs(each))
     is_gated = any(each.target in _GATES or each.target in _SELECTIONS for each in before)
     return Piece(origin_of(source), source.target in _PROBABILITIES, is_gated)
 
 
-def _sets_units(node: Node) -> bool:
-    """Whether each channel of the result can have a scale of its own."""
+def _rescales_channels(node: Node) -> bool:
+    """Whether the call can give each channel a scale of its own: a layer, a norm, or very uneven gains."""
     if node.target not in (aten.mul.Tensor, aten.div.Tensor):
         return node.target in _MIXERS
     gains = (constant[constant != 0].abs() for constant in map(constant_of, node.args) if constant is not None)
@@ -193,6 +211,7 @@ def _class_axis(output: Node) -> int | None:
 
     def before(node: Node) -> list[Node]:
         is_hidden = node.target in _MIXERS or node.target in (_GATES | _SELECTIONS) - _PROBABILITIES
+        is_hidden |= node.target is aten.mul.Tensor and len(variable_inputs(node)) > 1
         return [] if is_hidden or node.target in ops.Softmax.targets else variable_inputs(node)[:1]
 
     path = _reachable([output], before)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.accuracy.comparison import Comparison
+from arm_passes.accuracy.comparison import OutputComparison
 from arm_passes.accuracy.figures import Agreement, OutputAccuracy
 from arm_passes.accuracy.sqnr import float_results, greatest_losses, layer_errors, simulated
 from arm_passes.accuracy.structure import work_per_call
@@ -31,7 +31,7 @@ _NAMED = 5
 
 @dataclass(frozen=True)
 class Widening:
-    """`sqnr_db` is the weakest figure of any output. If that misses the target, `obstacles` lose the most."""
+    """`sqnr_db` is the weakest figure of any output. If it misses the target, `obstacles` are the lossiest layers."""
 
     nodes: frozenset[Node]
     target_db: float
@@ -62,7 +62,7 @@ def widen_until(
 ) -> Widening:
     """Ranks the 8-bit values by the noise that each adds per unit of work, and bisects on how many to widen.
 
-    It aims at the weakest part of any output. `source`, the program that was prepared, shows the parts best.
+    It aims at the weakest part of any output. The parts are found in `source`, the canonical program, if it is given.
     """
     plan, source = prepared.plan(), source or prepared.program
     assert plan is not None
@@ -103,14 +103,14 @@ def widen_until(
 def _compared(
     source: Program, wanted: Iterable[tuple[Sequence[Tensor], list[Tensor]]], run: Run
 ) -> list[OutputAccuracy]:
-    comparison = Comparison(source)
+    comparison = OutputComparison(source)
     for number, (sample, results) in enumerate(wanted):
         comparison.add(results, run(sample), number)
     return comparison.outputs()
 
 
 def _worst_samples(source: Program, samples: Samples, weakest: OutputAccuracy) -> Samples:
-    """As many as each value can be tried on, the worst one first. State needs its samples in order."""
+    """The samples for measuring sensitivity, as many as are affordable, from the worst on. State needs their order."""
     worst = weakest.samples.worst_number if weakest.samples and not source.states else 0
     return [*samples[worst:], *samples[:worst]][: max(_WORK_FOR_EACH_VALUE // max(work_per_call(source), 1), 1)]
 
@@ -148,7 +148,7 @@ def _rounding(node: Node, prepared: PreparedProgram, plan: Plan) -> Run:
 
 
 def _noise_in(outputs: Iterable[OutputAccuracy]) -> float:
-    """The share of noise in each output's weakest part, added up. Here every miss counts, however few there are."""
+    """The sum of the noise-to-signal ratios of each output's weakest part. Even a single miss counts here."""
     total = 0.0
     for output in outputs:
         figure = output.weakest

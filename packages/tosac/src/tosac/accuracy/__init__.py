@@ -6,8 +6,8 @@ from tosac.accuracy.finding import Finding
 from tosac.accuracy.measurement import Measurement, Subject, measure
 from tosac.accuracy.reference import Reference
 from tosac.accuracy.remedies import Remedies
-from tosac.accuracy.spread import Sample, Spread, spread_for
+from tosac.accuracy.spread import NumberedSample, Spread, spread_for
 from tosac.accuracy.weights import check_weights
 
-__all__ = ["Diagnosis", "Finding", "Measurement", "Reference", "Remedies", "Sample", "Spread", "Subject"]
+__all__ = ["Diagnosis", "Finding", "Measurement", "NumberedSample", "Reference", "Remedies", "Spread", "Subject"]
 __all__ += ["check_export", "check_weights", "measure", "spread_for"]

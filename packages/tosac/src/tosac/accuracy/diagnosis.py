@@ -1,22 +1,11 @@
-"""Says which outputs are poor, why, and what would help in this very compilation."""
+"""Says which outputs are poor, why, and which remedies apply."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from arm_passes import (
-    POOR_DB,
-    Agreement,
-    Encoding,
-    LayerError,
-    LoweredProgram,
-    OutputAccuracy,
-    Part,
-    Program,
-    Saturation,
-    greatest_losses,
-    work_per_call,
-)
+from arm_passes import Encoding, LayerError, LoweredProgram, Program
+from arm_passes.accuracy import POOR_DB, Agreement, OutputAccuracy, Part, Saturation, greatest_losses, work_per_call
 from tosac.accuracy.finding import Finding, listed
 from tosac.accuracy.measurement import Measurement
 from tosac.accuracy.remedies import Remedies
@@ -25,7 +14,7 @@ _MOST_OUTPUTS = 3
 _BLAME_DB = 6.0
 """A source of noise within this much of all the noise is a cause."""
 _MOST_WORK_TO_LOCATE = 200_000_000
-"""Beyond this, the layer at fault is left for the report to find, since that takes another run of both programs."""
+"""Finding the lossiest layer takes another run of both programs. For a larger model, only the report does that."""
 _NOUNS = {
     "values": "values",
     "rare_values": "values where either differs from the commonest one",
@@ -45,7 +34,7 @@ class Diagnosis:
     layer_errors: Callable[[], list[LayerError]]
 
     def findings(self, earlier: Sequence[Finding]) -> list[Finding]:
-        """What follows from NaN weights or a wrong export is not said again."""
+        """Leaves out what merely follows from NaN weights or a wrong export."""
         kinds, outputs = {finding.kind for finding in earlier}, self.measurement.outputs
         if "nan_weights" in kinds or ("eager_mismatch" in kinds and self.quantized is None):
             return []
@@ -68,19 +57,21 @@ class Diagnosis:
 
     def _problem(self, index: int) -> str:
         output, name = self.measurement.outputs[index], f"output{index}"
-        figure = output.weakest
+        figure = _reported_figure(output)
         if isinstance(figure, Agreement):
             share = f"{figure.same / figure.count:.1%} of {figure.count:,} {_NOUNS[figure.kind]}"
             return f"{name} agrees with the float model in only {share}"
         assert figure is not None and output.whole is not None and output.samples is not None
-        if output.whole.sqnr_db < min(POOR_DB, figure.sqnr_db + _BLAME_DB):
+        if not output.whole.rms:
+            return f"{name} is not all zeros, as it is in the float model"
+        if figure is output.whole:
             return f"{name} is poor: it has an SQNR of {_decibels(output.whole)}"
-        hidden = f"an SQNR of {_decibels(figure)}, which the {_decibels(output.whole)} of the whole output hide"
+        hidden = f"an SQNR of {_decibels(figure)}, though the whole output has {_decibels(output.whole)}"
         if figure.kind == "sample":
             where = figure.where if figure is output.samples.typical else f"{self.measurement.purpose} {figure.where}"
             return f"{name} is poor on {where}: it has {hidden}"
         if figure.kind == "centered":
-            return f"{name} is poor but for a large offset: {figure.where}, it has {hidden}"
+            return f"{name} varies little around a large offset, and is poor: {figure.where}, it has {hidden}"
         return f"{name}{figure.where}{f', from {figure.origin},' if figure.origin else ''} is poor: it has {hidden}"
 
     def _advice(self, index: int, kinds: Collection[str]) -> str:
@@ -89,29 +80,37 @@ class Diagnosis:
             return "The export differs from the module already, as the other warning says. Mend that first."
         if self.quantized is None:
             return (
-                "Nothing is quantized, so the result hangs on the last bits of a float, as when large terms cancel or "
+                "Nothing is quantized, so the result is sensitive to float rounding, as when large terms cancel or "
                 "a value lies at a jump. Write that step in a form that is numerically stable."
             )
         if "constant_calibration" in kinds or "outlier_sample" in kinds:
             return "The calibration data is the likely cause, as the other warning says. Mend that first."
-        if (encoding := self._result_encoding(index)) and _is_too_coarse(encoding, output.weakest):
+        if (encoding := self._result_encoding(index)) and _is_too_coarse(encoding, _reported_figure(output)):
             return self._about_scale(index, output, encoding)
         if clipped := self._clipped(output):
-            where = f"the input {clipped.input_name}" if clipped.input_name else clipped.origin
+            where = f"input {clipped.input_name!r}" if clipped.input_name else clipped.origin
             return (
                 f"The evaluation data goes beyond the calibrated ranges: {clipped.saturated / clipped.count:.1%} of "
                 f"the values of {where} saturate. Calibrate on samples like those, preprocessed in the same way."
             )
-        losses = []
-        if work_per_call(self.quantized) <= _MOST_WORK_TO_LOCATE:
-            losses = greatest_losses(self.quantized, self.layer_errors(), index)
-        where = f"most is lost in {losses[0]}" if losses else "the report's SQNR by layer shows where it is lost"
-        cause = (
-            "Its values are too small for scales that larger ones set" if _is_small(output) else "Rounding is the cause"
-        )
-        if isinstance(output.weakest, Agreement):
-            cause = "Values that are close round to the same step, or swap their order"
-        return f"{cause}: {where}. {self.remedies.for_rounding(losses[0] if losses else None)}"
+        return self._about_rounding(index, self.quantized)
+
+    def _about_rounding(self, index: int, quantized: Program) -> str:
+        output, culprit = self.measurement.outputs[index], None
+        if work_per_call(quantized) <= _MOST_WORK_TO_LOCATE:
+            culprit = next(iter(greatest_losses(quantized, self.layer_errors(), index)), None)
+        remedies = self.remedies.for_rounding(culprit)
+        if output.squashed_by:
+            cause = f"Large values tie once {output.squashed_by} saturates, and close ones swap their order"
+            remedies.insert(0, f"rank or compare the values before the {output.squashed_by.operator}")
+        elif isinstance(_reported_figure(output), Agreement):
+            cause = "Close values round to the same step, or swap their order"
+        elif _is_small(output):
+            cause = "Its values are too small for scales that larger ones set"
+        else:
+            cause = "Rounding is the cause"
+        where = f"Most is lost in {culprit}" if culprit else "The report's SQNR by layer shows where most is lost"
+        return f"{cause}. {where}. {_remedy(remedies)}"
 
     def _result_encoding(self, index: int) -> Encoding | None:
         assert self.quantized is not None
@@ -120,7 +119,7 @@ class Diagnosis:
         return self.lowered.outputs[index].encoding or next((form.encoding for form in leaving), None)
 
     def _about_scale(self, index: int, output: OutputAccuracy, encoding: Encoding) -> str:
-        part = output.weakest
+        part = _reported_figure(output)
         assert isinstance(part, Part)
         size = f"steps of {encoding.scale:.3g} for values of about {part.rms:.3g}"
         is_wide_enough = encoding.bits == 8 and _step_db(encoding.scale / 64, part) >= POOR_DB
@@ -137,17 +136,34 @@ class Diagnosis:
         else:
             cause, first = "One scale cannot hold the output's whole range", "narrow that range in the model"
         remedies = [first, *wider] if apart else [*wider, first]
-        return f"{cause}: it has {size}. {self.remedies.sentence(remedies)}"
+        return f"{cause}: it has {size}. {_remedy(remedies)}"
 
     def _clipped(self, output: OutputAccuracy) -> Saturation | None:
-        """The first that clips enough to matter. One bad sample among many shows less in the sum."""
+        """The first value that is clipped enough to explain the error, allowing for one bad sample among many."""
         is_one_sample = output.samples is not None and output.weakest is output.samples.worst
         least_db = POOR_DB + _BLAME_DB + (10 * math.log10(self.measurement.calls) if is_one_sample else 0)
         return next((each for each in self.measurement.saturations or () if each.sqnr_db < least_db), None)
 
 
+def _remedy(choices: Sequence[str]) -> str:
+    return f"To mend it, {'; or '.join(choices)}."
+
+
+def _reported_figure(output: OutputAccuracy) -> Part | Agreement | None:
+    """The weakest figure, unless the whole output is poor and no part of another range explains that."""
+    whole, figure = output.whole, output.weakest
+    if whole is None or whole.sqnr_db >= POOR_DB:
+        return figure
+    is_own_range = isinstance(figure, Part) and figure.kind in ("joined", "quiet")
+    return figure if is_own_range and output.weakest_db < whole.sqnr_db - _BLAME_DB else whole
+
+
 def _is_small(output: OutputAccuracy) -> bool:
-    return isinstance(part := output.weakest, Part) and output.whole is not None and part.rms < output.whole.rms / 2
+    return (
+        isinstance(part := _reported_figure(output), Part)
+        and output.whole is not None
+        and part.rms < output.whole.rms / 2
+    )
 
 
 def _is_too_coarse(encoding: Encoding, figure: Part | Agreement | None) -> bool:

@@ -1,4 +1,4 @@
-"""Checks that the float program, which all else is made from, does what the eager module does."""
+"""Checks that the float program, before any quantization, computes what the eager module does."""
 
 import itertools
 import math
@@ -9,39 +9,42 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from arm_passes import POOR_DB, Comparison, Program, is_prequantized, work_per_call
+from arm_passes import Program, is_prequantized
+from arm_passes.accuracy import POOR_DB, OutputComparison, work_per_call
 from tosac.accuracy.finding import Finding, listed
 from tosac.accuracy.reference import OtherResults, Reference
-from tosac.accuracy.spread import Sample
+from tosac.accuracy.spread import NumberedSample
 from tosac.inputs import describe_error
 
 _CALLS, _MOST_CALLS = 3, 64
-_CHEAP_WORK, _WORK = 100_000_000, 2_000_000_000
+_CHEAP_WORK = 100_000_000
+"""A model with more multiply-accumulates than this is called only once, unless the call changes it."""
+_WORK = 2_000_000_000
 _SAME_DB = 50.0
-"""Far below what another order of float32 sums costs."""
+"""Summing float32 values in another order leaves far more than this."""
 _COARSE_TYPES = (torch.float16, torch.bfloat16)
 
 
 @dataclass(frozen=True)
 class ExportCheck:
     reference: Reference
-    """The float program, if the eager module cannot be compared with it."""
+    """What to measure against: the eager module, or the float program if the two cannot be compared."""
     has_state: bool = False
     findings: Sequence[Finding] = ()
     notes: Sequence[str] = ()
 
 
 def check_export(
-    eager: Reference, exported: ExportedProgram, samples: Sequence[Sample], has_passes: bool
+    eager: Reference, exported: ExportedProgram, samples: Sequence[NumberedSample], has_passes: bool
 ) -> ExportCheck:
-    """A module that changes attributes that are no state of the program gets more calls, as they may matter late."""
+    """A module that changes attributes which the program lacks gets more calls, since a counter may matter late."""
     module, program = eager.eager, eager.program
     assert module is not None
-    exact, comparison = Reference(program), Comparison(program)
+    exact, comparison = Reference(program), OutputComparison(program)
     least_db = POOR_DB if has_passes or _rounds_coarsely(exported) else _SAME_DB
     work = max(work_per_call(program), 1)
     most = min(max(_WORK // work, _CALLS), _MOST_CALLS)
-    changed, lost, difference = list[str](), list[str](), ""
+    changed, lost = list[str](), list[str]()
     for call, inputs in enumerate(_calls(samples), 1):
         try:
             given = exact(inputs)
@@ -68,8 +71,8 @@ def check_export(
     return ExportCheck(eager, bool(program.states))
 
 
-def _calls(samples: Sequence[Sample]) -> Iterator[Sequence[Tensor]]:
-    """The samples, over and over. A lone one is often all zeros, which hide a lost state, so it gets company."""
+def _calls(samples: Sequence[NumberedSample]) -> Iterator[Sequence[Tensor]]:
+    """The samples in a cycle. A single example is often all zeros, which hides lost state, so noise is added."""
     inputs, random = [sample.inputs for sample in samples], torch.Generator().manual_seed(0)
     for lone in inputs[: len(inputs) == 1] * (_CALLS - 1):
         is_blank = [x.is_floating_point() and not x.any() for x in lone]
@@ -80,7 +83,7 @@ def _calls(samples: Sequence[Sample]) -> Iterator[Sequence[Tensor]]:
 
 
 def _rounds_coarsely(exported: ExportedProgram) -> bool:
-    """Then a last bit that differs can tip a value over to the next step."""
+    """Whether the model rounds to a coarse grid, where a difference in the last bit can grow to a whole step."""
     graphs = (module.graph for module in exported.graph_module.modules() if isinstance(module, torch.fx.GraphModule))
     return is_prequantized(exported) or any(
         getattr(node.meta.get("val"), "dtype", None) in _COARSE_TYPES or "fake_quant" in str(node.target)
@@ -108,9 +111,9 @@ def _mismatch(call: int, difference: str, lost: Sequence[str], has_passes: bool)
         )
     else:
         cause = (
-            "Either torch.export fixed something that varies, such as a global, a Python random number or a branch "
-            "that only tracing takes, or the result hangs on the last bits of a float. Compare the module with "
-            "torch.export.export(model, inputs).module(), and make what varies an input or a buffer."
+            "Perhaps torch.export fixed something that varies, such as a global or a Python random number: make that "
+            "an input or a buffer. If torch.export.export(model, inputs).module() agrees with the module, the result "
+            "is sensitive to float rounding, or tosac has a bug."
         )
     problem = f"The program disagrees with the eager module on call {call}, before any quantization: {difference}."
     return Finding("eager_mismatch", f"{problem} {cause}")

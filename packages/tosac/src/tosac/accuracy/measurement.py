@@ -7,13 +7,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from arm_passes import (
-    Comparison,
-    LoweredProgram,
+from arm_passes import LoweredProgram, PreparedProgram, Program, Quantized
+from arm_passes.accuracy import (
     OutputAccuracy,
-    PreparedProgram,
-    Program,
-    Quantized,
+    OutputComparison,
     Saturation,
     SaturationCounter,
     Widening,
@@ -23,7 +20,7 @@ from arm_passes import (
 from arm_passes.program import value_of
 from tosac.accuracy.finding import Finding
 from tosac.accuracy.reference import Reference
-from tosac.accuracy.spread import Sample
+from tosac.accuracy.spread import NumberedSample
 from tosac.errors import TosacError
 from tosac.inputs import describe_error
 from tosac.runtime import HostRunner
@@ -79,10 +76,10 @@ class Measurement:
 
 
 def measure(
-    subject: Subject, reference: Reference, samples: Iterable[Sample], is_unseen: bool, has_state: bool
+    subject: Subject, reference: Reference, samples: Iterable[NumberedSample], is_unseen: bool, has_state: bool
 ) -> Measurement:
     """With `has_state`, a very short stream is repeated, since one call cannot show what becomes of a state."""
-    result, comparison = Measurement(reference.eager is not None, is_unseen), Comparison(reference.program)
+    result, comparison = Measurement(reference.eager is not None, is_unseen), OutputComparison(reference.program)
     run, worst, last_number = in_float(subject.lowered, subject.runner.run), math.inf, 0
     counter = subject.saturation_counter() if is_unseen else None
     counted_calls = _SATURATION_WORK / max(work_per_call(reference.program), 1) if counter else 0
@@ -125,8 +122,8 @@ def measure(
     return result
 
 
-def _repeated(samples: Iterable[Sample]) -> Iterator[Sample]:
-    first: list[Sample] = []
+def _repeated(samples: Iterable[NumberedSample]) -> Iterator[NumberedSample]:
+    first: list[NumberedSample] = []
     for sample in samples:
         first += [sample.copied()] if len(first) < _FEWEST_CALLS_WITH_STATE else []
         yield sample
@@ -134,7 +131,7 @@ def _repeated(samples: Iterable[Sample]) -> Iterator[Sample]:
 
 
 def _wanted(
-    reference: Reference, sample: Sample, restart: Callable[[], None], result: Measurement
+    reference: Reference, sample: NumberedSample, restart: Callable[[], None], result: Measurement
 ) -> list[Tensor] | None:
     """The reference's results, or None if only the eager module refuses the sample."""
     try:

@@ -16,7 +16,7 @@ class OtherResults(Exception):
 
 
 class Reference:
-    """Calls of the eager module, or without one of the float program, on the program's own flat inputs."""
+    """Runs the eager module, or the float program if there is none, on the program's flat inputs."""
 
     def __init__(self, program: Program, eager: EagerModule | None = None, channels_last: bool = False) -> None:
         self.program, self.eager, self._channels_last = program, eager, channels_last

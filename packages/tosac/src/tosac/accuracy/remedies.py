@@ -1,9 +1,10 @@
-"""The options that would make a program more accurate, and that are neither in use nor ruled out."""
+"""The options that would make a program more accurate, leaving out those that are in use or not available."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from arm_passes import LoweredProgram, Origin, Widening
+from arm_passes import LoweredProgram, Origin
+from arm_passes.accuracy import Widening
 from tosa_spec import DType
 from tosac.options import Options
 from tosac.targets import Target
@@ -19,29 +20,27 @@ class Remedies:
     has_given_scales: bool
     widening: Widening | None
 
-    def for_rounding(self, culprit: Origin | None) -> str:
+    def for_rounding(self, culprit: Origin | None) -> list[str]:
         options, found = self.options, []
         if options.weight_bits == 4:
             found.append("use 8-bit weights")
         narrow = ("int4", "int8") if options.precision != "int8" else ("int4",)
         found += [f"drop the override {key}={to}" for key, to in options.overrides.items() if to in narrow]
-        found += self._wider_values()
         if options.io in ("int8", "uint8"):
             found.append("use io int16 or float" if self._has_int16 else "use io float")
-        key = culprit and (culprit.module or culprit.operator)
-        in_float = f"the override {key}=float" if key else "a float override for the worst layers"
+        found += self._wider_values()
+        in_float = "leave the worst layers in float with overrides"
+        if culprit:  # A steep function only magnifies the rounding of its operands.
+            key = culprit.module or culprit.operator
+            in_float = f"leave that layer and those that feed it in float, with overrides such as {key}=float"
         needs_cpu = not options.fallback and not (self.target.spec and self.target.spec.support_float())
-        return self.sentence([*found, f"{'allow the CPU fall-back and ' * needs_cpu}give {in_float}"])
+        return [*found, f"allow the CPU fall-back and {in_float}" if needs_cpu else in_float]
 
     def for_output_scale(self, is_integer: bool, is_wide_enough: bool) -> list[str]:
         """`is_wide_enough` says that 16 bits would hold the output."""
         if not is_integer:
             return list(self._wider_values()) if is_wide_enough else []
         return ["use io int16 or float" if is_wide_enough and self._has_int16 else "use io float"]
-
-    @staticmethod
-    def sentence(remedies: Sequence[str]) -> str:
-        return f"To mend it, {'; or '.join(remedies)}."
 
     @property
     def _has_int16(self) -> bool:

@@ -1,4 +1,4 @@
-"""Holds a few samples that stand for a whole stream."""
+"""Keeps a few samples that represent a whole stream."""
 
 import itertools
 import math
@@ -8,99 +8,109 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from arm_passes import Program, Thinned, work_per_call
+from arm_passes import Program
+from arm_passes.accuracy import Thinned, work_per_call
 from arm_passes.program import value_of
 from tosac.accuracy.survey import Survey
 
-_FEWEST, _MOST, _MOST_FOR_SMALL_OUTPUTS = 2, 8, 16
+_FEWEST, _MOST = 2, 8
 _WORK = 20_000_000
-_ENOUGH_VALUES = 32
-_RUN = 8
-_MOST_RUNS = 4
+"""The multiply-accumulates that measuring can always afford."""
+_SAMPLES_PER_EXTRA = 8
+"""One more sample is measured for this many in the stream, which keeps the cost a small share of calibration's."""
+_ENOUGH_VALUES, _MOST_FOR_SMALL_OUTPUTS = 32, 16
+_SEGMENT_LENGTH, _MOST_SEGMENTS = 8, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class NumberedSample:
     number: int
     """Its place in the data, from 1."""
     inputs: Sequence[Tensor]
 
-    def copied(self) -> "Sample":
+    def copied(self) -> "NumberedSample":
         """A loader may reuse its buffers."""
-        return Sample(self.number, [x.detach().clone() for x in self.inputs])
+        return NumberedSample(self.number, [x.detach().clone() for x in self.inputs])
 
 
 @dataclass(frozen=True, eq=False)
-class _Run:
-    samples: list[Sample]
+class _Segment:
+    samples: list[NumberedSample]
     loudness: float | None
 
 
 class Spread:
-    """Chooses `count` runs of `length` consecutive samples: the quietest, the loudest, and others at even distances."""
+    """Chooses segments of `length` consecutive samples: the quietest, the loudest, and others at even distances.
 
-    def __init__(self, survey: Survey, count: int, length: int = 1) -> None:
-        self.survey, self._count, self._length = survey, count, length
-        self._even = Thinned[_Run](2 * count)
-        self._quietest: _Run | None = None
-        self._loudest: list[_Run] = []
-        self._open: list[tuple[Sample, float | None]] = []
-        self._numbers = itertools.count(1)
+    It chooses `fewest` of them from a short stream, and up to `most` from a long one.
+    """
+
+    def __init__(self, program: Program, fewest: int, most: int, length: int = 1) -> None:
+        self.survey, self._fewest, self._most, self._length = Survey(program), fewest, most, length
+        self._even = Thinned[_Segment](2 * most)
+        self._quietest: _Segment | None = None
+        self._loudest: list[_Segment] = []
+        self._open: list[tuple[NumberedSample, float | None]] = []
+        self._seen = 0
 
     def watch(self, stream: Iterable[Sequence[Tensor]]) -> Iterator[Sequence[Tensor]]:
         for inputs in stream:
-            self._open.append((Sample(next(self._numbers), inputs).copied(), self.survey.add(inputs)))
+            self._seen += 1
+            self._open.append((NumberedSample(self._seen, inputs).copied(), self.survey.add(inputs)))
             if len(self._open) == self._length:
-                self._close_run()
+                self._close_segment()
             yield inputs
 
-    @property
     def first(self) -> list[Sequence[Tensor]]:
         """The first sample, if there is one."""
-        self._close_run()
-        return [run.samples[0].inputs for run in self._even.items[:1]]
+        self._close_segment()
+        return [segment.samples[0].inputs for segment in self._even.items[:1]]
 
-    def samples(self, count: int | None = None) -> list[Sample]:
-        """In their order. Outliers are left out: they would drown the others, and they have a warning of their own."""
-        self._close_run()
-        outliers, count = self.survey.outliers(), count or self._count
+    def samples(self) -> list[NumberedSample]:
+        """In stream order. Outliers are left out: they would dominate the SQNR, and get a warning of their own."""
+        self._close_segment()
+        outliers = self.survey.outliers()
+        count = min(max(self._fewest, 1 + self._seen // (_SAMPLES_PER_EXTRA * self._length)), self._most)
         usable = {
-            run: kept
-            for run in [*self._even.items, *filter(None, [self._quietest]), *self._loudest]
-            if (kept := [sample for sample in run.samples if sample.number not in outliers])
+            segment: kept
+            for segment in [*self._even.items, *filter(None, [self._quietest]), *self._loudest]
+            if (kept := [sample for sample in segment.samples if sample.number not in outliers])
         }
-        start = self._even.items[:1] * (self._length > 1)  # a state is met first as it is at the start
-        ends = [*start, self._quietest, next((run for run in self._loudest if run in usable), None)]
-        chosen = list(dict.fromkeys(run for run in ends if run in usable))[:count]
-        others = [run for run in self._even.items if run in usable and run not in chosen]
+        start = self._even.items[:1] if self._length > 1 else []  # the initial state belongs to the first samples
+        wanted = [*start, self._quietest, next((segment for segment in self._loudest if segment in usable), None)]
+        chosen = list(dict.fromkeys(segment for segment in wanted if segment and segment in usable))[:count]
+        others = [segment for segment in self._even.items if segment in usable and segment not in chosen]
         room = min(count - len(chosen), len(others))
         chosen += [others[(2 * place + 1) * len(others) // (2 * room)] for place in range(room)]
-        return sorted((sample for run in chosen if run for sample in usable[run]), key=lambda sample: sample.number)
+        return sorted(itertools.chain(*map(usable.__getitem__, chosen)), key=lambda sample: sample.number)
 
-    def _close_run(self) -> None:
+    def _close_segment(self) -> None:
         if not self._open:
             return
         levels = [loudness for _, loudness in self._open if loudness is not None]
-        run = _Run([sample for sample, _ in self._open], statistics.fmean(levels) if levels else None)
+        segment = _Segment([sample for sample, _ in self._open], statistics.fmean(levels) if levels else None)
         self._open = []
-        self._even.add(run)
-        if run.loudness is not None:
-            self._quietest = min(self._quietest or run, run, key=_loudness)
-            self._loudest = sorted([*self._loudest, run], key=_loudness, reverse=True)[:2]
+        self._even.add(segment)
+        if segment.loudness is not None:
+            self._quietest = min(self._quietest or segment, segment, key=_loudness)
+            # The second loudest is kept in case the loudest is an outlier.
+            self._loudest = sorted([*self._loudest, segment], key=_loudness, reverse=True)[:2]
 
 
-def _loudness(run: _Run) -> float:
-    return run.loudness or 0.0
+def _loudness(segment: _Segment) -> float:
+    return segment.loudness or 0.0
 
 
 def spread_for(program: Program, fewest: int) -> Spread:
-    """Fewer samples of a model that is slow to run, unless it gives too few values to judge it by."""
-    affordable = _WORK // max(work_per_call(program), 1)
+    """A model that is slow to run gets fewer samples, unless its outputs have too few values to judge it by."""
+    work = max(work_per_call(program), 1)
     if program.states:
-        runs = min(max(affordable // _RUN, 1), _MOST_RUNS)
-        # Integers may be positions in a cache, which no sample can skip.
-        is_stream = all(value_of(node).is_floating_point() for node in program.inputs)
-        return Spread(Survey(program), runs, _RUN) if is_stream else Spread(Survey(program), 1, runs * _RUN)
+        segments = min(max(_WORK // work, 1), _MOST_SEGMENTS)
+        if all(value_of(node).is_floating_point() for node in program.inputs):
+            return Spread(program, segments, _MOST_SEGMENTS, _SEGMENT_LENGTH)
+        # Integer inputs may be positions in a cache, so no sample can be skipped.
+        return Spread(program, 1, 1, segments * _SEGMENT_LENGTH)
     smallest = min((value_of(node).numel() or _ENOUGH_VALUES for node in program.outputs), default=_ENOUGH_VALUES)
     needed = min(math.ceil(_ENOUGH_VALUES / smallest), _MOST_FOR_SMALL_OUTPUTS)
-    return Spread(Survey(program), max(min(affordable, _MOST), _FEWEST, fewest, needed))
+    count = max(min(_WORK // work, _MOST), _FEWEST, fewest, needed)
+    return Spread(program, count, max(count, _MOST))

@@ -1,4 +1,4 @@
-"""Looks over the calibration data as it streams past, for samples that would set bad ranges."""
+"""Checks the calibration data, as it is read, for constant inputs and for outliers."""
 
 import math
 import statistics
@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from arm_passes import Program, Thinned, can_be_mask
+from arm_passes import Program
+from arm_passes.accuracy import Thinned, can_be_mask
 from tosac.accuracy.finding import Finding, listed
 
 _KEPT = 64
 _FAR = 8.0
-"""A sample that reaches this many times as far as the others costs them three bits."""
+"""A sample with this many times the others' range is an outlier. It costs them three bits."""
 _MASK_FILL = -1e3
 _FEW_VALUES = 16
 
@@ -26,14 +27,14 @@ class _Span:
 
     @property
     def width(self) -> float:
-        """Zero for a mask, whose fill says nothing of a sample's size."""
+        """Zero for a mask, whose fill value says nothing about the sample's magnitude."""
         is_mask = self.low <= _MASK_FILL and self.high <= 0
         return 0.0 if is_mask or not math.isfinite(self.high - self.low) else self.high - self.low
 
 
 @dataclass
 class _Input:
-    """Keeps the samples that reach furthest either way, and a selection of the rest."""
+    """One input's spans: the highest, the lowest, and an even selection of all."""
 
     name: str
     size: int
@@ -49,7 +50,8 @@ class _Input:
 
     @property
     def constant(self) -> float | None:
-        return self.lowest[0].low if self.lowest and self.lowest[0].low == self.highest[0].high else None
+        """The input's only value, if it has one. Adding zero turns -0.0 into 0.0."""
+        return self.lowest[0].low + 0.0 if self.lowest and self.lowest[0].low == self.highest[0].high else None
 
     def outliers(self, count: int) -> tuple[list[_Span], list[_Span]]:
         """The few samples that lie far outside all others, and the furthest of those others."""
@@ -114,7 +116,7 @@ class Survey:
                 "outlier_sample",
                 f"Calibration {which} far outside the others: {seen.name} spans {_range(far)} there, and "
                 f"{_range(others)} in the rest. Ranges that hold such a sample leave the others few steps. Check its "
-                "preprocessing, or remove it.",
+                "preprocessing, or remove it. If such inputs are real, use precision a16w8.",
             )
 
     def _constants(self, is_example: bool) -> Iterator[Finding]:
@@ -122,9 +124,9 @@ class Survey:
         data = (
             "The example inputs, which stand in for calibration data, are" if is_example else "The calibration data is"
         )
-        remedy = "Ranges from it hold for nothing else. Calibrate on real, varied samples."
+        remedy = "The ranges that it sets will not hold for real inputs. Calibrate on real, varied samples."
         flat = [seen for seen, _ in pairs if seen.constant is not None]
-        # A constant may be a setting, and zeros may be a mask that hides nothing.
+        # One constant input among others may be a setting, and an input of zeros may be a mask that hides nothing.
         empty = [seen for seen, node in pairs if seen.is_float and seen.constant == 0 and not can_be_mask(node)]
         if len(flat) == len(pairs) and self._count * sum(seen.size for seen in flat) > len(flat):
             values = listed([f"{seen.name} is {seen.constant:g} everywhere" for seen in flat])

@@ -12,14 +12,14 @@ from tosac.inputs.snapshot import Snapshot
 
 
 class EagerModule:
-    """The module as it is now. Whatever happens to it later, `borrowed` starts from here."""
+    """Records the module's state when it is made, so that calls can start from the state that was exported."""
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self._module, self._device, self._initial = module, device, Snapshot(module)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Calls belong inside. Afterwards the module is as it was before, which the user's data may have changed."""
+        """Make all calls inside. It restores the state at entry, which a data loader may have changed since export."""
         current = Snapshot(self._module)
         self.restart()
         try:
@@ -43,7 +43,7 @@ class EagerModule:
 
 @contextmanager
 def _as_exported() -> Iterator[None]:
-    """Takes the way through torch that the export took. The fast path of attention gives zeros for padded tokens."""
+    """Turns off what the export does not use, such as attention's fast path, which zeroes padded tokens."""
     was_fast = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:

@@ -65,7 +65,7 @@ class Snapshot:
         return _CopyBeforeWrite(record for record in self._tensors if record.values is None)
 
     def _record(self, name: str, value: object) -> Iterable[tuple[str, object]]:
-        """Returns what the value holds, with the names."""
+        """Records one value, and returns the values that it holds, with their names."""
         match value:
             case Tensor() if value.layout == torch.strided and type(value.data) is Tensor and not value.is_meta:
                 self._tensors.append(_TensorRecord(name, value, value.data))

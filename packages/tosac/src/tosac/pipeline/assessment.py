@@ -19,7 +19,7 @@ from tosac.accuracy import (
 )
 from tosac.inputs import Model
 from tosac.options import Options
-from tosac.pipeline.data import Data
+from tosac.pipeline.data import Streams
 from tosac.targets import Target
 
 
@@ -32,7 +32,7 @@ class Assessment:
 
 
 def assess(
-    model: Model, program: Program, subject: Subject, data: Data, target: Target, options: Options
+    model: Model, program: Program, subject: Subject, data: Streams, target: Target, options: Options
 ) -> Assessment:
     """`program` is the canonical float program that `subject` was made from."""
     has_given_scales, quantized = is_prequantized(model.exported), subject.quantized

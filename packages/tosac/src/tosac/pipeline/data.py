@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from arm_passes import ArmPassError, Program
-from tosac.accuracy import Sample, Spread, spread_for
+from tosac.accuracy import NumberedSample, Spread, spread_for
 from tosac.errors import TosacError
 from tosac.options import Options
 
@@ -17,7 +17,7 @@ _FOR_SEARCH = 8
 _READ_AHEAD = 64
 
 
-class Data:
+class Streams:
     """Reads each stream once. `spread` fills as `calibration` is read. `is_example` says that none was given."""
 
     def __init__(
@@ -48,10 +48,10 @@ class Data:
         self._evaluation = itertools.chain(start, rest)
         return [sample.inputs for sample in spread.samples()]
 
-    def for_measuring(self) -> Iterable[Sample]:
+    def for_measuring(self) -> Iterable[NumberedSample]:
         if self._evaluation is None:
             return self.spread.samples()
-        return itertools.starmap(Sample, enumerate(self._evaluation, 1))
+        return itertools.starmap(NumberedSample, enumerate(self._evaluation, 1))
 
     def _new_spread(self, is_searched: bool) -> Spread:
         return spread_for(self._program, _FOR_SEARCH if is_searched else 0)

@@ -26,7 +26,7 @@ from tosac.inputs import EagerModule, Model
 from tosac.options import Options
 from tosac.pipeline.assessment import assess
 from tosac.pipeline.clock import Clock
-from tosac.pipeline.data import Data, Stream, example_of
+from tosac.pipeline.data import Stream, Streams, example_of
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
 from tosac.pipeline.outcome import Outcome, place_operators, ports_of
 from tosac.pipeline.search import best_attempt
@@ -60,7 +60,7 @@ def run_pipeline(
         calibration = example_of(exported, program, required=config is not None)
     if options.channels_last_io:
         use_channels_last_io(program)
-    data = Data(program, options, calibration, evaluation, is_example)
+    data = Streams(program, options, calibration, evaluation, is_example)
     if config is None:
         data.skim()
 
@@ -72,7 +72,7 @@ def run_pipeline(
             return build_program(lowered, [p.payload for p in attempt.partitions], _constant_methods(attempt.lowered))
 
     def delegate_inputs(attempt: Attempt) -> list[list[Array] | None]:
-        stored = [list(map(Format.store, attempt.lowered.inputs, sample)) for sample in data.spread.first]
+        stored = [list(map(Format.store, attempt.lowered.inputs, sample)) for sample in data.spread.first()]
         return first_delegate_inputs(build(attempt), [partition.graph for partition in attempt.partitions], stored)
 
     prepared = widening = None
@@ -112,7 +112,7 @@ def run_pipeline(
     )
 
 
-def _calibrate(prepared: PreparedProgram, data: Data, clock: Clock) -> None:
+def _calibrate(prepared: PreparedProgram, data: Streams, clock: Clock) -> None:
     notes = prepared.program.notes
     with clock.stage("Calibrating"):
         notes += prepared.calibrate(data.calibration)

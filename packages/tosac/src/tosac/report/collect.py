@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from arm_passes import OutputAccuracy, Part, Saturation
+from arm_passes.accuracy import OutputAccuracy, Part, Saturation
 from exir_schema import serialize_program
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
