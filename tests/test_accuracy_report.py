@@ -145,11 +145,11 @@ def test_integer_and_bool_outputs_are_measured():
     assert report_of(model, noise(50, 30), io="int16").warnings == []
 
 
-def test_values_that_tie_after_a_sigmoid_have_their_own_remedy():
-    samples = noise(50, 30, gain=8)
-    (warning,) = report_of(net(lambda m, x: x.sigmoid().argmax(1)), samples).warnings
-    assert "before the sigmoid" in warning
-    assert report_of(net(lambda m, x: x.argmax(1)), samples).warnings == []
+def test_the_remedy_for_a_poor_ranking_works():
+    model, samples = net(lambda m, x: x.argmax(1)), [(1 + x / 500,) for (x,) in noise(50, 30)]
+    (warning,) = report_of(model, samples, U55).warnings
+    assert "before argmax" in warning and "argmax=float" in warning
+    assert report_of(model, samples, U55, overrides={"argmax": "float"}).warnings == []
 
 
 def test_saturation_is_counted_and_located():
@@ -203,7 +203,7 @@ def test_bad_calibration_data(data, cause):
 
 
 def test_an_outlier_does_not_flatter_the_report():
-    assert report_of(classifier(), images(1000, 1) + images(count=40)).sqnr_db < 10
+    assert report_of(classifier(), images(1000, 1) + images(count=40), io="int8").sqnr_db < 10
 
 
 @pytest.mark.parametrize(("value", "target"), [(math.nan, U55), (math.inf, INT), (math.nan, "portable")])
@@ -309,7 +309,7 @@ SOUND = {
     "a class": (lambda y: y.argmax(1), 10),
     "a rare event": (lambda y: y > 1, 200),
     "rounded numbers": (lambda y: (y * 10).round().int(), 8),
-    "masked logits": (lambda y: y.masked_fill(torch.arange(16) > 9, -1e9), 16),
+    "masked logits": (lambda y: y.masked_fill(torch.arange(16) > 9, -math.inf), 16),
     "zeros, nothing and a constant": (lambda y: {"zeros": y * 0, "empty": y[:0], "count": 3, "y": y}, 8),
 }
 

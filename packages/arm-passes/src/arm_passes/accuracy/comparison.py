@@ -157,7 +157,7 @@ class _Output:
 
     def accuracy(self) -> OutputAccuracy:
         agreements = tuple(agreement for agreement in self._agreements.values() if agreement.count)
-        facts = self.structure.join, self.structure.squashed_by, self._nans / max(self._values, 1)
+        facts = self.structure.join, self.structure.decided_by, self._nans / max(self._values, 1)
         if self._sums is None:
             return OutputAccuracy(None, None, None, (), agreements, *facts)
         whole = Part("whole", "", decibels(self._signal, self._noise), math.sqrt(self._signal / self._finite))

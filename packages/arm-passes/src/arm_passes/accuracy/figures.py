@@ -10,7 +10,7 @@ POOR_DB = 20.0
 """The SQNR below which a result counts as poor: an RMS error of 10%."""
 
 # For each kind of discrete result, the miss rate that is as bad as an SQNR of `POOR_DB`.
-_TOLERATED_MISSES = {"values": 0.05, "rare_values": 0.25, "set": 0.25, "top_class": 0.05}
+_TOLERATED_MISSES = {"values": 0.025, "rare_values": 0.25, "set": 0.25, "top_class": 0.05}
 _SIGMAS = 2.0
 
 
@@ -77,8 +77,8 @@ class OutputAccuracy:
     agreements: tuple[Agreement, ...]
     join: Origin | None
     """The operator that joins the output from several tensors."""
-    squashed_by: Origin | None
-    """The sigmoid, tanh or softmax whose results a discrete output ranks or compares."""
+    decided_by: Origin | None
+    """For a discrete output, the last operator that makes it from floats, such as an argmax or a comparison."""
     nan_share: float
     """The share of the reference's values that are NaN."""
 

@@ -20,6 +20,7 @@ from arm_passes.ir.nodes import (
     aten,
     constant_of,
     dtype_of,
+    is_float,
     is_tensor,
     origin_of,
     scalar_of,
@@ -70,7 +71,7 @@ class OutputStructure:
     labels: Array | None
     """For a joined output, each element's place in `pieces`. It is -1 for a constant."""
     join: Origin | None
-    squashed_by: Origin | None
+    decided_by: Origin | None
     class_axis: int | None
     """Set if the output can be the scores of a classifier."""
     ranking: Ranking | None
@@ -122,22 +123,20 @@ def _structure(output: Node, ranking: Ranking | None, order: dict[Node, int]) ->
         list(map(_piece, sources)),
         labels,
         origin_of(join) if join else None,
-        _squashed_by(output),
+        _decided_by(output),
         axis,
         ranking,
         is_rounded,
     )
 
 
-def _squashed_by(output: Node) -> Origin | None:
-    def is_discrete(node: Node) -> bool:
-        return not is_tensor(node) or not dtype_of(node).is_floating_point
-
-    def before(node: Node) -> list[Node]:
-        return variable_inputs(node) if is_discrete(node) or node.target in ops.Mover.targets else []
-
-    path = _reachable([output], before) if is_discrete(output) else []
-    return next((origin_of(node) for node in path if node.target in {aten.tanh.default, *_PROBABILITIES}), None)
+def _decided_by(output: Node) -> Origin | None:
+    if is_float(output):
+        return None
+    path = _reachable([output], lambda node: () if is_float(node) else variable_inputs(node))
+    return next(
+        (origin_of(node) for node in path if not is_float(node) and any(map(is_float, node.all_input_nodes))), None
+    )
 
 
 def _carried(node: Node) -> list[Node]:

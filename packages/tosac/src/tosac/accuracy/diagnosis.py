@@ -96,21 +96,20 @@ class Diagnosis:
         return self._about_rounding(index, self.quantized)
 
     def _about_rounding(self, index: int, quantized: Program) -> str:
-        output, culprit = self.measurement.outputs[index], None
-        if work_per_call(quantized) <= _MOST_WORK_TO_LOCATE:
-            culprit = next(iter(greatest_losses(quantized, self.layer_errors(), index)), None)
-        remedies = self.remedies.for_rounding(culprit)
-        if output.squashed_by:
-            cause = f"Large values tie once {output.squashed_by} saturates, and close ones swap their order"
-            remedies.insert(0, f"rank or compare the values before the {output.squashed_by.operator}")
-        elif isinstance(_reported_figure(output), Agreement):
+        output = self.measurement.outputs[index]
+        cause = "Rounding is the cause"
+        if isinstance(_reported_figure(output), Agreement):
             cause = "Close values round to the same step, or swap their order"
+            if output.decided_by:
+                remedies = self.remedies.for_rounding(output.decided_by)
+                return f"{cause}, before {output.decided_by}. {_remedy(remedies)}"
         elif _is_small(output):
             cause = "Its values are too small for scales that larger ones set"
-        else:
-            cause = "Rounding is the cause"
+        culprit = None
+        if work_per_call(quantized) <= _MOST_WORK_TO_LOCATE:
+            culprit = next(iter(greatest_losses(quantized, self.layer_errors(), index)), None)
         where = f"Most is lost in {culprit}" if culprit else "The report's SQNR by layer shows where most is lost"
-        return f"{cause}. {where}. {_remedy(remedies)}"
+        return f"{cause}. {where}. {_remedy(self.remedies.for_rounding(culprit))}"
 
     def _result_encoding(self, index: int) -> Encoding | None:
         assert self.quantized is not None

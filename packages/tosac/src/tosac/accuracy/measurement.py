@@ -45,6 +45,7 @@ class Subject:
         """The float program that was quantized, or None if no value is."""
         results = (result for delegate in self.lowered.delegates for result in delegate.results.values())
         ports = [*self.lowered.inputs, *self.lowered.outputs]
+        ports += [form for delegate in self.lowered.delegates for _, form in delegate.inputs]
         has_scales = any(isinstance(result, Quantized) for result in results) or any(port.encoding for port in ports)
         return self.prepared.program if self.prepared and has_scales else None
 
