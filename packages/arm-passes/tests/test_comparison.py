@@ -77,3 +77,9 @@ def test_thinning_keeps_an_even_selection():
     for item in range(100):
         thinned.add(item)
     assert thinned.items == list(range(0, 100, 16))
+
+
+def test_a_channel_that_is_only_float_rounding_is_not_poor():
+    gains = torch.tensor([1e-6, 1, 1, 1])
+    output = accuracy(lambda x: x * gains, (32, 4), lambda x: x * gains.round())
+    assert output.weakest_db > 100

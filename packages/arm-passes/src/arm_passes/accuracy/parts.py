@@ -20,7 +20,7 @@ from arm_passes.ir.encoding import Array, Floats
 _QUIETER = 10.0
 _NOISIER = 30.0
 _OTHER_RANGE = 16.0
-_DEAD = 1e-14
+_DEAD = 1e-10
 
 _LEAST_SHARE = 1 / 64
 _LEAST_VALUES = 8
