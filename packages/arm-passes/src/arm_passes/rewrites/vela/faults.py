@@ -267,11 +267,14 @@ VELA_FAULTS = (
         None,
     ),
 )
+_INEXACT = ("mul_double_rounding", "weight_cache_bias")
 
 
-def avoid_faults(graph: Graph, npu: str) -> None:
+def avoid_faults(graph: Graph, npu: str, exactly: bool = False) -> None:
+    """`exactly` leaves out the workarounds that can change a result's last bit."""
+    faults = [fault for fault in VELA_FAULTS if fault.strikes(npu) and not (exactly and fault.name in _INEXACT)]
     for body in graph.nested():
         editor = Editor(body)
-        for avoid in dict.fromkeys(fault.avoid for fault in VELA_FAULTS if fault.avoid and fault.strikes(npu)):
+        for avoid in dict.fromkeys(fault.avoid for fault in faults if fault.avoid):
             avoid(editor)
             editor.finish()
