@@ -47,6 +47,7 @@ def test_choices_ignore_letter_case_but_module_names_keep_it():
         ({"weight_bits": 2}, "Choose 8 or 4"),
         ({"overrides": {"head": "half"}}, "precision for head"),
         ({"max_sram": 0}, "SRAM limit"),
+        ({"max_ram": "512K"}, "The RAM limit"),
         ({"tune": -1}, "tuning budget"),
     ],
 )

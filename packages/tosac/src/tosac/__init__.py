@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tosac.errors import AccuracyWarning, TosacError
+from tosac.errors import AccuracyWarning, MemoryWarning, TosacError
 
 if TYPE_CHECKING:
     from tosac.compiled import CompiledModel
     from tosac.driver import compile
     from tosac.report import Report
 
-__all__ = ["AccuracyWarning", "CompiledModel", "Report", "TosacError", "compile"]
+__all__ = ["AccuracyWarning", "CompiledModel", "MemoryWarning", "Report", "TosacError", "compile"]
 
 # These import torch, which takes seconds that `tosac --help` and `tosac inspect` need not spend.
 _LAZY = {"CompiledModel": "tosac.compiled", "Report": "tosac.report", "compile": "tosac.driver"}

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from exir_schema import Program, ScalarType, serialize_program
+from tosac.build import host_ram, kernel_scratch
 
 _ALIGNMENT = 16  # What the runtime needs for constants, and the Ethos-U driver for its payload.
 _BYTES_PER_LINE = 20
@@ -50,6 +51,10 @@ def render_c_header(
         "The Ethos-U delegate's working memory, beside the arenas.": [
             ("SCRATCH_SIZE", scratch),
             ("FAST_SCRATCH_SIZE", fast_scratch),
+        ],
+        "What CPU kernels take from the temporary allocator, and all of the above together.": [
+            ("KERNEL_SCRATCH_SIZE", kernel_scratch(program)),
+            ("RAM_SIZE", host_ram(program) + scratch + fast_scratch),
         ],
         "Inputs. Where there is a scale, real = SCALE * (integer - ZERO_POINT).": list(_ports("INPUT", inputs)),
         "Outputs.": list(_ports("OUTPUT", outputs)),

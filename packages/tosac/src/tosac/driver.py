@@ -8,7 +8,7 @@ from pathlib import Path
 from arm_passes import ArmPass, Rule, is_prequantized
 from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
-from tosac.errors import AccuracyWarning
+from tosac.errors import AccuracyWarning, MemoryWarning
 from tosac.guard import guarded, old_objects_ignored
 from tosac.inputs import Data, ModelSource, Samples, open_model, signature_of
 from tosac.options import Options
@@ -33,6 +33,7 @@ def compile(
     channels_last_io: bool = False,
     fallback: bool = True,
     optimize: str = Options.optimize,
+    max_ram: int | None = None,
     max_sram: int | None = None,
     max_flash: int | None = None,
     tune: float = 0,
@@ -57,6 +58,7 @@ def compile(
         calibration: any iterable of input tuples, or the path of an .npz, .npy or .pt file or of a folder of them.
         precision: "int8", "a16w8", or "auto" with `min_sqnr_db`.
         evaluation: other samples than calibration's, on which the report's errors are measured.
+        max_ram: the bytes that firmware may reserve in all. Layers are tiled if that is needed to fit.
         verify: whether to execute each Ethos-U payload, and repair it where it differs from its TOSA graph.
         progress: whether to show progress on standard error; by default, only on a terminal.
 
@@ -72,6 +74,7 @@ def compile(
         channels_last_io=channels_last_io,
         fallback=fallback,
         optimize=optimize,
+        max_ram=max_ram,
         max_sram=max_sram,
         max_flash=max_flash,
         tune=tune,
@@ -100,4 +103,6 @@ def compile(
         warnings.warn("No calibration data was given, so the example inputs set every range.", stacklevel=2)
     for message in outcome.warnings:
         warnings.warn(message, AccuracyWarning, stacklevel=2)
+    for message in outcome.memory_warnings:
+        warnings.warn(message, MemoryWarning, stacklevel=2)
     return CompiledModel(outcome, chosen, options)

@@ -1,4 +1,4 @@
-"""The one exception that users of tosac need to catch, and the warning about accuracy."""
+"""The one exception that users of tosac need to catch, and the warnings about accuracy and memory."""
 
 import difflib
 from collections.abc import Collection
@@ -10,6 +10,10 @@ class TosacError(Exception):
 
 class AccuracyWarning(UserWarning):
     """The program was built, but its results cannot be trusted. The message names the cause and the remedy."""
+
+
+class MemoryWarning(UserWarning):
+    """The program needs more RAM than a limit or the stock firmware suggests. The message says how much."""
 
 
 def choose(what: str, text: str, choices: Collection[str]) -> str:

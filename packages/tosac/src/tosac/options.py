@@ -42,6 +42,7 @@ class Options:
     memory_mode: str | None = None
     vela_config: Path | None = None
     verify: bool = True
+    max_ram: int | None = None
 
     def __post_init__(self) -> None:
         normalized = {
@@ -63,6 +64,6 @@ class Options:
             raise TosacError(f"Weights cannot have {self.weight_bits!r} bits. Choose 8 or 4.")
         if not 0 <= self.tune < math.inf:
             raise TosacError(f"The tuning budget is {self.tune} seconds. Give a positive number, or 0 for no tuning.")
-        for memory, limit in (("SRAM", self.max_sram), ("flash", self.max_flash)):
+        for memory, limit in (("RAM", self.max_ram), ("SRAM", self.max_sram), ("flash", self.max_flash)):
             if limit is not None and not (isinstance(limit, int) and limit > 0):
                 raise TosacError(f"The {memory} limit is {limit!r}. Give a positive whole number of bytes.")

@@ -22,9 +22,19 @@ class VelaConfig:
     system_config: str
     memory_mode: str
     clock_hz: float
-    weights_in_sram: bool
+    weights_memory: str  # as the ini file names it, such as Sram or OffChipFlash
+    scratch_memory: str
     system: str  # the two texts that Vela's native compiler takes
     options: str
+
+    @property
+    def weights_in_sram(self) -> bool:
+        return self.weights_memory == "Sram"
+
+    @property
+    def has_fast_scratch(self) -> bool:
+        """Whether the scratch lies outside SRAM, which then caches it."""
+        return self.scratch_memory != "Sram"
 
 
 class _Ini(configparser.ConfigParser):
@@ -67,7 +77,8 @@ def _configure(text: str, target: Target, options: Options) -> VelaConfig:
         system_config=system_name,
         memory_mode=mode_name,
         clock_hz=float(system.get("core_clock", 1)),
-        weights_in_sram=weights == "Sram",
+        weights_memory=weights,
+        scratch_memory=arena,
         system=f"[architecture]\nmacs={macs // cores}\ncores={cores}\n"
         f"[vela]\nsystem_config_name={system_name}\nmemory_mode_name={mode_name}\n{plain.getvalue()}",
         # Vela's command line passes these values by default; its native compiler has other defaults.

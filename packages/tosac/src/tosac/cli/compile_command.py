@@ -42,7 +42,8 @@ def compile_command(
     no_fallback: Annotated[bool, Option("--no-fallback", help="Fail if an operator would run on the CPU.")] = False,
     verify: Annotated[bool, Option(help="Execute each Ethos-U payload, and repair what Vela got wrong.")] = True,
     optimize: Annotated[str, Option(metavar="|".join(GOALS), help="Fewest cycles or least SRAM.")] = Options.optimize,
-    max_sram: Annotated[str | None, Option(metavar="SIZE", help="Fit this SRAM, such as 512K, or fail.")] = None,
+    max_ram: Annotated[str | None, Option(metavar="SIZE", help="Fit this RAM in all, such as 512K, or fail.")] = None,
+    max_sram: Annotated[str | None, Option(metavar="SIZE", help="Fit the NPU's share into this SRAM.")] = None,
     max_flash: Annotated[str | None, Option(metavar="SIZE", help="Fit this flash, such as 2M, or fail.")] = None,
     tune: Annotated[bool, Option("--tune", help="Let Vela choose between forms, for up to a minute.")] = False,
     tune_seconds: Annotated[float | None, Option(metavar="S", help="Tune for up to this long instead.")] = None,
@@ -70,6 +71,7 @@ def compile_command(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No calibration data")  # The report says so.
         warnings.filterwarnings("ignore", category=tosac.AccuracyWarning)  # They are printed last, below.
+        warnings.filterwarnings("ignore", category=tosac.MemoryWarning)
         compiled = tosac.compile(
             model,
             target=target,
@@ -83,6 +85,7 @@ def compile_command(
             channels_last_io=channels_last_io,
             fallback=not no_fallback,
             optimize=optimize,
+            max_ram=parse_bytes(max_ram),
             max_sram=parse_bytes(max_sram),
             max_flash=parse_bytes(max_flash),
             tune=_TUNING_SECONDS * tune if tune_seconds is None else tune_seconds,

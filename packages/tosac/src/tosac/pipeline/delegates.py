@@ -21,6 +21,7 @@ _MOST_REJECTIONS = 64
 class Attempt:
     lowered: LoweredProgram
     partitions: list[Partition]
+    notes: tuple[str, ...] = ()
 
     @property
     def cycles(self) -> int:
@@ -29,6 +30,14 @@ class Attempt:
     @property
     def sram(self) -> int:
         return max((p.estimate.sram for p in self.partitions if p.estimate), default=0)
+
+    @property
+    def scratch(self) -> int:
+        return max((p.estimate.scratch for p in self.partitions if p.estimate), default=0)
+
+    @property
+    def fast_scratch(self) -> int:
+        return max((p.estimate.fast_scratch for p in self.partitions if p.estimate), default=0)
 
 
 @dataclass
@@ -49,8 +58,7 @@ class DelegateCompiler:
                 lowered = self.prepared.lower(self.widened, strategy, self._rejected, keep_movers=not options.fallback)
             if not options.fallback:
                 _refuse_fallbacks(lowered)
-            origins = {placement.name: placement.origin for placement in lowered.placements}
-            compiler = PartitionCompiler(self.target, options, self.clock, origins)
+            compiler = self.partition_compiler(lowered, options)
             results = [compiler.compile(delegate.graph) for delegate in lowered.delegates]
             attempt = self._accepted(lowered, results)
             if attempt and attempt.partitions and options.verify and self.target.npu:
@@ -62,6 +70,10 @@ class DelegateCompiler:
         raise TosacError(
             f"The back end rejects over {_MOST_REJECTIONS} operators, the last with: {[*self._rejected.values()][-1]}"
         )
+
+    def partition_compiler(self, lowered: LoweredProgram, options: Options) -> PartitionCompiler:
+        origins = {placement.name: placement.origin for placement in lowered.placements}
+        return PartitionCompiler(self.target, options, self.clock, origins)
 
     def _accepted(self, lowered: LoweredProgram, results: list[Partition | Fault]) -> Attempt | None:
         """None if there are faults. The nodes responsible are then among the rejected."""

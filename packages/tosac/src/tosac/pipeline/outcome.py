@@ -65,6 +65,7 @@ class Outcome:
     timings: dict[str, float]
     measurement: Measurement = field(default_factory=Measurement)
     warnings: list[str] = field(default_factory=list)
+    memory_warnings: list[str] = field(default_factory=list)
 
 
 def ports_of(lowered: LoweredProgram) -> tuple[list[Port], list[Port]]:

@@ -47,6 +47,11 @@ class PartitionCompiler:
             result = self._try(graph, [])
             return self._repaired(graph, [], result, ()) if isinstance(result, str) else result
 
+    def recompiled(self, graph: Graph) -> Partition | None:
+        """For a graph whose layouts and workarounds are settled. None if the back end refuses it."""
+        _name_after_nodes(graph)
+        return None if isinstance(result := self._try_if_valid(graph, []), str) else result
+
     def verified(self, partition: Partition, seen: Sample | None) -> Partition | Fault:
         """The partition if its payload computes its graph, else a repaired one that does."""
         samples = samples_for(partition.graph, seen)

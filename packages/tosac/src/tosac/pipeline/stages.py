@@ -28,6 +28,7 @@ from tosac.pipeline.assessment import assess
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.data import Stream, Streams, example_of
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
+from tosac.pipeline.limits import Limits
 from tosac.pipeline.outcome import Outcome, place_operators, ports_of
 from tosac.pipeline.search import best_attempt
 from tosac.runtime import HostRunner, first_delegate_inputs
@@ -75,6 +76,7 @@ def run_pipeline(
         stored = [list(map(Format.store, attempt.lowered.inputs, sample)) for sample in data.spread.first()]
         return first_delegate_inputs(build(attempt), [partition.graph for partition in attempt.partitions], stored)
 
+    limits = Limits(options, build)
     prepared = widening = None
     if target.spec is None:
         attempt = Attempt(on_host(program), [])
@@ -87,7 +89,8 @@ def run_pipeline(
             program.notes.append(str(widening))
         widened = widening.nodes if widening else frozenset()
         compiler = DelegateCompiler(prepared, target, clock, delegate_inputs, widened)
-        attempt = best_attempt(compiler, options, lambda a: len(exir_schema.serialize_program(build(a), verify=False)))
+        attempt = best_attempt(compiler, options, limits)
+    limits.check(attempt)
 
     built, lowered = build(attempt), attempt.lowered
     with clock.stage("Measuring accuracy"):
@@ -105,10 +108,11 @@ def run_pipeline(
         measured.samples,
         measured.is_unseen,
         assessment.layer_errors,
-        [*program.notes, *assessment.notes],
+        [*program.notes, *attempt.notes, *assessment.notes],
         clock.timings,
         measured,
         assessment.warnings,
+        list(limits.warnings(attempt)),
     )
 
 

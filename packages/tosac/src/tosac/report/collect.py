@@ -9,9 +9,11 @@ from arm_passes.accuracy import OutputAccuracy, Part, Saturation
 from exir_schema import serialize_program
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
+from tosac.build import host_ram, kernel_scratch
 from tosac.guard import guarded
 from tosac.options import Options
 from tosac.pipeline import Outcome, Partition, Port
+from tosac.report.products import products_in
 from tosac.report.records import (
     Arena,
     Block,
@@ -48,14 +50,8 @@ def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
         outputs=outcome.outputs,
         delegates=list(map(_delegate, outcome.partitions)),
         cpu_kernels=sorted(map(str, plan.operators)),
-        speed=_speed(estimates, target, options),
-        memory=Memory(
-            planned_arenas=plan.non_const_buffer_sizes[1:],
-            scratch=max((estimate.scratch for estimate in estimates), default=0),
-            fast_scratch=max((estimate.fast_scratch for estimate in estimates), default=0),
-            npu_sram=max((estimate.sram for estimate in estimates), default=0),
-            flash=len(serialize_program(outcome.program, verify=False)),
-        ),
+        speed=_speed(outcome, estimates, target, options),
+        memory=_memory(outcome, estimates, target, options),
         sqnr_db=_decibels(outcome.sqnr_db),
         sqnr_samples=outcome.sqnr_samples,
         sqnr_unseen=outcome.sqnr_unseen,
@@ -72,7 +68,7 @@ def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
         reference="eager" if measured.is_eager else "export",
         accuracy=list(map(_scored_output, outcome.outputs, measured.outputs)),
         saturation=None if measured.saturations is None else list(map(_saturated_layer, measured.saturations)),
-        warnings=outcome.warnings,
+        warnings=[*outcome.warnings, *outcome.memory_warnings],
     )
 
 
@@ -114,18 +110,35 @@ def _decibels(sqnr: float | None) -> float | None:
     return None if sqnr is None or math.isnan(sqnr) else round(max(-_EXACT_DB, min(float(sqnr), _EXACT_DB)), 2)
 
 
-def _speed(estimates: Sequence[Estimate], target: Target, options: Options) -> Speed | None:
+def _memory(outcome: Outcome, estimates: Sequence[Estimate], target: Target, options: Options) -> Memory:
+    scratch = max((estimate.scratch for estimate in estimates), default=0)
+    fast_scratch = max((estimate.fast_scratch for estimate in estimates), default=0)
+    return Memory(
+        planned_arenas=outcome.program.method().non_const_buffer_sizes[1:],
+        scratch=scratch,
+        fast_scratch=fast_scratch,
+        npu_sram=max((estimate.sram for estimate in estimates), default=0),
+        flash=len(serialize_program(outcome.program, verify=False)),
+        kernel_scratch=kernel_scratch(outcome.program),
+        ram=host_ram(outcome.program) + scratch + fast_scratch,
+        weights_in=vela_config(target, options).weights_memory if estimates else None,
+    )
+
+
+def _speed(outcome: Outcome, estimates: Sequence[Estimate], target: Target, options: Options) -> Speed | None:
     if not estimates or not target.macs_per_cycle:
         return None
     config = vela_config(target, options)
-    macs = sum(estimate.macs for estimate in estimates)
+    delegated = {placement.origin for placement in outcome.placements if placement.delegate is not None}
+    model_macs = products_in(outcome.source.module, delegated)
     return Speed(
         cycles=sum(estimate.cycles for estimate in estimates),
         seconds=sum(estimate.seconds for estimate in estimates),
-        macs=macs,
-        mac_bound=macs // target.macs_per_cycle,
+        macs=sum(estimate.macs for estimate in estimates),
+        mac_bound=model_macs // target.macs_per_cycle,
         system_config=config.system_config,
         memory_mode=config.memory_mode,
+        model_macs=model_macs,
     )
 
 

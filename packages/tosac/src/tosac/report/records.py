@@ -87,9 +87,10 @@ class Speed:
     cycles: int
     seconds: float
     macs: int
-    mac_bound: int  # the cycles that the multiply-accumulates alone need
+    mac_bound: int  # the cycles that the model's own multiply-accumulates alone need
     system_config: str
     memory_mode: str
+    model_macs: int = 0  # without those that the compiler and Vela add
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,9 @@ class Memory:
     fast_scratch: int
     npu_sram: int  # the part of the two scratch areas that lies in SRAM
     flash: int  # the whole .pte
+    kernel_scratch: int = 0  # what CPU kernels take from the temporary allocator
+    ram: int = 0  # the arenas and the three kinds of scratch together
+    weights_in: str | None = None  # the memory from which the NPU reads the .pte's weights
 
 
 @dataclass(frozen=True)

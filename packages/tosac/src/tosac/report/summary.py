@@ -6,6 +6,12 @@ from tosac.pipeline import Port
 from tosac.report.records import Content, PlacedLayer, SaturatedLayer, ScoredOutput
 
 _VERIFIED = "verified: in the simulator they give the bits of their TOSA graphs"
+_WEIGHTS = {
+    "Sram": ", besides the .pte: this memory mode reads its weights from SRAM too",
+    "Dram": "; the weights are read from DRAM",
+    "OnChipFlash": "; the weights are read from flash",
+    "OffChipFlash": "; the weights are read from flash",
+}
 _NOT_VERIFIED = "not verified: they have not been executed"
 _REFERENCES = {"eager": "the eager float model", "export": "the exported float model"}
 _PARTS = {"joined": "joined part", "quiet": "small channels", "noisy": "noisy channels", "centered": "values"}
@@ -42,6 +48,7 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
     speed = report.speed
     on_cpu = sum(layer.delegate is None for layer in report.operators)
     yield "Target", report.target + (f" ({speed.system_config}, {speed.memory_mode})" if speed else "")
+    yield "RAM", f"{size(report.memory.ram)} for firmware to reserve{_WEIGHTS.get(report.memory.weights_in or '', '')}"
     yield "Delegates", str(len(report.delegates))
     if report.verified is not None:
         yield "Payloads", _VERIFIED if report.verified else _NOT_VERIFIED
@@ -105,6 +112,9 @@ def reservations(report: Content) -> Iterator[tuple[str, int]]:
     if report.speed:
         yield "Vela's scratch", memory.scratch
         yield "Vela's fast scratch", memory.fast_scratch
+    if memory.kernel_scratch:
+        yield "Kernels' temporary memory", memory.kernel_scratch
+    yield "RAM in all", memory.ram
     yield "Flash (the .pte)", memory.flash
 
 

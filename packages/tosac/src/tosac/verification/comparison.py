@@ -84,6 +84,11 @@ def port_mismatch(graph: Graph, payload: bytes) -> str | None:
     return None
 
 
+def have_equal_results(first: Graph, second: Graph, samples: Sequence[Sample]) -> bool:
+    ours, theirs = Interpreter(first), Interpreter(second)
+    return all(all(map(np.array_equal, ours.run(sample), theirs.run(sample))) for sample in samples)
+
+
 def difference(graph: Graph, payload: bytes, fast_scratch: int, samples: Sequence[Sample]) -> str | None:
     """How the payload departs from the graph, or None if it gives the same bits on every sample."""
     if not samples:

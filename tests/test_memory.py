@@ -1,0 +1,125 @@
+"""The RAM that a program needs: its true total, the limits on it, and what meeting them leaves unchanged."""
+
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+import tosac
+from tosa_spec import Op
+from tosac_tests.judging import U55, U85, net
+
+NHWC = {"io": "int8", "channels_last_io": True}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def compiled(model, x, target=U55, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tosac.AccuracyWarning)
+        return tosac.compile(model.eval(), (x,), target, [(x,)], **options)
+
+
+class Block(nn.Module):
+    """A residual block with grouped convolution and squeeze-excite, none of which Vela cascades."""
+
+    def __init__(self):
+        super().__init__()
+        self.expand, self.mix = nn.Conv2d(4, 64, 3, padding=1), nn.Conv2d(64, 64, 3, padding=1, groups=2)
+        self.gate, self.project = nn.Conv2d(64, 64, 1), nn.Conv2d(64, 4, 1)
+
+    def forward(self, x):
+        y = self.mix(self.expand(x).relu()).relu()
+        return x + self.project(y * self.gate(y.mean((2, 3), keepdim=True)).sigmoid())
+
+
+def attention():
+    return nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), torch.randn(1, 150, 16)
+
+
+def upscaler():
+    """Its output is its largest tensor, and the transpose to NCHW would double that."""
+    return nn.Sequential(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 16, 1)), torch.randn(1, 1, 48, 48)
+
+
+@pytest.mark.parametrize(
+    ("make", "target", "share", "options"),
+    [
+        (lambda: (Block(), torch.randn(1, 4, 37, 31)), U55, 0.4, NHWC),
+        (lambda: (Block(), torch.randn(1, 4, 37, 31)), U85, 0.4, NHWC),
+        (lambda: (Block(), torch.randn(1, 4, 37, 31)), "ethos-u65-256", 0.6, NHWC),
+        (attention, U85, 0.5, {"io": "int8"}),
+        (upscaler, U55, 0.85, {"io": "int8"}),
+    ],
+    ids=["block-u55", "block-u85", "block-dedicated-sram", "attention", "transposed-output"],
+)
+def test_a_ram_limit_is_met_by_tiling_with_the_same_bits(make, target, share, options):
+    model, x = make()
+    fastest = compiled(model, x, target, verify=False, **options)
+    limit = int(fastest.report.memory.ram * share)
+    fitted = compiled(model, x, target, max_ram=limit, **options)
+    memory, unseen = fitted.report.memory, torch.randint(-128, 128, fitted.report.inputs[0].shape, dtype=torch.int8)
+    assert sum(memory.planned_arenas) + memory.scratch + memory.fast_scratch == memory.ram <= limit
+    assert fitted.report.verified and any("tiled" in note for note in fitted.report.notes)
+    assert torch.equal(fitted.simulate(unseen), fastest.run(unseen))
+
+
+def test_a_failure_names_a_limit_that_can_be_met_and_the_layers_that_set_it():
+    model, x = nn.Sequential(nn.Conv2d(4, 32, 3, groups=2), nn.Conv2d(32, 4, 1)), torch.randn(1, 4, 12, 12)
+    with pytest.raises(tosac.TosacError, match=r"bytes of RAM.* set by .*\(Conv2d\).*--io int8") as error:
+        compiled(model, x, max_ram=1000)
+    least = int(str(error.value).split()[3].replace(",", ""))
+    assert compiled(model, x, max_ram=least).report.memory.ram <= least < compiled(model, x).report.memory.ram
+
+
+def test_the_total_bounds_a_program_without_an_npu_and_counts_temporary_memory():
+    model, x = net(lambda m, x: x.topk(3).values), torch.randn(2, 100)
+    memory = tosac.compile(model, (x,), "portable").report.memory
+    assert (memory.kernel_scratch, memory.ram) == (1600, sum(memory.planned_arenas) + 1600)
+    with pytest.raises(tosac.TosacError, match="bytes of RAM, 1 more than"):
+        tosac.compile(model, (x,), "portable", max_ram=memory.ram - 1)
+
+
+@pytest.mark.parametrize(("target", "memory", "words"), [(U55, "OffChipFlash", "flash"), (U85, "Sram", "SRAM too")])
+def test_the_summary_leads_with_the_total_and_places_the_weights(target, memory, words):
+    report = compiled(nn.Conv2d(3, 8, 3), torch.randn(1, 3, 16, 16), target).report
+    line = str(report).splitlines()[1]
+    assert report.memory.weights_in == memory and f"{report.memory.ram / 1024:.1f} KiB" in line and words in line
+
+
+def test_an_sram_limit_warns_of_a_larger_total():
+    with pytest.warns(tosac.MemoryWarning, match="--max-ram"):
+        report = compiled(nn.Conv2d(3, 8, 3), torch.randn(1, 3, 32, 32), max_sram=40_000).report
+    assert report.memory.npu_sram <= 40_000 < report.memory.ram and "--max-ram" in report.warnings[-1]
+
+
+def test_plain_dedicated_sram_warns_beyond_the_stock_firmware():
+    model, x = nn.Sequential(nn.Conv2d(1, 64, 1), nn.ReLU(), nn.Conv2d(64, 1, 3)), torch.randn(1, 1, 96, 96)
+    with pytest.warns(tosac.MemoryWarning, match="stock firmware"):
+        compiled(model, x, U85, memory_mode="Dedicated_Sram", verify=False)
+
+
+def test_the_mac_bound_counts_only_the_models_products():
+    model = nn.Sequential(nn.Conv2d(2, 16, 3, dilation=4), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(256, 5))
+    speed = compiled(model, torch.randn(1, 2, 16, 16)).report.speed
+    assert speed.model_macs == 8 * 8 * 16 * 18 + 256 * 5 < speed.macs and speed.mac_bound == speed.model_macs // 128
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        lambda: [nn.ZeroPad2d((0, 1, 0, 1)), nn.Conv2d(64, 4, 3, 2)],
+        lambda: [nn.ConstantPad2d((0, 1, 0, 1), -torch.inf), nn.MaxPool2d(3, 2), nn.Conv2d(64, 4, 1)],
+        lambda: [nn.Conv2d(64, 4, 3, 2)],
+    ],
+    ids=["same-convolution", "same-pool", "unread-row"],
+)
+def test_padding_and_unread_rows_do_not_stop_a_cascade(middle):
+    model, x = nn.Sequential(nn.Conv2d(4, 64, 3, padding=1), *middle()), torch.randn(1, 4, 32, 32)
+    program = compiled(model, x, optimize="size", **NHWC)
+    assert not {Op.PAD, Op.SLICE} & {operator.op for operator in program.partitions[0].graph.operators}
+    assert program.report.verified and program.report.memory.scratch < 32 * 32 * 64 / 2
