@@ -66,3 +66,14 @@ def test_parts_that_are_taken_apart_again(target):
 def test_parts_of_one_size_cost_nothing():
     compiled, _, _ = on_unseen(heads(JOINS["joined"], 0.1), image, U55)
     assert [value.dtype.bits for value in compiled.partitions[0].graph.outputs] == [8]
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, torch.finfo().min])
+def test_a_huge_fill_leaves_the_other_values_their_precision(fill):
+    def body(m, x):
+        masked = m.layer(x).masked_fill(torch.arange(16) > 9, fill)
+        return masked, m.layer(-x).masked_fill(torch.arange(16) > 9, fill)[:, 2:].softmax(-1)
+
+    _, want, got = on_unseen(net(body, layer=nn.Linear(16, 16)), lambda: (torch.randn(4, 16),), U85)
+    assert sqnr_db(want[0][..., :10], got[0][..., :10]) > 30 and sqnr_db(want[1], got[1]) > 30
+    assert (got[0][..., 10:] <= 0.99 * fill).all()

@@ -16,7 +16,7 @@ from tosac_tests.operator_samples import Function
 from tosac_tests.operator_scores import SETTINGS, measure, recorded
 from tosac_tests.packs import PACKS
 
-STEPS = ("ceil", "floor", "round", "trunc", "div_trunc")  # a table blurs each jump
+STEPS = ("ceil", "floor", "round", "trunc", "div_trunc")  # an operand within one step of a jump can fall the other way
 ONE_BIT_DB = 6
 
 

@@ -1,4 +1,4 @@
-"""The way from a canonical program to TOSA graphs, in one object, so that several self.rules share a calibration."""
+"""The way from a canonical program to TOSA graphs, in one object, so that several lowerings share a calibration."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -22,9 +22,11 @@ from arm_passes.partition.assembly import LoweredProgram, lower_program
 from arm_passes.passes.manager import AfterPass, ArmPassManager
 from arm_passes.quantize.calibration import Calibration, calibrate
 from arm_passes.quantize.config import QuantizationConfig, matches
+from arm_passes.quantize.outliers import treat_outliers
 from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.refinement import Refinement
 from arm_passes.rules import rule_table
-from tosa_spec import TosaLoweringContext, TosaSpecification
+from tosa_spec import Npu, TosaLoweringContext, TosaSpecification
 
 
 class PreparedProgram:
@@ -41,6 +43,7 @@ class PreparedProgram:
         self.spec, self.config, self.rules = spec, config, rule_table(rules)
         self.program = replace(program, module=copy_module(program.module))
         self.calibration: Calibration | None = None
+        self._for_outliers: Refinement | None = None
         with TosaLoweringContext(spec):
             if config is not None:
                 self._apply_overrides(config)
@@ -57,6 +60,10 @@ class PreparedProgram:
         """Runs the float graph on each sample, a flat list of input tensors. Returns what the user should know."""
         probes = {target: rule.probe for target, rule in self.rules.items() if rule.probe}
         self.calibration = calibrate(self.program, samples, probes)
+        self._for_outliers, sensitivity = None, self.calibration.sensitivity
+        if sensitivity is not None and (plan := self.plan()) is not None and plan.can_refine:
+            nodes = list(self.program.module.graph.nodes)
+            self._for_outliers = treat_outliers(plan, nodes, sensitivity, Npu.for_spec(self.spec))
         return self.calibration.notes
 
     def guessed_ranges(self) -> list[Origin]:
@@ -72,7 +79,7 @@ class PreparedProgram:
         if self.calibration is None:
             raise ArmPassError("a quantized program must be calibrated before it is lowered")
         config = replace(self.config, widened=frozenset(widened))
-        return Plan(self.program, self.calibration, config, kernel_bits_of(self.spec))
+        return Plan(self.program, self.calibration, config, kernel_bits_of(self.spec), self._for_outliers)
 
     def lower(
         self,

@@ -129,7 +129,7 @@ class Lowering:
         self.emit.location = node.name
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
         self.extending = self.quantizing and node in self.plan.extended and found.is_builtin
-        extended = EXTENDED_RULES.get(target_of(node)) if self.extending else None
+        extended = EXTENDED_RULES.get(target_of(node)) if self.extending and node in self.plan.powers.values else None
         self.results[node] = (extended or found.lower)(self, node)
 
     def produced(self, node: Node) -> Operand:
@@ -199,6 +199,8 @@ class Lowering:
             x = Quantized(emit.cast(steps, encoding.dtype), encoding.per_tensor())
         if x.encoding == encoding or not (x.encoding.factors or encoding.factors):
             return requantize(emit, x, encoding)
+        if encoding.bits == 32:
+            return requantize(emit, self.recode(x, Encoding.covering(x.encoding.low, x.encoding.high, 16)), encoding)
         if x.encoding.bits == 32:
             x = requantize(emit, x, Encoding.covering(encoding.low, encoding.high, 16))
         axis = encoding.axis if encoding.factors else x.encoding.axis

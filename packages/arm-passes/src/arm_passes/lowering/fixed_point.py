@@ -44,7 +44,9 @@ def align(emit: TosaBuilder, a: Quantized, b: Quantized) -> tuple[Value, Value, 
 
 
 def combine(emit: TosaBuilder, op: Op, a: Quantized, b: Quantized, out: Encoding) -> Quantized:
-    """ADD, SUB, MAXIMUM or MINIMUM."""
+    """ADD, SUB, MAXIMUM or MINIMUM. 32-bit operands must have the result's encoding, and leave room for the sum."""
+    if a.encoding.bits == 32:
+        return Quantized(emit.binary(op, a.value, b.value), out)
     first, second, step = align(emit, a, b)
     return encode(emit, emit.op(op, first, second), step, out)
 

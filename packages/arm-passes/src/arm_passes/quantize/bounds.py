@@ -14,7 +14,7 @@ from arm_passes.ir.pointwise import Pointwise
 from arm_passes.ir.staircase import Staircase
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
-from arm_passes.quantize.masks import SOFTMAX_DEPTH, copies, find_masks
+from arm_passes.quantize.masks import SOFTMAX_DEPTH, copies
 from arm_passes.quantize.powers import PowerChains
 from arm_passes.quantize.ranges import EVERYTHING, Clipping, Span
 from arm_passes.quantize.results import Results
@@ -29,7 +29,7 @@ _SURE_ODDS = 32.0
 class Bounds:
     """Finds each value's range anchor, the node whose calibrated range it reuses, and the limits of that range.
 
-    The operands of the nodes in `apart` keep ranges of their own.
+    The operands of the nodes in `apart` keep ranges of their own. Those `in_float` are known to need floats.
     """
 
     def __init__(
@@ -38,13 +38,15 @@ class Bounds:
         calibration: Calibration,
         results: Results,
         powers: PowerChains,
+        masks: Collection[Node],
         apart: Collection[Node],
+        in_float: Collection[Node],
     ) -> None:
         self._calibration, self._seen, self.results = calibration, calibration.values, results
         self.anchors: dict[Node, Node] = {}
         self._limits: dict[Node, Span] = {}
         self._held: set[Node] = set()
-        self.masks = find_masks(nodes, self._seen)
+        self.masks = masks
         self._ruinous: set[Node] = set()
         for node in filter(is_float, reversed(nodes)):
             donor = range_donor(node)
@@ -54,7 +56,7 @@ class Bounds:
                 self.anchors[node], self._limits[node] = node, self._limits_of(node)
                 if node not in powers.values and self._is_too_coarse(node):
                     self._ruinous.add(node)
-                elif (
+                elif node not in in_float and (
                     node in apart
                     or node in powers.values
                     or ranges.is_quantizable(self._seen[node], self._limits[node])

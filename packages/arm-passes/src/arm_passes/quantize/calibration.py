@@ -16,6 +16,7 @@ from arm_passes.ir.nodes import Operator, constant_of, data_of, is_float, origin
 from arm_passes.ir.operators import Cond, Layer
 from arm_passes.ir.program import Program
 from arm_passes.quantize.gptq import Covariance, covariance_key, has_covariance
+from arm_passes.quantize.sensitivity import SAMPLES, Sensitivity, can_have_outliers, measure_sensitivity
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.structure import range_donor, reader_axis
 
@@ -30,6 +31,8 @@ class Calibration:
     """For a node whose rule has a probe: what the probe gave."""
     covariances: dict[tuple[Node, int], Covariance] = field(default_factory=dict)
     """For GPTQ, by weight. Layers that share a weight share one, so that they round it alike."""
+    sensitivity: Sensitivity | None = None
+    """Measured only for a program that can have outliers."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -47,7 +50,10 @@ def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Map
             latest[node] = value
 
     run, count = stateful(program, observe=observe), 0
+    first, wanted = list[Sequence[Tensor]](), SAMPLES * can_have_outliers(program)
     for count, sample in enumerate(samples, 1):
+        if count <= wanted:
+            first.append([x.detach().clone() for x in sample])  # a loader may reuse its buffers
         try:
             try:
                 run(sample)
@@ -60,6 +66,7 @@ def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Map
         raise ArmPassError("the calibration data has no samples: give at least one")
 
     calibration = taken.calibration
+    calibration.sensitivity = measure_sensitivity(program, first) if first else None
     for node, branch in branches.items():
         for body in branch.bodies:
             if not taken.saw(body.graph.nodes) and _try_branch(branch, body, latest, untaken):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 
 from torch.fx import Node
 
@@ -12,6 +11,7 @@ from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import constant_of, variable_inputs
 from arm_passes.ir.operators import Layer, Matmul, Softmax
 from arm_passes.quantize.bounds import Bounds
+from arm_passes.quantize.refinement import Refinement
 from arm_passes.quantize.statistics import Statistics
 
 _ENOUGH_DB, _ENOUGH_FOR_RESULTS_DB = 24.0, 30.0
@@ -20,37 +20,27 @@ _FAR_BELOW = 1 / 16
 _FAINT_SHARE, _MARGIN = 0.1, 8.0
 
 
-@dataclass
-class Faint:
-    values: set[Node] = field(default_factory=set)
-    """To make in 16 bits."""
-    readers: set[Node] = field(default_factory=set)
-    """The operators that read 16 bits."""
-    fine_layers: set[Node] = field(default_factory=set)
-    """The layers among those that also need more than 8 bits for each weight."""
-
-
-def find_faint(bounds: Bounds, seen: Callable[[Node], Statistics | None], squared: Iterable[Node]) -> Faint:
+def find_faint(bounds: Bounds, seen: Callable[[Node], Statistics | None], squared: Iterable[Node]) -> Refinement:
     """`squared` are the values that start a chain of powers. `seen` gives the statistics of a value's range anchor."""
-    faint = Faint()
+    values, readers, fine_layers = set[Node](), set[Node](), set[Node]()
     for node in bounds.own_ranges():
         statistics = seen(node)
         assert statistics is not None
         sqnr_db = _faint_sqnr_db(node, statistics, bounds)
-        if sqnr_db < _ENOUGH_DB and (readers := [u for u in _readers(node) if not _takes_exponentials(u, node)]):
-            faint.readers.update(readers)
-            faint.values.add(node)
+        if sqnr_db < _ENOUGH_DB and (users := [u for u in _readers(node) if not _takes_exponentials(u, node)]):
+            readers.update(users)
+            values.add(node)
         elif sqnr_db < _ENOUGH_FOR_RESULTS_DB and node in bounds.results.leaving:
-            faint.values.add(node)
+            values.add(node)
     for value in squared:
         for node in _layers_behind(value):
             layer, result = Layer.of(node), seen(value)
             if result is not None and (operand := seen(layer.x)) is not None and bounds.holds(layer.x):
                 by_operand, by_weights = _noises(layer, operand, bounds.encoding(layer.x, 8))
                 tolerated = result.quantile(_FAINT_SHARE) / _MARGIN
-                faint.readers.update([node] if max(by_operand, by_weights) > tolerated else [])
-                faint.fine_layers.update([node] if by_weights > tolerated else [])
-    return faint
+                readers.update([node] if max(by_operand, by_weights) > tolerated else [])
+                fine_layers.update([node] if by_weights > tolerated else [])
+    return Refinement(frozenset(values), frozenset(readers), frozenset(fine_layers))
 
 
 def _faint_sqnr_db(node: Node, seen: Statistics, bounds: Bounds) -> float:

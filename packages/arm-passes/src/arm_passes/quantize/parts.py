@@ -1,7 +1,7 @@
 """Finds values that are joined from parts of such different sizes that one scale would drown the smaller."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from torch.fx import Node
 
@@ -14,9 +14,11 @@ from arm_passes.quantize.results import Results
 from arm_passes.quantize.statistics import Statistics
 
 # For each width, the SQNR below which a part is worth a wider one. Inside a model, only a ruined part is.
-_ENOUGH_FOR_RESULTS_DB, _ENOUGH_INSIDE_DB = {8: 30.0, 16: 45.0}, {8: 15.0, 16: 25.0}
+_ENOUGH_FOR_RESULTS_DB, _ENOUGH_INSIDE_DB = {8: 30.0, 16: 45.0, 32: 45.0}, {8: 15.0, 16: 25.0, 32: 25.0}
 _LEAST_RATIO = 3.0
-_ROOM = {8: 1.0, 16: 4.0}
+_ROOM = {8: 1.0, 16: 4.0, 32: 64.0}
+FLOAT = 64
+"""In place of a width, where not even 32 bits are enough."""
 
 
 def joins(node: Node) -> bool:
@@ -26,9 +28,13 @@ def joins(node: Node) -> bool:
 
 
 def joined_widths(
-    nodes: Sequence[Node], seen: Mapping[Node, Statistics], results: Results, has_float_io: bool
+    nodes: Sequence[Node],
+    seen: Mapping[Node, Statistics],
+    results: Results,
+    masks: Collection[Node],
+    has_float_io: bool,
 ) -> dict[Node, int]:
-    """The joined values that need 16 or 32 bits, and at 32 bits all that move them on.
+    """The joined values that need more than 8 bits, and beyond 16 bits all that move them on.
 
     It matters only where the parts are used one by one: outside, or after a slice has taken them apart.
     """
@@ -40,9 +46,9 @@ def joined_widths(
     widths: dict[Node, int] = {}
     for node in movers:
         leaves = has_float_io and node in results.leaving
-        if any(widths.get(source) == 32 for source in Call.of(node).data):
-            bits = 32 if joins(node) or node.target not in Where.targets else 8
-        elif joins(node) and (leaves or node in taken_apart):
+        if (widest := max((widths.get(source, 8) for source in Call.of(node).data), default=8)) >= 32:
+            bits = widest if joins(node) or node.target not in Where.targets else 8
+        elif joins(node) and (leaves or (node in taken_apart and node not in masks)):
             bits = _width_for(Call.of(node).data, seen, _ENOUGH_FOR_RESULTS_DB if leaves else _ENOUGH_INSIDE_DB)
         else:
             continue
@@ -59,7 +65,7 @@ def _width_for(parts: Sequence[Node], seen: Mapping[Node, Statistics], enough_db
     # A part of about the common range loses nothing by being joined.
     power = min((each.power for each in known if each.reach * _LEAST_RATIO < reach), default=math.inf)
     steps = {bits: 2 * reach * room / 2**bits for bits, room in _ROOM.items()}
-    return next((bits for bits, step in steps.items() if 12 * power / step**2 >= 10 ** (enough_db[bits] / 10)), 32)
+    return next((bits for bits, step in steps.items() if 12 * power / step**2 >= 10 ** (enough_db[bits] / 10)), FLOAT)
 
 
 def _statistics(part: Node, seen: Mapping[Node, Statistics]) -> Statistics | None:

@@ -13,14 +13,17 @@ from arm_passes.ir.program import Program
 from arm_passes.quantize.bounds import Bounds
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.config import QuantizationConfig
-from arm_passes.quantize.faint import Faint, find_faint
+from arm_passes.quantize.faint import find_faint
 from arm_passes.quantize.given import given_encoding, given_grids
-from arm_passes.quantize.parts import joined_widths
+from arm_passes.quantize.masks import find_masks
+from arm_passes.quantize.parts import FLOAT, joined_widths
 from arm_passes.quantize.powers import PowerChains, power_chains
 from arm_passes.quantize.ranges import Span
+from arm_passes.quantize.refinement import Refinement
 from arm_passes.quantize.results import Results
 from arm_passes.quantize.smoothing import Smoothing
 from arm_passes.quantize.statistics import Statistics
+from arm_passes.quantize.streams import find_streams
 from arm_passes.quantize.structure import weight_axis
 from arm_passes.quantize.widths import Widths
 
@@ -29,35 +32,50 @@ class Plan:
     """Each value is produced in the encoding that its users need."""
 
     def __init__(
-        self, program: Program, calibration: Calibration, config: QuantizationConfig, kernel_bits: int
+        self,
+        program: Program,
+        calibration: Calibration,
+        config: QuantizationConfig,
+        kernel_bits: int,
+        for_outliers: Refinement | None = None,
     ) -> None:
         self.calibration = calibration
         nodes = list(all_nodes(program.module))
         self._given = given_grids(nodes)
         # A model's own quantization is kept as it is, and the base profile has no 16-bit layers.
-        seen, refines = calibration.values, not self._given and kernel_bits == 16
-        results = Results(nodes, program.outputs)
-        joined = {} if self._given else joined_widths(nodes, seen, results, config.io == "float")
+        self.can_refine = refines = not self._given and kernel_bits == 16
+        seen = calibration.values
+        results, masks = Results(nodes, program.outputs), find_masks(nodes, seen)
+        joined = {} if self._given else joined_widths(nodes, seen, results, masks, config.io == "float")
         self.powers = power_chains(nodes, seen) if refines else PowerChains()
-        self.extended = self.powers.values | {node for node, bits in joined.items() if bits == 32}
+        self.streams = find_streams(nodes, calibration) if refines else {}
+        self.extended = self.powers.values | {node for node, bits in joined.items() if bits == 32} | set(self.streams)
         """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
-        self.bounds = Bounds(nodes, calibration, results, self.powers, self.extended - self.powers.values)
+        apart, in_float = self.extended - self.powers.values, {node for node, bits in joined.items() if bits == FLOAT}
+        self.bounds = Bounds(nodes, calibration, results, self.powers, masks, apart, in_float)
         roots = [x for node in self.powers.values for x in Call.of(node).data if x not in self.powers.values]
         roots += self.bounds.float_chain_operands()
-        self.faint = find_faint(self.bounds, self.seen_at_anchor, roots) if refines else Faint()
-        self.config = config = replace(config, widened=config.widened | self.faint.readers)
+        faint = find_faint(self.bounds, self.seen_at_anchor, roots) if refines else Refinement()
+        self.refinement = faint + (for_outliers or Refinement())
+        self.config = config = replace(config, widened=config.widened | self.refinement.readers)
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}
-        self._smoothing = Smoothing(calibration, self._per_tensor, enabled=not self._given)
-        coarse = self._smoothing.worth_widening(self.bounds.own_ranges()) if kernel_bits == 16 else set()
+        self.smoothing = Smoothing(calibration, self._per_tensor, not self._given, self.refinement.strengths)
+        coarse = self.smoothing.worth_widening(self.bounds.own_ranges()) if kernel_bits == 16 else set()
         logits = results.logits & results.leaving if config.io == "float" and not self._given else set()
-        wide = {*coarse, *self.faint.values, *joined, *logits}
-        self.widths = Widths(program, config, kernel_bits, wide, self.extended)
+        wide = {*coarse, *self.refinement.values, *joined, *logits}
+        self.widths = Widths(
+            program,
+            config,
+            kernel_bits,
+            wide,
+            self.extended - {node for node in self.streams if weight_axis(node) is not None},
+        )
         self._kernel_bits = kernel_bits
         self._share_state(program)
         for node in self.bounds.own_ranges():
             if node not in self._fixed:
-                self._fixed |= self._smoothing.at_producers(node, self.widths)
+                self._fixed |= self.smoothing.at_producers(node, self.widths)
 
     def covers(self, node: Node) -> bool:
         """Whether the value has an encoding."""
@@ -98,7 +116,7 @@ class Plan:
             return produced
         if produced.bits < bits:
             return produced.widened()
-        return self._smoothing.narrowed(node, user) if self._kernel_bits == 16 else self._per_tensor(node, bits)
+        return self.smoothing.narrowed(node, user) if self._kernel_bits == 16 else self._per_tensor(node, bits)
 
     def seen(self, node: Node) -> Statistics | None:
         return self.calibration.values.get(node)

@@ -4,7 +4,7 @@ The factors cost nothing where the input's producer rescales by channel anyway.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.nodes import data_of, shape_of, sole_user
+from arm_passes.ir.nodes import aten, data_of, shape_of, sole_user
 from arm_passes.ir.operators import Cat, ChannelAffine, Clamp, Layer
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
@@ -26,33 +26,53 @@ _LEAST_RATIO = 1 / 256
 # A channel's range means little until this many of its values have been seen.
 _LEAST_COUNT = 128
 _ROOM = 3.0
+_ORDINARY_CHANNELS = 0.5
 _COARSE_DB = 27.0
 _WORTHWHILE_DB = 4.0
 
 
 class Smoothing:
-    def __init__(self, calibration: Calibration, per_tensor: Callable[[Node, int], Encoding], enabled: bool) -> None:
+    def __init__(
+        self,
+        calibration: Calibration,
+        per_tensor: Callable[[Node, int], Encoding],
+        enabled: bool,
+        strengths: Mapping[Node, float],
+    ) -> None:
         self._seen = calibration.values if enabled else {}
-        self._per_tensor = per_tensor
+        self._per_tensor, self._strengths = per_tensor, strengths
 
     def at_producers(self, node: Node, widths: Widths) -> dict[Node, Encoding]:
         """Per-channel encodings for the node and its producers, if all of those and all its users can take them."""
-        encoding = self._smoothed(node, widths.of(node))
+        encoding = self.smoothed(node, widths.of(node))
         readers = [
             weight_axis(user) == encoding.axis and widths.operand_bits(user) == encoding.bits for user in node.users
         ]
-        return (_trace(node, encoding) or {}) if encoding.factors and all(readers) else {}
+        return (self.trace(node, encoding) or {}) if encoding.factors and all(readers) else {}
+
+    def trace(self, node: Node, encoding: Encoding) -> dict[Node, Encoding] | None:
+        """The encodings that make `node` come out in `encoding` with no extra operation, or None."""
+        assert encoding.factors is not None
+        if node.target is not aten.mul.Tensor or encoding.bits != 16:
+            return _trace(node, encoding)
+        # A gated unit's product has the factors of its ungated operand.
+        for x in node.all_input_nodes:
+            is_own = sole_user(x) is node and shape_of(x) == shape_of(node) and len(node.all_input_nodes) == 2
+            if is_own and weight_axis(x) == encoding.axis and x in self._seen:
+                scale = self._per_tensor(x, 16).scale / min(encoding.factors)
+                return {node: encoding, x: replace(encoding, scale=scale)}
+        return None
 
     def narrowed(self, node: Node, user: Node) -> Encoding:
         """The 8-bit encoding of a 16-bit value. Converting it takes an operation anyway, so smoothing is free."""
-        encoding = self._smoothed(node, 8)
+        encoding = self.smoothed(node, 8)
         return encoding if encoding.axis == weight_axis(user) else self._per_tensor(node, 8)
 
     def worth_widening(self, nodes: Iterable[Node]) -> set[Node]:
         """The values whose outlier channels ruin one 8-bit scale. They are made in 16 bits, then smoothed."""
         found = set()
         for node in nodes:
-            if (encoding := self._smoothed(node, 8)).factors and _trace(node, encoding) is None:
+            if (encoding := self.smoothed(node, 8)).factors and _trace(node, encoding) is None:
                 plain = ranges.sqnr_db(self._seen[node], self._per_tensor(node, 8))
                 gain = ranges.sqnr_db(self._seen[node], encoding) - plain
                 if min(plain, self._after_weights(node)) < _COARSE_DB and gain > _WORTHWHILE_DB:
@@ -69,16 +89,22 @@ class Smoothing:
         deviations = np.maximum(-channels.low, channels.high) / 4
         return 10 * math.log10(max(gains @ deviations**2, 1e-60) / max(gains.sum() * step**2 / 12, 1e-60))
 
-    def _smoothed(self, node: Node, bits: int) -> Encoding:
-        encoding = self._per_tensor(node, bits)
+    def smoothed(self, node: Node, bits: int, strength: float | None = None) -> Encoding:
+        """A value with a strength of its own has outliers that matter, so none of them is clipped."""
+        encoding, strength = self._per_tensor(node, bits), self._strengths.get(node) if strength is None else strength
         channels = self._seen[node].channels if node in self._seen else None
-        if channels is None or channels.count < _LEAST_COUNT or len(channels.low) == 1:
+        if channels is None or channels.count < _LEAST_COUNT or len(channels.low) == 1 or strength == 0:
             return encoding
         room = 1 + _ROOM / math.log(channels.count)
-        least = encoding.low - encoding.scale / 2  # rounding the zero point can cut off a GELU's negative part
-        low, high = (np.clip(ends * room, least, encoding.high) for ends in (channels.low, channels.high))
+        limits = self._per_tensor(node, 16) if strength else encoding
+        least = limits.low - limits.scale / 2  # rounding the zero point can cut off a GELU's negative part
+        low, high = (np.clip(ends * room, least, limits.high) for ends in (channels.low, channels.high))
         reach = np.maximum(-low, high)
-        factors = np.clip(reach / max(reach.max(), 1e-30), _LEAST_RATIO, 1.0) ** _STRENGTH
+        # A unit that seldom fires may have been quiet by chance.
+        least_reach = np.quantile(reach, _ORDINARY_CHANNELS) if strength else reach.max() * _LEAST_RATIO
+        factors = np.clip(np.maximum(reach, least_reach) / max(reach.max(), 1e-30), 1e-6, 1.0) ** (
+            strength or _STRENGTH
+        )
         if bits == 8:
             encoding = Encoding.covering((low / factors).min(), (high / factors).max(), 8)
         return replace(encoding, factors=tuple(factors.tolist()), axis=channels.axis)

@@ -1,6 +1,7 @@
 """Arithmetic on two operands."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from torch.fx import Node
@@ -38,6 +39,9 @@ def add(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         return lowering.emit.op(op, *plain_pair(lowering, node))
     out, sources = lowering.encoding(node), Binary.of(node).data
+    if stream := lowering.plan.streams.get(node):
+        a, b = (lowering.convert(source, stream) for source in sources)
+        return combine(lowering.emit, op, a, b, stream)
     bits = max(_pair_bits(lowering, node), out.bits if any(s.op == "get_attr" for s in sources) else 8)
     a, b = (_summand(lowering, source, other, bits, out) for source, other in (sources, sources[::-1]))
     return combine(lowering.emit, op, a, b, out)
@@ -64,9 +68,21 @@ def mul(lowering: Lowering, node: Node) -> Operand:
             x = lowering.quantized(source)
             value = lowering.emit.ranked(x.value, lowering.quantized(other).value)[0]
             return Quantized(value, x.encoding.scaled(factor))
+    if (out := lowering.plan.encoding(node)).factors:
+        return _gated(lowering, sources, out)
     bits = _pair_bits(lowering, node)
     a, b = (lowering.quantized(source, bits) for source in sources)
     return multiply(lowering.emit, a, b, lowering.encoding(node))
+
+
+def _gated(lowering: Lowering, sources: Sequence[Node], out: Encoding) -> Quantized:
+    """One operand has the result's factors by channel, so the product needs only one scale."""
+    gate, x = sorted(
+        sources, key=lambda source: source.op != "get_attr" and bool(lowering.plan.encoding(source).factors)
+    )
+    scaled = lowering.convert(x, lowering.plan.encoding(x))
+    operands = lowering.quantized(gate, 16), Quantized(scaled.value, scaled.encoding.per_tensor())
+    return Quantized(multiply(lowering.emit, *operands, out.per_tensor()).value, out)
 
 
 @lowers(*_EXTREMES)

@@ -31,13 +31,13 @@ def layer(lowering: Lowering, node: Node) -> Operand:
     if not isinstance(produced, Quantized) or produced.encoding.bits == 32:
         produced = lowering.quantized(source)
     x = lowering.convert(source, plan.layer_operand(source, node, produced.encoding))
-    if node in plan.faint.fine_layers and plan.config.override_of(node) not in ("int8", "int4"):
+    if node in plan.refinement.fine_layers and plan.config.override_of(node) not in ("int8", "int4"):
         return _with_fine_weights(lowering, node, x)
     given, covariance = call.weight_scales, plan.calibration.covariances.get(covariance_key(call))
     bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(source, call.axis)
     kernel = quantize_filter(weight, bias, x.encoding, bits, means, covariance, given)
     is_joined = weight.shape[1] not in (1, shape_of(source)[call.axis])  # groups end in a CONCAT
-    out = plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
+    out = plan.streams.get(node) or plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
     return apply_filter(lowering, node, x, kernel, out)
 
 
@@ -53,12 +53,12 @@ def constants_of(layer: Layer) -> tuple[Tensor, Tensor | None]:
 
 def _with_fine_weights(lowering: Lowering, node: Node, x: Quantized) -> Quantized:
     """A second layer, whose weights are what rounding took from the first, gives them about 15 bits."""
-    (weight, bias), out = constants_of(Layer.of(node)), lowering.encoding(node, 16)
+    (weight, bias), out = constants_of(Layer.of(node)), lowering.plan.streams.get(node) or lowering.encoding(node, 16)
     coarse = quantize_filter(weight, bias, x.encoding)
     fine = quantize_filter(weight - coarse.real_weights(x.encoding), None, x.encoding)
     first, second = (
         Quantized(stored(apply_filter(lowering, node, x, kernel, encoding)), encoding)
-        for kernel, encoding in ((coarse, out), (fine, out.scaled(1 / 8)))
+        for kernel, encoding in ((coarse, out), (fine, out.scaled(1 / 8) if out.bits == 16 else out))
     )
     return combine(lowering.emit, Op.ADD, first, second, out)
 

@@ -15,7 +15,7 @@ from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.operands import Operand, Quantized, Refused
 from arm_passes.lowering.rule import lowers, probes
 from arm_passes.lowering.sums import sum_axis, sum_steps
-from tosa_spec import Op
+from tosa_spec import DType, Op, Value
 
 _LONGEST_ROW = 1 << 20
 # A 16-bit gain halves the cost of the last step. It serves if a row whose deviation is this many times below
@@ -35,6 +35,8 @@ def normalize(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         raise Refused("a float norm must be expanded first")
     emit, out = lowering.emit, lowering.encoding(node)
+    if (x := lowering.finest(source_of(node))).encoding.bits == 32:
+        return _normalize_32_bits(emit, node, x, out)
     x = lowering.quantized(source_of(node), 16)
     if node.target is aten.layer_norm.default:
         x = _centre(emit, x)
@@ -54,6 +56,32 @@ def normalize(lowering: Lowering, node: Node) -> Operand:
         return scale_rows(emit, to_int32(emit, x), *factors, out)
     gain = Encoding.covering(0, _GAIN_HEADROOM / seen.low, 16)
     return multiply(emit, x, Quantized(inverse_root(emit, variances, 2, unit, span, floor, gain)[0], gain), out)
+
+
+def _normalize_32_bits(emit: TosaBuilder, node: Node, x: Quantized, out: Encoding) -> Quantized:
+    """Each row is first shifted until its magnitudes sum to about 2**30, so that quiet rows keep their precision."""
+    values, axis, length = x.value, len(x.value.shape) - 1, x.value.shape[-1]
+    # Epsilon counts as one more element of the row.
+    epsilon = math.ceil(math.sqrt(Norm.of(node).epsilon * length) / x.encoding.scale)
+    if epsilon >= 2**30 or length > _LONGEST_ROW:
+        raise Refused("the sum of squares and epsilon would overflow")
+    shift = math.ceil(math.log2(length)) + 1
+
+    def total(terms: Value) -> Value:
+        return sum_axis(emit, emit.binary(Op.ARITHMETIC_RIGHT_SHIFT, terms, shift, round=True), axis)
+
+    if node.target is aten.layer_norm.default:
+        values = emit.op(Op.SUB, values, emit.rescale(total(values), 2**shift / length, DType.INT32))
+    bounds = emit.binary(Op.ADD, total(emit.op(Op.ABS, values)), length // 2 + (epsilon >> shift) + 1)
+    gains = emit.binary(
+        Op.LOGICAL_LEFT_SHIFT,
+        emit.tile(emit.scalar(1, bounds), bounds.shape),
+        emit.binary(Op.SUB, emit.op(Op.CLZ, bounds), 2),
+    )
+    values, extra = emit.mul(values, gains, shift), emit.mul(gains, epsilon, shift)
+    squares = emit.op(Op.ADD, sum_axis(emit, emit.mul(values, values, 30), axis), emit.mul(extra, extra, 30))
+    factors = inverse_root(emit, squares, 2, math.sqrt(length / 2**30) / out.scale, (1, 2**31 - 1), 1)
+    return scale_rows(emit, values, *factors, out)
 
 
 def _centre(emit: TosaBuilder, x: Quantized) -> Quantized:

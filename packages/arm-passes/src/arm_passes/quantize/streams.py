@@ -1,0 +1,79 @@
+"""Finds residual streams with massive activations, which are summed in 32 bits.
+
+A language model gives a few tokens values thousands of times those of the others. A 16-bit step that holds those
+drowns the rest, and the norm that follows scales each token's noise up with it.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from torch.fx import Node
+
+from arm_passes.ir.call import Call
+from arm_passes.ir.encoding import AS_INFINITE, Encoding
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import aten, constant_of, source_of
+from arm_passes.ir.operators import Layer, Norm, Permute, Reshape, Slice
+from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.statistics import Statistics
+from arm_passes.quantize.structure import range_donor, weight_axis
+
+# 16 bits leave a row this far below the stream's largest value about 42 dB, and each sum adds as much noise again.
+_WIDEST_RATIO = 512.0
+_QUIET_ROWS = 0.25
+_CREST = 4.0  # a deviation further above the median is that of outlier channels
+_CARRIERS = {aten.add.Tensor, aten.sub.Tensor, *Reshape.targets, *Permute.targets, *Slice.targets}
+_OPERAND_ROOM = 8.0  # no encoding reaches further beyond what calibration saw
+_WEIGHT_GROWTH = 2.0  # a weight of half a step can round to a whole one
+
+
+def find_streams(nodes: Sequence[Node], calibration: Calibration) -> dict[Node, Encoding]:
+    """The sums on the way to a norm that 16 bits cannot serve, and the layers that add to them."""
+    seen, members = calibration.values, set[Node]()
+    for norm in (node for node in nodes if node.target in Norm.targets and node in calibration.probes):
+        if not _is_quantized(norm) or (x := source_of(norm)) not in seen:
+            continue
+        least = _WIDEST_RATIO * min(calibration.probes[norm].quantile(_QUIET_ROWS), _CREST * seen[x].quantile(0.5))
+        pending = [x]
+        while pending:
+            node = pending.pop()
+            # The last layers cancel the massive values, so a small sum can have large terms.
+            terms = Call.of(node).data if node.target in _CARRIERS else []
+            is_massive = 0 < least < max(_reach(each, seen) for each in (node, *terms)) < AS_INFINITE
+            if node not in members and is_massive and _is_quantized(node) and (terms or weight_axis(node) is not None):
+                members.add(node)
+                pending += terms
+    return _encodings([node for node in nodes if node in members], seen)
+
+
+def _is_quantized(node: Node) -> bool:
+    return Meta(node).role is not None and not Meta(node).stays_float
+
+
+def _encodings(members: list[Node], seen: Mapping[Node, Statistics]) -> dict[Node, Encoding]:
+    """Values that are added to each other share one, which holds their sum whatever the input."""
+    bounds: dict[Node, float] = {}
+    streams: dict[Node, set[Node]] = {}
+    for node in members:
+        sources = Call.of(node).data
+        if (layer := Layer.match(node)) and layer.constants:
+            weight, bias = layer.constants
+            gain = float(weight.detach().abs().flatten(1).sum(1).max()) * _WEIGHT_GROWTH
+            bounds[node] = gain * _OPERAND_ROOM * _reach(layer.x, seen) + (
+                0 if bias is None else float(bias.abs().max())
+            )
+            sources = []
+        else:
+            bounds[node] = sum(bounds.get(source) or _OPERAND_ROOM * _reach(source, seen) for source in sources)
+        joined = {node}.union(*(streams.get(source, ()) for source in sources))
+        streams |= dict.fromkeys(joined, joined)
+    largest = {node: max(map(bounds.__getitem__, stream)) for node, stream in streams.items()}
+    return {node: Encoding.covering(0, bound / 2, 32) for node, bound in largest.items() if bound < AS_INFINITE}
+
+
+def _reach(node: Node, seen: Mapping[Node, Statistics]) -> float:
+    if (constant := constant_of(node)) is not None:
+        return float(constant.abs().max())
+    while node not in seen and (donor := range_donor(node)) is not None:
+        node = donor
+    return seen[node].reach if node in seen and not seen[node].has_nan else math.inf
