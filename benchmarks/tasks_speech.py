@@ -1,9 +1,9 @@
 """Tasks on speech, which the espeak-ng program synthesizes."""
 
-import io
 import random
 import re
 import subprocess
+import tempfile
 from importlib.resources import files
 
 import torch
@@ -30,9 +30,10 @@ def sentences(count):
 def spoken(texts):
     """Each text as a wave that peaks at about one, in voices that take turns."""
     for index, text in enumerate(texts):
-        command = ["espeak-ng", "--stdout", "-s", "150", "-v", VOICES[index % len(VOICES)]]
-        wav = subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout
-        rate, wave = wavfile.read(io.BytesIO(wav))
+        with tempfile.NamedTemporaryFile() as file:
+            command = ["espeak-ng", "-w", file.name, "-s", "150", "-v", VOICES[index % len(VOICES)]]
+            subprocess.run(command, input=text.encode(), check=True)
+            rate, wave = wavfile.read(file.name)
         yield torch.tensor(resample_poly(wave / 32768, RATE, rate), dtype=torch.float32)
 
 
