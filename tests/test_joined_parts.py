@@ -77,3 +77,22 @@ def test_a_huge_fill_leaves_the_other_values_their_precision(fill):
     _, want, got = on_unseen(net(body, layer=nn.Linear(16, 16)), lambda: (torch.randn(4, 16),), U85)
     assert sqnr_db(want[0][..., :10], got[0][..., :10]) > 30 and sqnr_db(want[1], got[1]) > 30
     assert (got[0][..., 10:] <= 0.99 * fill).all()
+
+
+GAINS = torch.tensor([4000.0] * 4 + [1.0] * 8)
+UNEVEN = {
+    "a gain by channel": lambda m, x: m.layer(x).sigmoid() * GAINS,
+    "one layer": lambda m, x: nn.functional.linear(x, m.layer.weight * GAINS[:, None]),
+    "a gain by element": lambda m, x: m.layer(x).tanh() * (GAINS.sqrt() ** 1.5 * torch.linspace(1, 2, 300)[:, None]),
+    "a sum of padded parts": lambda m, x: (
+        nn.functional.pad(x[:, :4] * 3000, (0, 8)) + nn.functional.pad(m.layer(x)[:, 4:].sigmoid(), (4, 0))
+    ),
+}
+
+
+@pytest.mark.parametrize("target", [U55, U85])
+@pytest.mark.parametrize("name", UNEVEN)
+def test_an_outputs_channels_of_different_ranges(name, target):
+    model = net(lambda m, x: UNEVEN[name](m, x).T, layer=nn.Linear(16, 12))
+    _, want, got = on_unseen(model, lambda: (torch.randn(300, 16),), target, fallback=False)
+    assert min(map(sqnr_db, want.unbind(1), got.unbind(1))) > 25

@@ -36,6 +36,7 @@ def whispers(wave):
 AMOUNTS = {
     "magnitude": lambda x: power(x).sqrt(),
     "abs": lambda x: spectrum(x).abs(),
+    "hypot": lambda x: torch.hypot(*torch.view_as_real(spectrum(x)).unbind(-1)),
     "norm of pairs": lambda x: torch.view_as_real(spectrum(x)).norm(dim=-1),
     "power law": lambda x: (power(x) + 1e-9) ** 0.15,
     "root mean square": lambda x: frames(x).square().mean(-1).sqrt(),

@@ -10,9 +10,10 @@ from torch.fx import GraphModule, Node
 
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.call import Call
+from arm_passes.ir.channels import channel_axis
 from arm_passes.ir.evaluation import evaluate, stateful
 from arm_passes.ir.graph import all_nodes
-from arm_passes.ir.nodes import Operator, constant_of, data_of, is_float, origin_of, source_of, target_of
+from arm_passes.ir.nodes import Operator, constant_of, data_of, is_float, origin_of, rank_of, source_of, target_of
 from arm_passes.ir.operators import Cond, Layer
 from arm_passes.ir.program import Program
 from arm_passes.quantize.gptq import Covariance, covariance_key, has_covariance
@@ -31,6 +32,8 @@ class Calibration:
     """For a node whose rule has a probe: what the probe gave."""
     covariances: dict[tuple[Node, int], Covariance] = field(default_factory=dict)
     """For GPTQ, by weight. Layers that share a weight share one, so that they round it alike."""
+    results: dict[Node, Statistics] = field(default_factory=dict)
+    """For each float output, by channel."""
     sensitivity: Sensitivity | None = None
     """Measured only for a program that can have outliers."""
     notes: list[str] = field(default_factory=list)
@@ -43,9 +46,13 @@ def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Map
     branches = {node: call for node in nodes if (call := Cond.match(node))}
     needed = {source for branch in branches.values() for source in branch.shared}
     latest: dict[Node, Tensor] = {}
+    results = taken.calibration.results
+    results |= {node: Statistics(channel_axis(node)) for node in program.outputs if is_float(node) and rank_of(node)}
 
     def observe(node: Node, value: Tensor) -> None:
         taken.record(node, value)
+        if node in results:
+            results[node].record(value)
         if node in needed:
             latest[node] = value
 

@@ -1,21 +1,26 @@
-"""Finds values that are joined from parts of such different sizes that one scale would drown the smaller."""
+"""Finds values that have parts of such different sizes that one scale would drown the smaller."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import constant_of, is_float
-from arm_passes.ir.operators import Cat, IndexCopy, Indexed, Slice, Where
+from arm_passes.ir.nodes import constant_of, is_float, scalar_of, source_of
+from arm_passes.ir.operators import Arithmetic, Cat, ChannelAffine, IndexCopy, Indexed, Permute, Reshape, Slice, Where
 from arm_passes.quantize.results import Results
 from arm_passes.quantize.statistics import Statistics
+from arm_passes.quantize.structure import weight_axis
 
 # For each width, the SQNR below which a part is worth a wider one. Inside a model, only a ruined part is.
 _ENOUGH_FOR_RESULTS_DB, _ENOUGH_INSIDE_DB = {8: 30.0, 16: 45.0, 32: 45.0}, {8: 15.0, 16: 25.0, 32: 25.0}
 _LEAST_RATIO = 3.0
+# Channels differ by chance too, and a trained layer leaves a few of them unused.
+_UNEVEN_RATIO, _QUIET_CHANNELS, _LEAST_COUNT = 32.0, 0.1, 8
+_CREST = 2.0
 _ROOM = {8: 1.0, 16: 4.0, 32: 64.0}
 FLOAT = 64
 """In place of a width, where not even 32 bits are enough."""
@@ -56,6 +61,30 @@ def joined_widths(
     return widths
 
 
+def uneven_results(results: Mapping[Node, Statistics]) -> dict[Node, int]:
+    """The outputs that need more than 8 bits because a layer, a gain or a sum gives their channels different ranges.
+
+    Each comes with the values that lead to it from that operator.
+    """
+    widths: dict[Node, int] = {}
+    for node, seen in results.items():
+        chain = [node]
+        while chain[-1].target in Reshape.targets | Permute.targets:
+            chain.append(source_of(chain[-1]))
+        maker, channels = chain[-1], seen.channels
+        is_arithmetic = maker.target in Arithmetic.targets and scalar_of(Arithmetic.of(maker).y) is None
+        if not (is_arithmetic or maker.target in ChannelAffine.targets or weight_axis(maker) is not None):
+            continue
+        if channels is None or channels.count < _LEAST_COUNT or seen.has_nan or not 0 < seen.reach < AS_INFINITE:
+            continue
+        reaches = np.maximum(-channels.low, channels.high)
+        quiet = float(np.quantile(reaches[reaches > 0], _QUIET_CHANNELS, method="lower"))
+        if quiet * _UNEVEN_RATIO < seen.reach:
+            bits = _least_width(seen.reach, (quiet / _CREST) ** 2, _ENOUGH_FOR_RESULTS_DB)
+            widths |= dict.fromkeys(chain, min(bits, 32)) if bits > 8 else {}
+    return widths
+
+
 def _width_for(parts: Sequence[Node], seen: Mapping[Node, Statistics], enough_db: Mapping[int, float]) -> int:
     found = [_statistics(part, seen) for part in parts]
     known = [each for each in found if each is not None and each.reach > 0]
@@ -64,6 +93,10 @@ def _width_for(parts: Sequence[Node], seen: Mapping[Node, Statistics], enough_db
         return 8
     # A part of about the common range loses nothing by being joined.
     power = min((each.power for each in known if each.reach * _LEAST_RATIO < reach), default=math.inf)
+    return _least_width(reach, power, enough_db)
+
+
+def _least_width(reach: float, power: float, enough_db: Mapping[int, float]) -> int:
     steps = {bits: 2 * reach * room / 2**bits for bits, room in _ROOM.items()}
     return next((bits for bits, step in steps.items() if 12 * power / step**2 >= 10 ** (enough_db[bits] / 10)), FLOAT)
 

@@ -16,14 +16,14 @@ from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.quantize.faint import find_faint
 from arm_passes.quantize.given import given_encoding, given_grids
 from arm_passes.quantize.masks import find_masks
-from arm_passes.quantize.parts import FLOAT, joined_widths
+from arm_passes.quantize.parts import FLOAT, joined_widths, uneven_results
 from arm_passes.quantize.powers import PowerChains, power_chains
 from arm_passes.quantize.ranges import Span
 from arm_passes.quantize.refinement import Refinement
 from arm_passes.quantize.results import Results
 from arm_passes.quantize.smoothing import Smoothing
 from arm_passes.quantize.statistics import Statistics
-from arm_passes.quantize.streams import find_streams
+from arm_passes.quantize.streams import encodings_in_32_bits, find_streams
 from arm_passes.quantize.structure import weight_axis
 from arm_passes.quantize.widths import Widths
 
@@ -48,8 +48,15 @@ class Plan:
         results, masks = Results(nodes, program.outputs), find_masks(nodes, seen)
         joined = {} if self._given else joined_widths(nodes, seen, results, masks, config.io == "float")
         self.powers = power_chains(nodes, seen) if refines else PowerChains()
-        self.streams = find_streams(nodes, calibration) if refines else {}
-        self.extended = self.powers.values | {node for node, bits in joined.items() if bits == 32} | set(self.streams)
+        uneven = uneven_results(calibration.results) if refines and config.io == "float" else {}
+        widest = (
+            {n for n, bits in uneven.items() if bits == 32} | find_streams(nodes, calibration) if refines else set()
+        )
+        self.in_32_bits = encodings_in_32_bits((n for n in nodes if n in widest and n not in self.powers.values), seen)
+        """The layers, sums and products that give 32 bits in an encoding planned for them."""
+        self.extended = (
+            self.powers.values | {node for node, bits in joined.items() if bits == 32} | set(self.in_32_bits)
+        )
         """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
         apart, in_float = self.extended - self.powers.values, {node for node, bits in joined.items() if bits == FLOAT}
         self.bounds = Bounds(nodes, calibration, results, self.powers, masks, apart, in_float)
@@ -63,13 +70,13 @@ class Plan:
         self.smoothing = Smoothing(calibration, self._per_tensor, not self._given, self.refinement.strengths)
         coarse = self.smoothing.worth_widening(self.bounds.own_ranges()) if kernel_bits == 16 else set()
         logits = results.logits & results.leaving if config.io == "float" and not self._given else set()
-        wide = {*coarse, *self.refinement.values, *joined, *logits}
+        wide = {*coarse, *self.refinement.values, *joined, *uneven, *logits}
         self.widths = Widths(
             program,
             config,
             kernel_bits,
             wide,
-            self.extended - {node for node in self.streams if weight_axis(node) is not None},
+            self.extended - {node for node in self.in_32_bits if weight_axis(node) is not None},
         )
         self._kernel_bits = kernel_bits
         self._share_state(program)

@@ -5,7 +5,7 @@ drowns the rest, and the norm that follows scales each token's noise up with it.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from torch.fx import Node
 
@@ -27,7 +27,7 @@ _OPERAND_ROOM = 8.0  # no encoding reaches further beyond what calibration saw
 _WEIGHT_GROWTH = 2.0  # a weight of half a step can round to a whole one
 
 
-def find_streams(nodes: Sequence[Node], calibration: Calibration) -> dict[Node, Encoding]:
+def find_streams(nodes: Sequence[Node], calibration: Calibration) -> set[Node]:
     """The sums on the way to a norm that 16 bits cannot serve, and the layers that add to them."""
     seen, members = calibration.values, set[Node]()
     for norm in (node for node in nodes if node.target in Norm.targets and node in calibration.probes):
@@ -43,26 +43,26 @@ def find_streams(nodes: Sequence[Node], calibration: Calibration) -> dict[Node, 
             if node not in members and is_massive and _is_quantized(node) and (terms or weight_axis(node) is not None):
                 members.add(node)
                 pending += terms
-    return _encodings([node for node in nodes if node in members], seen)
+    return members
 
 
 def _is_quantized(node: Node) -> bool:
     return Meta(node).role is not None and not Meta(node).stays_float
 
 
-def _encodings(members: list[Node], seen: Mapping[Node, Statistics]) -> dict[Node, Encoding]:
-    """Values that are added to each other share one, which holds their sum whatever the input."""
+def encodings_in_32_bits(members: Iterable[Node], seen: Mapping[Node, Statistics]) -> dict[Node, Encoding]:
+    """For values in graph order. Those that are added to each other share one, which holds any input's sum."""
     bounds: dict[Node, float] = {}
     streams: dict[Node, set[Node]] = {}
-    for node in members:
+    for node in filter(_is_quantized, members):
         sources = Call.of(node).data
         if (layer := Layer.match(node)) and layer.constants:
             weight, bias = layer.constants
             gain = float(weight.detach().abs().flatten(1).sum(1).max()) * _WEIGHT_GROWTH
-            bounds[node] = gain * _OPERAND_ROOM * _reach(layer.x, seen) + (
-                0 if bias is None else float(bias.abs().max())
-            )
-            sources = []
+            offset = 0 if bias is None else float(bias.abs().max())
+            bounds[node], sources = gain * _OPERAND_ROOM * _reach(layer.x, seen) + offset, []
+        elif node.target not in _CARRIERS:
+            bounds[node], sources = _OPERAND_ROOM * _reach(node, seen), []
         else:
             bounds[node] = sum(bounds.get(source) or _OPERAND_ROOM * _reach(source, seen) for source in sources)
         joined = {node}.union(*(streams.get(source, ()) for source in sources))

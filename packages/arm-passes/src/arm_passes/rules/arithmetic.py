@@ -39,7 +39,7 @@ def add(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         return lowering.emit.op(op, *plain_pair(lowering, node))
     out, sources = lowering.encoding(node), Binary.of(node).data
-    if stream := lowering.plan.streams.get(node):
+    if stream := lowering.plan.in_32_bits.get(node):
         a, b = (lowering.convert(source, stream) for source in sources)
         return combine(lowering.emit, op, a, b, stream)
     bits = max(_pair_bits(lowering, node), out.bits if any(s.op == "get_attr" for s in sources) else 8)
@@ -72,7 +72,7 @@ def mul(lowering: Lowering, node: Node) -> Operand:
         return _gated(lowering, sources, out)
     bits = _pair_bits(lowering, node)
     a, b = (lowering.quantized(source, bits) for source in sources)
-    return multiply(lowering.emit, a, b, lowering.encoding(node))
+    return multiply(lowering.emit, a, b, lowering.plan.in_32_bits.get(node) or lowering.encoding(node))
 
 
 def _gated(lowering: Lowering, sources: Sequence[Node], out: Encoding) -> Quantized:

@@ -37,7 +37,7 @@ def layer(lowering: Lowering, node: Node) -> Operand:
     bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(source, call.axis)
     kernel = quantize_filter(weight, bias, x.encoding, bits, means, covariance, given)
     is_joined = weight.shape[1] not in (1, shape_of(source)[call.axis])  # groups end in a CONCAT
-    out = plan.streams.get(node) or plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
+    out = plan.in_32_bits.get(node) or plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
     return apply_filter(lowering, node, x, kernel, out)
 
 
@@ -53,7 +53,10 @@ def constants_of(layer: Layer) -> tuple[Tensor, Tensor | None]:
 
 def _with_fine_weights(lowering: Lowering, node: Node, x: Quantized) -> Quantized:
     """A second layer, whose weights are what rounding took from the first, gives them about 15 bits."""
-    (weight, bias), out = constants_of(Layer.of(node)), lowering.plan.streams.get(node) or lowering.encoding(node, 16)
+    (weight, bias), out = (
+        constants_of(Layer.of(node)),
+        lowering.plan.in_32_bits.get(node) or lowering.encoding(node, 16),
+    )
     coarse = quantize_filter(weight, bias, x.encoding)
     fine = quantize_filter(weight - coarse.real_weights(x.encoding), None, x.encoding)
     first, second = (
@@ -89,7 +92,7 @@ def channel_affine(lowering: Lowering, node: Node) -> Operand:
     if offsets is None or gains is None or not lowering.quantizing:
         raise Refused("only a quantized value can be scaled and shifted by channel")
     axis = gains.shape.index(gains.numel())
-    x, out = lowering.quantized(affine.x), lowering.plan.encoding(node)
+    x, out = lowering.quantized(affine.x), lowering.plan.in_32_bits.get(node) or lowering.plan.encoding(node)
     kernel = channel_filter(gains.double().flatten().numpy(), offsets.double().flatten().numpy(), x.encoding)
     return scale_channels(lowering.emit, x, axis, kernel, out)
 

@@ -87,6 +87,11 @@ def _round_to_decimals(x: Tensor, decimals: int) -> Tensor:
     return (x * scale).round() / scale
 
 
+@decomposition(aten.hypot.default)
+def _hypot(x: Tensor, y: Tensor) -> Tensor:
+    return (x * x + y * y).sqrt()
+
+
 @decomposition(aten.atan2.default)
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
     angle = torch.where((x == 0) & (y == 0), 0.0, y / x).atan()
