@@ -7,6 +7,7 @@ from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass, 
 from arm_passes.forms.order import DivisionToProductPass, RankLogitsPass, TruncateBeforeCastPass
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.forms.resizing import BilinearByBlurringPass, ResizeByProductsPass
+from arm_passes.forms.space_to_depth import FoldSpaceToDepthPass
 from arm_passes.forms.windows import LongStridesPass, RunTimeWeightsPass, TransposedConvolutionPass, UnevenPoolsPass
 from arm_passes.passes.base import ArmPass
 from tosa_spec import Npu, TosaSpecification
@@ -14,7 +15,7 @@ from tosa_spec import Npu, TosaSpecification
 
 def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
     passes = [RunTimeWeightsPass(), TransposedConvolutionPass(), UnevenPoolsPass(), ResizeByProductsPass()]
-    kinds: list[type[ArmPass]] = [] if spec.support_float() else [LongStridesPass]
+    kinds: list[type[ArmPass]] = [] if spec.support_float() else [FoldSpaceToDepthPass, LongStridesPass]
     kinds += [] if Npu.for_spec(spec).has_bilinear_resize else [BilinearByBlurringPass]
     kinds += [RankLogitsPass, TruncateBeforeCastPass, DivisionToProductPass]
     kinds += [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []

@@ -10,6 +10,7 @@ from torch.fx import Node
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, constant_of, shape_of
 from arm_passes.ir.operators import ChannelAffine, Conv, Layer
+from arm_passes.lowering import dilation
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine
@@ -77,10 +78,19 @@ def apply_filter(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out
         return like(result, emit.reshape(stored(result), shape_of(node)))
     window = Window.padded_evenly(kernel.weights.shape[1:3], conv.stride, conv.padding, conv.dilation)
     image = emit.transpose(stored(x), (0, 2, 3, 1))
+    fill = x.encoding.zero_point if isinstance(x, Quantized) else 0
     if out is not None and conv.groups == 1 and window.dilation == (1, 1):
-        fill = x.encoding.zero_point if isinstance(x, Quantized) else 0
         image, kernel, window = _fold_strides(lowering, image, kernel, window, fill)
-    image, window = fit(emit, image, window, pair(shape_of(node)[2:]))
+    outputs = pair(shape_of(node)[2:])
+    if out is not None and dilation.is_worth_sorting(emit, image, window, outputs, kernel):
+
+        def undilated(phases: Value, dense: Window) -> Value:
+            weights = kernel.weights.reshape(len(kernel.weights), *dense.size, -1)
+            return stored(convolve(emit, like(x, phases), replace(kernel, weights=weights), dense, out))
+
+        sums = dilation.by_phases(emit, image, window, outputs, fill, undilated)
+        return Quantized(emit.transpose(sums, (0, 3, 1, 2)), out)
+    image, window = fit(emit, image, window, outputs)
     result = convolve(emit, like(x, image), kernel, window, out)
     return like(result, emit.transpose(stored(result), (0, 3, 1, 2)))
 
