@@ -123,3 +123,10 @@ def test_padding_and_unread_rows_do_not_stop_a_cascade(middle):
     program = compiled(model, x, optimize="size", **NHWC)
     assert not {Op.PAD, Op.SLICE} & {operator.op for operator in program.partitions[0].graph.operators}
     assert program.report.verified and program.report.memory.scratch < 32 * 32 * 64 / 2
+
+
+@pytest.mark.parametrize(("target", "io"), [(U55, "uint8"), (U85, "int8")])
+def test_the_smallest_program_does_not_hold_its_input_twice(target, io):
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3, 2, 1), nn.ReLU(), nn.Conv2d(4, 4, 3, 2, 1)), torch.randn(1, 3, 96, 96)
+    report = compiled(model, x, target, optimize="size", io=io).report
+    assert report.verified and report.memory.scratch < 1.6 * x.numel()

@@ -131,7 +131,7 @@ class _Fitter:
             overrun, is_smallest = trial.estimate.scratch - tiling.budget, tiling.budget > budget
             if overrun <= (tiling.budget * _HEADROOM if is_smallest else 0):
                 return
-            if not has_cache and corrected.correct(tiling, _usage(trial)):
+            if not has_cache and corrected.correct(tiling, sram_by_value(partition)):
                 shortfall = overrun
             elif is_smallest:
                 return
@@ -156,11 +156,11 @@ class _Fitter:
         return replace(trial, partition=partition)
 
 
-def _usage(trial: _Trial) -> dict[Value, int]:
-    """The scratch that is in use while each of Vela's layers runs. Vela may append to a tensor's name."""
-    values = {value.name: value for operator in trial.partition.graph.operators for value in operator.outputs}
+def sram_by_value(partition: Partition) -> dict[Value, int]:
+    """The SRAM that is in use while Vela's layers write each value. Vela may append to a tensor's name."""
+    values = {value.name: value for operator in partition.graph.operators for value in operator.outputs}
     usage: dict[Value, int] = {}
-    for layer in trial.estimate.layers:
+    for layer in partition.estimate.layers if partition.estimate else ():
         if (name := _NAME.match(layer.name)) and (value := values.get(name[0])):
             usage[value] = max(usage.get(value, 0), layer.sram)
     return usage

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 from arm_passes import Strategy
 from tosac.options import Options
+from tosac.pipeline.conversions import sram_without_conversions
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
 from tosac.pipeline.fitting import fitted
 from tosac.pipeline.limits import Limits
@@ -44,4 +45,9 @@ def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -
             other = compiler.attempt(fallback, replace(strategy, rows_as_height=True))
             if fallback is not options or [partition.tosa for partition in other.partitions] != tried:
                 best = min(best, fit(other, fallback), key=cost)
+
+    is_untiled_in_sram = not best.notes and not best.fast_scratch
+    if options.optimize == "size" and is_untiled_in_sram and (sram := sram_without_conversions(best)):
+        tiled = fitted(best, compiler, replace(options, max_sram=sram), None)
+        best = min(best, tiled, key=cost) if tiled.scratch <= sram else best  # one that does not fit is not verified
     return best

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from arm_passes.rewrites.tiling.schedule import Step
 from arm_passes.rewrites.vela.fusion import is_view
-from tosa_spec import Graph, Operator, Value
+from tosa_spec import Graph, Op, Operator, Value
 
 
 class Copier:
@@ -15,6 +15,7 @@ class Copier:
         self.copies = {value: self.graph.input(value.name, value.shape, value.dtype) for value in original.inputs}
         """What stands for each of the original's values."""
         self._made: dict[tuple[Operator, tuple[Value, ...]], Value] = {}
+        self._views: dict[tuple[Value, tuple[int, ...]], Value] = {}
 
     def copy_of(self, value: Value) -> Value:
         return value if value.data is not None else self.copies[value]
@@ -31,6 +32,14 @@ class Copier:
             operands = [values.get(value) or self.copy_of(value) for value in operator.inputs]
             values[operator.outputs[0]] = self.append(operator, operands)
         return values[step.result]
+
+    def reshaped(self, x: Value, shape: tuple[int, ...], location: str) -> Value:
+        """One RESHAPE serves all stripes. Vela copies the whole value for each, if it has other readers."""
+        if x.data is not None:
+            return self.graph.const(x.data.reshape(shape), x.dtype)
+        if shape != x.shape and (x, shape) not in self._views:
+            self._views[x, shape] = self.graph.add(Op.RESHAPE, x, self.graph.shape(shape), location=location)
+        return self._views.get((x, shape), x)
 
     def finish(self) -> Graph:
         def output(value: Value) -> Value:

@@ -165,7 +165,7 @@ class Schedule:
                 self.charges[part] = self.charges[result] if part is step.overwrites[0] else 0
         elif step.main.op in _IN_PLACE and self.charges[result] == self.sizes[result]:
             alike = (x for x in own if x.type == result.type and self.sizes[x] == self.sizes[result])
-            step.overwrites = [*alike][:1]
+            step.overwrites = [x for x in alike if x in positions][:1]
 
     def is_linear(self, value: Value) -> bool:
         """Whether it is stored in NHWC order. Otherwise its channels are rounded up to whole bricks."""

@@ -152,8 +152,4 @@ class Stripe:
         return self._graph.add(Op.SLICE, source, *map(self._graph.shape, (starts, shape)), location=self._location)
 
     def _reshaped(self, x: Value, shape: tuple[int, ...]) -> Value:
-        if x.data is not None:
-            return self._graph.const(x.data.reshape(shape), x.dtype)
-        return (
-            x if shape == x.shape else self._graph.add(Op.RESHAPE, x, self._graph.shape(shape), location=self._location)
-        )
+        return self._copier.reshaped(x, shape, self._location)
