@@ -21,10 +21,14 @@ import tosac
 from tosac_tests.judging import U55, U65, U85, checked_by_reference, on_cpu, run_both, scores
 
 
-def check(name, target, precision):
+def check(name, target, precision, simulator_only):
     model, inputs = models.build(name)
     exported, calibration = torch.export.export(model, inputs), models.samples(name, inputs, 8, seed=1)
     (unseen,) = models.samples(name, inputs, 1, seed=2)
+    if simulator_only:
+        compiled = tosac.compile(exported, None, target, calibration, precision, verify=False)
+        with torch.no_grad():
+            return min(scores(model(*unseen), run_both(compiled, *unseen))), sorted(on_cpu(compiled))
     with tempfile.TemporaryDirectory() as folder:
         files = Path(folder, "first.pte"), Path(folder, "second.pte")
         for file, verify in zip(files, (False, True), strict=True):
@@ -48,9 +52,10 @@ def main():
     parser.add_argument("--models", nargs="+", choices=models.MODELS, default=list(models.MODELS), metavar="MODEL")
     parser.add_argument("--targets", nargs="+", default=[U55, U65, U85])
     parser.add_argument("--precision", choices=["int8", "a16w8"], default="int8")
+    parser.add_argument("--simulator-only", action="store_true", help="only execute the unverified payloads")
     arguments = parser.parse_args()
     for target, name in itertools.product(arguments.targets, arguments.models):
-        score, fallbacks = check(name, target, arguments.precision)
+        score, fallbacks = check(name, target, arguments.precision, arguments.simulator_only)
         print(f"{name} on {target}: agreed, {score:.1f} dB, on the CPU: {', '.join(fallbacks) or 'none'}", flush=True)
 
 
