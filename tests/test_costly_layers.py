@@ -65,3 +65,10 @@ def test_pixels_moved_into_channels_are_read_where_they_were(name, window):
     compiled, want, got = on_unseen(model, lambda: (torch.randn(1, 3, 20, 24),), U55, fallback=False)
     assert sqnr_db(want, got) > 32
     assert ({layer.operator for layer in compiled.report.operators} == {"conv2d"}) == is_folded
+
+
+@pytest.mark.parametrize("kind", [nn.AvgPool2d, nn.MaxPool2d])
+def test_a_long_stride_beside_a_window_that_overhangs_the_input(kind):
+    model = kind((3, 3), (4, 3), ceil_mode=True).eval()
+    _, want, got = on_unseen(model, lambda: (torch.randn(1, 9, 12, 1),), U55, fallback=False)
+    assert sqnr_db(want, got) > 30

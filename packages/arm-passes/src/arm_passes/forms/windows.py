@@ -101,6 +101,11 @@ class LongStridesPass(FormPass):
             return None
         if isinstance(call, Pool) and (tiled := _reduce_tiles(make, call, shape_of(node))) is not None:
             return tiled
+        if isinstance(call, Pool):  # with ceil_mode, a lone window may overhang the input
+            sides = zip(call.size, shape_of(call.x)[2:], call.padding, strict=True)
+            call = replace(call, size=[min(size, extent + 2 * padding) for size, extent, padding in sides])
+        if isinstance(call, AveragePool) and np.ptp(divisors := call.divisors(outputs)) == 0:
+            call = replace(call, divisor=int(divisors.max()))  # the windows that are dropped may have others
         short = [next(step for step in range(longest, 0, -1) if stride % step == 0) for stride in strides]
         dense = make.keep_call(replace(call, stride=short))
         for side, (stride, step) in enumerate(zip(strides, short, strict=True)):
