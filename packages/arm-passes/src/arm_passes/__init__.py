@@ -20,13 +20,14 @@ from arm_passes.passes.base import ArmOpTargetedPass, ArmPass, NodeMetadata, Pas
 from arm_passes.passes.channels_last import use_channels_last_io
 from arm_passes.passes.manager import ArmPassManager
 from arm_passes.prepared import PreparedProgram
+from arm_passes.quantize.coarsening import WeightSteps
 from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.rewrites import VELA_FAULTS, Alternative, Tiler, Tiling, VelaFault, alternatives, optimize_graph
 
 __all__ = ["ArmPassError", "Origin", "Program", "origin_of"]
 __all__ += ["canonicalize", "input_shapes", "is_prequantized", "use_channels_last_io"]
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
-__all__ += ["LayerError", "layer_errors", "measure_sqnr", "widen_until"]
+__all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
 __all__ += ["Tiler", "Tiling"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]

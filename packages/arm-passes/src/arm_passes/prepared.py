@@ -21,6 +21,7 @@ from arm_passes.lowering.strategy import Strategy
 from arm_passes.partition.assembly import LoweredProgram, lower_program
 from arm_passes.passes.manager import AfterPass, ArmPassManager
 from arm_passes.quantize.calibration import Calibration, calibrate
+from arm_passes.quantize.coarsening import WeightSteps
 from arm_passes.quantize.config import QuantizationConfig, matches
 from arm_passes.quantize.outliers import treat_outliers
 from arm_passes.quantize.plan import Plan
@@ -65,6 +66,16 @@ class PreparedProgram:
             nodes = list(self.program.module.graph.nodes)
             self._for_outliers = treat_outliers(plan, nodes, sensitivity, Npu.for_spec(self.spec))
         return self.calibration.notes
+
+    def weight_steps(self, samples: Sequence[Sequence[Tensor]]) -> WeightSteps:
+        """Measures on a few samples what coarser weights would cost in each layer."""
+        if (plan := self.plan()) is None:
+            raise ArmPassError("the weights of a float program have no steps")
+        return WeightSteps(self.program, plan, samples)
+
+    def coarsen(self, coarseness: Mapping[Node, float]) -> None:
+        """Later lowerings give the weights these steps, which come from `WeightSteps.at`."""
+        self.config = self.config and replace(self.config, coarseness=coarseness)
 
     def guessed_ranges(self) -> list[Origin]:
         """In a model with quantization of its own, the operators whose ranges still come from calibration."""

@@ -27,7 +27,7 @@ def compile(
     *,
     evaluation: Data | None = None,
     min_sqnr_db: float | None = None,
-    weight_bits: int = Options.weight_bits,
+    weight_bits: int | str = Options.weight_bits,
     overrides: Mapping[str, str] | None = None,
     io: str = Options.io,
     channels_last_io: bool = False,
@@ -57,6 +57,7 @@ def compile(
         target: an NPU such as "ethos-u55-128", "vgf", a TOSA specification string, or "portable".
         calibration: any iterable of input tuples, or the path of an .npz, .npy or .pt file or of a folder of them.
         precision: "int8", "a16w8", or "auto" with `min_sqnr_db`.
+        weight_bits: 8, 4, or "auto" with `max_flash` or `min_sqnr_db`.
         evaluation: other samples than calibration's, on which the report's errors are measured.
         max_ram: the bytes that firmware may reserve in all. Layers are tiled if that is needed to fit.
         verify: whether to execute each Ethos-U payload, and repair it where it differs from its TOSA graph.

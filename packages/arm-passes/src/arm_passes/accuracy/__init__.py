@@ -1,5 +1,6 @@
 """Measures a lowered program against the float one, and chooses widths by that."""
 
+from arm_passes.accuracy.coarsening import coarsen_until, measure_weakest
 from arm_passes.accuracy.comparison import OutputComparison
 from arm_passes.accuracy.figures import POOR_DB, Agreement, OutputAccuracy, Part
 from arm_passes.accuracy.saturation import Saturation, SaturationCounter
@@ -10,3 +11,4 @@ from arm_passes.accuracy.widening import Widening
 
 __all__ = ["POOR_DB", "Agreement", "OutputAccuracy", "OutputComparison", "Part", "Saturation", "SaturationCounter"]
 __all__ += ["Thinned", "Widening", "can_be_mask", "greatest_losses", "in_float", "work_per_call"]
+__all__ += ["coarsen_until", "measure_weakest"]

@@ -70,10 +70,10 @@ def widen_until(
     @cache
     def accuracy(nodes: frozenset[Node]) -> list[OutputAccuracy]:
         progress(f"Trying {len(nodes)} operators at 16 bits")
-        return _compared(source, float_results(prepared.program, samples), simulated(prepared.lower(nodes)))
+        return compared(source, float_results(prepared.program, samples), simulated(prepared.lower(nodes)))
 
     def score(nodes: frozenset[Node]) -> float:
-        return min((output.weakest_db for output in accuracy(nodes)), default=math.inf)
+        return weakest_db(accuracy(nodes))
 
     if (plain := score(frozenset())) >= target_db:
         return Widening(frozenset(), target_db, plain)
@@ -85,7 +85,7 @@ def widen_until(
     gains = {}
     for done, node in enumerate(readers):
         progress(f"Measuring the sensitivity of value {done + 1} of {len(readers)}")
-        gains[node] = _noise_in(_compared(source, probes, _rounding(node, prepared, plan)))
+        gains[node] = _noise_in(compared(source, probes, _rounding(node, prepared, plan)))
         gains[node] /= max(sum(map(work_of, readers[node])), 1)
     ranked = sorted(readers, key=gains.__getitem__, reverse=True)
 
@@ -100,13 +100,17 @@ def widen_until(
     return Widening(first(count), target_db, score(first(count)))
 
 
-def _compared(
+def compared(
     source: Program, wanted: Iterable[tuple[Sequence[Tensor], list[Tensor]]], run: Run
 ) -> list[OutputAccuracy]:
     comparison = OutputComparison(source)
     for number, (sample, results) in enumerate(wanted):
         comparison.add(results, run(sample), number)
     return comparison.outputs()
+
+
+def weakest_db(outputs: Iterable[OutputAccuracy]) -> float:
+    return min((output.weakest_db for output in outputs), default=math.inf)
 
 
 def _worst_samples(source: Program, samples: Samples, weakest: OutputAccuracy) -> Samples:

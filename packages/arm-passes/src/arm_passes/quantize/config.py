@@ -16,6 +16,7 @@ class QuantizationConfig:
 
     `overrides` maps a module path (with all below it), a glob, a module type or an operator to "int8", "a16w8",
     "int4" or "float". The last one that matches wins. `widened` names nodes that run as "a16w8".
+    `coarseness` gives tensors of weights a step that is coarser than with 8 bits: see `WeightSteps`.
     """
 
     precision: str = "int8"
@@ -23,6 +24,7 @@ class QuantizationConfig:
     overrides: Mapping[str, str] = field(default_factory=dict)
     io: str = "float"
     widened: frozenset[Node] = frozenset()
+    coarseness: Mapping[Node, float] = field(default_factory=dict)
 
     def override_of(self, node: Node) -> str | None:
         if not self.overrides or node.op != "call_function":

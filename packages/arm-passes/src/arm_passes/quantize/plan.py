@@ -125,6 +125,11 @@ class Plan:
             return produced.widened()
         return self.smoothing.narrowed(node, user) if self._kernel_bits == 16 else self._per_tensor(node, bits)
 
+    def operand_of_layer(self, node: Node) -> Encoding:
+        """That encoding, if the operand arrives as planned."""
+        source = Layer.of(node).x
+        return self.layer_operand(source, node, self.encoding(source))
+
     def seen(self, node: Node) -> Statistics | None:
         return self.calibration.values.get(node)
 

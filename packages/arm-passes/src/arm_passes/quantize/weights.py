@@ -58,20 +58,21 @@ def quantize_filter(
     input_means: Floats | None = None,
     covariance: Covariance | None = None,
     given_scales: Floats | None = None,
+    coarseness: float = 0.0,
 ) -> Filter:
     """Symmetric weights with a scale for each output, for inputs in `source`.
 
     With `input_means`, bias correction cancels the mean error of the rounding. With `covariance`, GPTQ rounds.
+    No step is below `coarseness` times the root mean square of its output's weights.
     """
     outputs, depth = weight.shape[:2]
-    exact = weight.detach().reshape(outputs, depth, -1)
-    factors = np.array(source.factors or 1.0)
-    if source.factors:
-        exact = exact * _per_output(factors, outputs, depth)[:, :, None]
+    exact, factors = in_input_steps(weight, source), np.array(source.factors or 1.0)
     offsets = np.zeros(outputs) if bias is None else bias.detach().double().numpy()
 
     limit = (1 << (bits - 1)) - 1
     scales = _scales(exact, limit) if given_scales is None else given_scales
+    if coarseness:
+        scales = np.maximum(scales, coarseness * root_mean_squares(exact).numpy())
     scales = np.maximum(scales, np.abs(offsets) / (source.scale * _BIAS_LIMIT[source.bits]))
     peak = max(source.qmax - source.zero_point, source.zero_point - source.qmin)
     if exact[0].numel() * (limit + 1) * peak > _BIAS_LIMIT[source.bits]:  # a coarser step keeps the sum in range
@@ -91,6 +92,17 @@ def quantize_filter(
     steps = scales * source.scale
     integers = rounded.to(torch.int8).reshape(weight.shape).permute(0, 2, 3, 1).contiguous().numpy()
     return Filter(integers, np.rint(offsets / steps), steps, bits)
+
+
+def in_input_steps(weight: Tensor, source: Encoding) -> Tensor:
+    """As (outputs, inputs, taps), with the factors of the input's channels absorbed."""
+    outputs, depth = weight.shape[:2]
+    exact = weight.detach().reshape(outputs, depth, -1)
+    return exact * _per_output(np.array(source.factors), outputs, depth)[:, :, None] if source.factors else exact
+
+
+def root_mean_squares(weights: Tensor) -> Tensor:
+    return weights.flatten(1).square().mean(1).sqrt()
 
 
 def channel_filter(gains: Floats, offsets: Floats, source: Encoding) -> Filter:

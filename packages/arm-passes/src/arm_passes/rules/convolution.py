@@ -32,11 +32,13 @@ def layer(lowering: Lowering, node: Node) -> Operand:
     if not isinstance(produced, Quantized) or produced.encoding.bits == 32:
         produced = lowering.quantized(source)
     x = lowering.convert(source, plan.layer_operand(source, node, produced.encoding))
-    if node in plan.refinement.fine_layers and plan.config.override_of(node) not in ("int8", "int4"):
+    override = plan.config.override_of(node)
+    coarseness = 0.0 if override else plan.config.coarseness.get(call.weight, 0.0)
+    if node in plan.refinement.fine_layers and override not in ("int8", "int4") and not coarseness:
         return _with_fine_weights(lowering, node, x)
     given, covariance = call.weight_scales, plan.calibration.covariances.get(covariance_key(call))
     bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(source, call.axis)
-    kernel = quantize_filter(weight, bias, x.encoding, bits, means, covariance, given)
+    kernel = quantize_filter(weight, bias, x.encoding, bits, means, covariance, given, coarseness)
     is_joined = weight.shape[1] not in (1, shape_of(source)[call.axis])  # groups end in a CONCAT
     out = plan.in_32_bits.get(node) or plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
     return apply_filter(lowering, node, x, kernel, out)

@@ -24,6 +24,8 @@ class Remedies:
         options, found = self.options, []
         if options.weight_bits == 4:
             found.append("use 8-bit weights")
+        if options.weight_bits == "auto":
+            found.append("allow more flash" if options.max_flash else "raise the accuracy target")
         narrow = ("int4", "int8") if options.precision != "int8" else ("int4",)
         found += [f"drop the override {key}={to}" for key, to in options.overrides.items() if to in narrow]
         if options.io in ("int8", "uint8"):

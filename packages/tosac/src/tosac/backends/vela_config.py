@@ -85,7 +85,8 @@ def _configure(text: str, target: Target, options: Options) -> VelaConfig:
         options="[compiler]\nenable_db=true\noutput_format=Raw\ncop_format=COP1\n"
         f"[scheduler]\noptimize={options.optimize.capitalize()}\n"
         f"arena_size_limit={min(arena_limit, options.max_sram or arena_limit)}\n"
-        "disable_feature=\ncpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
+        f"disable_feature={'' if options.fast_weights else 'FWD'}\n"
+        "cpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
         "[graph]\nsoftmax_int16_neg_exp_range=10.0\n",
     )
 

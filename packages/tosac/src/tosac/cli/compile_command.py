@@ -32,7 +32,7 @@ def compile_command(
     evaluation: Annotated[Path | None, Option("--eval", metavar="DATA", help="Measure the error on these.")] = None,
     precision: Annotated[str, Option(metavar="|".join(PRECISIONS), help="Activation width.")] = Options.precision,
     min_sqnr_db: Annotated[float | None, Option(metavar="DB", help="The accuracy that auto aims for.")] = None,
-    weight_bits: Annotated[int, Option(metavar="8|4", help="Weight width.")] = Options.weight_bits,
+    weight_bits: Annotated[str, Option(metavar="8|4|auto", help="Weight width.")] = str(Options.weight_bits),
     override: Annotated[
         list[str] | None,
         Option(metavar="NAME=" + "|".join(OVERRIDES), help="Precision of a module or operator. May be repeated."),
@@ -79,7 +79,7 @@ def compile_command(
             evaluation=evaluation,
             precision=precision,
             min_sqnr_db=min_sqnr_db,
-            weight_bits=weight_bits,
+            weight_bits=int(weight_bits) if weight_bits.isdecimal() else weight_bits,
             overrides=parse_pairs("--override", override or (), "head=a16w8"),
             io=io,
             channels_last_io=channels_last_io,

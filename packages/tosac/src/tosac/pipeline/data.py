@@ -26,7 +26,7 @@ class Streams:
         if options.channels_last_io:
             calibration, evaluation = _as_nhwc(calibration), evaluation and _as_nhwc(evaluation)
         self._program, self._evaluation, self.is_example = program, evaluation, is_example
-        self.spread = self._new_spread(options.precision == "auto")
+        self.spread = self._new_spread("auto" in (options.precision, options.weight_bits))
         self.calibration = self.spread.watch(calibration)
 
     @property
@@ -39,7 +39,7 @@ class Streams:
             pass
 
     def for_search(self) -> list[Sequence[Tensor]]:
-        """The samples on which precision `auto` judges its choices."""
+        """The samples on which `auto` judges its choices."""
         if self._evaluation is None:
             return [sample.inputs for sample in self.spread.samples()]
         rest, spread = iter(self._evaluation), self._new_spread(True)

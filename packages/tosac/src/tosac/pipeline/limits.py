@@ -20,6 +20,7 @@ _STOCK_FAST_SCRATCH = 384 * 1024
 class Limits:
     options: Options
     build: Callable[[Attempt], Program]
+    counts_flash: bool = True
 
     def ram(self, attempt: Attempt) -> int:
         return host_ram(self.build(attempt)) + attempt.scratch + attempt.fast_scratch
@@ -36,7 +37,8 @@ class Limits:
         return max(self.ram(attempt) - total if total else 0, attempt.sram - sram if sram else 0, 0)
 
     def flash_excess(self, attempt: Attempt) -> int:
-        return max(self.flash(attempt) - self.options.max_flash, 0) if self.options.max_flash else 0
+        limit = self.options.max_flash
+        return max(self.flash(attempt) - limit, 0) if limit and self.counts_flash else 0
 
     def check(self, attempt: Attempt) -> None:
         """Raises `TosacError` if a limit is exceeded."""
@@ -59,9 +61,14 @@ class Limits:
                     if value.data is not None
                 ),
             )
+            advice = (
+                "The weights are as coarse as they can be, so use a smaller model."
+                if options.weight_bits == "auto"
+                else "Try coarser weights (--weight-bits auto or --weight-bits 4), or a smaller model."
+            )
             raise TosacError(
                 f"{_shortfall('flash', flash, options.max_flash)} The largest tensors are {largest or 'on the CPU'}. "
-                "Try 4-bit weights (--weight-bits 4), or a smaller model."
+                f"{advice}"
             )
 
     def warnings(self, attempt: Attempt) -> Iterator[str]:

@@ -40,7 +40,8 @@ def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -
         return best
 
     tried, best = [partition.tosa for partition in best.partitions], fit(best, options)
-    for fallback in options, replace(options, optimize="size"):
+    compressed = replace(options, fast_weights=False)
+    for fallback in options, compressed, replace(compressed, optimize="size"):
         if limits.flash_excess(best) or (limits.ram_excess(best) and fallback is options):
             other = compiler.attempt(fallback, replace(strategy, rows_as_height=True))
             if fallback is not options or [partition.tosa for partition in other.partitions] != tried:

@@ -31,6 +31,7 @@ from tosac.pipeline.delegates import Attempt, DelegateCompiler
 from tosac.pipeline.limits import Limits
 from tosac.pipeline.outcome import Outcome, place_operators, ports_of
 from tosac.pipeline.search import best_attempt
+from tosac.pipeline.weights import WeightSearch
 from tosac.runtime import HostRunner, first_delegate_inputs
 from tosac.targets import Target
 
@@ -77,19 +78,24 @@ def run_pipeline(
         return first_delegate_inputs(build(attempt), [partition.graph for partition in attempt.partitions], stored)
 
     limits = Limits(options, build)
-    prepared = widening = None
+    prepared = widening = search = None
     if target.spec is None:
         attempt = Attempt(on_host(program), [])
     else:
         prepared = PreparedProgram(program, target.spec, config, options.rules, clock.after_pass)
         if config is not None:
             _calibrate(prepared, data, clock)
-        if options.min_sqnr_db is not None:
+        if options.precision == "auto" and options.min_sqnr_db is not None:
             widening = widen_until(prepared, options.min_sqnr_db, data.for_search(), progress, program)
-            program.notes.append(str(widening))
         widened = widening.nodes if widening else frozenset()
         compiler = DelegateCompiler(prepared, target, clock, delegate_inputs, widened)
-        attempt = best_attempt(compiler, options, limits)
+        if options.weight_bits == "auto":
+            search = WeightSearch(compiler, options, limits, program, data.for_search(), widening)
+            attempt, widening = search.best(), search.widening
+        else:
+            attempt = best_attempt(compiler, options, limits)
+        if widening:
+            program.notes.append(str(widening))
     limits.check(attempt)
 
     built, lowered = build(attempt), attempt.lowered
@@ -111,7 +117,7 @@ def run_pipeline(
         [*program.notes, *attempt.notes, *assessment.notes],
         clock.timings,
         measured,
-        assessment.warnings,
+        [*assessment.warnings, *(search.warnings if search else ())],
         list(limits.warnings(attempt)),
     )
 
@@ -132,13 +138,17 @@ def _quantization(target: Target, options: Options, has_ranges: bool) -> Quantiz
         if asked:
             raise TosacError(f"{target.name} computes in float, so {asked[0]} has no effect. Drop it, or pick an NPU.")
         return None
+    if options.weight_bits == "auto" and not target.npu:
+        raise TosacError(
+            f"weight_bits auto needs an Ethos-U, whose weights are compressed. Use 8 or 4 on {target.name}."
+        )
     if spec.support_float() and not has_ranges and not asked:
         return None
     wide = options.precision != "int8" or "a16w8" in options.overrides.values()
     if wide and not spec.support_extension("int16"):
         raise TosacError(f"{target.name} has no 16-bit convolutions. Add +int16 to it, or use precision int8.")
     precision = "a16w8" if options.precision == "a16w8" else "int8"
-    return QuantizationConfig(precision, options.weight_bits, options.overrides, options.io)
+    return QuantizationConfig(precision, 4 if options.weight_bits == 4 else 8, options.overrides, options.io)
 
 
 def _constant_methods(lowered: LoweredProgram) -> dict[str, int | float]:
