@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from exir_schema import Program, ScalarType, serialize_program
-from tosac.build import host_ram, kernel_scratch
+from tosac.host_memory import host_ram, kernel_scratch
 
 _ALIGNMENT = 16  # What the runtime needs for constants, and the Ethos-U driver for its payload.
 _BYTES_PER_LINE = 20

@@ -1,7 +1,6 @@
 """From a lowered FX program to an ExecuTorch program."""
 
-from tosac.build.memory import host_ram, kernel_scratch
 from tosac.build.payload import DIGEST_KEY, Payload, tosa_digest
 from tosac.build.program import build_program
 
-__all__ = ["DIGEST_KEY", "Payload", "build_program", "host_ram", "kernel_scratch", "tosa_digest"]
+__all__ = ["DIGEST_KEY", "Payload", "build_program", "tosa_digest"]

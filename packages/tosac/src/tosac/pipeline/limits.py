@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from arm_passes import Origin
 from exir_schema import Program, serialize_program
-from tosac.build import host_ram
 from tosac.errors import TosacError
+from tosac.host_memory import host_ram
 from tosac.options import Options
 from tosac.pipeline.delegates import Attempt
 from tosac.pipeline.outcome import node_behind

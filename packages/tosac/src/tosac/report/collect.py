@@ -9,8 +9,8 @@ from arm_passes.accuracy import OutputAccuracy, Part, Saturation
 from exir_schema import serialize_program
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
-from tosac.build import host_ram, kernel_scratch
 from tosac.guard import guarded
+from tosac.host_memory import host_ram, kernel_scratch
 from tosac.options import Options
 from tosac.pipeline import Outcome, Partition, Port
 from tosac.report.products import products_in
