@@ -11,8 +11,10 @@ from vm_builder import (
     FormatError,
     LoweringError,
     OptionalTensors,
+    SharedStates,
     TensorType,
     UsageError,
+    VirtualMachine,
     from_program,
     planned_tensors,
     to_program,
@@ -234,3 +236,30 @@ def test_external_weights_must_be_embedded_first(b):
     et.extract_external_data(program)
     with pytest.raises(FormatError, match="embed_external_data"):
         from_program(program)
+
+
+@pytest.mark.parametrize("arena", [1, 2])
+def test_methods_share_a_state_that_the_first_call_initializes(arena):
+    b = ExecBuilder()
+    for name, order in ("set", ("mark", "kept")), ("get", ("kept", "mark")):
+        with b.method(name, [TensorType([4], "float32")]) as (x,):
+            states = {
+                key: b.emit_state(key, np.zeros(1, "i4") if key == "mark" else np.zeros(4, "f4")) for key in order
+            }
+
+            def initialize(states=states):
+                b.emit_assign(states["kept"], np.full(4, 7, "f4"))
+                b.emit_assign(states["mark"], np.int32([99]))
+
+            b.emit_unless_equal(states["mark"], 99, initialize)
+            if name == "set":
+                b.emit_copy(states["kept"], x)
+            b.emit_return([b.emit_clone(states["kept"])])
+    program = to_program(b.get(), shared=SharedStates(arena))
+    assert [len(plan.non_const_buffer_sizes) for plan in program.execution_plan] == [1 + arena] * 2
+    assert [each.kind for each in planned_tensors(program, "get")].count("state") == 2
+    for share_arenas, last in (True, 1), (False, 7):
+        vm = VirtualMachine(from_program(program, share_arenas=share_arenas))
+        assert [vm[name](np.ones(4, "f4"))[0][3] for name in ("get", "set", "get")] == [7, 1, last]
+    with pytest.raises(LoweringError, match="pass `shared`"):
+        to_program(b.get())

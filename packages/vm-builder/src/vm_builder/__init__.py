@@ -14,6 +14,7 @@ from vm_builder.errors import (
     UsageError,
     VMError,
 )
+from vm_builder.executorch.arenas import SharedStates
 from vm_builder.executorch.loading import from_program
 from vm_builder.executorch.lowering import to_program
 from vm_builder.executorch.occupancy import PlannedTensor, planned_tensors
@@ -44,6 +45,7 @@ __all__ = [
     "PlannedTensor",
     "Profile",
     "Register",
+    "SharedStates",
     "SpecialReg",
     "TensorType",
     "Timing",

@@ -129,6 +129,23 @@ class ExecBuilder(Assembler):
         self._check_types("the target and source of a copy", [target], [source])
         self.emit_call(names.COPY_INTO, [target, source, False])
 
+    def emit_assign(self, target: Register, value: ArrayLike) -> None:
+        """Overwrites `target` with a constant. If all its elements are equal, only one is stored."""
+        array = np.asarray(value)
+        self._check_types("the target and value of an assignment", [target], [array])
+        rows = np.ascontiguousarray(array).reshape(-1, 1).view(np.uint8)  # bytes tell NaNs and signed zeros apart
+        first = array[(slice(1),) * array.ndim + (...,)]
+        self.emit_call(names.COPY_INTO, [target, first if (rows == rows[:1]).all() else array, False])
+
+    def emit_unless_equal(self, tensor: TensorOperand, number: int, body: Callable[[], None]) -> None:
+        """Runs what `body` emits unless the tensor's first element is `number`. The test needs no kernel library."""
+        differs, end = Label(), Label()
+        self.emit_if(self.emit_value(names.EQUAL, [self.emit_value(names.ITEM, [tensor]), number]), differs)
+        self.emit_goto(end)
+        self.place(differs)
+        body()
+        self.place(end)
+
     def emit_clone(self, tensor: TensorOperand) -> Register:
         clone = self.emit_alloc(self.type_of(tensor))
         self.emit_copy(clone, tensor)

@@ -13,10 +13,10 @@ from vm_builder.bytecode.executable import Executable
 from vm_builder.bytecode.instructions import Call, Function
 from vm_builder.bytecode.operands import VOID, ConstantRef, Immediate, Operand, Register
 from vm_builder.errors import LoweringError
+from vm_builder.executorch.arenas import Places
 from vm_builder.executorch.registers import Items, Registers
 from vm_builder.executorch.values import Slot, ValueTable, describe
 from vm_builder.machine.primitives import PREDICATES, SCALAR_PRIMITIVES, TO_FLOAT, TO_INTEGER
-from vm_builder.memory.planner import MemoryPlan
 from vm_builder.memory.storage import declarations
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class CallLowering:
         self,
         executable: Executable,
         function: Function,
-        memory: MemoryPlan,
+        places: Places,
         program: et.Program,
         emit: Callable[[et.InstructionArguments], None],
     ) -> None:
@@ -37,7 +37,7 @@ class CallLowering:
         self.table = ValueTable(program, self.plan.values)
         self.registers = Registers(executable, function, self.table, emit)
         self.state_names: list[str] = []
-        self._executable, self._memory, self._program, self._emit = executable, memory, program, emit
+        self._executable, self._places, self._program, self._emit = executable, places, program, emit
         self._declarations = declarations(executable, function)
         self._bytecode_names = set(executable.function_names)
         self._operators: dict[str, int] = {}
@@ -106,11 +106,12 @@ class CallLowering:
         return value
 
     def _declare(self, pc: int, name: str, args: Sequence[Operand]) -> Slot:
-        initial = None
+        initial, label = None, ""
         if name == names.STATE:
-            self.state_names.append(self._constant(args[-2], str))
-            initial = self._constant(args[-1], np.ndarray)
-        slot = self.table.add_tensor(self._declarations[pc].type, self._memory.offsets[pc], initial)
+            self.state_names.append(state := self._constant(args[-2], str))
+            initial = self._constant(args[-1], np.ndarray) if self._places.is_preloaded(state) else None
+            label = state if self._places.are_shared else ""
+        slot = self.table.add_tensor(self._declarations[pc].type, self._places.of(pc), initial, label)
         if name == names.INPUT:
             self.plan.inputs.append(slot.position)
         return slot

@@ -18,13 +18,16 @@ from vm_builder.machine.tensor_builtins import place
 BYTES = np.dtype(np.uint8)
 
 
-def from_program(program: et.Program) -> Executable:
-    """One function for each method, which returns a tuple. Constants and payloads are shared, not copied."""
+def from_program(program: et.Program, *, share_arenas: bool = False) -> Executable:
+    """One function for each method, which returns a tuple. Constants and payloads are shared, not copied.
+
+    With `share_arenas`, all methods use the same arenas, as if every method had been loaded before the first call.
+    """
     builder = ExecBuilder()
     with verified(program):
         for plan in program.execution_plan:
             with builder.function(plan.name, len(plan.inputs)):
-                _Loader(builder, program, plan).emit_method()
+                _Loader(builder, program, plan).emit_method(share_arenas)
     return builder.get()
 
 
@@ -41,8 +44,8 @@ class _Loader:
         self.registers: dict[int, Register] = {}
         self.delegates = [self._delegate(index, delegate) for index, delegate in enumerate(plan.delegates)]
 
-    def emit_method(self) -> None:
-        self._emit_arenas()
+    def emit_method(self, share_arenas: bool) -> None:
+        self._emit_arenas(share_arenas)
         for index, value in enumerate(self.values):
             if isinstance(value, et.Tensor):
                 self.homes[index] = self._tensor(value)
@@ -66,14 +69,16 @@ class _Loader:
         specs = [part for spec in delegate.compile_specs for part in (spec.key, np.frombuffer(spec.value, BYTES))]
         return [VM_STATE, index, delegate.id, self._shared(self.program.delegate_data(delegate)), *specs]
 
-    def _emit_arenas(self) -> None:
+    def _emit_arenas(self, are_shared: bool) -> None:
+        plans, owner = (self.program.execution_plan, "") if are_shared else ([self.plan], self.plan.name)
         initial: dict[int, list[tuple[int, Operand]]] = defaultdict(list)
-        for value in self.values:
+        for value in (each.val for plan in plans for each in plan.values):
             if isinstance(value, et.Tensor) and (at := value.allocation_info):
                 data = self.program.tensor_data(value)
                 initial[at.memory_id] += [] if data is None else [(at.memory_offset, self._shared(data))]
         for arena, contents in initial.items():
-            head = [VM_STATE, f"{self.plan.name}:{arena}", self.plan.non_const_buffer_sizes[arena]]
+            size = max(size for plan in plans for size in plan.non_const_buffer_sizes[arena : arena + 1])
+            head = [VM_STATE, f"{owner}:{arena}", size]
             offsets, blobs = tuple(offset for offset, _ in contents), [blob for _, blob in contents]
             self.arenas[arena] = self.builder.emit_value(names.ARENA, [*head, offsets, *blobs])
 

@@ -12,6 +12,7 @@ from vm_builder.bytecode.instructions import Call, Goto, If, Ret, operands_of
 from vm_builder.bytecode.operands import Operand
 from vm_builder.collector import collector_paused
 from vm_builder.errors import LoweringError, UsageError
+from vm_builder.executorch.arenas import Places, SharedStates, StateLayout
 from vm_builder.executorch.calls import CallLowering
 from vm_builder.executorch.registers import Items
 from vm_builder.executorch.values import Slot, describe
@@ -21,25 +22,42 @@ from vm_builder.memory.storage import calls
 
 
 @collector_paused()
-def to_program(executable: Executable, methods: Sequence[str] | None = None, alignment: int = 16) -> et.Program:
-    """Lowers `methods`, by default every function, each with a planned and proved arena of its own."""
+def to_program(
+    executable: Executable,
+    methods: Sequence[str] | None = None,
+    alignment: int = 16,
+    *,
+    shared: SharedStates | None = None,
+) -> et.Program:
+    """Lowers `methods`, by default every function, each with a planned and proved arena of its own.
+
+    Several methods can use one state only with `shared`, and in a runtime that gives them the same arenas.
+    """
     program = et.Program()
+    chosen = list(executable.function_names if methods is None else dict.fromkeys(methods))
+    try:
+        functions = list(map(executable.function, chosen))
+        layout = StateLayout(executable, functions, shared, max(alignment, 1)) if shared else None
+    except UsageError as error:
+        raise LoweringError(str(error)) from None
     states: Counter[str] = Counter()
-    for name in executable.function_names if methods is None else dict.fromkeys(methods):
-        method = _Method(executable, name, program, alignment)
+    for name in chosen:
+        method = _Method(executable, name, program, alignment, layout)
         program.execution_plan.append(method.lower())
-        states.update(method.calls.state_names)
-    for name, count in states.items():
-        if count > 1:
-            raise LoweringError(
-                f"state {name!r} is declared {count} times, which cannot be expressed: methods share no memory. "
-                "Declare it once, in one method"
-            )
+        states = Counter(method.calls.state_names) + (Counter() if shared else states)
+        for state, count in states.most_common(1):
+            if count > 1:
+                raise LoweringError(
+                    f"state {state!r} is declared {count} times, which cannot be expressed. "
+                    "Declare it once in a method, and pass `shared` if several methods use it"
+                )
     return program
 
 
 class _Method:
-    def __init__(self, executable: Executable, name: str, program: et.Program, alignment: int) -> None:
+    def __init__(
+        self, executable: Executable, name: str, program: et.Program, alignment: int, layout: StateLayout | None
+    ) -> None:
         self.executable = executable
         self.function = function = executable.function(name)
         self.flow = FlowGraph(function.code)
@@ -48,7 +66,8 @@ class _Method:
             self.memory = plan_memory(executable, name, alignment)
         except UsageError as error:
             raise LoweringError(str(error)) from None
-        self.calls = CallLowering(executable, function, self.memory, program, self._emit)
+        self.places = Places(executable, function, self.memory, layout)
+        self.calls = CallLowering(executable, function, self.places, program, self._emit)
         self.table, self.registers = self.calls.table, self.calls.registers
         self.reads = Counter(operand for instruction in function.code for operand in operands_of(instruction))
         self.one_exit = sum(isinstance(instruction, Ret) for instruction in function.code) == 1
@@ -70,8 +89,7 @@ class _Method:
         plan = self.calls.plan
         plan.outputs = [slot.position for slot in self.outputs or ()]
         plan.chains = [et.Chain(plan.inputs.copy(), plan.outputs.copy(), self._instructions())]
-        if self.memory.offsets:
-            plan.non_const_buffer_sizes.append(self.memory.arena_size)
+        plan.non_const_buffer_sizes += self.places.arena_sizes
         return plan
 
     def _check_inputs(self) -> None:

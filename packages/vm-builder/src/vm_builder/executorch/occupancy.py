@@ -46,7 +46,7 @@ class _Occupancy:
 
     def tensors(self) -> list[PlannedTensor]:
         for index, value in enumerate(self.effects.values):
-            if isinstance(value, et.Tensor) and value.has_data:
+            if isinstance(value, et.Tensor) and (value.has_data or self._is_named_state(index, value)):
                 self._touch([index], 0, "state", makes=True)
         self._touch(self.plan.inputs, 0, "input", makes=True)
         for tensor in self.found:
@@ -71,6 +71,10 @@ class _Occupancy:
                 if (tensor.first < top or tensor.kind == "input") and top <= tensor.last < bottom:
                     tensor.last = bottom
         return [tensor for tensor in self.found if tensor.last >= 0]
+
+    def _is_named_state(self, index: int, tensor: et.Tensor) -> bool:
+        extra = tensor.extra_tensor_info
+        return bool(extra and extra.fully_qualified_name) and index not in self.plan.inputs
 
     def _visit(self, call: et.InstructionArguments, pc: int) -> None:
         match call:

@@ -54,10 +54,13 @@ class ValueTable:
                 return self.add_constant(int(scalar_type(constant)))
         return self.add_tensor(TensorType(constant.shape, constant.dtype), None, constant)
 
-    def add_tensor(self, tensor_type: TensorType, offset: int | None, data: Array | None = None) -> Slot:
-        """A constant if it has no offset, and a state if it has both an offset and data."""
-        place = None if offset is None else et.AllocationDetails.at(1, offset)
+    def add_tensor(
+        self, tensor_type: TensorType, place: et.AllocationDetails | None, data: Array | None = None, name: str = ""
+    ) -> Slot:
+        """A constant if it has no place, and a state if it has a place and either data or a name."""
         tensor = et.Tensor.contiguous(scalar_type(tensor_type.dtype), _sizes(tensor_type.shape), place)
+        if name:
+            tensor.extra_tensor_info = et.ExtraTensorInfo(fully_qualified_name=name)
         if data is not None:
             self._program.set_tensor_data(tensor, np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
         return self.add(tensor)
