@@ -13,6 +13,7 @@ from torch import nn
 
 import tosac
 from tosac.ethos_u_payload import read_blocks
+from tosac_tests.judging import net
 
 ODD_NAME = '<img src=x> & "tête" [bold]{{7*7}}'
 
@@ -111,3 +112,17 @@ def test_page_in_a_browser(compiled, tmp_path):
     assert seen["boxes"] == sum(len(arena.blocks) for arena in compiled.report.arenas) > 0
     assert (seen["foreign"], seen["overflows"]) == (0, False)
     assert (seen["operators"], seen["filtered"]) == (["conv2d", "topk", "conv2d"], ["topk"])
+
+
+def test_the_cpu_s_share_counts_what_it_copies_converts_and_computes():
+    model = net(lambda model, x: model.layer(x).topk(16).values, layer=torch.nn.Linear(8, 16))
+    compiled = tosac.compile(
+        model, (torch.zeros(4, 8),), "ethos-u55-128", torch.randn(8, 4, 8), io={"inputs_0": "int8"}
+    )
+    (method,) = compiled.report.methods
+    (result,) = compiled.partitions[0].graph.outputs
+    assert method.cpu.copied == 2 * 32 + 64 * result.dtype.numpy.itemsize
+    assert method.cpu.converted == 64 * 4
+    assert {kernel.elements for kernel in method.cpu.kernels} == {64}
+    assert sorted(kernel.name for kernel in method.cpu.kernels) == compiled.report.cpu_kernels
+    assert "converts 256 bytes" in str(compiled.report)

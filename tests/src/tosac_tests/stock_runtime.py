@@ -47,12 +47,22 @@ class StockRuntime:
 
         `external` is a .ptd file with the program's weights.
         """
+        return self.run_methods(pte, [(method, inputs) for inputs in calls], external, loaded_first=[method])
+
+    def run_methods(
+        self,
+        pte: bytes | Path,
+        calls: Sequence[tuple[str, Sequence[object]]],
+        external: Path | None = None,
+        loaded_first: Sequence[str] = (),
+    ) -> list[Arrays]:
+        """Calls methods of one loaded program. Any that is not `loaded_first` is loaded just before its first call."""
         path = pte
         if not isinstance(path, Path):
             path = Path(self._folder.name, "program.pte")
             path.write_bytes(pte)
-        arrays = [[np.asarray(x).copy() for x in inputs] for inputs in calls]
-        return self._ask(_execute, path, external, method, arrays)
+        arrays = [(name, [np.asarray(x).copy() for x in inputs]) for name, inputs in calls]
+        return self._ask(_execute, path, external, loaded_first, arrays)
 
     def kernels(self) -> set[str]:
         """The names of the registered kernels, such as `aten::add.out`."""
@@ -98,9 +108,11 @@ def _runtime():
     return Runtime.get()
 
 
-def _execute(path, external, name, calls):
-    method = _runtime().load_program(path, data_path=external).load_method(name)
-    return [[np.array(output) for output in method.execute(inputs)] for inputs in calls]
+def _execute(path, external, loaded_first, calls):
+    program = _runtime().load_program(path, data_path=external)
+    for name in loaded_first:
+        program.load_method(name)
+    return [[np.array(output) for output in program.load_method(name).execute(inputs)] for name, inputs in calls]
 
 
 def _kernel_names():

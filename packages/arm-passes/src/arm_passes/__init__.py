@@ -3,6 +3,7 @@
 from arm_passes.accuracy.sqnr import LayerError, layer_errors, measure_sqnr
 from arm_passes.accuracy.widening import widen_until
 from arm_passes.canonical import canonicalize, is_prequantized
+from arm_passes.canonical.buffers import shared_buffers
 from arm_passes.canonical.sizes import input_shapes
 from arm_passes.errors import ArmPassError
 from arm_passes.host import legalize_for_host
@@ -14,14 +15,16 @@ from arm_passes.lowering.context import Lowering, Rule
 from arm_passes.lowering.operands import Quantized, Refused
 from arm_passes.lowering.rule import rule
 from arm_passes.lowering.strategy import Strategy
+from arm_passes.methods import MethodPort, calibrate_together, overrides_for, settle_interfaces
 from arm_passes.partition.assembly import LoweredProgram, NodePlacement, on_host
 from arm_passes.partition.boundary import Format
 from arm_passes.passes.base import ArmOpTargetedPass, ArmPass, NodeMetadata, PassResult, TosaSpecialDtype
 from arm_passes.passes.channels_last import use_channels_last_io
 from arm_passes.passes.manager import ArmPassManager
+from arm_passes.passes.pixels import PIXELS, Normalization, normalize_input
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.coarsening import WeightSteps
-from arm_passes.quantize.config import QuantizationConfig
+from arm_passes.quantize.config import Interface, QuantizationConfig
 from arm_passes.rewrites import VELA_FAULTS, Alternative, Tiler, Tiling, VelaFault, alternatives, optimize_graph
 
 __all__ = ["ArmPassError", "Origin", "Program", "origin_of"]
@@ -29,6 +32,7 @@ __all__ += ["canonicalize", "input_shapes", "is_prequantized", "use_channels_las
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
-__all__ += ["Tiler", "Tiling"]
+__all__ += ["PIXELS", "Normalization", "Tiler", "Tiling", "normalize_input"]
+__all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
 __all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]

@@ -11,7 +11,7 @@ from arm_passes.errors import ArmPassError
 from arm_passes.forms.pipeline import form_passes
 from arm_passes.ir.graph import all_nodes, calls_of, copy_module
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import origin_of, target_of
+from arm_passes.ir.nodes import Operator, origin_of, target_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Rule, Setting, kernel_bits_of
@@ -20,7 +20,7 @@ from arm_passes.lowering.narrowing import narrowable
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.partition.assembly import LoweredProgram, lower_program
 from arm_passes.passes.manager import AfterPass, ArmPassManager
-from arm_passes.quantize.calibration import Calibration, calibrate
+from arm_passes.quantize.calibration import Calibration, Probe, calibrate
 from arm_passes.quantize.coarsening import WeightSteps
 from arm_passes.quantize.config import QuantizationConfig, matches
 from arm_passes.quantize.outliers import treat_outliers
@@ -59,8 +59,15 @@ class PreparedProgram:
 
     def calibrate(self, samples: Iterable[Sequence[Tensor]]) -> list[str]:
         """Runs the float graph on each sample, a flat list of input tensors. Returns what the user should know."""
-        probes = {target: rule.probe for target, rule in self.rules.items() if rule.probe}
-        self.calibration = calibrate(self.program, samples, probes)
+        return self.adopt(calibrate(self.program, samples, self.probes))
+
+    @property
+    def probes(self) -> dict[Operator, Probe]:
+        return {target: rule.probe for target, rule in self.rules.items() if rule.probe}
+
+    def adopt(self, calibration: Calibration) -> list[str]:
+        """Takes a calibration of `program`, and returns its notes."""
+        self.calibration = calibration
         self._for_outliers, sensitivity = None, self.calibration.sensitivity
         if sensitivity is not None and (plan := self.plan()) is not None and plan.can_refine:
             nodes = list(self.program.module.graph.nodes)

@@ -1,6 +1,6 @@
 """The functions that read, extend and run a program's graph, for passes and back ends."""
 
-from arm_passes.ir.evaluation import Observer, evaluate, stateful
+from arm_passes.ir.evaluation import Memory, Observer, evaluate, stateful
 from arm_passes.ir.graph import (
     add_call,
     add_constant,
@@ -18,6 +18,7 @@ from arm_passes.ir.program import Program, State
 __all__ = ["COND", "WHILE_LOOP", "Observer", "Operator", "Program", "State", "constant_of", "evaluate", "value_of"]
 __all__ += ["add_call", "add_constant", "bodies_of", "body_of", "new_module", "outputs_of", "placeholders_of"]
 __all__ += [
+    "Memory",
     "infer",
     "map_tensors",
     "meta_tensor",

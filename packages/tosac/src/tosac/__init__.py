@@ -8,12 +8,18 @@ from tosac.errors import AccuracyWarning, MemoryWarning, TosacError
 if TYPE_CHECKING:
     from tosac.compiled import CompiledModel
     from tosac.driver import compile
+    from tosac.methods import CompiledMethod
     from tosac.report import Report
 
-__all__ = ["AccuracyWarning", "CompiledModel", "MemoryWarning", "Report", "TosacError", "compile"]
+__all__ = ["AccuracyWarning", "CompiledMethod", "CompiledModel", "MemoryWarning", "Report", "TosacError", "compile"]
 
 # These import torch, which takes seconds that `tosac --help` and `tosac inspect` need not spend.
-_LAZY = {"CompiledModel": "tosac.compiled", "Report": "tosac.report", "compile": "tosac.driver"}
+_LAZY = {
+    "CompiledMethod": "tosac.methods",
+    "CompiledModel": "tosac.compiled",
+    "Report": "tosac.report",
+    "compile": "tosac.driver",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -4,13 +4,18 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from exir_schema import Program, ScalarType, serialize_program
-from tosac.host_memory import host_ram, kernel_scratch
+from tosac.host_memory import host_ram, kernel_scratch, planned_arenas
+from tosac.names import RESET
 
 _ALIGNMENT = 16  # What the runtime needs for constants, and the Ethos-U driver for its payload.
 _BYTES_PER_LINE = 20
+_SCALES = "Where there is a scale, real = SCALE * (integer - ZERO_POINT)."
+_ABOUT_RESET = "The method that starts a new sequence. Load it with the same arenas as the others."
+
+_Constants: TypeAlias = list[tuple[str, int | str]]
 
 
 class Port(Protocol):
@@ -28,21 +33,35 @@ class Port(Protocol):
     def zero_point(self) -> int | None: ...
 
 
+class Method(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def inputs(self) -> Sequence[Port]: ...
+    @property
+    def outputs(self) -> Sequence[Port]: ...
+
+
 def render_c_header(
     program: Program,
     *,
     name: str,
     inputs: Sequence[Port],
     outputs: Sequence[Port],
+    methods: Sequence[Method] = (),
     scratch: int = 0,
     fast_scratch: int = 0,
 ) -> str:
-    """A header for C11 and C++11. Every name in it starts with `name`, which may be any text."""
+    """A header for C11 and C++11. Every name in it starts with `name`, which may be any text.
+
+    With `methods`, their ports take the place of `inputs` and `outputs`.
+    """
     array = f"{_identifier(name)}_pte"
     prefix = _identifier(name).upper()
     data = serialize_program(program)
-    arenas = program.method().non_const_buffer_sizes[1:]
-    sections: dict[str, list[tuple[str, int | str]]] = {
+    arenas = planned_arenas(program)
+    has_reset = any(plan.name == RESET for plan in program.execution_plan)
+    sections: dict[str, _Constants] = {
         "Planned memory: one buffer for each arena.": [
             ("ARENA_COUNT", len(arenas)),
             *((f"ARENA_{index}_SIZE", size) for index, size in enumerate(arenas)),
@@ -56,8 +75,12 @@ def render_c_header(
             ("KERNEL_SCRATCH_SIZE", kernel_scratch(program)),
             ("RAM_SIZE", host_ram(program) + scratch + fast_scratch),
         ],
-        "Inputs. Where there is a scale, real = SCALE * (integer - ZERO_POINT).": list(_ports("INPUT", inputs)),
-        "Outputs.": list(_ports("OUTPUT", outputs)),
+        **(
+            dict(_methods(methods))
+            if methods
+            else {f"Inputs. {_SCALES}": list(_ports("INPUT", inputs)), "Outputs.": list(_ports("OUTPUT", outputs))}
+        ),
+        **({_ABOUT_RESET: [("RESET_METHOD", _string(RESET))]} if has_reset else {}),
         "The program.": [("PTE_SIZE", len(data))],
     }
     lines = ["/* Written by tosac. Sizes are in bytes. */", f"#ifndef {prefix}_PTE_H", f"#define {prefix}_PTE_H", ""]
@@ -75,6 +98,21 @@ def render_c_header(
     for start in range(0, len(data), _BYTES_PER_LINE):
         lines.append(f"    0x{data[start : start + _BYTES_PER_LINE].hex(',').replace(',', ',0x')},")
     return "\n".join([*lines, "};", "", "#endif", ""])
+
+
+def _methods(methods: Sequence[Method]) -> Iterator[tuple[str, _Constants]]:
+    """No name goes into a comment, which it could end."""
+    names = ", ".join(_string(method.name) for method in methods)
+    about = f"The methods. Load them all with the same arenas. {_SCALES}"
+    yield about, [("METHOD_COUNT", len(methods)), ("METHOD_NAMES", f"{{{names}}}")]
+    taken = {RESET.upper()}
+    for index, method in enumerate(methods):
+        key = _identifier(method.name).upper()
+        while key in taken and method.name != RESET:
+            key += f"_{index}"
+        taken.add(key)
+        ports = [*_ports(f"{key}_INPUT", method.inputs), *_ports(f"{key}_OUTPUT", method.outputs)]
+        yield f"Method {index}.", [(f"{key}_METHOD", _string(method.name)), *ports]
 
 
 def _ports(kind: str, ports: Sequence[Port]) -> Iterator[tuple[str, int | str]]:

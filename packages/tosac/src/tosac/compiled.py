@@ -1,62 +1,70 @@
 """The result of `tosac.compile`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-import torch
-from torch.utils._pytree import tree_map_only
-
 from exir_schema import write_program
 from tosac.c_header import render_c_header
+from tosac.errors import TosacError
 from tosac.guard import guarded
+from tosac.methods import CompiledMethod, Methods, Runners
+from tosac.names import FORWARD
 from tosac.options import Options
 from tosac.output import StrPath, write_file, writing
 from tosac.pipeline import Outcome, Partition
 from tosac.report import Report, build_report
-from tosac.runtime import HostRunner, graph_files
+from tosac.runtime import graph_files
 from tosac.targets import Target
 
 
 class CompiledModel:
     """An ExecuTorch program that can be saved, or run on the host bit for bit."""
 
-    def __init__(self, outcome: Outcome, target: Target, options: Options) -> None:
-        self._outcome, self._target, self._options = outcome, target, options
+    def __init__(self, outcome: Outcome | Sequence[Outcome], target: Target, options: Options) -> None:
+        self._outcomes = [outcome] if isinstance(outcome, Outcome) else list(outcome)
+        self._program, self._target, self._options = self._outcomes[0].program, target, options
+        self._runners = Runners(self._outcomes)
 
     @property
     def partitions(self) -> Sequence[Partition]:
-        """One for each delegate. Its `tosa` is exactly the file that the back end compiled."""
-        return self._outcome.partitions
+        """One for each delegate of each method. Its `tosa` is exactly the file that the back end compiled."""
+        return [partition for outcome in self._outcomes for partition in outcome.partitions]
+
+    @cached_property
+    def methods(self) -> Mapping[str, CompiledMethod]:
+        """Each method by name. They share the state of `run`, and their `simulate` that of `simulate`."""
+        return Methods(self._outcomes, self._runners)
 
     @cached_property
     def report(self) -> Report:
-        return build_report(self._outcome, self._target, self._options)
+        return build_report(self._outcomes, self._target, self._options)
 
     def run(self, *args: object, **kwargs: object) -> object:
         """Execute the program with each delegate's TOSA graph, and return what the model would. State carries over."""
-        return self._call(self._runner, args, kwargs)
+        return self._main(*args, **kwargs)
 
     def simulate(self, *args: object, **kwargs: object) -> object:
         """Like `run`, but each delegate executes the payload that `save` writes. It has a state of its own."""
-        return self._call(self._simulator, args, kwargs)
+        return self._main.simulate(*args, **kwargs)
 
-    def _call(self, runner: HostRunner, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
-        args, kwargs = tree_map_only(np.ndarray, lambda array: torch.from_numpy(array.copy()), (args, kwargs))
-        source = self._outcome.source
-        with guarded():
-            return source.unflatten_outputs(runner.run(source.flatten_inputs(args, kwargs)))
+    @property
+    def _main(self) -> CompiledMethod:
+        families = list(dict.fromkeys(outcome.family for outcome in self._outcomes))
+        if len(families) > 1 and FORWARD not in families:
+            raise TosacError(
+                f"The program has the methods {', '.join(families)}. Call one, as in methods[{families[0]!r}](...)."
+            )
+        return self.methods[FORWARD if FORWARD in families else families[0]]
 
     def reset(self) -> None:
         """Put the states of `run` and `simulate` back to their initial value."""
-        for runner in filter(None, map(vars(self).get, ("_runner", "_simulator"))):
-            runner.reset()
+        self._runners.reset()
 
     def save(self, path: StrPath) -> None:
         """Write the .pte file. If that fails, a file that was there stays as it was."""
         with guarded(), writing(path) as file:
-            write_program(self._outcome.program, file)
+            write_program(self._program, file)
 
     def save_tosa(self, folder: StrPath) -> None:
         """Write each delegate's TOSA file, which `tosac run` needs for a VGF program."""
@@ -65,24 +73,18 @@ class CompiledModel:
 
     def save_c_header(self, path: StrPath) -> None:
         """Write the program as a C array, with its sizes, shapes, scales and zero points as constants."""
-        outcome, memory = self._outcome, self.report.memory
+        report = self.report
+        is_plain = [method.name for method in report.methods] == [FORWARD]
         header = render_c_header(
-            outcome.program,
+            self._program,
             name=Path(path).stem,
-            inputs=outcome.inputs,
-            outputs=outcome.outputs,
-            scratch=memory.scratch,
-            fast_scratch=memory.fast_scratch,
+            inputs=report.inputs if is_plain else (),
+            outputs=report.outputs if is_plain else (),
+            methods=() if is_plain else report.methods,
+            scratch=report.memory.scratch,
+            fast_scratch=report.memory.fast_scratch,
         )
         write_file(path, header.encode())
-
-    @cached_property
-    def _runner(self) -> HostRunner:
-        return HostRunner(self._outcome.program, [partition.graph for partition in self.partitions])
-
-    @cached_property
-    def _simulator(self) -> HostRunner:
-        return HostRunner(self._outcome.program)
 
     def __repr__(self) -> str:
         return f"<CompiledModel for {self._target.name}, delegates: {len(self.partitions)}>"

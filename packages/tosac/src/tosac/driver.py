@@ -1,5 +1,6 @@
 """`tosac.compile`: reads what the user gives, and runs the pipeline on it."""
 
+import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -10,16 +11,16 @@ from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
 from tosac.errors import AccuracyWarning, MemoryWarning
 from tosac.guard import guarded, old_objects_ignored
-from tosac.inputs import Data, ModelSource, Samples, open_model, signature_of
-from tosac.options import Options
+from tosac.inputs import Calls, Data, MethodSources, Model, ModelSource, Samples, methods_of, open_methods
+from tosac.options import MeanAndStd, Options, Sizes, split_io
 from tosac.output import StrPath
-from tosac.pipeline import run_pipeline
+from tosac.pipeline import about_each, compile_methods
 from tosac.progress import Tracked, show_progress
 from tosac.targets import DEFAULT_TARGET, parse_target
 
 
 def compile(
-    model: ModelSource,
+    model: ModelSource | MethodSources,
     example_inputs: object = None,
     target: str = DEFAULT_TARGET,
     calibration: Data | None = None,
@@ -29,7 +30,8 @@ def compile(
     min_sqnr_db: float | None = None,
     weight_bits: int | str = Options.weight_bits,
     overrides: Mapping[str, str] | None = None,
-    io: str = Options.io,
+    io: str | Mapping[str, str] = Options.io,
+    normalize: Mapping[str, MeanAndStd] | None = None,
     channels_last_io: bool = False,
     fallback: bool = True,
     optimize: str = Options.optimize,
@@ -37,7 +39,7 @@ def compile(
     max_sram: int | None = None,
     max_flash: int | None = None,
     tune: float = 0,
-    sizes: Mapping[str, Sequence[int]] | None = None,
+    sizes: Sizes | None = None,
     passes: Sequence[ArmPass] = (),
     rules: Sequence[Rule] = (),
     dump_passes: StrPath | None = None,
@@ -53,9 +55,11 @@ def compile(
 
     Args:
         model: an `nn.Module`, an `ExportedProgram`, or the path of a .pt2 or of a .py file that defines `build()`.
+            A dictionary of those, or of modules with their example inputs, gives the program several methods.
         example_inputs: for a module, a tuple of its arguments, or a dictionary of its keyword arguments.
         target: an NPU such as "ethos-u55-128", "vgf", a TOSA specification string, or "portable".
         calibration: any iterable of input tuples, or the path of an .npz, .npy or .pt file or of a folder of them.
+            For several methods, (method name, inputs) pairs in the order of real use.
         precision: "int8", "a16w8", or "auto" with `min_sqnr_db`.
         weight_bits: 8, 4, or "auto" with `max_flash` or `min_sqnr_db`.
         evaluation: other samples than calibration's, on which the report's errors are measured.
@@ -66,12 +70,15 @@ def compile(
     docs/options.md describes the other keywords.
     """
     chosen = parse_target(target)
+    all_ports, single_ports = split_io(io)
     options = Options(
         precision=precision,
         min_sqnr_db=min_sqnr_db,
         weight_bits=weight_bits,
         overrides=overrides or {},
-        io=io,
+        io=all_ports,
+        ports=single_ports,
+        normalize=normalize or {},
         channels_last_io=channels_last_io,
         fallback=fallback,
         optimize=optimize,
@@ -91,19 +98,26 @@ def compile(
     check_backend(chosen, options)
     with guarded(), old_objects_ignored(), show_progress(progress) as display, ExitStack() as stack:
         display.stage("Reading the model")
-        opened = stack.enter_context(open_model(model, example_inputs))
-        exported = opened.exported
-        signature = signature_of(exported, sizes or {}, channels_last_io)
-        streams = [
-            None if data is None else Tracked(Samples(data, signature, purpose), display)
-            for purpose, data in (("calibration", calibration), ("evaluation", evaluation))
-        ]
-        outcome = run_pipeline(exported, chosen, options, streams[0], streams[1], display.stage, opened.eager)
-        outcome.notes += [note for stream in streams if stream for note in stream.samples.notes]
-    if calibration is None and chosen.spec and not chosen.spec.support_float() and not is_prequantized(exported):
+        opened = stack.enter_context(open_methods(model, example_inputs))
+        methods = methods_of(opened, sizes or {}, channels_last_io)
+
+        def read(data: Data | None, purpose: str) -> Tracked | Calls | None:
+            if data is None:
+                return None
+            if isinstance(opened, Model) and len(methods) == 1:
+                return Tracked(Samples(data, methods[0].signature, purpose), display)
+            display.stage(f"Reading the {purpose} data")
+            return Calls(data, methods, purpose, stack.enter_context(tempfile.TemporaryFile()))
+
+        streams = read(calibration, "calibration"), read(evaluation, "evaluation")
+        outcomes = compile_methods(methods, chosen, options, *streams, display.stage)
+        for outcome in outcomes:
+            outcome.notes += [note for stream in streams if stream for note in stream.notes]
+    has_scales = all(is_prequantized(method.model.exported) for method in methods)
+    if calibration is None and chosen.spec and not chosen.spec.support_float() and not has_scales:
         warnings.warn("No calibration data was given, so the example inputs set every range.", stacklevel=2)
-    for message in outcome.warnings:
+    for message in about_each(outcomes, lambda outcome: outcome.warnings):
         warnings.warn(message, AccuracyWarning, stacklevel=2)
-    for message in outcome.memory_warnings:
+    for message in outcomes[0].memory_warnings:
         warnings.warn(message, MemoryWarning, stacklevel=2)
-    return CompiledModel(outcome, chosen, options)
+    return CompiledModel(outcomes, chosen, options)

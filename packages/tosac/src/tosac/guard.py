@@ -25,6 +25,17 @@ def guarded() -> Iterator[None]:
 
 
 @contextmanager
+def about(method: str | None) -> Iterator[None]:
+    """Says which method an error concerns."""
+    try:
+        yield
+    except (ArmPassError, TosacError) as error:
+        if method is None:
+            raise
+        raise TosacError(f"In method {method}: {error}") from error
+
+
+@contextmanager
 def old_objects_ignored() -> Iterator[None]:
     """One full garbage collection through torch's own objects takes longer than compiling a small model."""
     if gc.get_freeze_count():  # the user's program manages this itself

@@ -1,5 +1,7 @@
 """The RAM that a program needs on the CPU's side."""
 
+from itertools import zip_longest
+
 from exir_schema import Int, KernelCall, Program, Tensor
 
 _TOPK_ENTRY = 16  # a value and an int64 index
@@ -7,9 +9,9 @@ _TOPK_ENTRY = 16  # a value and an int64 index
 
 def kernel_scratch(program: Program) -> int:
     """The most that a kernel takes from the temporary allocator. Of the stock kernels, only topk takes any."""
-    plan, most = program.method(), 0
-    for chain in plan.chains:
-        for call in (instruction.instr_args for instruction in chain.instructions):
+    most = 0
+    for plan in program.execution_plan:
+        for call in plan.calls():
             if isinstance(call, KernelCall) and plan.operators[call.op_index].name == "aten::topk":
                 x, _, axis = (plan.values[index].val for index in call.args[:3])
                 assert isinstance(x, Tensor) and isinstance(axis, Int)
@@ -17,6 +19,12 @@ def kernel_scratch(program: Program) -> int:
     return most
 
 
+def planned_arenas(program: Program) -> list[int]:
+    """The size of each arena, which all methods share."""
+    sizes = (plan.non_const_buffer_sizes[1:] for plan in program.execution_plan)
+    return list(map(max, zip_longest(*sizes, fillvalue=0)))
+
+
 def host_ram(program: Program) -> int:
     """The planned arenas, and the kernels' temporary memory."""
-    return sum(program.method().non_const_buffer_sizes[1:]) + kernel_scratch(program)
+    return sum(planned_arenas(program)) + kernel_scratch(program)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from tosac.errors import TosacError, choose
 
@@ -18,6 +18,11 @@ OVERRIDES = ("int8", "a16w8", "int4", "float")
 WEIGHT_BITS: tuple[int | str, ...] = (8, 4, "auto")
 IO_TYPES = ("float", "int8", "int16", "uint8")
 GOALS = ("performance", "size")
+ALL_PORTS = "*"
+
+Sizes: TypeAlias = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
+"""For each dynamic input, a shape or several."""
+MeanAndStd: TypeAlias = tuple[float | Sequence[float], float | Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Options:
     max_sram: int | None = None
     max_flash: int | None = None
     tune: float = 0
-    sizes: Mapping[str, Sequence[int]] | None = None
+    sizes: Sizes | None = None
     passes: Sequence[ArmPass] = ()
     rules: Sequence[Rule] = ()
     dump_passes: Path | None = None
@@ -46,6 +51,9 @@ class Options:
     max_ram: int | None = None
     fast_weights: bool = True
     """No keyword. Whether a U85 may store weights uncompressed to read them faster; a search for flash forbids it."""
+    ports: Mapping[str, str] = field(default_factory=dict)
+    """What `io` says of single ports: a type, or the input to which an output is tied."""
+    normalize: Mapping[str, MeanAndStd] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         normalized = {
@@ -82,3 +90,9 @@ def _weight_bits(given: int | str) -> int | str:
         if given == choice or str(given).strip().lower() == str(choice):
             return choice
     raise TosacError(f"Weights cannot have {given!r} bits. Choose 8 or 4, or auto.")
+
+
+def split_io(io: str | Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """The type of all ports, and what is said of single ones."""
+    ports = dict(io) if isinstance(io, Mapping) else {ALL_PORTS: io}
+    return ports.pop(ALL_PORTS, Options.io), ports

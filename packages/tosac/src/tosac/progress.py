@@ -53,6 +53,10 @@ class Tracked:
     samples: Samples
     progress: Progress
 
+    @property
+    def notes(self) -> list[str]:
+        return self.samples.notes
+
     def __iter__(self) -> Iterator[list[torch.Tensor]]:
         for count, sample in enumerate(self.samples, 1):
             self.progress.advance(f"Reading {self.samples.purpose} sample {count}", self.samples.done)

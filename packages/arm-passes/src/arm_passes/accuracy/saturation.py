@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from arm_passes.accuracy.figures import decibels
 from arm_passes.ir.encoding import AS_INFINITE, HUGE, Array, Encoding
-from arm_passes.ir.evaluation import stateful
+from arm_passes.ir.evaluation import Memory, stateful
 from arm_passes.ir.nodes import origin_of, sole_user, variable_inputs
 from arm_passes.ir.operators import Extreme, Layer, Matmul, Mover, Softmax
 from arm_passes.ir.origin import Origin
@@ -43,15 +43,21 @@ class _Tally:
 class SaturationCounter:
     """Runs the float graph, and checks each value against the range of each encoding that it gets when lowered."""
 
-    def __init__(self, prepared: PreparedProgram, lowered: LoweredProgram, widened: Iterable[Node] = ()) -> None:
-        self._program = prepared.program
+    def __init__(
+        self,
+        prepared: PreparedProgram,
+        lowered: LoweredProgram,
+        widened: Iterable[Node] = (),
+        memory: Memory | None = None,
+    ) -> None:
+        self._program, self._memory = prepared.program, {} if memory is None else memory
         self._encodings = _encodings(prepared, lowered, widened)
         self._tallies: dict[Node, _Tally] = {}
-        self.restart()
+        self._run = stateful(self._program, observe=self._observe, memory=self._memory)
 
     def restart(self) -> None:
         """Gives the state its initial value."""
-        self._run = stateful(self._program, observe=self._observe)
+        self._memory.clear()
 
     def add(self, sample: Sequence[Tensor]) -> None:
         try:

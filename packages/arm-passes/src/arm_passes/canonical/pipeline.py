@@ -52,11 +52,13 @@ def canonicalize(
     passes: Sequence[ArmPass] = (),
     keep: Collection[Operator] = (),
     after_pass: AfterPass | None = None,
+    shared: Mapping[str, str] | None = None,
 ) -> Program:
     """A functional program of core operators, for `spec` or, with None, for the CPU. `exported` is left as it is.
 
     `passes` run first, on the operators as they were exported. `sizes` holds shapes for dynamic inputs, by name.
-    The operators in `keep` have lowering rules of their own, so they are not reduced.
+    The operators in `keep` have lowering rules of their own, so they are not reduced. The buffers in `shared`
+    are states even if this program only reads them: see `shared_buffers`.
     """
     ours = [*([KeepPass(keep)] if keep and spec else []), ReducePass(), RecognizeNormsPass(), FoldAffinePass()]
     ours += [ExpandForFloatPass()] if spec and not quantized else []
@@ -67,7 +69,7 @@ def canonicalize(
         raise ArmPassError(str(error)) from None
     with TosaLoweringContext(spec) if spec else nullcontext(), torch.no_grad(), torch.autocast("cpu", enabled=False):
         start = time.perf_counter()
-        program = import_program(exported, sizes or {})
+        program = import_program(exported, sizes or {}, shared)
         if after_pass is not None:
             after_pass("Import", time.perf_counter() - start, program.module)
         program.module = manager(program.module).graph_module

@@ -22,8 +22,16 @@ from arm_passes.ir.program import Program, State
 MAX_OPERATORS = 50_000
 
 
-def import_program(exported: ExportedProgram, given_sizes: Mapping[str, Sequence[int]]) -> Program:
-    """A functional copy of `exported`, which shares its weights."""
+def stored_tensors(exported: ExportedProgram) -> dict[str, Tensor]:
+    """The parameters, buffers and constants, by name."""
+    weights = {**exported.constants, **exported.state_dict}
+    return {name: data for name, data in weights.items() if isinstance(data, Tensor) and data.layout == torch.strided}
+
+
+def import_program(
+    exported: ExportedProgram, given_sizes: Mapping[str, Sequence[int]], shared: Mapping[str, str] | None = None
+) -> Program:
+    """A functional copy of `exported`, which shares its weights. `shared` names the states of buffers."""
     source = exported.graph_module
     count = len(source.graph.nodes) - len(placeholders_of(source)) - 1
     if count > MAX_OPERATORS:
@@ -43,7 +51,15 @@ def import_program(exported: ExportedProgram, given_sizes: Mapping[str, Sequence
     outputs = _collect_outputs(exported, program, importer, stored | {node.name: node for node in inputs})
 
     changed = {node for node, value in before.items() if importer.memory.read(node) is not value}
-    states = {cast(Node, before[node]): (name, node) for name, node in stored.items() if node in changed}
+    shared, results = shared or {}, {*outputs, *(importer.memory.read(node) for node in changed)}
+    states: dict[Node, tuple[str, Node]] = {}
+    for name, node in stored.items():
+        constant = cast(Node, before[node])
+        is_read = constant.users or constant in results or constant in importer.frozen
+        if node in changed or (name in shared and is_read):
+            states[constant] = shared.get(name, name), node
+    if len({name for name, _ in states.values()}) < len(states):
+        raise ArmPassError("two buffers of one method are a single buffer in another: share them alike in every method")
     program.module.graph.output([*outputs, *(importer.memory.read(node) for _, node in states.values())])
     for constant, (name, _) in states.items():
         _make_state(program, importer, name, constant)

@@ -14,19 +14,27 @@ from arm_passes.ir.program import Program
 
 Observer: TypeAlias = Callable[[Node, Tensor], None]
 Run: TypeAlias = Callable[[Sequence[Tensor]], list[Tensor]]
+Memory: TypeAlias = dict[str, Tensor]
+"""The states' values, by name. One that is missing has its initial value."""
 
 
-def stateful(program: Program, module: GraphModule | None = None, observe: Observer | None = None) -> Run:
-    """Calls of the program, with its state carried from each to the next."""
-    state = [entry.initial for entry in program.states]
+def stateful(
+    program: Program, module: GraphModule | None = None, observe: Observer | None = None, memory: Memory | None = None
+) -> Run:
+    """Calls of the program, with its state carried from each to the next. Programs may share one `memory`."""
+    held = {} if memory is None else memory
 
     def run(inputs: Sequence[Tensor]) -> list[Tensor]:
-        results = evaluate(module or program.module, [*inputs, *state], observe)
-        count = len(results) - len(state)
-        state[:] = results[count:]
+        results = evaluate(module or program.module, [*inputs, *states_in(held, program)], observe)
+        count = len(results) - len(program.states)
+        held.update(zip((state.name for state in program.states), results[count:], strict=True))
         return results[:count]
 
     return run
+
+
+def states_in(memory: Memory, program: Program) -> list[Tensor]:
+    return [memory.get(state.name, state.initial) for state in program.states]
 
 
 @torch.no_grad()

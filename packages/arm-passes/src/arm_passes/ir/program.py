@@ -1,7 +1,7 @@
 """A model as a functional FX graph."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 from torch.fx import GraphModule, Node
@@ -45,10 +45,18 @@ class Program:
         return outputs_of(self.module)[: -len(self.states) or None]
 
     @property
+    def output_names(self) -> list[str]:
+        return [f"output{index}" for index in range(len(self.outputs))]
+
+    @property
     def state_updates(self) -> list[tuple[Node, Node]]:
         """For each state, its value before a call and after it."""
         olds, news = placeholders_of(self.module)[len(self.inputs) :], outputs_of(self.module)[len(self.outputs) :]
         return list(zip(olds, news, strict=True))
+
+    def starting_from(self, values: Mapping[str, Tensor]) -> "Program":
+        """The same program, in which the named states have these initial values."""
+        return replace(self, states=[State(each.name, values.get(each.name, each.initial)) for each in self.states])
 
     def flatten_inputs(self, args: Sequence[object], kwargs: Mapping[str, object] | None = None) -> list[Tensor]:
         """The tensors among a call's arguments, in placeholder order, checked against the example's."""

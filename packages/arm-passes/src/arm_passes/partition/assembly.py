@@ -1,9 +1,10 @@
 """Builds the lowered program: delegates, the calls left on the CPU, and the conversions between them."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from arm_passes.errors import ArmPassError
@@ -47,6 +48,13 @@ class LoweredProgram:
     placements: list[NodePlacement]
     inputs: list[Format]
     outputs: list[Format]
+    states: list[Format] = field(default_factory=list)
+
+    def starting_from(self, values: Mapping[str, Tensor]) -> "LoweredProgram":
+        """The same program, in which the named states start as the model's own `values`."""
+        formats = {state.name: fmt for state, fmt in zip(self.program.states, self.states, strict=True)}
+        stored = {name: formats[name].store(value) for name, value in values.items() if name in formats}
+        return replace(self, program=self.program.starting_from(stored))
 
     def host_program(self) -> Program:
         """A copy that later stages may edit."""
@@ -139,10 +147,14 @@ class _Assembly:
 def lower_program(program: Program, setting: Setting, keep_movers: bool = False) -> LoweredProgram:
     """Partitions and lowers. With `keep_movers`, a delegate may consist of data movement alone."""
     refusals: dict[Node, str] = {}
-    inputs, results = ([_io_format(node, setting) for node in nodes] for nodes in (program.inputs, program.outputs))
+    inputs, results = (
+        [_io_format(name, node, setting) for name, node in zip(names, nodes, strict=True)]
+        for names, nodes in ((program.input_names, program.inputs), (program.output_names, program.outputs))
+    )
+    updates = list(zip(program.states, program.state_updates, strict=True))
     while True:
         known = len(refusals)
-        states = [_state_format(old, new, setting, refusals) for old, new in program.state_updates]
+        states = [_state_format(state.name, old, new, setting, refusals) for state, (old, new) in updates]
         fixed = dict(zip(placeholders_of(program.module), inputs + states, strict=True))
         assembly = _Assembly(setting, refusals, keep_movers, fixed)
         module = assembly.build(program.module, results + states)
@@ -150,7 +162,7 @@ def lower_program(program: Program, setting: Setting, keep_movers: bool = False)
             break
     initial = [State(state.name, fmt.store(state.initial)) for state, fmt in zip(program.states, states, strict=True)]
     lowered = replace(program, module=module, states=initial)
-    return LoweredProgram(lowered, assembly.delegates, assembly.placements, inputs, results)
+    return LoweredProgram(lowered, assembly.delegates, assembly.placements, inputs, results, states)
 
 
 def on_host(program: Program) -> LoweredProgram:
@@ -158,23 +170,29 @@ def on_host(program: Program) -> LoweredProgram:
     calls = [node for node in calls_of(program.module) if node.target is not operator.getitem]
     placements = [NodePlacement(node.name, origin_of(node), None, "the target is the CPU") for node in calls]
     inputs, outputs = (list(map(native_format, nodes)) for nodes in (program.inputs, program.outputs))
-    return LoweredProgram(program, [], placements, inputs, outputs)
+    return LoweredProgram(
+        program, [], placements, inputs, outputs, [native_format(old) for old, _ in program.state_updates]
+    )
 
 
-def _io_format(node: Node, setting: Setting) -> Format:
+def _io_format(name: str, node: Node, setting: Setting) -> Format:
     plan = setting.plan
-    if plan is None or plan.config.io == "float" or not is_float(node):
+    if plan is None or (io := plan.config.io_of(name)) == "float" or not is_float(node):
         return native_format(node)
+    if (settled := plan.config.interface.encodings.get(name)) is not None:
+        return Format.of(settled, unsigned=io == "uint8")
     if not plan.covers(node) and node.op != "get_attr":
         raise ArmPassError(f"no integer scale can hold the values of {origin_of(node)}: use float inputs and outputs")
-    bits = 16 if plan.config.io == "int16" else 8
+    bits = 16 if io == "int16" else 8
     encoding = plan.encoding(node, bits).per_tensor() if plan.covers(node) else plan.spanning([node], bits)
-    return Format.of(encoding, unsigned=plan.config.io == "uint8")
+    return Format.of(encoding, unsigned=io == "uint8")
 
 
-def _state_format(old: Node, new: Node, setting: Setting, refusals: dict[Node, str]) -> Format:
+def _state_format(name: str, old: Node, new: Node, setting: Setting, refusals: dict[Node, str]) -> Format:
     """State that a delegate writes stays quantized between calls."""
     plan = setting.plan
+    if plan is not None and name in (settled := plan.config.interface.states):
+        return native_format(old) if (encoding := settled[name]) is None else Format.of(encoding)
     if plan is None or new in refusals or new.op != "call_function" or plan.float_reason(new) or not plan.covers(old):
         return native_format(old)
     return Format.of(plan.encoding(old))

@@ -30,13 +30,16 @@ class Backpropagation(Interpreter):
         self._random = torch.Generator().manual_seed(0)
         self._leaves: list[Tensor] = []
 
-    def succeeds(self) -> bool:
-        """Goes through the samples in order. False if the model cannot be differentiated."""
+    def succeeds(self, states: Sequence[Sequence[Tensor]] = ()) -> bool:
+        """Goes through the samples in order. False if the model cannot be differentiated.
+
+        `states` has those before each sample, where other methods change them in between.
+        """
         state = [entry.initial for entry in self._program.states]
         try:
             with torch.inference_mode(False), torch.enable_grad():
-                for sample in self.samples:
-                    state = self._add([x.detach().clone() for x in (*sample, *state)])
+                for index, sample in enumerate(self.samples):
+                    state = self._add([x.detach().clone() for x in (*sample, *(states[index] if states else state))])
         except (IndexError, RuntimeError):
             return False
         return True

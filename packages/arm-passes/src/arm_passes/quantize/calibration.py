@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.call import Call
 from arm_passes.ir.channels import channel_axis
-from arm_passes.ir.evaluation import evaluate, stateful
+from arm_passes.ir.evaluation import Memory, evaluate, stateful, states_in
 from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.nodes import Operator, constant_of, data_of, is_float, origin_of, rank_of, source_of, target_of
 from arm_passes.ir.operators import Cond, Layer
@@ -41,48 +41,76 @@ class Calibration:
 
 def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Mapping[Operator, Probe]) -> Calibration:
     """Streams the samples in order. State carries over from one to the next."""
-    nodes = list(all_nodes(program.module))
-    taken, untaken = (_Recorder(nodes, program.inputs, probes) for _ in range(2))
-    branches = {node: call for node in nodes if (call := Cond.match(node))}
-    needed = {source for branch in branches.values() for source in branch.shared}
-    latest: dict[Node, Tensor] = {}
-    results = taken.calibration.results
-    results |= {node: Statistics(channel_axis(node)) for node in program.outputs if is_float(node) and rank_of(node)}
-
-    def observe(node: Node, value: Tensor) -> None:
-        taken.record(node, value)
-        if node in results:
-            results[node].record(value)
-        if node in needed:
-            latest[node] = value
-
-    run, count = stateful(program, observe=observe), 0
-    first, wanted = list[Sequence[Tensor]](), SAMPLES * can_have_outliers(program)
-    for count, sample in enumerate(samples, 1):
-        if count <= wanted:
-            first.append([x.detach().clone() for x in sample])  # a loader may reuse its buffers
+    calibrator = Calibrator(program, probes, {})
+    for number, sample in enumerate(samples, 1):
         try:
             try:
-                run(sample)
+                calibrator.add(sample)
             except (IndexError, RuntimeError):  # a cache may be full, so a new sequence starts
-                run = stateful(program, observe=observe)
-                run(sample)
+                calibrator.memory.clear()
+                calibrator.add(sample)
         except (IndexError, RuntimeError) as error:
-            raise ArmPassError(f"the model fails on calibration sample {count}: {error}") from error
-    if not count:
-        raise ArmPassError("the calibration data has no samples: give at least one")
+            raise ArmPassError(f"the model fails on calibration sample {number}: {error}") from error
+    return calibrator.finish()
 
-    calibration = taken.calibration
-    calibration.sensitivity = measure_sensitivity(program, first) if first else None
-    for node, branch in branches.items():
-        for body in branch.bodies:
-            if not taken.saw(body.graph.nodes) and _try_branch(branch, body, latest, untaken):
-                calibration.notes.append(
-                    f"No calibration sample takes one branch of {origin_of(node)}. Its ranges are guessed from "
-                    "the other branch's operands: add a sample that takes it."
-                )
-    guessed = untaken.calibration
-    return replace(calibration, values=guessed.values | calibration.values, probes=guessed.probes | calibration.probes)
+
+class Calibrator:
+    """Takes one call at a time, so that methods which share a `memory` can take turns."""
+
+    def __init__(self, program: Program, probes: Mapping[Operator, Probe], memory: Memory) -> None:
+        nodes = list(all_nodes(program.module))
+        self._program, self.memory, self._count = program, memory, 0
+        self._taken, self._untaken = (_Recorder(nodes, program.inputs, probes) for _ in range(2))
+        self._branches = {node: call for node in nodes if (call := Cond.match(node))}
+        self._needed = {source for branch in self._branches.values() for source in branch.shared}
+        self._latest: dict[Node, Tensor] = {}
+        self._results = self._taken.calibration.results
+        self._results |= {n: Statistics(channel_axis(n)) for n in program.outputs if is_float(n) and rank_of(n)}
+        self._run = stateful(program, observe=self._observe, memory=memory)
+        self._wanted = SAMPLES * can_have_outliers(program)
+        self._first: list[tuple[list[Tensor], list[Tensor]]] = []
+
+    def add(self, sample: Sequence[Tensor]) -> None:
+        """Raises what the model raises."""
+        before = states_in(self.memory, self._program)
+        if self._program.states:  # a state may be a view of an input, and a loader may reuse its buffers
+            sample = [x.detach().clone() for x in sample]
+        self._run(sample)
+        self._count += 1
+        if self._count <= self._wanted:
+            self._first.append(([x.detach().clone() for x in sample], before))
+
+    def finish(self) -> Calibration:
+        if not self._count:
+            raise ArmPassError("the calibration data has no samples: give at least one")
+        calibration = self._taken.calibration
+        calibration.sensitivity = self._sensitivity() if self._first else None
+        for node, branch in self._branches.items():
+            for body in branch.bodies:
+                if not self._taken.saw(body.graph.nodes) and _try_branch(branch, body, self._latest, self._untaken):
+                    calibration.notes.append(
+                        f"No calibration sample takes one branch of {origin_of(node)}. Its ranges are guessed from "
+                        "the other branch's operands: add a sample that takes it."
+                    )
+        guessed = self._untaken.calibration
+        values, probes = guessed.values | calibration.values, guessed.probes | calibration.probes
+        return replace(calibration, values=values, probes=probes)
+
+    def _sensitivity(self) -> Sensitivity | None:
+        program, (samples, states) = self._program, zip(*self._first, strict=True)
+        if not program.outputs:
+            # All that such a method makes is state, which stands in for its results.
+            names = [*program.input_names, *(state.name for state in program.states)]
+            flat = replace(program, states=[], input_names=names)
+            return measure_sensitivity(flat, [[*sample, *state] for sample, state in self._first])
+        return measure_sensitivity(program, samples, states)
+
+    def _observe(self, node: Node, value: Tensor) -> None:
+        self._taken.record(node, value)
+        if node in self._results:
+            self._results[node].record(value)
+        if node in self._needed:
+            self._latest[node] = value
 
 
 def _try_branch(branch: Cond, body: GraphModule, latest: dict[Node, Tensor], recorder: "_Recorder") -> bool:

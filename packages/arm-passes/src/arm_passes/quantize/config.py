@@ -6,8 +6,21 @@ from fnmatch import fnmatchcase
 
 from torch.fx import Node
 
+from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What is settled about a program's ports and states, each by its name. Outputs are `output0` onwards."""
+
+    types: Mapping[str, str] = field(default_factory=dict)
+    """The ports whose type is not the `io` of all."""
+    encodings: Mapping[str, Encoding] = field(default_factory=dict)
+    """The integer ports whose scale is not the program's to choose."""
+    states: Mapping[str, Encoding | None] = field(default_factory=dict)
+    """The states that other programs use too. None keeps one in float."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,10 @@ class QuantizationConfig:
     io: str = "float"
     widened: frozenset[Node] = frozenset()
     coarseness: Mapping[Node, float] = field(default_factory=dict)
+    interface: Interface = field(default_factory=Interface, kw_only=True)
+
+    def io_of(self, port: str) -> str:
+        return self.interface.types.get(port, self.io)
 
     def override_of(self, node: Node) -> str | None:
         if not self.overrides or node.op != "call_function":

@@ -37,11 +37,12 @@ def joined_widths(
     seen: Mapping[Node, Statistics],
     results: Results,
     masks: Collection[Node],
-    has_float_io: bool,
+    as_integers: Collection[Node],
 ) -> dict[Node, int]:
     """The joined values that need more than 8 bits, and beyond 16 bits all that move them on.
 
     It matters only where the parts are used one by one: outside, or after a slice has taken them apart.
+    Those that leave `as_integers` have the width of their port.
     """
     movers = [node for node in nodes if is_float(node) and Meta(node).role is Role.MOVES]
     taken_apart: set[Node] = set()
@@ -50,7 +51,7 @@ def joined_widths(
             taken_apart.add(node)
     widths: dict[Node, int] = {}
     for node in movers:
-        leaves = has_float_io and node in results.leaving
+        leaves = node in results.leaving and node not in as_integers
         if (widest := max((widths.get(source, 8) for source in Call.of(node).data), default=8)) >= 32:
             bits = widest if joins(node) or node.target not in Where.targets else 8
         elif joins(node) and (leaves or (node in taken_apart and node not in masks)):

@@ -46,9 +46,11 @@ class Plan:
         self.can_refine = refines = not self._given and kernel_bits == 16
         seen = calibration.values
         results, masks = Results(nodes, program.outputs), find_masks(nodes, seen)
-        joined = {} if self._given else joined_widths(nodes, seen, results, masks, config.io == "float")
+        as_integers = _integer_results(program, config, results)
+        joined = {} if self._given else joined_widths(nodes, seen, results, masks, as_integers)
         self.powers = power_chains(nodes, seen) if refines else PowerChains()
-        uneven = uneven_results(calibration.results) if refines and config.io == "float" else {}
+        in_float_ports = {node: each for node, each in calibration.results.items() if node not in as_integers}
+        uneven = uneven_results(in_float_ports) if refines else {}
         widest = (
             {n for n, bits in uneven.items() if bits == 32} | find_streams(nodes, calibration) if refines else set()
         )
@@ -69,7 +71,7 @@ class Plan:
         self._fixed: dict[Node, Encoding] = {}
         self.smoothing = Smoothing(calibration, self._per_tensor, not self._given, self.refinement.strengths)
         coarse = self.smoothing.worth_widening(self.bounds.own_ranges()) if kernel_bits == 16 else set()
-        logits = results.logits & results.leaving if config.io == "float" and not self._given else set()
+        logits = set() if self._given else (results.logits & results.leaving) - as_integers
         wide = {*coarse, *self.refinement.values, *joined, *uneven, *logits}
         self.widths = Widths(
             program,
@@ -79,7 +81,7 @@ class Plan:
             self.extended - {node for node in self.in_32_bits if weight_axis(node) is not None},
         )
         self._kernel_bits = kernel_bits
-        self._share_state(program)
+        self._settle_interface(program)
         for node in self.bounds.own_ranges():
             if node not in self._fixed:
                 self._fixed |= self.smoothing.at_producers(node, self.widths)
@@ -161,9 +163,25 @@ class Plan:
             self._chosen[anchor, bits] = given_encoding(given, bits) if given else self.bounds.encoding(anchor, bits)
         return self._chosen[anchor, bits]
 
-    def _share_state(self, program: Program) -> None:
+    def _settle_interface(self, program: Program) -> None:
         """A state keeps one encoding, so that what is not rewritten never drifts."""
-        for old, new in reversed(program.state_updates):
-            if self.covers(old) and self.covers(new):
+        interface = self.config.interface
+        for name, node in zip(program.output_names, program.outputs, strict=True):
+            encoding = interface.encodings.get(name)
+            if encoding is not None and self.covers(node) and self.widths.of(node) == encoding.bits:
+                self._fixed[node] = encoding
+        for state, (old, new) in reversed([*zip(program.states, program.state_updates, strict=True)]):
+            if (settled := interface.states.get(state.name)) is not None:
+                self._fixed |= {node: settled for node in (old, new) if self.covers(node)}
+            elif self.covers(old) and self.covers(new):
                 shared = self.spanning([old, new], max(self.widths.of(old), self.widths.of(new)))
                 self._fixed |= {old: shared, new: shared}
+
+
+def _integer_results(program: Program, config: QuantizationConfig, results: Results) -> set[Node]:
+    """The values that leave through integer ports. If all ports are integers, all that leave count as such."""
+    if not config.interface.types:
+        return set() if config.io == "float" else results.leaving
+    ports = list(zip(program.output_names, program.outputs, strict=True))
+    in_float = {node for name, node in ports if config.io_of(name) == "float"}
+    return results.leading_to({node for _, node in ports} - in_float)

@@ -19,7 +19,7 @@ class Results:
     """Each set holds a value together with those that only move it on."""
 
     def __init__(self, nodes: Sequence[Node], outputs: Collection[Node]) -> None:
-        floats = [node for node in nodes if is_float(node) and node.op != "get_attr"]
+        self._floats = floats = [node for node in nodes if is_float(node) and node.op != "get_attr"]
         self.leaving = _before(floats, [n for n in floats if n in outputs or any(map(_is_outside, n.users))])
         """Those that the model returns, that the CPU reads, or that are ranked."""
         self.probabilities = _after(
@@ -31,6 +31,9 @@ class Results:
         ranked = [node for node in floats if any(self._ranks(user) for user in node.users)]
         self.logits = (_after(floats, products) & self.leaving) | _before(floats, ranked)
         """Those whose order may matter. Their largest values are rare, and count the most."""
+
+    def leading_to(self, outputs: Collection[Node]) -> set[Node]:
+        return _before(self._floats, outputs)
 
     def _ranks(self, node: Node) -> bool:
         return node.target in _RANKINGS or (node.target in Softmax.targets and node in self.leaving)

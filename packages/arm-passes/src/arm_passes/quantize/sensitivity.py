@@ -48,10 +48,12 @@ def can_have_outliers(program: Program) -> bool:
     return any(node.target in Norm.targets for node in program.module.graph.nodes) and can_backpropagate(program)
 
 
-def measure_sensitivity(program: Program, samples: Sequence[Sequence[Tensor]]) -> Sensitivity | None:
+def measure_sensitivity(
+    program: Program, samples: Sequence[Sequence[Tensor]], states: Sequence[Sequence[Tensor]] = ()
+) -> Sensitivity | None:
     """None if the model cannot be differentiated."""
     probe = _OfValues(program, samples)
-    return probe.found if probe.succeeds() else None
+    return probe.found if probe.succeeds(states) else None
 
 
 class _OfValues(Backpropagation):

@@ -52,15 +52,19 @@ class Widths:
         are_costly = tables * _MACS_PER_TABLE > sum(map(work_of, values)) / 20
         # With 16-bit tables, a recurrent net would spend most of its time loading them.
         self._table_need = _Need.NARROW if not are_costly else _Need.WIDE if tables <= _FEW_TABLES else None
-        self._io = {"float": None, "int16": _Need.WIDE}.get(config.io, _Need.NARROW)
-        self._top = program.module.graph
-        inputs = set(program.inputs)
+        inputs = {node: config.io_of(name) for name, node in zip(program.input_names, program.inputs, strict=True)}
+        self._results: dict[Node, set[str]] = {}
+        for name, node in zip(program.output_names, program.outputs, strict=True):
+            self._results.setdefault(node, set()).add(config.io_of(name))
+        for state, (_, new) in zip(program.states, program.state_updates, strict=True):
+            settled = config.interface.states.get(state.name)
+            self._results.setdefault(new, set()).add(config.io if settled is None else f"int{settled.bits}")
         self._needs: dict[Node, _Need] = {}
         for node in reversed(values):
             if given := FakeQuantize.match(node):
                 need = _need_of(given.bits)
-            elif self._io is not None and node in inputs:
-                need = self._io
+            elif inputs.get(node, "float") != "float":
+                need = _need_of_port(inputs[node])
             else:
                 need = max((self._asked_by(user, node) for user in node.users), default=_Need.NARROW)
                 need = _Need.WIDE if node in wide else need
@@ -95,9 +99,12 @@ class Widths:
     def _asked_by(self, user: Node, node: Node) -> _Need:
         if user.op != "output":
             return self._operand_need(user)
-        if self._io is not None and user.graph is self._top:
-            return self._io
-        return max(_Need.WIDE_IF_CHEAP, _need_of(self._config.activation_bits(node)))
+        as_float = max(_Need.WIDE_IF_CHEAP, _need_of(self._config.activation_bits(node)))
+        return max(as_float if io == "float" else _need_of_port(io) for io in self._results.get(node, ["float"]))
+
+
+def _need_of_port(io: str) -> _Need:
+    return _need_of(16 if io == "int16" else 8)
 
 
 def _need_of(bits: int) -> _Need:

@@ -6,8 +6,9 @@ from tosac.accuracy.finding import Finding
 from tosac.accuracy.measurement import Measurement, Subject, measure
 from tosac.accuracy.reference import Reference
 from tosac.accuracy.remedies import Remedies
+from tosac.accuracy.sequences import measure_together, representative_calls
 from tosac.accuracy.spread import NumberedSample, Spread, spread_for
 from tosac.accuracy.weights import check_weights
 
 __all__ = ["Diagnosis", "Finding", "Measurement", "NumberedSample", "Reference", "Remedies", "Spread", "Subject"]
-__all__ += ["check_export", "check_weights", "measure", "spread_for"]
+__all__ += ["check_export", "check_weights", "measure", "measure_together", "representative_calls", "spread_for"]

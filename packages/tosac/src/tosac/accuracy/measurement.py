@@ -17,7 +17,7 @@ from arm_passes.accuracy import (
     in_float,
     work_per_call,
 )
-from arm_passes.program import value_of
+from arm_passes.program import Memory, value_of
 from tosac.accuracy.finding import Finding
 from tosac.accuracy.reference import Reference
 from tosac.accuracy.spread import NumberedSample
@@ -49,10 +49,10 @@ class Subject:
         has_scales = any(isinstance(result, Quantized) for result in results) or any(port.encoding for port in ports)
         return self.prepared.program if self.prepared and has_scales else None
 
-    def saturation_counter(self) -> SaturationCounter | None:
+    def saturation_counter(self, memory: Memory) -> SaturationCounter | None:
         if not self.prepared or not self.quantized:
             return None
-        return SaturationCounter(self.prepared, self.lowered, self.widening.nodes if self.widening else ())
+        return SaturationCounter(self.prepared, self.lowered, self.widening.nodes if self.widening else (), memory)
 
 
 @dataclass
@@ -68,6 +68,8 @@ class Measurement:
     """None if they were not counted."""
     diagnostic_inputs: list[Sequence[Tensor]] = field(default_factory=list)
     """The inputs on which each layer's error is measured: the worst sample, or with state the first few."""
+    diagnostic_state: Memory = field(default_factory=dict)
+    """The float state before those inputs."""
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -80,47 +82,72 @@ def measure(
     subject: Subject, reference: Reference, samples: Iterable[NumberedSample], is_unseen: bool, has_state: bool
 ) -> Measurement:
     """With `has_state`, a very short stream is repeated, since one call cannot show what becomes of a state."""
-    result, comparison = Measurement(reference.eager is not None, is_unseen), OutputComparison(reference.program)
-    run, worst, last_number = in_float(subject.lowered, subject.runner.run), math.inf, 0
-    counter = subject.saturation_counter() if is_unseen else None
-    counted_calls = _SATURATION_WORK / max(work_per_call(reference.program), 1) if counter else 0
-
-    def restart() -> None:
-        reference.restart()
-        subject.runner.reset()
-        if counter:
-            counter.restart()
-
+    meter = Meter(subject, reference, is_unseen)
     reference.restart()
     for sample in _repeated(samples) if has_state else samples:
-        wanted = _wanted(reference, sample, restart, result)
+        meter.add(sample)
+    return meter.finish()
+
+
+class Meter:
+    """Measures one method, a call at a time. If it `takes_turns`, other methods change its state between the calls."""
+
+    def __init__(self, subject: Subject, reference: Reference, is_unseen: bool, takes_turns: bool = False) -> None:
+        self._runner, self._reference, self._takes_turns = subject.runner, reference, takes_turns
+        self._result = Measurement(reference.eager is not None, is_unseen)
+        self._comparison = OutputComparison(reference.program)
+        self._run, self._worst, self._last_number = in_float(subject.lowered, subject.runner.run), math.inf, 0
+        self._counted: Memory = {}
+        self._counter = subject.saturation_counter(self._counted) if is_unseen else None
+        self._counted_calls = _SATURATION_WORK / max(work_per_call(reference.program), 1) if self._counter else 0
+
+    def restart(self) -> None:
+        self._reference.restart()
+        self._runner.reset()
+        self._counted.clear()
+
+    def add(self, sample: NumberedSample) -> None:
+        result, before = self._result, dict(self._reference.memory)
+
+        def restart() -> None:
+            self.restart()
+            before.clear()
+
+        wanted = _wanted(self._reference, sample, restart, result)
         if wanted is None:
-            continue
+            return
         try:
             with torch.random.fork_rng(devices=[]):
-                given = run(sample.inputs)
+                given = self._run(sample.inputs)
         except TosacError as error:
             if not result.calls:
                 raise
             result.findings = result.findings or [_failure(f"{result.purpose} sample {sample.number}", error)]
-            restart()
-            continue
-        score = min(comparison.add(wanted, given, sample.number), default=math.inf)
-        is_worst = not reference.program.states and (score < worst or not result.calls)
+            self.restart()
+            return
+        score = min(self._comparison.add(wanted, given, sample.number), default=math.inf)
+        needs_first_calls = bool(self._reference.program.states) and not self._takes_turns
+        is_worst = not needs_first_calls and (score < self._worst or not result.calls)
         if is_worst:
-            result.diagnostic_inputs, worst = [sample.copied().inputs], score
-        elif reference.program.states and result.calls < _DIAGNOSTIC_CALLS_WITH_STATE:
+            result.diagnostic_inputs, result.diagnostic_state, self._worst = [sample.copied().inputs], before, score
+        elif needs_first_calls and result.calls < _DIAGNOSTIC_CALLS_WITH_STATE:
             result.diagnostic_inputs.append(sample.copied().inputs)
-        if counter and (is_worst or result.calls < counted_calls):
-            counter.add(sample.inputs)
-        result.calls, result.samples = result.calls + 1, result.samples + (sample.number > last_number)
-        last_number = max(last_number, sample.number)
-    result.outputs = comparison.outputs()
-    pairs = zip(result.outputs, reference.program.outputs, strict=True)
-    wholes = [output.whole for output, node in pairs if output.whole and value_of(node).is_floating_point()]
-    result.sqnr_db = min((whole.sqnr_db for whole in wholes), default=None)
-    result.saturations = counter.saturations() if counter else None
-    return result
+        if self._counter and (is_worst or result.calls < self._counted_calls):
+            if self._takes_turns:
+                self._counted.clear()
+                self._counted.update(before)
+            self._counter.add(sample.inputs)
+        result.calls, result.samples = result.calls + 1, result.samples + (sample.number > self._last_number)
+        self._last_number = max(self._last_number, sample.number)
+
+    def finish(self) -> Measurement:
+        result = self._result
+        result.outputs = self._comparison.outputs()
+        pairs = zip(result.outputs, self._reference.program.outputs, strict=True)
+        wholes = [output.whole for output, node in pairs if output.whole and value_of(node).is_floating_point()]
+        result.sqnr_db = min((whole.sqnr_db for whole in wholes), default=None)
+        result.saturations = self._counter.saturations() if self._counter else None
+        return result
 
 
 def _repeated(samples: Iterable[NumberedSample]) -> Iterator[NumberedSample]:

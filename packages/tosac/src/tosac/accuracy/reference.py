@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from arm_passes import Program
-from arm_passes.program import stateful, value_of
-from tosac.inputs import EagerModule
+from arm_passes.program import Memory, stateful, value_of
+from tosac.inputs import Conversion, EagerModule
 
 
 class OtherResults(Exception):
@@ -16,14 +16,24 @@ class OtherResults(Exception):
 
 
 class Reference:
-    """Runs the eager module, or the float program if there is none, on the program's flat inputs."""
+    """Runs the eager module, or the float program if there is none, on the program's flat inputs.
 
-    def __init__(self, program: Program, eager: EagerModule | None = None, channels_last: bool = False) -> None:
-        self.program, self.eager, self._channels_last = program, eager, channels_last
-        self._run = stateful(program)
+    `memory` holds the float program's state, which the references of several methods may share.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        eager: EagerModule | None = None,
+        conversion: Conversion | None = None,
+        memory: Memory | None = None,
+    ) -> None:
+        self.program, self.eager, self._conversion = program, eager, conversion or Conversion()
+        self.memory = {} if memory is None else memory
+        self._run = stateful(program, memory=self.memory)
 
     def restart(self) -> None:
-        self._run = stateful(self.program)
+        self.memory.clear()
         if self.eager:
             self.eager.restart()
 
@@ -33,7 +43,7 @@ class Reference:
             return self._call_eager(self.eager, inputs) if self.eager else self._run(inputs)
 
     def _call_eager(self, eager: EagerModule, inputs: Sequence[Tensor]) -> list[Tensor]:
-        program, tensors = self.program, (self._permuted(x, 0, 3, 1, 2) for x in inputs)
+        program, tensors = self.program, iter(self._conversion.for_model(inputs))
         fixed = program.fixed_inputs
         leaves = [fixed[i] if i in fixed else next(tensors) for i in range(program.in_spec.num_leaves)]
         results = tree_leaves(eager(*tree_unflatten(leaves, program.in_spec)))
@@ -43,11 +53,8 @@ class Reference:
             if isinstance(value, int | float | str) and results[position] != value and value == value:
                 raise OtherResults(f"it returns {results[position]!r} where the program always returns {value!r}")
         results = [result for position, result in enumerate(results) if position not in program.fixed_outputs]
-        outputs = [self._permuted(torch.as_tensor(result).detach().cpu().clone(), 0, 2, 3, 1) for result in results]
+        outputs = [self._conversion.stored(torch.as_tensor(result).detach().cpu().clone()) for result in results]
         for index, (output, node) in enumerate(zip(outputs, program.outputs, strict=True)):
             if output.shape != (shape := value_of(node).shape):
                 raise OtherResults(f"its output{index} has the shape {list(output.shape)}, not {list(shape)}")
         return outputs
-
-    def _permuted(self, x: Tensor, *order: int) -> Tensor:
-        return x.permute(order).contiguous() if self._channels_last and x.dim() == 4 else x

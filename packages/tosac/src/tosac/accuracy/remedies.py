@@ -26,9 +26,12 @@ class Remedies:
             found.append("use 8-bit weights")
         if options.weight_bits == "auto":
             found.append("allow more flash" if options.max_flash else "raise the accuracy target")
+        ports = [*self.lowered.inputs, *self.lowered.outputs]
         narrow = ("int4", "int8") if options.precision != "int8" else ("int4",)
         found += [f"drop the override {key}={to}" for key, to in options.overrides.items() if to in narrow]
-        if options.io in ("int8", "uint8"):
+        if any(port.encoding and port.encoding.bits == 8 for port in ports) and (
+            options.io != "float" or options.ports
+        ):
             found.append("use io int16 or float" if self._has_int16 else "use io float")
         found += self._wider_values()
         in_float = "leave the worst layers in float with overrides"

@@ -1,7 +1,8 @@
-"""The methods of a program: `forward`, with its state, and those that return a constant."""
+"""The methods of a program: the model's, those that return a constant, and `reset`."""
 
 import operator
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch.fx import Node
@@ -9,45 +10,69 @@ from torch.utils._pytree import TreeSpec, tree_structure, treespec_dumps
 
 import exir_schema
 from arm_passes.program import COND, WHILE_LOOP, Program, outputs_of, value_of
-from tosac.build.arrays import tensor_type, to_array
+from tosac.build.arrays import tensor_type
 from tosac.build.emitter import GraphEmitter
 from tosac.build.payload import Payload
+from tosac.build.state import States
 from tosac.errors import TosacError
+from tosac.names import FORWARD, RESET
 from vm_builder import DelegateRef, ExecBuilder, VMError, to_program
 
 _MAY_RETURN_AN_OPERAND = (torch.ops.aten.reshape.default, operator.getitem, COND, WHILE_LOOP)
 
 
+class Body(NamedTuple):
+    """A method as a legal FX program. Its delegate `i` carries `payloads[i]`."""
+
+    program: Program
+    payloads: Sequence[Payload]
+
+
 def build_program(
     program: Program, payloads: Sequence[Payload], constant_methods: Mapping[str, int | float]
 ) -> exir_schema.Program:
-    """The verified ExecuTorch program for a legal FX program. Delegate `i` carries `payloads[i]`."""
-    builder = ExecBuilder()
+    """The verified ExecuTorch program whose `forward` is this."""
+    return link_methods({FORWARD: Body(program, payloads)}, constant_methods)
+
+
+def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int | float]) -> exir_schema.Program:
+    """The verified ExecuTorch program. States of one name are one, and `reset` is added if there are any."""
+    builder, states = ExecBuilder(), States({name: body.program for name, body in methods.items()})
+    if taken := methods.keys() & constant_methods:
+        raise TosacError(f"The name {min(taken)} is needed for a port's scale or zero point. Rename that method.")
     try:
-        delegates = [builder.declare_delegate(p.backend, p.data, p.compile_specs) for p in payloads]
-        _emit_forward(builder, program, delegates)
+        for name, (program, payloads) in methods.items():
+            delegates = [builder.declare_delegate(p.backend, p.data, p.compile_specs) for p in payloads]
+            _emit_method(builder, name, program, delegates, states)
         for name, constant in constant_methods.items():
             with builder.method(name):
                 builder.emit_return([constant])
-        built = to_program(builder.get())
+        if states and RESET not in methods:
+            with builder.method(RESET):
+                states.emit_reset(builder)
+                builder.emit_return([])
+        built = to_program(builder.get(), shared=states.placement)
     except VMError as error:
         raise TosacError(f"The model cannot be written as an ExecuTorch program: {error}") from error
-    _name_inputs(built.method(), program.input_names)
+    for name, body in methods.items():
+        _name_inputs(built.method(name), body.program.input_names)
     if findings := exir_schema.verify_program(built):
         raise TosacError(f"ExecuTorch would refuse the compiled program: {findings[0]}")
     return built
 
 
-def _emit_forward(builder: ExecBuilder, program: Program, delegates: Sequence[DelegateRef]) -> None:
+def _emit_method(
+    builder: ExecBuilder, name: str, program: Program, delegates: Sequence[DelegateRef], all_states: States
+) -> None:
     results, input_count, output_count = outputs_of(program.module), len(program.inputs), len(program.outputs)
     changed = {old: place for place, (old, new) in enumerate(program.state_updates, output_count) if new is not old}
     with builder.method(
-        "forward",
+        name,
         [tensor_type(value_of(node)) for node in program.inputs],
         input_spec=_pytree_string(program.in_spec, tree_structure(((0,) * input_count, {}))),
         output_spec=_pytree_string(program.out_spec, tree_structure((0,) * output_count)),
     ) as inputs:
-        states = [builder.emit_state(state.name, to_array(state.initial.contiguous())) for state in program.states]
+        states = all_states.emit_prologue(builder, program)
         operands = GraphEmitter(builder, delegates).emit(program.module, [*inputs, *states])
         # Whatever still lives in a state's memory must be saved before any state is overwritten.
         endangered = _aliases(set(changed))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tosac.errors import TosacError
+from tosac.options import ALL_PORTS
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
@@ -45,3 +46,28 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
         if path.resolve() in taken:
             raise TosacError(f"Writing {path} would overwrite another file of this command. Choose another name.")
         taken.add(path.resolve())
+
+
+def parse_sizes(texts: Iterable[str]) -> dict[str, list[tuple[int, ...]]]:
+    """An input that is named again gets a further size."""
+    sizes: dict[str, list[tuple[int, ...]]] = {}
+    for text in texts:
+        for name, shape in parse_pairs("--size", [text], "x=1x3x96x96").items():
+            sizes.setdefault(name, []).append(parse_shape(shape))
+    return sizes
+
+
+def parse_io(texts: Iterable[str]) -> dict[str, str]:
+    """A type without a port is for all ports."""
+    return parse_pairs("--io", (text if "=" in text else f"{ALL_PORTS}={text}" for text in texts), "image=uint8")
+
+
+def parse_normalizations(texts: Iterable[str]) -> dict[str, tuple[list[float], list[float]]]:
+    example, found = "image=0.485,0.456,0.406/0.229,0.224,0.225", {}
+    for name, text in parse_pairs("--normalize", texts, example).items():
+        try:
+            mean, std = ([float(number) for number in half.split(",")] for half in text.split("/"))
+        except ValueError:
+            raise TosacError(f"{text!r} is not a mean and a standard deviation. Write them as in {example}.") from None
+        found[name] = mean, std
+    return found

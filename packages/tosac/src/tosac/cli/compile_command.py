@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import tosac
-from tosac.cli.arguments import check_outputs, parse_bytes, parse_pairs, parse_shape
+from tosac.cli.arguments import check_outputs, parse_bytes, parse_io, parse_normalizations, parse_pairs, parse_sizes
 from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, Options
 from tosac.targets import DEFAULT_TARGET, parse_target
 
@@ -37,7 +37,16 @@ def compile_command(
         list[str] | None,
         Option(metavar="NAME=" + "|".join(OVERRIDES), help="Precision of a module or operator. May be repeated."),
     ] = None,
-    io: Annotated[str, Option(metavar="|".join(IO_TYPES), help="Type of float inputs and outputs.")] = Options.io,
+    io: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[PORT=]" + "|".join(IO_TYPES),
+            help="Type of all float inputs and outputs, or of one. OUTPUT=INPUT ties two. May be repeated.",
+        ),
+    ] = None,
+    normalize: Annotated[
+        list[str] | None, Option(metavar="INPUT=MEAN/STD", help="Take uint8 pixels, and normalize them in the program.")
+    ] = None,
     channels_last_io: Annotated[bool, Option("--channels-last-io", help="Take and return NHWC.")] = False,
     no_fallback: Annotated[bool, Option("--no-fallback", help="Fail if an operator would run on the CPU.")] = False,
     verify: Annotated[bool, Option(help="Execute each Ethos-U payload, and repair what Vela got wrong.")] = True,
@@ -48,7 +57,7 @@ def compile_command(
     tune: Annotated[bool, Option("--tune", help="Let Vela choose between forms, for up to a minute.")] = False,
     tune_seconds: Annotated[float | None, Option(metavar="S", help="Tune for up to this long instead.")] = None,
     size: Annotated[
-        list[str] | None, Option(metavar="INPUT=SHAPE", help="Fix a dynamic input's shape. May be repeated.")
+        list[str] | None, Option(metavar="INPUT=SHAPE", help="Fix a dynamic input's shape. Repeat it for several.")
     ] = None,
     system_config: Annotated[str | None, Option(metavar="NAME", help="Vela's system configuration.")] = None,
     memory_mode: Annotated[str | None, Option(metavar="NAME", help="Vela's memory mode.")] = None,
@@ -61,7 +70,7 @@ def compile_command(
     parse_target(target)  # A slip here is answered before torch is imported.
     output = output or Path(f"{model.stem}.pte")
     check_outputs([output, c_header, *(report or ())], [model, calibration, evaluation, vela_config])
-    sizes = {name: parse_shape(shape) for name, shape in parse_pairs("--size", size or (), "x=1x3x96x96").items()}
+    sizes = parse_sizes(size or ())
 
     from tosac.report.report import is_json_report
     from tosac.report.summary import printable
@@ -81,7 +90,8 @@ def compile_command(
             min_sqnr_db=min_sqnr_db,
             weight_bits=int(weight_bits) if weight_bits.isdecimal() else weight_bits,
             overrides=parse_pairs("--override", override or (), "head=a16w8"),
-            io=io,
+            io=parse_io(io or ()),
+            normalize=parse_normalizations(normalize or ()),
             channels_last_io=channels_last_io,
             fallback=not no_fallback,
             optimize=optimize,

@@ -9,7 +9,7 @@ import traceback
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -22,10 +22,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tosac
 from tosac.errors import TosacError
+from tosac.guard import about
 from tosac.inputs.eager import EagerModule
 from tosac.inputs.training_mode import refuse_training_module
 
 ModelSource = nn.Module | ExportedProgram | str | os.PathLike[str]
+MethodSources = Mapping[str, ModelSource | tuple[nn.Module, object]]
+"""By name: an exported program, its path, or a module with its example inputs."""
 
 _SCRIPT_NUMBERS = itertools.count()
 _HOW_TO_SAVE = (
@@ -47,9 +50,23 @@ def load_model(model: object, example_inputs: object = None) -> ExportedProgram:
 
 @contextmanager
 def open_model(model: object, example_inputs: object = None) -> Iterator[Model]:
-    """While it is open, a module from a script can still import its neighbours."""
+    with open_methods(model, example_inputs) as opened:
+        if not isinstance(opened, Model):
+            raise TosacError(f"The model has the methods {', '.join(opened)}, where one model is needed.")
+        yield opened
+
+
+@contextmanager
+def open_methods(model: object, example_inputs: object = None) -> Iterator[Model | dict[str, Model]]:
+    """One model, or several by name. While they are open, a module from a script can still import its neighbours."""
     if isinstance(example_inputs, str):
         raise TosacError(f"The second argument is for example inputs. Did you mean target={example_inputs!r}?")
+    if isinstance(model, Mapping) and _holds_methods(model):
+        if example_inputs is not None:
+            raise TosacError("Each method has example inputs of its own. Give them as {name: (module, inputs)}.")
+        with ExitStack() as stack:
+            yield {name: _open_method(name, source, stack) for name, source in model.items()}
+        return
     if not isinstance(model, str | os.PathLike):
         yield _from_object(model, example_inputs)
         return
@@ -59,8 +76,21 @@ def open_model(model: object, example_inputs: object = None) -> Iterator[Model]:
     if path.suffix.lower() != ".py":
         yield Model(_load_archive(path))
         return
-    with _module_beside(path.resolve()) as script, open_model(*_build(script, path)) as built:
+    with _module_beside(path.resolve()) as script, open_methods(*_build(script, path)) as built:
         yield built
+
+
+def _holds_methods(model: Mapping[object, object]) -> bool:
+    """As opposed to the weights of a state_dict or a checkpoint."""
+    return bool(model) and not any(isinstance(value, torch.Tensor | Mapping) for value in model.values())
+
+
+def _open_method(name: object, source: object, stack: ExitStack) -> Model:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise TosacError(f"{name!r} cannot name a method. Use printable text, such as 'decode'.")
+    model, example_inputs = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+    with about(name):
+        return stack.enter_context(open_model(model, example_inputs))
 
 
 def _from_object(model: object, example_inputs: object) -> Model:
@@ -116,10 +146,10 @@ def _build(script: ModuleType, path: Path) -> tuple[object, object]:
     match built:
         case (model, example_inputs):
             return model, example_inputs
-        case ExportedProgram():
+        case ExportedProgram() | Mapping():
             return built, None
     cause = f"has a build() that returns a {type(built).__name__}" if "build" in vars(script) else "has no build()"
-    raise TosacError(f"{path} {cause}. It needs one that returns the model and its example inputs.")
+    raise TosacError(f"{path} {cause}. It needs one that returns the model and its example inputs, or its methods.")
 
 
 @contextmanager

@@ -20,10 +20,11 @@ class Samples:
 
     Rows are regrouped into the model's batch size. A last batch that falls short is filled by repeating its rows.
     With `exact`, only whole samples pass. `done` is the share that has been read, where the data's length is known.
+    `where` names the data in errors, if it is a piece of more.
     """
 
-    def __init__(self, data: Data, signature: Signature, purpose: str, *, exact: bool = False) -> None:
-        self._signature, self.purpose, self._exact = signature, purpose, exact
+    def __init__(self, data: Data, signature: Signature, purpose: str, *, exact: bool = False, where: str = "") -> None:
+        self._signature, self.purpose, self._exact, self._where = signature, purpose, exact, where
         self._files: list[Path] = []
         self._data: Iterable[object] = ()
         if isinstance(data, str | os.PathLike):
@@ -70,29 +71,32 @@ class Samples:
     def _items(self) -> Iterator[tuple[str, object, float, float]]:
         """Each piece of the data: its name, itself, the share of the data before it, and its own share."""
         for number, file in enumerate(self._files):
-            items = self._split(read_file(file))
+            items = saved_samples(read_file(file), self._signature)
             share = 1 / len(self._files) / max(len(items), 1)
             for index, item in enumerate(items):
                 yield f"the {self.purpose} data in {file}", item, number / len(self._files) + index * share, share
-        try:
-            stream = iter(self._data)
-        except TypeError:
-            kind = type(self._data).__name__
-            raise TosacError(f"The {self.purpose} data is a {kind}. Give an iterable of input tuples.") from None
         share = _share(self._data)
-        for index, item in enumerate(stream):
-            yield f"item {index} of the {self.purpose} data", item, index * share, share
+        for index, item in enumerate(as_items(self._data, self.purpose)):
+            yield self._where or f"item {index} of the {self.purpose} data", item, index * share, share
 
-    def _split(self, content: object) -> Sequence[object]:
-        """A saved list holds samples, unless it is one array for each input, perhaps followed by labels."""
-        if not isinstance(content, list | tuple):
-            return [content]
-        if not content or not isinstance(content[0], ARRAYS):
-            return content
-        match self._signature.inputs:
-            case [only] if all(isinstance(item, ARRAYS) and only.rows(item) is not None for item in content):
-                return content
+
+def as_items(data: Iterable[object], purpose: str) -> Iterator[object]:
+    try:
+        return iter([data] if isinstance(data, (*ARRAYS, Mapping)) else data)
+    except TypeError:
+        raise TosacError(f"The {purpose} data is a {type(data).__name__}. Give an iterable of input tuples.") from None
+
+
+def saved_samples(content: object, signature: Signature) -> Sequence[object]:
+    """A saved list holds samples, unless it is one array for each input, perhaps followed by labels."""
+    if not isinstance(content, list | tuple):
         return [content]
+    if not content or not isinstance(content[0], ARRAYS):
+        return content
+    match signature.inputs:
+        case [only] if all(isinstance(item, ARRAYS) and only.rows(item) is not None for item in content):
+            return content
+    return [content]
 
 
 def _share(data: object) -> float:

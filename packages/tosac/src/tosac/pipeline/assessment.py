@@ -32,9 +32,15 @@ class Assessment:
 
 
 def assess(
-    model: Model, program: Program, subject: Subject, data: Streams, target: Target, options: Options
+    model: Model,
+    program: Program,
+    subject: Subject,
+    data: Streams,
+    target: Target,
+    options: Options,
+    measured: Measurement | None = None,
 ) -> Assessment:
-    """`program` is the canonical float program that `subject` was made from."""
+    """`program` is the canonical float program that `subject` was made from. It may have been `measured` already."""
     has_given_scales, quantized = is_prequantized(model.exported), subject.quantized
     findings: list[Finding] = check_weights(model.exported)
     if quantized and not has_given_scales:
@@ -43,11 +49,11 @@ def assess(
     with ExitStack() as stack:
         if model.eager:
             stack.enter_context(model.eager.borrowed())
-            eager = Reference(program, model.eager, options.channels_last_io)
+            eager = Reference(program, model.eager, data.conversion)
             check = check_export(eager, model.exported, data.spread.samples(), bool(options.passes))
             reference, has_state = check.reference, has_state or check.has_state
             findings, notes = [*findings, *check.findings], [*check.notes]
-        measurement = measure(subject, reference, data.for_measuring(), data.has_evaluation, has_state)
+        measurement = measured or measure(subject, reference, data.for_measuring(), data.has_evaluation, has_state)
     findings += measurement.findings
     if subject.widening and not subject.widening.is_met:
         findings.append(Finding("missed_target", str(subject.widening)))
@@ -55,7 +61,8 @@ def assess(
 
     @cache
     def errors() -> list[LayerError]:
-        return layer_errors(quantized, lowered, samples) if quantized else []
+        start = measurement.diagnostic_state
+        return layer_errors(quantized.starting_from(start), lowered.starting_from(start), samples) if quantized else []
 
     remedies = Remedies(target, options, lowered, has_given_scales, subject.widening)
     findings += Diagnosis(measurement, lowered, quantized, remedies, errors).findings(findings)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 from torch.fx import GraphModule
 
@@ -18,6 +19,13 @@ class Clock:
     timings: dict[str, float] = field(default_factory=dict)
     prefix: str = ""
     _passes: int = 0
+
+    def for_method(self, name: str | None) -> "Clock":
+        """One that names the method in its progress, and dumps to a folder of that name. The timings are shared."""
+        if name is None:
+            return self
+        folder = self.dump_folder and self.dump_folder / quote(name, safe="").replace(".", "%2E")
+        return Clock(lambda text: self.progress(f"{name}: {text}"), folder, self.timings)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

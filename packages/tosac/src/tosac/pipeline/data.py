@@ -1,7 +1,7 @@
 """The samples that each stage gets. Only a few are held, so that memory does not grow with the data."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from arm_passes import ArmPassError, Program
 from tosac.accuracy import NumberedSample, Spread, spread_for
 from tosac.errors import TosacError
+from tosac.inputs import Calls, Conversion
 from tosac.options import Options
 
 Stream = Iterable[Sequence[Tensor]]
@@ -21,13 +22,18 @@ class Streams:
     """Reads each stream once. `spread` fills as `calibration` is read. `is_example` says that none was given."""
 
     def __init__(
-        self, program: Program, options: Options, calibration: Stream, evaluation: Stream | None, is_example: bool
+        self,
+        program: Program,
+        options: Options,
+        conversion: Conversion,
+        calibration: Stream,
+        evaluation: Stream | None,
+        is_example: bool,
     ) -> None:
-        if options.channels_last_io:
-            calibration, evaluation = _as_nhwc(calibration), evaluation and _as_nhwc(evaluation)
-        self._program, self._evaluation, self.is_example = program, evaluation, is_example
+        self._program, self.conversion, self.is_example = program, conversion, is_example
+        self._evaluation: Stream | None = None if evaluation is None else map(conversion.for_program, evaluation)
         self.spread = self._new_spread("auto" in (options.precision, options.weight_bits))
-        self.calibration = self.spread.watch(calibration)
+        self.calibration = self.spread.watch(map(conversion.for_program, calibration))
 
     @property
     def has_evaluation(self) -> bool:
@@ -66,5 +72,6 @@ def example_of(exported: ExportedProgram, program: Program, required: bool) -> S
         return []
 
 
-def _as_nhwc(samples: Stream) -> Iterator[Sequence[Tensor]]:
-    return ([x.permute(0, 2, 3, 1).contiguous() if x.dim() == 4 else x for x in sample] for sample in samples)
+def stream_of(data: Stream | Calls | None, method: str) -> Stream | None:
+    """One method's samples."""
+    return (call.inputs for _, call in data.of([method]) if call.method) if isinstance(data, Calls) else data

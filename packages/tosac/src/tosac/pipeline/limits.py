@@ -45,11 +45,11 @@ class Limits:
         options = self.options
         if options.max_sram and attempt.sram > options.max_sram:
             raise TosacError(
-                f"{_shortfall('SRAM', attempt.sram, options.max_sram)} {_peak(attempt)} "
+                f"{shortfall('SRAM', attempt.sram, options.max_sram)} {_peak(attempt)} "
                 "Use a smaller input, or a memory mode that keeps the arena elsewhere."
             )
         if options.max_ram and (ram := self.ram(attempt)) > options.max_ram:
-            raise TosacError(f"{_shortfall('RAM', ram, options.max_ram)} {' '.join(self._advice_on_ram(attempt))}")
+            raise TosacError(f"{shortfall('RAM', ram, options.max_ram)} {' '.join(self._advice_on_ram(attempt))}")
         if options.max_flash and (flash := self.flash(attempt)) > options.max_flash:
             largest = _largest(
                 attempt,
@@ -67,7 +67,7 @@ class Limits:
                 else "Try coarser weights (--weight-bits auto or --weight-bits 4), or a smaller model."
             )
             raise TosacError(
-                f"{_shortfall('flash', flash, options.max_flash)} The largest tensors are {largest or 'on the CPU'}. "
+                f"{shortfall('flash', flash, options.max_flash)} The largest tensors are {largest or 'on the CPU'}. "
                 f"{advice}"
             )
 
@@ -91,7 +91,7 @@ class Limits:
             host = self.ram(attempt) - npu
             yield f"Of that, {host:,} are for the inputs, the outputs and the CPU, and {npu:,} for the NPU."
             yield _peak(attempt)
-        has_float_io = npu and self.options.io == "float"
+        has_float_io = npu and self.options.io == "float" and not self.options.ports
         yield (
             "Use integer inputs and outputs (--io int8), or a smaller input."
             if has_float_io
@@ -99,7 +99,7 @@ class Limits:
         )
 
 
-def _shortfall(memory: str, needed: int, limit: int) -> str:
+def shortfall(memory: str, needed: int, limit: int) -> str:
     return f"The program needs {needed:,} bytes of {memory}, {needed - limit:,} more than the limit of {limit:,}."
 
 

@@ -1,18 +1,19 @@
 """What the pipeline makes."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from torch.fx import Node
 
 import exir_schema
 from arm_passes import Format, LayerError, LoweredProgram, NodePlacement, Origin, Program
-from arm_passes.program import outputs_of, placeholders_of, value_of
+from arm_passes.program import value_of
 from tosa_spec import Graph
 from tosac.accuracy import Measurement
 from tosac.backends import Estimate
 from tosac.build import Payload
+from tosac.names import FORWARD
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of the program. An integer one that stands for floats has a scale and a zero point."""
+    """An input, output or state of the program. An integer one that stands for floats has a scale and a zero point."""
 
     name: str
     shape: tuple[int, ...]
@@ -51,6 +52,8 @@ class Port:
 
 @dataclass
 class Outcome:
+    """Of one method. `program` is the whole file, which may have others."""
+
     program: exir_schema.Program
     source: Program
     partitions: list[Partition]
@@ -66,20 +69,42 @@ class Outcome:
     measurement: Measurement = field(default_factory=Measurement)
     warnings: list[str] = field(default_factory=list)
     memory_warnings: list[str] = field(default_factory=list)
+    method: str = FORWARD
+    family: str = FORWARD
+    """The user's name for the method, which all its sizes have."""
+    states: list[Port] = field(default_factory=list)
 
 
 def ports_of(lowered: LoweredProgram) -> tuple[list[Port], list[Port]]:
     """The inputs and the outputs."""
-
-    def port(name: str, form: Format, node: Node) -> Port:
-        scale, zero_point = (None, None) if form.encoding is None else form.parameters[:2]
-        return Port(name, tuple(value_of(node).shape), str(form.dtype).removeprefix("torch."), scale, zero_point)
-
-    module, names = lowered.program.module, (f"output{index}" for index in range(len(lowered.outputs)))
+    program = lowered.program
     return (
-        list(map(port, lowered.program.input_names, lowered.inputs, placeholders_of(module))),
-        list(map(port, names, lowered.outputs, outputs_of(module))),
+        list(map(_port, program.input_names, lowered.inputs, program.inputs)),
+        list(map(_port, program.output_names, lowered.outputs, program.outputs)),
     )
+
+
+def states_of(lowered: LoweredProgram) -> list[Port]:
+    names, updates = (state.name for state in lowered.program.states), lowered.program.state_updates
+    return list(map(_port, names, lowered.states, (old for old, _ in updates)))
+
+
+def _port(name: str, form: Format, node: Node) -> Port:
+    scale, zero_point = (None, None) if form.encoding is None else form.parameters[:2]
+    return Port(name, tuple(value_of(node).shape), str(form.dtype).removeprefix("torch."), scale, zero_point)
+
+
+def about_each(outcomes: Sequence[Outcome], texts: Callable[[Outcome], Iterable[str]]) -> list[str]:
+    """What is said of the methods, each with the names of those that it concerns, unless it concerns all."""
+    if len(outcomes) == 1:
+        return list(texts(outcomes[0]))
+    concerned: dict[str, dict[str, None]] = {}
+    for outcome in outcomes:
+        for text in texts(outcome):
+            concerned.setdefault(text, {})[outcome.method] = None
+    return [
+        text if len(names) == len(outcomes) else f"In {', '.join(names)}: {text}" for text, names in concerned.items()
+    ]
 
 
 def place_operators(nodes: Sequence[NodePlacement], partitions: Sequence[Partition]) -> list[Placement]:

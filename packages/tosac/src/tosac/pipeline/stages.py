@@ -1,39 +1,36 @@
 """Joins the five libraries: canonicalize, quantize, lower, lay out, compile, build, and measure."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from torch.export import ExportedProgram
 
-import exir_schema
 from arm_passes import (
-    Format,
-    LoweredProgram,
-    PreparedProgram,
+    Program,
     QuantizationConfig,
     canonicalize,
     is_prequantized,
-    legalize_for_host,
-    on_host,
+    normalize_input,
+    overrides_for,
+    settle_interfaces,
+    shared_buffers,
     use_channels_last_io,
-    widen_until,
 )
-from tosac.accuracy import Subject
-from tosac.build import build_program
-from tosac.build.arrays import Array
 from tosac.errors import TosacError
-from tosac.inputs import EagerModule, Model
+from tosac.guard import about
+from tosac.inputs import Calls, Conversion, EagerModule, Method, Model, methods_of
 from tosac.options import Options
-from tosac.pipeline.assessment import assess
 from tosac.pipeline.clock import Clock
-from tosac.pipeline.data import Stream, Streams, example_of
-from tosac.pipeline.delegates import Attempt, DelegateCompiler
-from tosac.pipeline.limits import Limits
-from tosac.pipeline.outcome import Outcome, place_operators, ports_of
-from tosac.pipeline.search import best_attempt
-from tosac.pipeline.weights import WeightSearch
-from tosac.runtime import HostRunner, first_delegate_inputs
+from tosac.pipeline.data import Stream, Streams, example_of, stream_of
+from tosac.pipeline.groups import groups_of
+from tosac.pipeline.linking import linked
+from tosac.pipeline.method import MethodCompiler
+from tosac.pipeline.outcome import Outcome
+from tosac.pipeline.ports import PortChoices
+from tosac.runtime import host_runners
 from tosac.targets import Target
+
+_QUANTIZATION_OPTIONS = ("precision", "weight_bits", "overrides", "io", "normalize")
 
 
 def run_pipeline(
@@ -45,95 +42,97 @@ def run_pipeline(
     progress: Callable[[str], None],
     eager: EagerModule | None = None,
 ) -> Outcome:
-    clock = Clock(progress, options.dump_passes)
-    config = _quantization(target, options, has_ranges=calibration is not None or is_prequantized(exported))
-    progress("Canonicalizing")
-    program = canonicalize(
-        exported,
-        target.spec,
-        quantized=config is not None,
-        sizes=options.sizes,
-        passes=options.passes,
-        keep=[target for rule in options.rules for target in rule.targets],
-        after_pass=clock.after_pass,
-    )
-    is_example = calibration is None
-    if calibration is None:
-        calibration = example_of(exported, program, required=config is not None)
-    if options.channels_last_io:
+    """For a model with one method of one size."""
+    (method,) = methods_of(Model(exported, eager), options.sizes or {}, options.channels_last_io)
+    return compile_methods([method], target, options, calibration, evaluation, progress)[0]
+
+
+def compile_methods(
+    methods: Sequence[Method],
+    target: Target,
+    options: Options,
+    calibration: Stream | Calls | None,
+    evaluation: Stream | Calls | None,
+    progress: Callable[[str], None],
+) -> list[Outcome]:
+    """An outcome for each method. They all hold the same program."""
+    has_ranges = calibration is not None or any(is_prequantized(method.model.exported) for method in methods)
+    config, clock = _quantization(target, options, has_ranges), Clock(progress, options.dump_passes)
+    labels = {method: method.name if len(methods) > 1 else None for method in methods}
+    clocks = {method: clock.for_method(label) for method, label in labels.items()}
+    programs = dict(_canonical(labels, clocks, target, options, quantized=config is not None))
+    ports = PortChoices(programs, options)
+    overrides = overrides_for({method.name: program for method, program in programs.items()}, options.overrides)
+    for calls in (calibration if config else None), evaluation:
+        if isinstance(calls, Calls):
+            calls.require([method.name for method in methods])
+
+    compilers = []
+    for method, program in programs.items():
+        name, own = method.name, replace(options, overrides=overrides[method.name], tune=options.tune / len(methods))
+        with about(labels[method]):
+            samples = stream_of(calibration, name)
+            if samples is None:
+                samples = example_of(method.model.exported, program, required=config is not None)
+            conversion = _convert_ports(program, ports, name, options.channels_last_io)
+            data = Streams(program, own, conversion, samples, stream_of(evaluation, name), calibration is None)
+            chosen = config and replace(config, overrides=own.overrides, interface=ports.interface(name))
+            compilers.append(MethodCompiler(method, labels[method], program, data, chosen, target, own, clocks[method]))
+
+    groups = groups_of(compilers, calibration, evaluation, clock)
+    for group in groups:
+        group.calibrate(is_quantized=config is not None)
+    if config is not None:
+        settle_interfaces({each.method.name: each.prepared for each in compilers if each.prepared}, ports.ties)
+    for each in compilers:
+        with about(each.label):
+            each.widen()
+    built, memory_warnings = linked(compilers, options)
+
+    runners = host_runners(built, {each.method.name: [p.graph for p in each.attempt.partitions] for each in compilers})
+    outcomes = {outcome.method: outcome for group in groups for outcome in group.outcomes(built, runners)}
+    outcomes[methods[0].name].memory_warnings = memory_warnings
+    return [outcomes[method.name] for method in methods]
+
+
+def _canonical(
+    labels: Mapping[Method, str | None],
+    clocks: Mapping[Method, Clock],
+    target: Target,
+    options: Options,
+    quantized: bool,
+) -> Iterator[tuple[Method, Program]]:
+    shared = shared_buffers({m.name: (m.model.exported, m.sizes) for m in labels}) if len(labels) > 1 else {}
+    for method, label in labels.items():
+        clocks[method].progress("Canonicalizing")
+        with about(label):
+            program = canonicalize(
+                method.model.exported,
+                target.spec,
+                quantized=quantized,
+                sizes=method.sizes,
+                passes=options.passes,
+                keep=[target for rule in options.rules for target in rule.targets],
+                after_pass=clocks[method].after_pass,
+                shared=shared,
+            )
+        yield method, program
+
+
+def _convert_ports(program: Program, ports: PortChoices, method: str, channels_last: bool) -> Conversion:
+    """Makes the program take pixels or NHWC, in place."""
+    pixels = ports.pixels(method)
+    for name, normalization in pixels.items():
+        normalize_input(program, name, normalization)
+    if channels_last:
         use_channels_last_io(program)
-    data = Streams(program, options, calibration, evaluation, is_example)
-    if config is None:
-        data.skim()
-
-    @cache
-    def build(attempt: Attempt) -> exir_schema.Program:
-        with clock.stage("Building the program"):
-            lowered = attempt.lowered.host_program()
-            legalize_for_host(lowered)
-            return build_program(lowered, [p.payload for p in attempt.partitions], _constant_methods(attempt.lowered))
-
-    def delegate_inputs(attempt: Attempt) -> list[list[Array] | None]:
-        stored = [list(map(Format.store, attempt.lowered.inputs, sample)) for sample in data.spread.first()]
-        return first_delegate_inputs(build(attempt), [partition.graph for partition in attempt.partitions], stored)
-
-    limits = Limits(options, build)
-    prepared = widening = search = None
-    if target.spec is None:
-        attempt = Attempt(on_host(program), [])
-    else:
-        prepared = PreparedProgram(program, target.spec, config, options.rules, clock.after_pass)
-        if config is not None:
-            _calibrate(prepared, data, clock)
-        if options.precision == "auto" and options.min_sqnr_db is not None:
-            widening = widen_until(prepared, options.min_sqnr_db, data.for_search(), progress, program)
-        widened = widening.nodes if widening else frozenset()
-        compiler = DelegateCompiler(prepared, target, clock, delegate_inputs, widened)
-        if options.weight_bits == "auto":
-            search = WeightSearch(compiler, options, limits, program, data.for_search(), widening)
-            attempt, widening = search.best(), search.widening
-        else:
-            attempt = best_attempt(compiler, options, limits)
-        if widening:
-            program.notes.append(str(widening))
-    limits.check(attempt)
-
-    built, lowered = build(attempt), attempt.lowered
-    with clock.stage("Measuring accuracy"):
-        runner = HostRunner(built, [partition.graph for partition in attempt.partitions])
-        subject = Subject(lowered, runner, prepared, widening)
-        assessment = assess(Model(exported, eager), program, subject, data, target, options)
-    measured = assessment.measurement
-    return Outcome(
-        built,
-        program,
-        attempt.partitions,
-        place_operators(lowered.placements, attempt.partitions),
-        *ports_of(lowered),
-        measured.sqnr_db,
-        measured.samples,
-        measured.is_unseen,
-        assessment.layer_errors,
-        [*program.notes, *attempt.notes, *assessment.notes],
-        clock.timings,
-        measured,
-        [*assessment.warnings, *(search.warnings if search else ())],
-        list(limits.warnings(attempt)),
-    )
-
-
-def _calibrate(prepared: PreparedProgram, data: Streams, clock: Clock) -> None:
-    notes = prepared.program.notes
-    with clock.stage("Calibrating"):
-        notes += prepared.calibrate(data.calibration)
-    if data.is_example and (guessed := prepared.guessed_ranges()):
-        which = f"the ranges of {len(guessed)} operators, such as {guessed[0]}"
-        notes.append(f"No calibration data was given, so the example inputs set {which}.")
+    return Conversion(channels_last, {program.input_names.index(name): each for name, each in pixels.items()})
 
 
 def _quantization(target: Target, options: Options, has_ranges: bool) -> QuantizationConfig | None:
     spec, defaults = target.spec, Options()
-    asked = [n for n in ("precision", "weight_bits", "overrides", "io") if getattr(options, n) != getattr(defaults, n)]
+    asked = [name for name in _QUANTIZATION_OPTIONS if getattr(options, name) != getattr(defaults, name)]
+    asked += ["io"] * any(str(io).strip().lower() != "float" for io in options.ports.values())
     if spec is None or not spec.support_integer():
         if asked:
             raise TosacError(f"{target.name} computes in float, so {asked[0]} has no effect. Drop it, or pick an NPU.")
@@ -149,14 +148,3 @@ def _quantization(target: Target, options: Options, has_ranges: bool) -> Quantiz
         raise TosacError(f"{target.name} has no 16-bit convolutions. Add +int16 to it, or use precision int8.")
     precision = "a16w8" if options.precision == "a16w8" else "int8"
     return QuantizationConfig(precision, 4 if options.weight_bits == 4 else 8, options.overrides, options.io)
-
-
-def _constant_methods(lowered: LoweredProgram) -> dict[str, int | float]:
-    """Under the names that ExecuTorch's own integer I/O uses."""
-    methods: dict[str, int | float] = {}
-    for side, formats in ("input", lowered.inputs), ("output", lowered.outputs):
-        for index, form in enumerate(formats):
-            if form.encoding is not None:
-                names = (f"{side}{index}_{name}" for name in ("scale", "zp", "quant_min", "quant_max"))
-                methods |= zip(names, form.parameters[:4], strict=True)
-    return methods

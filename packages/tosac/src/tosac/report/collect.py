@@ -3,16 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
+from itertools import accumulate
 
 from arm_passes.accuracy import OutputAccuracy, Part, Saturation
-from exir_schema import serialize_program
+from exir_schema import Program, serialize_program
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
 from tosac.guard import guarded
-from tosac.host_memory import host_ram, kernel_scratch
+from tosac.host_memory import host_ram, kernel_scratch, planned_arenas
 from tosac.options import Options
-from tosac.pipeline import Outcome, Partition, Port
+from tosac.pipeline import Outcome, Partition, Port, about_each
+from tosac.report.cpu_share import cpu_share
 from tosac.report.products import products_in
 from tosac.report.records import (
     Arena,
@@ -20,6 +22,7 @@ from tosac.report.records import (
     Delegate,
     Match,
     Memory,
+    Method,
     PlacedLayer,
     SaturatedLayer,
     ScoredLayer,
@@ -34,42 +37,98 @@ from vm_builder import planned_tensors
 _EXACT_DB = 200.0
 
 
-def build_report(outcome: Outcome, target: Target, options: Options) -> Report:
-    plan = outcome.program.method()
-    estimates = [partition.estimate for partition in outcome.partitions if partition.estimate]
-    measured = outcome.measurement
+def build_report(outcome: Outcome | Sequence[Outcome], target: Target, options: Options) -> Report:
+    """With several methods, each list holds the entries of all of them, which say whose they are."""
+    outcomes = [outcome] if isinstance(outcome, Outcome) else outcome
+    program, partitions = outcomes[0].program, [partition for each in outcomes for partition in each.partitions]
+    estimates = [partition.estimate for partition in partitions if partition.estimate]
+    firsts = accumulate((len(each.partitions) for each in outcomes), initial=0)
+    parts = [_Part(each, each.method if len(outcomes) > 1 else None, next(firsts)) for each in outcomes]
+    saturations = [(part, each) for part in parts for each in part.outcome.measurement.saturations or ()]
+    is_counted = any(each.measurement.saturations is not None for each in outcomes)
 
     def score_layers() -> list[ScoredLayer]:
         with guarded():
-            errors = outcome.layer_errors()
-        return [ScoredLayer(**asdict(e.origin), bits=e.bits, sqnr_db=_decibels(e.sqnr_db)) for e in errors]
+            errors = [(part.label, error) for part in parts for error in part.outcome.layer_errors()]
+        errors.sort(key=lambda pair: -math.inf if math.isnan(pair[1].sqnr_db) else pair[1].sqnr_db)
+        return [ScoredLayer(**asdict(e.origin), method=m, bits=e.bits, sqnr_db=_decibels(e.sqnr_db)) for m, e in errors]
 
     return Report(
         target=target.name,
-        inputs=outcome.inputs,
-        outputs=outcome.outputs,
-        delegates=list(map(_delegate, outcome.partitions)),
-        cpu_kernels=sorted(map(str, plan.operators)),
-        speed=_speed(outcome, estimates, target, options),
-        memory=_memory(outcome, estimates, target, options),
-        sqnr_db=_decibels(outcome.sqnr_db),
-        sqnr_samples=outcome.sqnr_samples,
-        sqnr_unseen=outcome.sqnr_unseen,
-        notes=outcome.notes,
-        operators=[
-            PlacedLayer(**asdict(p.origin), delegate=p.delegate, reason=p.reason, cycles=p.cycles)
-            for p in outcome.placements
-        ],
-        arenas=list(_arenas(outcome)),
-        timings=outcome.timings,
+        inputs=[port for part in parts for port in part.named(part.outcome.inputs)],
+        outputs=[port for part in parts for port in part.named(part.outcome.outputs)],
+        delegates=list(map(_delegate, partitions)),
+        cpu_kernels=sorted({str(operator) for plan in program.execution_plan for operator in plan.operators}),
+        speed=_speed(outcomes, estimates, target, options),
+        memory=_memory(program, estimates, target, options),
+        sqnr_db=_decibels(min((each.sqnr_db for each in outcomes if each.sqnr_db is not None), default=None)),
+        sqnr_samples=sum(each.sqnr_samples for each in outcomes),
+        sqnr_unseen=outcomes[0].sqnr_unseen,
+        notes=about_each(outcomes, lambda each: each.notes),
+        operators=[layer for part in parts for layer in part.operators()],
+        arenas=[arena for part in parts for arena in part.arenas()],
+        timings=outcomes[0].timings,
         score_layers=score_layers,
-        verified=all(partition.is_verified for partition in outcome.partitions) if estimates else None,
-        repairs=[repair for partition in outcome.partitions for repair in partition.repairs],
-        reference="eager" if measured.is_eager else "export",
-        accuracy=list(map(_scored_output, outcome.outputs, measured.outputs)),
-        saturation=None if measured.saturations is None else list(map(_saturated_layer, measured.saturations)),
-        warnings=[*outcome.warnings, *outcome.memory_warnings],
+        verified=all(partition.is_verified for partition in partitions) if estimates else None,
+        repairs=about_each(outcomes, lambda each: [repair for p in each.partitions for repair in p.repairs]),
+        reference="eager" if all(each.measurement.is_eager for each in outcomes) else "export",
+        accuracy=[output for part in parts for output in part.accuracy()],
+        saturation=[_saturated_layer(each, part.label) for part, each in saturations] if is_counted else None,
+        warnings=[*about_each(outcomes, lambda each: each.warnings), *outcomes[0].memory_warnings],
+        methods=[part.method() for part in parts],
+        states=list({state.name: state for each in outcomes for state in each.states}.values()),
     )
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One method's entries. `label` is its name, unless it is the only one."""
+
+    outcome: Outcome
+    label: str | None
+    first_delegate: int
+
+    def named(self, ports: Sequence[Port]) -> list[Port]:
+        return [replace(port, name=f"{self.label}.{port.name}") if self.label else port for port in ports]
+
+    def accuracy(self) -> Iterator[ScoredOutput]:
+        return map(_scored_output, self.named(self.outcome.outputs), self.outcome.measurement.outputs)
+
+    def operators(self) -> Iterator[PlacedLayer]:
+        for p in self.outcome.placements:
+            delegate = None if p.delegate is None else self.first_delegate + p.delegate
+            yield PlacedLayer(
+                **asdict(p.origin), method=self.label, delegate=delegate, reason=p.reason, cycles=p.cycles
+            )
+
+    def arenas(self) -> Iterator[Arena]:
+        arenas: dict[str, list[Block]] = defaultdict(list)
+        for t in planned_tensors(self.outcome.program, self.outcome.method):
+            arenas[f"Planned arena {t.arena}"].append(Block(f"{t.kind} {t.value}", t.offset, t.size, t.first, t.last))
+        for index, partition in enumerate(self.outcome.partitions, self.first_delegate):
+            for use in partition.estimate.tensors if partition.estimate else ():
+                block = Block(use.name, use.offset, use.size, use.first, use.last)
+                arenas[f"Delegate {index}, {use.memory.upper()}"].append(block)
+        for name, blocks in arenas.items():
+            size, steps = max(b.offset + b.size for b in blocks), max(b.last for b in blocks) + 1
+            yield Arena(f"{self.label}: {name}" if self.label else name, size, steps, blocks)
+
+    def method(self) -> Method:
+        outcome, plan = self.outcome, self.outcome.program.method(self.outcome.method)
+        estimates = [partition.estimate for partition in outcome.partitions if partition.estimate]
+        return Method(
+            name=outcome.method,
+            inputs=outcome.inputs,
+            outputs=outcome.outputs,
+            states=[state.name for state in outcome.states],
+            delegates=[self.first_delegate + index for index in range(len(outcome.partitions))],
+            cycles=sum(estimate.cycles for estimate in estimates) if estimates else None,
+            seconds=sum(estimate.seconds for estimate in estimates) if estimates else None,
+            cpu=cpu_share(plan),
+            planned_arenas=plan.non_const_buffer_sizes[1:],
+            sqnr_db=_decibels(outcome.sqnr_db),
+            sqnr_samples=outcome.sqnr_samples,
+        )
 
 
 def _scored_output(port: Port, output: OutputAccuracy) -> ScoredOutput:
@@ -90,9 +149,10 @@ def _scored_part(part: Part) -> ScoredPart:
     return ScoredPart(part.kind, part.where, _decibels(part.sqnr_db))
 
 
-def _saturated_layer(each: Saturation) -> SaturatedLayer:
+def _saturated_layer(each: Saturation, method: str | None) -> SaturatedLayer:
     return SaturatedLayer(
         **asdict(each.origin),
+        method=method,
         input=each.input_name,
         saturated=each.saturated,
         count=each.count,
@@ -110,27 +170,31 @@ def _decibels(sqnr: float | None) -> float | None:
     return None if sqnr is None or math.isnan(sqnr) else round(max(-_EXACT_DB, min(float(sqnr), _EXACT_DB)), 2)
 
 
-def _memory(outcome: Outcome, estimates: Sequence[Estimate], target: Target, options: Options) -> Memory:
+def _memory(program: Program, estimates: Sequence[Estimate], target: Target, options: Options) -> Memory:
     scratch = max((estimate.scratch for estimate in estimates), default=0)
     fast_scratch = max((estimate.fast_scratch for estimate in estimates), default=0)
     return Memory(
-        planned_arenas=outcome.program.method().non_const_buffer_sizes[1:],
+        planned_arenas=planned_arenas(program),
         scratch=scratch,
         fast_scratch=fast_scratch,
         npu_sram=max((estimate.sram for estimate in estimates), default=0),
-        flash=len(serialize_program(outcome.program, verify=False)),
-        kernel_scratch=kernel_scratch(outcome.program),
-        ram=host_ram(outcome.program) + scratch + fast_scratch,
+        flash=len(serialize_program(program, verify=False)),
+        kernel_scratch=kernel_scratch(program),
+        ram=host_ram(program) + scratch + fast_scratch,
         weights_in=vela_config(target, options).weights_memory if estimates else None,
     )
 
 
-def _speed(outcome: Outcome, estimates: Sequence[Estimate], target: Target, options: Options) -> Speed | None:
+def _speed(
+    outcomes: Sequence[Outcome], estimates: Sequence[Estimate], target: Target, options: Options
+) -> Speed | None:
     if not estimates or not target.macs_per_cycle:
         return None
     config = vela_config(target, options)
-    delegated = {placement.origin for placement in outcome.placements if placement.delegate is not None}
-    model_macs = products_in(outcome.source.module, delegated)
+    model_macs = sum(
+        products_in(each.source.module, {p.origin for p in each.placements if p.delegate is not None})
+        for each in outcomes
+    )
     return Speed(
         cycles=sum(estimate.cycles for estimate in estimates),
         seconds=sum(estimate.seconds for estimate in estimates),
@@ -140,15 +204,3 @@ def _speed(outcome: Outcome, estimates: Sequence[Estimate], target: Target, opti
         memory_mode=config.memory_mode,
         model_macs=model_macs,
     )
-
-
-def _arenas(outcome: Outcome) -> Iterator[Arena]:
-    arenas: dict[str, list[Block]] = defaultdict(list)
-    for t in planned_tensors(outcome.program):
-        arenas[f"Planned arena {t.arena}"].append(Block(f"{t.kind} {t.value}", t.offset, t.size, t.first, t.last))
-    for index, partition in enumerate(outcome.partitions):
-        for use in partition.estimate.tensors if partition.estimate else ():
-            block = Block(use.name, use.offset, use.size, use.first, use.last)
-            arenas[f"Delegate {index}, {use.memory.upper()}"].append(block)
-    for name, blocks in arenas.items():
-        yield Arena(name, max(b.offset + b.size for b in blocks), max(b.last for b in blocks) + 1, blocks)

@@ -15,10 +15,11 @@ class Layer:
     module: str
     module_type: str
     source: str
+    method: str | None = field(default=None, kw_only=True)  # None if the program has only one
 
     @property
     def name(self) -> str:
-        return self.module or self.source or "(model)"
+        return (f"{self.method}: " if self.method else "") + (self.module or self.source or "(model)")
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,39 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class KernelUse:
+    """`elements` adds up, over the calls, the largest tensor or the part of one that each goes through."""
+
+    name: str
+    calls: int
+    elements: int
+
+
+@dataclass(frozen=True)
+class CpuShare:
+    """In one call of a method."""
+
+    copied: int  # the inputs, what enters and leaves an Ethos-U's scratch, and what is written to states
+    converted: int  # quantized, dequantized or cast, by the wider side
+    kernels: list[KernelUse]
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    inputs: list[Port]
+    outputs: list[Port]
+    states: list[str]
+    delegates: list[int]  # places in the report's list
+    cycles: int | None
+    seconds: float | None
+    cpu: CpuShare
+    planned_arenas: list[int]
+    sqnr_db: float | None
+    sqnr_samples: int
+
+
+@dataclass(frozen=True)
 class Block:
     """A tensor in an arena, from its first step to its last."""
 
@@ -151,6 +185,8 @@ class Content:
     accuracy: list[ScoredOutput] = field(default_factory=list)
     saturation: list[SaturatedLayer] | None = None  # None without evaluation data
     warnings: list[str] = field(default_factory=list)
+    methods: list[Method] = field(default_factory=list)
+    states: list[Port] = field(default_factory=list)
 
     def __post_init__(self, score_layers: Callable[[], list[ScoredLayer]]) -> None:
         self._score_layers = score_layers

@@ -1,9 +1,11 @@
 """The wording that the text and the page share."""
 
+import math
 from collections.abc import Iterator
 
+from exir_schema import ScalarType
 from tosac.pipeline import Port
-from tosac.report.records import Content, PlacedLayer, SaturatedLayer, ScoredOutput
+from tosac.report.records import Content, CpuShare, Method, PlacedLayer, SaturatedLayer, ScoredOutput
 
 _VERIFIED = "verified: in the simulator they give the bits of their TOSA graphs"
 _WEIGHTS = {
@@ -54,9 +56,12 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
         yield "Payloads", _VERIFIED if report.verified else _NOT_VERIFIED
     yield "On the CPU", f"{on_cpu} of {len(report.operators)} operators"
     yield "CPU kernels", ", ".join(report.cpu_kernels) or "none"
-    if speed:
+    if speed and len(report.methods) < 2:
         bound = f", {speed.cycles / speed.mac_bound:.1f} times the MAC bound" if speed.mac_bound else ""
         yield "Cycles", f"{speed.cycles:,} ({speed.seconds * 1000:,.3f} ms{bound}), by Vela's estimate"
+    for method in report.methods:
+        yield ("Method", _method(method)) if len(report.methods) > 1 else ("CPU's share", _cpu_share(method.cpu))
+    if speed:
         yield "SRAM", f"{size(report.memory.npu_sram)} for the NPU"
     yield "Flash", size(report.memory.flash)
     if report.sqnr_db is not None:
@@ -66,9 +71,31 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
         yield "Worst part", f"{decibels(sqnr)} in {name} {where}"
     yield from (("Input", _port(port)) for port in report.inputs)
     yield from (("Output", _port(port)) for port in report.outputs)
+    if report.states:
+        total = sum(math.prod(s.shape) * ScalarType.from_dtype_name(s.dtype).itemsize for s in report.states)
+        yield "State", f"{size(total)} in {len(report.states)} buffer{'s' * (len(report.states) != 1)}"
     yield from (("Repair", repair) for repair in report.repairs)
     yield from (("Note", note) for note in report.notes)
     yield from (("Warning", warning) for warning in report.warnings)
+
+
+def _method(method: Method) -> str:
+    cycles = f"{method.cycles or 0:,} cycles ({(method.seconds or 0) * 1000:,.3f} ms) by Vela's estimate; "
+    return f"{method.name}: {'' if method.cycles is None else cycles}the CPU {_cpu_share(method.cpu)}"
+
+
+def _cpu_share(cpu: CpuShare) -> str:
+    elements = sum(kernel.elements for kernel in cpu.kernels)
+    return f"copies {size(cpu.copied)}, converts {size(cpu.converted)}, and runs kernels on {elements:,} elements"
+
+
+def cpu_kernels(report: Content) -> list[tuple[str, str, str]]:
+    """A kernel's name, its calls and its elements, in one call of its method. The most elements come first."""
+    uses = [(method.name, kernel) for method in report.methods for kernel in method.cpu.kernels]
+    return [
+        (f"{method}: {use.name}" if len(report.methods) > 1 else use.name, f"{use.calls:,}", f"{use.elements:,}")
+        for method, use in sorted(uses, key=lambda pair: -pair[1].elements)
+    ]
 
 
 def measured_on(report: Content) -> str:

@@ -8,7 +8,8 @@ import tosa_spec
 from ethosu_sim import SimulatorError
 from tosac.build import DIGEST_KEY, tosa_digest
 from tosac.errors import TosacError
-from tosac.runtime.runner import HostRunner, payload_delegate
+from tosac.names import FORWARD, RESET
+from tosac.runtime.runner import HostRunner, host_runners, payload_delegate
 from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 
 
@@ -22,6 +23,13 @@ def load_runner(pte: Path, tosa_dir: Path | None = None, data: Path | None = Non
 
     With `tosa_dir`, delegates run from the graphs there, which are found by content. Without, Ethos-U payloads run.
     """
+    return load_runners(pte, [FORWARD], tosa_dir, data)[FORWARD]
+
+
+def load_runners(
+    pte: Path, methods: Sequence[str], tosa_dir: Path | None = None, data: Path | None = None
+) -> dict[str, HostRunner]:
+    """Likewise for these methods, which share their state. Without any, for `forward` or the only one with inputs."""
     try:
         program = exir_schema.read_program(pte)
         if data is not None:
@@ -29,19 +37,33 @@ def load_runner(pte: Path, tosa_dir: Path | None = None, data: Path | None = Non
         elif any(tensor.external_key is not None for tensor in program.tensors()):
             raise TosacError(f"{pte} keeps its weights in a .ptd file. Name that file with --data FILE.")
         saved = _saved_graphs(tosa_dir) if tosa_dir else {}
-        graphs = [
-            payload_delegate(program, delegate)
-            if delegate.id == TOSA_BACKEND or (delegate.id == ETHOS_U_BACKEND and tosa_dir is None)
-            else _saved_graph(f"Delegate {index} of {pte} ({delegate.id})", delegate, saved, tosa_dir)
-            for index, delegate in enumerate(program.method().delegates)
-        ]
+        graphs = {
+            plan.name: [
+                payload_delegate(program, delegate)
+                if delegate.id == TOSA_BACKEND or (delegate.id == ETHOS_U_BACKEND and tosa_dir is None)
+                else _saved_graph(f"Delegate {index} of {pte} ({delegate.id})", delegate, saved, tosa_dir)
+                for index, delegate in enumerate(plan.delegates)
+            ]
+            for plan in _chosen(program, pte, methods)
+        }
     except (exir_schema.ExirError, tosa_spec.TosaError) as error:
         raise TosacError(str(error)) from error
     except SimulatorError as error:
         raise TosacError(f"An Ethos-U delegate of {pte} cannot run: {error}.") from error
     except OSError as error:
         raise TosacError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    return HostRunner(program, graphs)
+    return host_runners(program, graphs)
+
+
+def _chosen(program: exir_schema.Program, pte: Path, methods: Sequence[str]) -> list[exir_schema.ExecutionPlan]:
+    plans = {plan.name: plan for plan in program.execution_plan}
+    # The others only return a constant.
+    offered = [name for name, plan in plans.items() if plan.inputs or any(True for _ in plan.calls())] or list(plans)
+    usual = [name for name in offered if name != RESET]
+    methods = methods or (usual if len(usual) == 1 else [FORWARD])
+    if missing := [name for name in methods if name not in plans]:
+        raise TosacError(f"{pte} has no method {missing[0]!r}. Name one of {', '.join(offered)} with --method.")
+    return [plans[name] for name in dict.fromkeys(methods)]
 
 
 def _saved_graphs(folder: Path) -> dict[bytes, bytes]:

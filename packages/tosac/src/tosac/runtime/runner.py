@@ -1,10 +1,10 @@
 """Runs an ExecuTorch program on the host."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
-from typing import cast
+from typing import TypeAlias, cast
 
 import torch
 
@@ -13,10 +13,13 @@ import tosa_spec
 from ethosu_sim import Payload, Simulator, SimulatorError
 from tosac.build.arrays import Array, dtype_name, to_array, to_tensor
 from tosac.errors import TosacError
+from tosac.names import FORWARD
 from tosac.runtime.delegates import Delegate, InterpretedDelegate, SimulatedDelegate
 from tosac.runtime.kernels import host_kernel, torch_dtype
 from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 from vm_builder import VirtualMachine, VMError, from_program
+
+Graphs: TypeAlias = Sequence[tosa_spec.Graph | Delegate]
 
 
 @dataclass(frozen=True)
@@ -28,28 +31,47 @@ class TensorType:
     dtype: torch.dtype
 
 
-class HostRunner:
-    """Runs a program's `forward`: kernels by torch, and delegate `i` by interpreting or calling `graphs[i]`.
+class HostMachine:
+    """Some methods of a program, loaded with one set of arenas. `graphs` has an entry for each, as for `HostRunner`."""
 
-    A delegate that is not listed executes its own payload. State carries over from one call to the next.
+    def __init__(self, program: exir_schema.Program, graphs: Mapping[str, Graphs]) -> None:
+        with _reported("This program cannot run on the host"):
+            plans = list(map(program.method, graphs))
+            delegates = {plan.name: _delegates(program, plan, graphs[plan.name]) for plan in plans}
+            self.is_static = all(t.shape_dynamism == exir_schema.TensorShapeDynamism.STATIC for t in program.tensors())
+            kernels = {name: host_kernel(name, self.is_static) for plan in plans for name in map(str, plan.operators)}
+            # Each method numbers its own delegates, so each gets a back end of its own.
+            plans = [replace(plan, delegates=[replace(d, id=plan.name) for d in plan.delegates]) for plan in plans]
+            self.machine = VirtualMachine(
+                from_program(replace(program, execution_plan=plans), share_arenas=True),
+                registry={name: kernel for name, kernel in kernels.items() if kernel},
+                backends=dict.fromkeys(delegates, lambda loaded: delegates[loaded.backend][loaded.index]),
+            )
+
+
+class HostRunner:
+    """Runs a method of a program: kernels by torch, and delegate `i` by interpreting or calling `graphs[i]`.
+
+    A delegate that is not listed executes its own payload. State carries over from one call to the next, and among
+    the runners of one `machine`, which then supplies the graphs.
     """
 
-    def __init__(self, program: exir_schema.Program, graphs: Sequence[tosa_spec.Graph | Delegate] = ()) -> None:
+    def __init__(
+        self,
+        program: exir_schema.Program,
+        graphs: Graphs = (),
+        *,
+        method: str = FORWARD,
+        machine: HostMachine | None = None,
+    ) -> None:
         with _reported("This program cannot run on the host"):
-            plan = program.method()
+            plan = program.method(method)
             # ExecuTorch's exporter keeps a Python number as an input, which can only have its exported value.
             self._parameters = [plan.values[index].val for index in plan.inputs]
             self.inputs = [_tensor_type(each) for each in self._parameters if isinstance(each, exir_schema.Tensor)]
             self.outputs = [_tensor_type(plan.values[index].val) for index in plan.outputs]
-            delegates = [InterpretedDelegate(each) if isinstance(each, tosa_spec.Graph) else each for each in graphs]
-            delegates += [payload_delegate(program, delegate) for delegate in plan.delegates[len(graphs) :]]
-            self._static = all(t.shape_dynamism == exir_schema.TensorShapeDynamism.STATIC for t in program.tensors())
-            kernels = {name: host_kernel(name, self._static) for name in map(str, plan.operators)}
-            self._machine = VirtualMachine(
-                from_program(replace(program, execution_plan=[plan])),
-                registry={name: kernel for name, kernel in kernels.items() if kernel},
-                backends={delegate.id: lambda loaded: delegates[loaded.index] for delegate in plan.delegates},
-            )
+        host = machine or HostMachine(program, {method: graphs})
+        self._method, self._machine, self._static = method, host.machine, host.is_static
 
     def run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         if len(inputs) != len(self.inputs):
@@ -68,11 +90,22 @@ class HostRunner:
         with _reported("The program failed on these inputs"), warnings.catch_warnings():
             # Constants are read-only arrays, which kernels only read.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return [to_tensor(array) for array in cast(Sequence[Array], self._machine["forward"](*arguments))]
+            return [to_tensor(array) for array in cast(Sequence[Array], self._machine[self._method](*arguments))]
 
     def reset(self) -> None:
         """Gives every state its initial value again."""
         self._machine.reset()
+
+
+def host_runners(program: exir_schema.Program, graphs: Mapping[str, Graphs]) -> dict[str, HostRunner]:
+    """A runner for each method in `graphs`. They share their state."""
+    machine = HostMachine(program, graphs)
+    return {name: HostRunner(program, method=name, machine=machine) for name in graphs}
+
+
+def _delegates(program: exir_schema.Program, plan: exir_schema.ExecutionPlan, graphs: Graphs) -> list[Delegate]:
+    given = [InterpretedDelegate(each) if isinstance(each, tosa_spec.Graph) else each for each in graphs]
+    return given + [payload_delegate(program, delegate) for delegate in plan.delegates[len(graphs) :]]
 
 
 def payload_delegate(program: exir_schema.Program, delegate: exir_schema.BackendDelegate) -> Delegate:

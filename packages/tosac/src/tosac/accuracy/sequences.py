@@ -1,0 +1,58 @@
+"""Measures methods that share state, by calling them in the order of the data."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from arm_passes import Program
+from arm_passes.accuracy import work_per_call
+from arm_passes.program import Memory
+from tosac.accuracy.measurement import Measurement, Meter, Subject
+from tosac.accuracy.reference import Reference
+from tosac.accuracy.spread import NumberedSample
+from tosac.guard import about
+from tosac.inputs import Call
+
+_FEWEST_FURTHER_CALLS, _MOST_FURTHER_CALLS = 3, 32
+_WORK = 200_000_000
+"""The multiply-accumulates that calls beyond the fewest may take."""
+
+
+def measure_together(
+    methods: Mapping[str, tuple[Program, Subject]], calls: Iterable[tuple[int, Call]], is_unseen: bool
+) -> dict[str, Measurement]:
+    """Each method has its float program and a subject, whose runners share their state. `calls` are numbered from 0."""
+    memory: Memory = {}
+    meters = {
+        name: Meter(subject, Reference(program, memory=memory), is_unseen, takes_turns=True)
+        for name, (program, subject) in methods.items()
+    }
+    first = next(iter(meters.values()))
+    first.restart()
+    for place, (name, inputs) in calls:
+        if name is None:
+            first.restart()
+        else:
+            with about(name):
+                meters[name].add(NumberedSample(place + 1, inputs))
+    return {name: meter.finish() for name, meter in meters.items()}
+
+
+def representative_calls(order: Sequence[str | None], programs: Mapping[str, Program]) -> Iterator[int]:
+    """The places of enough calls to see every method: beginnings of sequences, since no call can be left out of one."""
+    work, unseen = {name: work_per_call(program) for name, program in programs.items()}, set(programs)
+    own = ((place, name) for place, name in enumerate(order) if name is None or name in programs)
+    for is_reset, run in itertools.groupby(own, key=lambda call: call[1] is None):
+        calls = [(place, name or "") for place, name in run]
+        ahead = unseen.intersection(name for _, name in calls)
+        if is_reset:
+            yield calls[0][0]
+        elif ahead:
+            unseen -= ahead
+            further = spent = 0
+            for place, name in calls:
+                if not ahead:
+                    further, spent = further + 1, spent + work[name]
+                    if further > _MOST_FURTHER_CALLS or (further > _FEWEST_FURTHER_CALLS and spent > _WORK):
+                        break
+                ahead.discard(name)
+                yield place

@@ -1,0 +1,67 @@
+"""Where the states of a program's methods lie, and how they get their initial values."""
+
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from arm_passes.program import Program
+from tosac.build.arrays import Array, to_array
+from tosac.names import MARK
+from vm_builder import ExecBuilder, Register, SharedStates
+
+_MOST_PRELOADED = 4096
+
+
+class States:
+    """The runtime writes an initial value whenever it loads a method, which would wipe what another has written.
+
+    So methods that share state write the initial values themselves, if a mark beside them says that none has done so
+    yet. A large state is treated alike, since the file then holds one element of an empty cache and not all of them.
+    """
+
+    def __init__(self, programs: Mapping[str, Program]) -> None:
+        self._initial = {s.name: to_array(s.initial.contiguous()) for each in programs.values() for s in each.states}
+        self._is_shared = len(programs) > 1
+        self._is_marked = self._is_shared or sum(x.nbytes for x in self._initial.values()) > _MOST_PRELOADED
+
+    def __bool__(self) -> bool:
+        return bool(self._initial)
+
+    @property
+    def placement(self) -> SharedStates | None:
+        if not self:
+            return None
+        if self._is_shared:
+            return SharedStates(arena=2)
+        return SharedStates(arena=1, preloaded=[MARK] if self._is_marked else list(self._initial))
+
+    def emit_prologue(self, builder: ExecBuilder, program: Program) -> list[Register]:
+        """The program's states, ready to be read."""
+        if not program.states:
+            return []
+        states = self._declare(builder)
+        if self._is_marked:
+            builder.emit_unless_equal(states[MARK], self._mark, lambda: self._assign(builder, states))
+        return [states[state.name] for state in program.states]
+
+    def emit_reset(self, builder: ExecBuilder) -> None:
+        self._assign(builder, self._declare(builder))
+
+    @property
+    def _mark(self) -> int:
+        """Neither empty memory nor another program's state is likely to hold this number."""
+        checksum = 0
+        for name, initial in self._initial.items():
+            checksum = zlib.crc32(initial.tobytes(), zlib.crc32(f"{name!a}{initial.shape}".encode(), checksum))
+        return checksum >> 2 | 1 << 30
+
+    def _declare(self, builder: ExecBuilder) -> dict[str, Register]:
+        return {name: builder.emit_state(name, initial) for name, initial in self._with_mark(0).items()}
+
+    def _assign(self, builder: ExecBuilder, states: Mapping[str, Register]) -> None:
+        for name, initial in self._with_mark(self._mark).items():
+            builder.emit_assign(states[name], initial)
+
+    def _with_mark(self, mark: int) -> dict[str, Array]:
+        return self._initial | ({MARK: np.array([mark], np.int32)} if self._is_marked else {})

@@ -1,0 +1,121 @@
+"""Data for several methods: calls in the order of their use, each with exactly its method's shapes and types."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tosac.errors import TosacError, choose
+from tosac.inputs.data_files import list_files, read_file
+from tosac.inputs.methods import Method
+from tosac.inputs.samples import Data, Samples, as_items, saved_samples
+from tosac.names import RESET
+
+_HOW = "Give (method name, inputs) pairs, or a folder of files named like 001_prefill.npz and 002_decode.npz."
+
+
+class Call(NamedTuple):
+    """Without a method, it resets the state."""
+
+    method: str | None
+    inputs: Sequence[Tensor]
+
+
+class Calls:
+    """Reads `data` once into `store`, an empty file, so that every stage can go through it without holding it."""
+
+    def __init__(self, data: Data, methods: Sequence[Method], purpose: str, store: IO[bytes]) -> None:
+        self._methods, self._purpose, self._store = {method.name: method for method in methods}, purpose, store
+        self._names = dict.fromkeys(name for method in methods for name in (method.family, method.name))
+        self._only_family = methods[0].family if len({method.family for method in methods}) == 1 else None
+        self._index: list[tuple[str | None, int]] = []
+        self.notes: list[str] = []
+        for where, name, item in self._items(data):
+            if name == RESET and RESET not in self._names:
+                self._index.append((None, 0))
+                continue
+            for method in self._takers(where, name, item):
+                samples = Samples([item], method.signature, purpose, where=where)
+                for sample in samples:
+                    self._index.append((method.name, store.tell()))
+                    store.writelines(x.reshape(-1).view(torch.uint8).numpy().tobytes() for x in sample)
+                self.notes += [note for note in samples.notes if note not in self.notes]
+        if not any(self.order):
+            raise TosacError(f"The {purpose} data is empty. Give samples for every method.")
+
+    @property
+    def order(self) -> list[str | None]:
+        return [name for name, _ in self._index]
+
+    def of(self, methods: Collection[str]) -> Iterator[tuple[int, Call]]:
+        """The calls of these methods, and the resets, each with its place in `order`."""
+        return ((place, self[place]) for place, name in enumerate(self.order) if name is None or name in methods)
+
+    def __getitem__(self, place: int) -> Call:
+        name, offset = self._index[place]
+        wanted = self._methods[name].signature.inputs if name else ()
+        inputs = [torch.empty(each.shape, dtype=each.dtype) for each in wanted]
+        self._store.seek(offset)
+        for x in inputs:
+            flat = x.view(-1).view(torch.uint8).numpy()
+            flat.data[:] = self._store.read(len(flat))
+        return Call(name, inputs)
+
+    def require(self, methods: Collection[str]) -> None:
+        called = set(self.order)
+        for method in (self._methods[name] for name in methods if name not in called):
+            raise TosacError(
+                f"The {self._purpose} data has no sample for {method.name}, which takes {method.signature}. "
+                "Give samples for every method and size."
+            )
+
+    def _items(self, data: Data) -> Iterator[tuple[str, str, object]]:
+        """Where each is, the method that it names, and its inputs."""
+        if not isinstance(data, str | os.PathLike):
+            for index, item in enumerate(as_items(data, self._purpose)):
+                yield self._named(f"item {index} of the {self._purpose} data", item, self._only_family)
+            return
+        for file in list_files(Path(data).expanduser()):
+            stem = re.sub(r"^\d+[-_. ]", "", file.stem)
+            name = next((each for each in (file.stem, stem) if each in (*self._names, RESET)), self._only_family)
+            content, where = read_file(file), f"the {self._purpose} data in {file}"
+            signatures = (method.signature for method in self._methods.values() if name in (method.name, method.family))
+            splits = [[content]] if _is_pair(content) else [saved_samples(content, each) for each in signatures]
+            if isinstance(content, list) and content and all(map(_is_pair, content)):
+                splits = [content]
+            for item in max(splits, key=len, default=[content]):
+                yield self._named(where, item, name)
+
+    def _named(self, where: str, item: object, default: str | None) -> tuple[str, str, object]:
+        if isinstance(item, tuple | list) and _is_pair(item):
+            name = item[0] if item[0] in self._names else choose("method", item[0], [*self._names, RESET])
+            return where, name, item[1]
+        if default is None:
+            raise TosacError(f"Cannot use {where}: it names none of the methods {', '.join(self._names)}. {_HOW}")
+        return where, default, item
+
+    def _takers(self, where: str, name: str, item: object) -> list[Method]:
+        """Of several sizes, the one that the item has, or else those into which its rows can be regrouped."""
+        methods = [method for method in self._methods.values() if name in (method.name, method.family)]
+        if len(methods) == 1:
+            return methods
+        try:
+            arrays = [method.signature.select(item) for method in methods]
+        except TosacError as error:
+            raise TosacError(f"Cannot use {where}: {error}") from None
+        pairs = [list(zip(m.signature.inputs, own, strict=True)) for m, own in zip(methods, arrays, strict=True)]
+        exact = [all(wanted.shape in (x.shape, x.shape[1:]) for wanted, x in own) for own in pairs]
+        fitting = exact if any(exact) else [all(wanted.rows(x) is not None for wanted, x in own) for own in pairs]
+        if not any(fitting):
+            given = ", ".join(f"{wanted.name} {tuple(x.shape)}" for wanted, x in pairs[0])
+            sizes = "; or ".join(str(method.signature) for method in methods)
+            raise TosacError(f"Cannot use {where}: it has {given}, but the sizes are {sizes}. Resize it to one.")
+        return [method for method, fits in zip(methods, fitting, strict=True) if fits]
+
+
+def _is_pair(item: object) -> bool:
+    return isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)

@@ -1,0 +1,30 @@
+"""Between the inputs that the PyTorch model takes and those of the float program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from arm_passes import Normalization
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """`pixels` has the inputs, by position, that the program normalizes itself."""
+
+    channels_last: bool = False
+    pixels: Mapping[int, Normalization] = field(default_factory=dict)
+
+    def for_program(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [self.stored(self.pixels[i].undo(x) if i in self.pixels else x) for i, x in enumerate(inputs)]
+
+    def for_model(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        planes = (self._permuted(x, 0, 3, 1, 2) for x in inputs)
+        return [self.pixels[i].apply(x) if i in self.pixels else x for i, x in enumerate(planes)]
+
+    def stored(self, x: Tensor) -> Tensor:
+        """In the order of axes that the program's ports have."""
+        return self._permuted(x, 0, 2, 3, 1)
+
+    def _permuted(self, x: Tensor, *order: int) -> Tensor:
+        return x.permute(order).contiguous() if self.channels_last and x.dim() == 4 else x

@@ -1,0 +1,86 @@
+"""The methods to compile: one for each model and size."""
+
+import operator
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias, cast
+
+from torch.utils._pytree import MappingKey
+
+from arm_passes import input_shapes
+from tosac.errors import TosacError
+from tosac.guard import about
+from tosac.inputs.model import Model
+from tosac.inputs.signature import Signature, signature_of
+from tosac.names import FORWARD
+from tosac.options import Sizes
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """`family` is the user's name for it. With several sizes, `name` adds the shapes to that."""
+
+    name: str
+    family: str
+    model: Model
+    sizes: Mapping[str, Shape]
+    signature: Signature
+
+    def spellings(self, port: str) -> list[str]:
+        """The ways to name one of its ports in an option, from the most general one.
+
+        torch.export puts a parameter's name in lower case, so the name that `forward` has counts too.
+        """
+        paths = (wanted.path for wanted in self.signature.inputs if wanted.name == port and len(wanted.path) == 1)
+        names = [port, *(str(path[0].key) for path in paths if isinstance(path[0], MappingKey))]
+        return [prefix + name for prefix in ("", f"{self.family}.", f"{self.name}.") for name in names]
+
+
+def methods_of(models: Model | Mapping[str, Model], sizes: Sizes, channels_last: bool) -> list[Method]:
+    shapes = {key: _shapes(key, given) for key, given in sizes.items()}
+    if isinstance(models, Model):
+        return _family(FORWARD, models, {k.removeprefix(f"{FORWARD}."): v for k, v in shapes.items()}, channels_last)
+    inputs = {family: input_shapes(model.exported, {}) for family, model in models.items()}
+    names = {f"{family}.{name}": name for family, own in inputs.items() for name in own}
+    if unknown := [key for key in shapes if key not in names and key not in names.values()]:
+        raise TosacError(f"Sizes are given for {unknown[0]!r}, but the inputs are {', '.join(names)}.")
+    methods: list[Method] = []
+    for family, model in models.items():
+        own = {name: shapes[key] for name in inputs[family] for key in (name, f"{family}.{name}") if key in shapes}
+        with about(family):
+            methods += _family(family, model, own, channels_last)
+    taken = Counter([*(method.name for method in methods if method.name != method.family), *models])
+    if twice := [name for name, count in taken.items() if count > 1]:
+        raise TosacError(f"Two methods would be called {twice[0]}. Rename the one that has this name already.")
+    return methods
+
+
+def _family(family: str, model: Model, shapes: Mapping[str, list[Shape]], channels_last: bool) -> list[Method]:
+    """The first shapes of all inputs go together, then the second ones."""
+    several = {name: each for name, each in shapes.items() if len(each) > 1}
+    if len(counts := set(map(len, several.values()))) > 1:
+        listed = ", ".join(f"{len(each)} for {name}" for name, each in several.items())
+        raise TosacError(f"The numbers of sizes differ: {listed}. Give each input as many as the others, or one.")
+    methods: dict[str, Method] = {}
+    for index in range(max(counts, default=1)):
+        sizes = {name: each[index % len(each)] for name, each in shapes.items()}
+        name = "_".join([family, *("x".join(map(str, sizes[name])) for name in several)])
+        if name in methods:
+            raise TosacError(f"The sizes {sizes} are given twice. Give each once.")
+        methods[name] = Method(name, family, model, sizes, signature_of(model.exported, sizes, channels_last))
+    return list(methods.values())
+
+
+def _shapes(name: str, given: Iterable[object]) -> list[Shape]:
+    try:
+        items = list(given)
+        nested = [item for item in items if isinstance(item, Iterable)]
+        shapes = cast(list[Iterable[int]], nested if 0 < len(nested) == len(items) else [items])
+        return [tuple(map(operator.index, shape)) for shape in shapes]
+    except TypeError:
+        raise TosacError(
+            f"The size of {name} is {given!r}. Give a shape, such as (1, 16), or a list of shapes."
+        ) from None

@@ -1,0 +1,146 @@
+"""One method on its way through the stages."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import exir_schema
+from arm_passes import (
+    Format,
+    PreparedProgram,
+    Program,
+    QuantizationConfig,
+    legalize_for_host,
+    on_host,
+    widen_until,
+)
+from arm_passes.accuracy import Widening
+from tosac.accuracy import Measurement, Subject
+from tosac.build import Body, build_program
+from tosac.build.arrays import Array
+from tosac.inputs import Method
+from tosac.names import FORWARD
+from tosac.options import Options
+from tosac.pipeline.assessment import assess
+from tosac.pipeline.clock import Clock
+from tosac.pipeline.data import Streams
+from tosac.pipeline.delegates import Attempt, DelegateCompiler
+from tosac.pipeline.limits import Limits
+from tosac.pipeline.outcome import Outcome, place_operators, ports_of, states_of
+from tosac.pipeline.search import best_attempt
+from tosac.pipeline.weights import WeightSearch
+from tosac.runtime import HostRunner, first_delegate_inputs
+from tosac.targets import Target
+
+
+class MethodCompiler:
+    """`program` is the method's canonical float program. `label` names it in errors, unless it is the only one."""
+
+    attempt: Attempt
+    """The one that `search` chose."""
+
+    def __init__(
+        self,
+        method: Method,
+        label: str | None,
+        program: Program,
+        data: Streams,
+        config: QuantizationConfig | None,
+        target: Target,
+        options: Options,
+        clock: Clock,
+    ) -> None:
+        self.method, self.label, self.program, self.data = method, label, program, data
+        self._target, self.options, self._clock = target, options, clock
+        spec = target.spec
+        self.prepared = PreparedProgram(program, spec, config, options.rules, clock.after_pass) if spec else None
+        self._widening: Widening | None = None
+        self._warnings: list[str] = []
+        self.body, self.alone = cache(self._body), cache(self._alone)
+
+    def calibrate(self) -> None:
+        assert self.prepared is not None
+        with self._clock.stage("Calibrating"):
+            notes = self.prepared.calibrate(self.data.calibration)
+        self.note_calibration(notes)
+
+    def note_calibration(self, notes: Sequence[str]) -> None:
+        assert self.prepared is not None
+        self.program.notes += notes
+        if self.data.is_example and (guessed := self.prepared.guessed_ranges()):
+            which = f"the ranges of {len(guessed)} operators, such as {guessed[0]}"
+            self.program.notes.append(f"No calibration data was given, so the example inputs set {which}.")
+
+    def widen(self) -> None:
+        if self.prepared and self.options.precision == "auto" and (target_db := self.options.min_sqnr_db) is not None:
+            samples = self.data.for_search()
+            self._widening = widen_until(self.prepared, target_db, samples, self._clock.progress, self.program)
+
+    def search(self, options: Options) -> None:
+        """Chooses the attempt that comes nearest to the limits in `options`."""
+        if self.prepared is None:
+            self.attempt = Attempt(on_host(self.program), [])
+            return
+        widened = self._widening.nodes if self._widening else frozenset()
+        compiler = DelegateCompiler(self.prepared, self._target, self._clock, self._delegate_inputs, widened)
+        limits = Limits(options, self.alone)
+        if options.weight_bits == "auto":
+            self.prepared.coarsen({})  # an earlier search may have had another limit
+            search = WeightSearch(compiler, options, limits, self.program, self.data.for_search(), self._widening)
+            self.attempt, self._widening, self._warnings = search.best(), search.widening, search.warnings
+        else:
+            self.attempt = best_attempt(compiler, options, limits)
+
+    def constant_methods(self, attempt: Attempt, name: str) -> dict[str, int | float]:
+        """Under the names that ExecuTorch's own integer I/O uses."""
+        methods: dict[str, int | float] = {}
+        prefix = "" if name == FORWARD else f"{name}_"
+        for side, formats in ("input", attempt.lowered.inputs), ("output", attempt.lowered.outputs):
+            for index, form in enumerate(formats):
+                if form.encoding is not None:
+                    names = (f"{prefix}{side}{index}_{key}" for key in ("scale", "zp", "quant_min", "quant_max"))
+                    methods |= zip(names, form.parameters[:4], strict=True)
+        return methods
+
+    def subject(self, runner: HostRunner) -> Subject:
+        return Subject(self.attempt.lowered, runner, self.prepared, self._widening)
+
+    def outcome(self, built: exir_schema.Program, runner: HostRunner, measured: Measurement | None) -> Outcome:
+        """Measures the method in `built`, unless it was `measured` together with others."""
+        attempt, program, subject = self.attempt, self.program, self.subject(runner)
+        with self._clock.stage("Measuring accuracy"):
+            assessment = assess(self.method.model, program, subject, self.data, self._target, self.options, measured)
+        measured = assessment.measurement
+        return Outcome(
+            built,
+            program,
+            attempt.partitions,
+            place_operators(attempt.lowered.placements, attempt.partitions),
+            *ports_of(attempt.lowered),
+            measured.sqnr_db,
+            measured.samples,
+            measured.is_unseen,
+            assessment.layer_errors,
+            [*program.notes, *map(str, filter(None, [self._widening])), *attempt.notes, *assessment.notes],
+            self._clock.timings,
+            measured,
+            [*assessment.warnings, *self._warnings],
+            method=self.method.name,
+            family=self.method.family,
+            states=states_of(attempt.lowered),
+        )
+
+    def _body(self, attempt: Attempt) -> Body:
+        with self._clock.stage("Building the program"):
+            lowered = attempt.lowered.host_program()
+            legalize_for_host(lowered)
+            return Body(lowered, [partition.payload for partition in attempt.partitions])
+
+    def _alone(self, attempt: Attempt) -> exir_schema.Program:
+        """A program that has only this method, as its `forward`."""
+        body = self.body(attempt)
+        with self._clock.stage("Building the program"):
+            return build_program(*body, self.constant_methods(attempt, FORWARD))
+
+    def _delegate_inputs(self, attempt: Attempt) -> list[list[Array] | None]:
+        stored = [list(map(Format.store, attempt.lowered.inputs, sample)) for sample in self.data.spread.first()]
+        return first_delegate_inputs(self.alone(attempt), [partition.graph for partition in attempt.partitions], stored)

@@ -1,0 +1,152 @@
+"""Reads what `io` and `normalize` say about the ports of each method."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import SupportsFloat, cast
+
+import torch
+
+from arm_passes import PIXELS, Interface, MethodPort, Normalization, Program
+from arm_passes.program import value_of
+from tosac.build.arrays import dtype_name
+from tosac.errors import TosacError, choose
+from tosac.inputs import Method
+from tosac.options import IO_TYPES, Options
+
+
+@dataclass(frozen=True)
+class _Port:
+    id: MethodPort
+    family: str
+    spellings: list[str] = field(compare=False)
+    dtype: torch.dtype
+    is_input: bool
+
+
+class PortChoices:
+    """Each port's type, the ties among ports, and the inputs that take pixels."""
+
+    def __init__(self, programs: Mapping[Method, Program], options: Options) -> None:
+        self._ports = [port for method, program in programs.items() for port in _ports_of(method, program)]
+        self._default, self._types = options.io, dict[MethodPort, str]()
+        self._pixels: dict[MethodPort, Normalization] = {}
+        ties: list[set[MethodPort]] = []
+        for key, value in self._general_first("io", options.ports):
+            if str(value).strip().lower() in IO_TYPES or not self._named(value):
+                self._set_type(key, self._type_from(key, value))
+            else:
+                ties.append(self._tie(key, value))
+        for key in dict(self._general_first("normalize", dict.fromkeys(options.normalize, ""))):
+            self._set_pixels(key, options.normalize[key])
+        ties = _merged(ties)
+        for tie in ties:
+            self._set_tied_type(tie)
+        self.ties = [sorted(tie) for tie in _merged([*ties, *self._across_sizes()])]
+
+    def interface(self, method: str) -> Interface:
+        types = {port.name: io for port, io in self._types.items() if port.method == method}
+        return Interface(types, dict.fromkeys(self.pixels(method), PIXELS))
+
+    def pixels(self, method: str) -> dict[str, Normalization]:
+        return {port.name: each for port, each in self._pixels.items() if port.method == method}
+
+    def _named(self, key: str) -> list[_Port]:
+        return [port for port in self._ports if key in port.spellings]
+
+    def _general_first(self, option: str, entries: Mapping[str, str]) -> list[tuple[str, str]]:
+        for key in entries:
+            if not self._named(key):
+                is_plain = len({port.family for port in self._ports}) == 1
+                names = ", ".join(
+                    dict.fromkeys(f"{port.family}." * (not is_plain) + port.id.name for port in self._ports)
+                )
+                raise TosacError(f"{option} names {key!r}, which is no input or output. They are {names}.")
+        return sorted(entries.items(), key=lambda entry: self._named(entry[0])[0].spellings.index(entry[0]))
+
+    def _floats(self, key: str) -> list[_Port]:
+        ports = self._named(key)
+        if not (floats := [port for port in ports if port.dtype == torch.float32]):
+            raise TosacError(
+                f"{key} is {dtype_name(ports[0].dtype)} in the model, and only a float32 port can get another type, "
+                "a tie or a normalization. Leave it out."
+            )
+        return floats
+
+    def _type_from(self, key: str, value: str) -> str:
+        try:
+            return choose(f"I/O type for {key}", value, IO_TYPES)
+        except TosacError as error:
+            raise TosacError(f"{error} An output may also name the input that it is fed into.") from None
+
+    def _set_type(self, key: str, io: str) -> None:
+        kept = ("float" if port.dtype.is_floating_point else dtype_name(port.dtype) for port in self._named(key))
+        if not all(io == own for own in kept) or any(port.dtype == torch.float32 for port in self._named(key)):
+            self._types |= {port.id: io for port in self._floats(key)}
+
+    def _tie(self, output: str, source: str) -> set[MethodPort]:
+        outputs, inputs = self._floats(output), self._floats(source)
+        if any(port.is_input for port in outputs) or not all(port.is_input for port in inputs):
+            raise TosacError(
+                f"io ties {output} to {source}. Tie an output to the input that it is fed into, as in output1=hidden."
+            )
+        return {port.id for port in (*outputs, *inputs)}
+
+    def _set_tied_type(self, tie: set[MethodPort]) -> None:
+        names = " and ".join(dict.fromkeys(port.name for port in sorted(tie)))
+        given = {self._types[port] for port in tie if port in self._types}
+        if len(given) > 1 or "float" in given or not tie.isdisjoint(self._pixels):
+            raise TosacError(f"{names} are tied, so they need one integer type and no normalization. Give them that.")
+        self._types |= dict.fromkeys(tie, min(given, default="int8" if self._default == "float" else self._default))
+
+    def _set_pixels(self, key: str, given: object) -> None:
+        normalization = _normalization(key, given)
+        for port in self._floats(key):
+            if not port.is_input or self._types.setdefault(port.id, "uint8") != "uint8":
+                raise TosacError(f"normalize makes {key} a uint8 input, so it can be no output and have no other type.")
+            self._pixels[port.id] = normalization
+
+    def _across_sizes(self) -> Iterable[set[MethodPort]]:
+        """An integer port has one scale in all its sizes, so that callers need not know which one runs."""
+        found: dict[tuple[str, str, str], set[MethodPort]] = {}
+        for port in self._ports:
+            io = self._types.get(port.id, self._default)
+            if io != "float" and port.dtype == torch.float32 and port.id not in self._pixels:
+                found.setdefault((port.family, port.id.name, io), set()).add(port.id)
+        return (tie for tie in found.values() if len(tie) > 1)
+
+
+def _ports_of(method: Method, program: Program) -> Iterator[_Port]:
+    sides = (program.input_names, program.inputs, True), (program.output_names, program.outputs, False)
+    for names, nodes, is_input in sides:
+        for name, node in zip(names, nodes, strict=True):
+            port = MethodPort(method.name, name)
+            yield _Port(port, method.family, method.spellings(name), value_of(node).dtype, is_input)
+
+
+def _merged(ties: Iterable[set[MethodPort]]) -> list[set[MethodPort]]:
+    merged: list[set[MethodPort]] = []
+    for tie in ties:
+        touching = [each for each in merged if each & tie]
+        merged = [*(each for each in merged if not each & tie), tie.union(*touching)]
+    return merged
+
+
+def _normalization(key: str, given: object) -> Normalization:
+    try:
+        mean, std = map(_numbers, cast(Iterable[object], given))
+    except (TypeError, ValueError):
+        mean = std = ()
+    if not mean or not std or not all(map(math.isfinite, mean + std)) or min(std) <= 0:
+        raise TosacError(
+            f"The normalization of {key} is {given!r}. Give a mean and a positive standard deviation of pixel / 255, "
+            "each as one number or one for each channel."
+        )
+    return Normalization(mean, std)
+
+
+def _numbers(given: object) -> tuple[float, ...]:
+    if isinstance(given, str):
+        raise TypeError
+    return tuple(map(float, [given] if isinstance(given, Real) else cast(Iterable[SupportsFloat], given)))
