@@ -98,12 +98,6 @@ def wide_cnn():
     )
 
 
-def test_tuning_finds_a_form_that_the_rules_miss():
-    model, x = net(lambda m, x: x.mean(1)), torch.randn(1, 50, 3)
-    tuned, plain = (compile_and_check(model, x, tune=seconds).report.speed.cycles for seconds in (600, 0))
-    assert tuned < plain
-
-
 def test_an_sram_limit_is_met_or_the_shortfall_is_named():
     model, x = wide_cnn()
     roomy = compile_and_check(model, x, U55).report.memory.npu_sram

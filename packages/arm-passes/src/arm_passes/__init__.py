@@ -14,7 +14,7 @@ from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Lowering, Rule
 from arm_passes.lowering.operands import Quantized, Refused
 from arm_passes.lowering.rule import rule
-from arm_passes.lowering.strategy import Strategy
+from arm_passes.lowering.strategy import LayerStrategy, Strategy
 from arm_passes.methods import MethodPort, calibrate_together, overrides_for, settle_interfaces
 from arm_passes.partition.assembly import LoweredProgram, NodePlacement, on_host
 from arm_passes.partition.boundary import Format
@@ -32,7 +32,7 @@ __all__ += ["canonicalize", "input_shapes", "is_prequantized", "use_channels_las
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
-__all__ += ["PIXELS", "Normalization", "Tiler", "Tiling", "normalize_input"]
+__all__ += ["PIXELS", "LayerStrategy", "Normalization", "Tiler", "Tiling", "normalize_input"]
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
 __all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]

@@ -19,6 +19,7 @@ from arm_passes.lowering.integer_ranges import integer_ranges
 from arm_passes.lowering.narrowing import narrowable
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.partition.assembly import LoweredProgram, lower_program
+from arm_passes.partition.neighbourhood import Neighbourhoods
 from arm_passes.passes.manager import AfterPass, ArmPassManager
 from arm_passes.quantize.calibration import Calibration, Probe, calibrate
 from arm_passes.quantize.coarsening import WeightSteps
@@ -110,6 +111,11 @@ class PreparedProgram:
         setting = Setting(self.spec, self.rules, self.plan(widened), strategy, self._narrowed, refusals or {})
         with TosaLoweringContext(self.spec):
             return lower_program(self.program, setting, keep_movers)
+
+    def neighbourhoods(self, widened: Iterable[Node], delegated: Iterable[str]) -> Neighbourhoods:
+        """Small graphs around the nodes of those names."""
+        setting = Setting(self.spec, self.rules, self.plan(widened), narrowed=self._narrowed)
+        return Neighbourhoods(self.program, setting, delegated)
 
     def _apply_overrides(self, config: QuantizationConfig) -> None:
         calls = calls_of(self.program.module)

@@ -1,7 +1,7 @@
 """What a rule sees: its operands in the encoding that it asks for, and the encoding planned for its result."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -85,7 +85,7 @@ class Lowering:
     """Lowers nodes, in order, into one TOSA graph. What they use and it has not lowered becomes an input."""
 
     def __init__(self, setting: Setting, arrives_as: Callable[[Node], Encoding | None] | None = None) -> None:
-        self.setting = setting
+        self.setting, self._strategy = setting, setting.strategy
         self.spec, self.npu = setting.spec, Npu.for_spec(setting.spec)
         self.emit = TosaBuilder(setting.spec)
         self.inputs: dict[Node, Operand] = {}
@@ -127,6 +127,8 @@ class Lowering:
         if _computes_on_bytes(node):
             raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location = node.name
+        if (strategy := self._strategy.at(node.name)) is not self.setting.strategy:
+            self.setting = replace(self.setting, strategy=strategy)
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
         self.extending = self.quantizing and node in self.plan.extended and found.is_builtin
         extended = EXTENDED_RULES.get(target_of(node)) if self.extending and node in self.plan.powers.values else None

@@ -30,15 +30,10 @@ class PartitionCompiler:
     origins: Mapping[str, Origin]
 
     def compile(self, lowered: Graph) -> Partition | Fault:
-        target, spec = self.target, self.target.spec
-        assert spec is not None
+        target = self.target
         with self.clock.stage("Assigning layouts"):
-            graph = assign_layouts(lowered, target.npu)
-            # A file for the u55 subset is bound for Vela too.
-            npu = target.name if target.npu else "ethos-u55" if spec.is_U55_subset else None
-            optimize_graph(graph, for_vela=npu is not None, npu=npu or "")
-            _name_after_nodes(graph)
-            violations = verify(graph, spec)
+            graph = self._laid_out(lowered)
+            violations = verify(graph, target.spec)
         with self.clock.stage("Compiling delegates"):
             if violations:
                 fault = Fault(violations[0].operator, str(violations[0]))
@@ -46,6 +41,12 @@ class PartitionCompiler:
                 return fault if isinstance(mended, Fault) else mended
             result = self._try(graph, [])
             return self._repaired(graph, [], result, ()) if isinstance(result, str) else result
+
+    def cycles(self, lowered: Graph) -> int | None:
+        """Vela's estimate. None if it refuses the graph, which is not repaired."""
+        with self.clock.stage("Pricing forms"):
+            result = self._try_if_valid(self._laid_out(lowered), [])
+        return None if isinstance(result, str) or result.estimate is None else result.estimate.cycles
 
     def recompiled(self, graph: Graph) -> Partition | None:
         """For a graph whose layouts and workarounds are settled. None if the back end refuses it."""
@@ -58,6 +59,16 @@ class PartitionCompiler:
         reason = _difference(partition, samples)
         result = self._repaired(partition.graph, samples, reason, partition.repairs) if reason else partition
         return result if isinstance(result, Fault) else replace(result, is_verified=bool(samples))
+
+    def _laid_out(self, lowered: Graph) -> Graph:
+        target, spec = self.target, self.target.spec
+        assert spec is not None
+        graph = assign_layouts(lowered, target.npu)
+        # A file for the u55 subset is bound for Vela too.
+        npu = target.name if target.npu else "ethos-u55" if spec.is_U55_subset else None
+        optimize_graph(graph, for_vela=npu is not None, npu=npu or "")
+        _name_after_nodes(graph)
+        return graph
 
     def _repaired(
         self, graph: Graph, samples: Sequence[Sample], reason: str, repairs: tuple[str, ...]

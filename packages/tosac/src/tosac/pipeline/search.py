@@ -1,7 +1,7 @@
 """Lets Vela's estimates choose: between forms for speed, and between schedules and tilings to fit the memory."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from arm_passes import Strategy
 from tosac.options import Options
@@ -9,6 +9,7 @@ from tosac.pipeline.conversions import sram_without_conversions
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
 from tosac.pipeline.fitting import fitted
 from tosac.pipeline.limits import Limits
+from tosac.pipeline.tuning import Tuner
 
 
 def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -> Attempt:
@@ -26,24 +27,16 @@ def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -
     strategy = Strategy(rows_as_height=options.optimize == "size")
     start = time.monotonic()
     best = compiler.attempt(options, strategy)
-    each = time.monotonic() - start
-    deadline = time.monotonic() + (options.tune if compiler.target.npu else 0)
-    for number, (name, chosen) in enumerate(choices := asdict(strategy).items(), 1):
-        if time.monotonic() + each > deadline:
-            break
-        compiler.clock.prefix = f"Tuning {number} of {len(choices)}, best {best.cycles:,} cycles: "
-        other = compiler.attempt(options, changed := replace(strategy, **{name: not chosen}))
-        if cost(other) < cost(best):
-            best, strategy = other, changed
-    compiler.clock.prefix = ""
     if not compiler.target.npu:
         return best
+    if options.tune:
+        best, strategy = Tuner(compiler, options, cost, best, strategy, time.monotonic() - start).best()
 
     tried, best = [partition.tosa for partition in best.partitions], fit(best, options)
     compressed = replace(options, fast_weights=False)
     for fallback in options, compressed, replace(compressed, optimize="size"):
         if limits.flash_excess(best) or (limits.ram_excess(best) and fallback is options):
-            other = compiler.attempt(fallback, replace(strategy, rows_as_height=True))
+            other = compiler.attempt(fallback, strategy.everywhere("rows_as_height", True))
             if fallback is not options or [partition.tosa for partition in other.partitions] != tried:
                 best = min(best, fit(other, fallback), key=cost)
 
