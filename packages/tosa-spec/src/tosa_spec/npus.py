@@ -52,6 +52,8 @@ class Npu:
     """Whether an operation can write its result transposed. Otherwise a transpose is a run of strided copies."""
     has_native_argmax: bool
     """Otherwise ARGMAX takes only the last axis of one int8 image."""
+    has_wide_pools: bool = False
+    """Whether a pool takes 32 bits. Vela then uses one for a RESCALE to or from int32 that it cannot fuse."""
     can_reverse_last_axis: bool
     vela_crashes_on_reduce_min: bool
 
@@ -127,6 +129,7 @@ _U85 = Npu(
     has_native_matmul=True,
     has_native_transpose=True,
     has_native_argmax=True,
+    has_wide_pools=True,
     can_reverse_last_axis=True,
     vela_crashes_on_reduce_min=False,
     max_transposed_axis=None,

@@ -9,7 +9,7 @@ import numpy as np
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.operators import Ints
 from arm_passes.lowering.builder import TosaBuilder
-from arm_passes.lowering.fixed_point import encode
+from arm_passes.lowering.fixed_point import encode, multiply
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
 from arm_passes.quantize.weights import Filter
 from tosa_spec import DType, Op, Value
@@ -18,6 +18,7 @@ Pair: TypeAlias = tuple[int, int]
 
 # Groups are merged, with zero weights between them, until they fill the MAC array's depth.
 _LEAST_GROUP_DEPTH = 16
+_WIDEST_GAINS = 64  # the least of so unequal 16-bit gains is still right to an eighth of an 8-bit step
 _WEIGHTS_AND_SUMS = {DType.INT8: (DType.INT8, DType.INT32), DType.INT16: (DType.INT8, DType.INT48)}
 
 
@@ -101,7 +102,17 @@ def sum_windows(emit: TosaBuilder, x: Operand, window: Window, factor: float, ou
 
 
 def scale_channels(emit: TosaBuilder, x: Quantized, axis: int, kernel: Filter, out: Encoding) -> Quantized:
-    """A 1x1 depthwise convolution along `axis`: the one operation that scales and shifts each channel."""
+    """A 1x1 depthwise convolution along `axis`: the one operation that scales and shifts each channel.
+
+    A mere narrowing is a product with a vector, where that is faster.
+    """
+    gains = kernel.weights.ravel() * kernel.steps / out.scales
+    is_cheap = emit.npu.prices.elementwise <= emit.npu.prices.copy and (x.encoding.bits, out.bits) == (16, 8)
+    if is_cheap and not kernel.bias.any() and 0 < gains.max() <= gains.min() * _WIDEST_GAINS:
+        step, shape = gains.max() / 32767, [-1 if i == axis else 1 for i in range(len(x.value.shape))]
+        factors = emit.const(np.rint(gains / step).reshape(shape), DType.INT16)
+        operands = Quantized(x.value, Encoding(16, 1.0)), Quantized(factors, Encoding(16, step))
+        return Quantized(multiply(emit, *operands, Encoding(8, 1.0, out.zero_point)).value, out)
     moved = emit.move_axis(x.value, axis, -1)
     result = convolve(emit, Quantized(as_image(emit, moved), x.encoding), kernel, Window((1, 1)), out)
     return Quantized(emit.move_axis(emit.reshape(stored(result), moved.shape), -1, axis), out)

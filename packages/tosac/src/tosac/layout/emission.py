@@ -10,7 +10,7 @@ from tosa_spec import DType, Graph, Npu, Op, Operator, Value
 from tosac.layout.builder import LayoutBuilder
 from tosac.layout.description import Description, Run, Source
 from tosac.layout.matmul import emit_matmul
-from tosac.layout.operators import Shape, is_pixelwise, parameters_in, target_frame
+from tosac.layout.operators import ACTIVATIONS, Shape, is_pixelwise, parameters_in, target_frame
 from tosac.layout.storage import Storage, Use
 
 # A reshape can cost a fusion and the NPU's own tensor format, so a shape is left only for a much better one.
@@ -130,12 +130,17 @@ class Emitter:
         arrangement = self._options[node].arrangement
         assert arrangement and node.cost
         immovable = core.inputs[0].dtype is DType.INT48  # RESHAPE does not take it
-        limit = inf if immovable else _RESHAPE_GAIN * node.cost(arrangement.frame)
+        limit = inf if immovable or self._ends_in_a_join(core, node) else _RESHAPE_GAIN * node.cost(arrangement.frame)
         fits = (arrangement.fit(port, shape) for port, shape in wishes)
         chosen = next((frame for frame in fits if frame and node.cost(frame) <= limit), arrangement.frame)
         frame = target_frame(self._builder.npu, core.op, chosen)
         assert frame, "a frame that the target cannot run costs infinity"
         return frame
+
+    def _ends_in_a_join(self, core: Operator, node: Node) -> bool:
+        """An activation writes straight into a concatenation, unless it runs in another shape."""
+        users = [self._description.runs.get(user) for user, _ in node.output.buffer.uses] if node.output.buffer else []
+        return core.op in ACTIVATIONS and [run and run.core.op for run in users] == [Op.CONCAT]
 
     def _shape_for(self, use: Use, shape: Shape) -> Shape:
         """The shape in which `use` would read a value that has `shape` and other readers."""

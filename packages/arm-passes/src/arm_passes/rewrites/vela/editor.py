@@ -36,6 +36,9 @@ class Editor:
             folded = Graph()
             folded.outputs = [folded.add(op, *inputs, out=out, name="", location="", **attrs)]
             return self.const(Interpreter(folded).run([])[0], folded.outputs[0].dtype)
+        return self.add_unfolded(op, *inputs, out=out, **attrs)
+
+    def add_unfolded(self, op: Op, *inputs: Value, out: DType | None = None, **attrs: object) -> Value:
         result = self._new.add(op, *inputs, out=out, name="", location=self._location, **attrs)
         for value in inputs:
             self.readers(value).append(self._new.operators[-1])
