@@ -9,13 +9,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import tosac
-from tosac_tests.judging import U55, U85, net, on_unseen, run_both, sqnr_db
+from tosac_tests.judging import U55, U85, cycles_of, net, on_unseen, run_both, sqnr_db
 
 SORTS = "arm_passes.lowering.dilation.is_worth_sorting"
-
-
-def cycles(compiled):
-    return sum(partition.estimate.cycles for partition in compiled.partitions)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -40,7 +36,7 @@ def test_a_wide_dilation_costs_far_less_than_a_kernel_filled_with_zeros(kind, di
     model, x = kind(32, 32, 3, 1, dilation, dilation).eval(), torch.randn(1, 32, *shape)
     with mock.patch(SORTS, return_value=False):
         filled = tosac.compile(model, (x,), U55, [x], verify=False)
-    assert cycles(tosac.compile(model, (x,), U55, [x])) < cycles(filled) / 5
+    assert cycles_of(tosac.compile(model, (x,), U55, [x])) < cycles_of(filled) / 5
 
 
 def focus(x, starts=((0, 0), (1, 0), (0, 1), (1, 1))):

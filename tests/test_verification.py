@@ -39,6 +39,7 @@ def agree(compiled, *inputs):
 @pytest.fixture
 def no_workarounds(monkeypatch):
     monkeypatch.setattr("arm_passes.rewrites.vela.faults.VELA_FAULTS", ())
+    monkeypatch.setattr("arm_passes.rewrites.avoid_pools", lambda graph, npu: None)
     monkeypatch.setattr("arm_passes.lowering.fixed_point._FIXED_FACTOR_INT8", 1 << 14)
 
 

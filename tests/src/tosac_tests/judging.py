@@ -37,6 +37,11 @@ def scores(want: object, got: object) -> list[float]:
     return [sqnr_db(a, b) for a, b in pairs if isinstance(a, torch.Tensor)]
 
 
+def cycles_of(compiled: tosac.CompiledModel) -> int:
+    """Vela's estimate for all delegates."""
+    return sum(partition.estimate.cycles for partition in compiled.partitions if partition.estimate)
+
+
 def on_cpu(compiled: tosac.CompiledModel) -> dict[str, str]:
     """The operators that fell back, with their reasons."""
     return {layer.operator: layer.reason for layer in compiled.report.operators if layer.delegate is None}

@@ -23,6 +23,8 @@ class Prices:
     """For each byte of a transpose that is written in its fastest way."""
     taps_per_transpose: float
     """The kernel taps of one output that folding a vertical stride must save, to pay for its transpose."""
+    slow_depths: range = range(0)
+    """The input channels for which a 1x1 convolution takes longer than for twice as many."""
     command: int = 20
     """For one more NPU operation. Most of it is the time to read the command from flash."""
 
@@ -142,6 +144,7 @@ _U85 = Npu(
         sum_other_axis=3.5,
         transposed_byte=0.5,
         taps_per_transpose=math.inf,
+        slow_depths=range(17, 33),
     ),
 )
 

@@ -8,6 +8,7 @@ from arm_passes.forms.order import DivisionToProductPass, RankLogitsPass, Trunca
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.forms.resizing import BilinearByBlurringPass, ResizeByProductsPass
 from arm_passes.forms.space_to_depth import FoldSpaceToDepthPass
+from arm_passes.forms.unread import SkipUnreadRowsPass
 from arm_passes.forms.windows import LongStridesPass, RunTimeWeightsPass, TransposedConvolutionPass, UnevenPoolsPass
 from arm_passes.passes.base import ArmPass
 from tosa_spec import Npu, TosaSpecification
@@ -19,6 +20,6 @@ def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
     kinds += [] if Npu.for_spec(spec).has_bilinear_resize else [BilinearByBlurringPass]
     kinds += [RankLogitsPass, TruncateBeforeCastPass, DivisionToProductPass]
     kinds += [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
-    kinds += [SplitProductsPass, FoldShufflesPass, SplitAttentionPass, ByteEmbeddingsPass]
+    kinds += [SplitProductsPass, FoldShufflesPass, SkipUnreadRowsPass, SplitAttentionPass, ByteEmbeddingsPass]
     kinds += [ProductToQuotientPass, UnitVectorsPass, FusePointwisePass]
     return [*passes, *(kind(tfa_pass=True) for kind in kinds if quantized)]

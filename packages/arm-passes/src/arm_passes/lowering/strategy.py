@@ -17,6 +17,8 @@ class Strategy:
     """A maximum over the last axis compares halves rather than using REDUCE_MAX."""
     rows_as_height: bool = False
     """A linear layer's rows run down the image rather than across it, so that Vela can cascade them."""
+    pair_pixels: bool = True
+    """A 1x1 convolution over a depth that suits the NPU badly takes two pixels at once."""
 
     def at(self, node: str) -> "Strategy":
         """The choices for the node of that name."""

@@ -3,15 +3,13 @@
 import math
 from dataclasses import replace
 
-import numpy as np
 from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, constant_of, shape_of
 from arm_passes.ir.operators import ChannelAffine, Conv, Layer
-from arm_passes.lowering import dilation
-from arm_passes.lowering.builder import TosaBuilder
+from arm_passes.lowering import dilation, folding
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine
 from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
@@ -79,10 +77,13 @@ def apply_filter(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out
         result = convolve(emit, like(x, image), kernel, Window((1, 1)), out)
         return like(result, emit.reshape(stored(result), shape_of(node)))
     window = Window.padded_evenly(kernel.weights.shape[1:3], conv.stride, conv.padding, conv.dilation)
-    image = emit.transpose(stored(x), (0, 2, 3, 1))
-    fill = x.encoding.zero_point if isinstance(x, Quantized) else 0
-    if out is not None and conv.groups == 1 and window.dilation == (1, 1):
-        image, kernel, window = _fold_strides(lowering, image, kernel, window, fill)
+    planes, fill = stored(x), x.encoding.zero_point if isinstance(x, Quantized) else 0
+    can_fold = out is not None and conv.groups == 1 and window.dilation == (1, 1)
+    if can_fold and folding.is_shallow(lowering, planes.shape[1], window.stride[1]):
+        planes, window = folding.unpadded(planes, window, fill)
+    image = emit.transpose(planes, (0, 2, 3, 1))
+    if can_fold:
+        image, kernel, window = folding.fold_strides(lowering, image, kernel, window, fill)
     outputs = pair(shape_of(node)[2:])
     if out is not None and dilation.is_worth_sorting(emit, image, window, outputs, kernel):
 
@@ -93,7 +94,10 @@ def apply_filter(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out
         sums = dilation.by_phases(emit, image, window, outputs, fill, undilated)
         return Quantized(emit.transpose(sums, (0, 3, 1, 2)), out)
     image, window = fit(emit, image, window, outputs)
-    result = convolve(emit, like(x, image), kernel, window, out)
+    if out is not None and conv.groups == 1 and folding.is_worth_pairing(lowering, node, image, window):
+        result = folding.by_pairs(emit, like(x, image), kernel, out)
+    else:
+        result = convolve(emit, like(x, image), kernel, window, out)
     return like(result, emit.transpose(stored(result), (0, 3, 1, 2)))
 
 
@@ -107,42 +111,3 @@ def channel_affine(lowering: Lowering, node: Node) -> Operand:
     x, out = lowering.quantized(affine.x), lowering.plan.in_32_bits.get(node) or lowering.plan.encoding(node)
     kernel = channel_filter(gains.double().flatten().numpy(), offsets.double().flatten().numpy(), x.encoding)
     return scale_channels(lowering.emit, x, axis, kernel, out)
-
-
-def _fold_strides(
-    lowering: Lowering, x: Value, kernel: Filter, window: Window, fill: int
-) -> tuple[Value, Filter, Window]:
-    """Space to depth: a stride's pixels become channels, if the NPU lacks the stride or the input is shallow."""
-    npu = lowering.npu
-    for side in 1, 0:
-        stride, taps = window.stride[side], math.prod(window.size)
-        shallow = lowering.setting.strategy.fold_strides and stride > 1 and x.shape[3] * stride <= npu.mac_depth
-        is_free = side == 1 and x.shape[2] % stride == 0  # across, it is a mere reshape
-        pays = len(kernel.weights) * (taps - taps / stride) >= npu.prices.taps_per_transpose
-        if stride > npu.max_stride or (shallow and (is_free or pays)):
-            x, kernel, window = _fold(lowering.emit, x, kernel, window, side, fill)
-    return x, kernel, window
-
-
-def _fold(
-    emit: TosaBuilder, x: Value, kernel: Filter, window: Window, side: int, fill: int
-) -> tuple[Value, Filter, Window]:
-    axis, stride, before = side + 1, window.stride[side], window.padding[side][0]
-    lead = -before % stride
-    size = math.ceil((lead + window.size[side]) / stride)
-    growth = [(lead, size * stride - lead - window.size[side]) if i == axis else (0, 0) for i in range(4)]
-    weights = np.pad(kernel.weights, growth)
-    x = emit.pad(x, {axis: (0, -x.shape[axis] % stride)}, fill)
-
-    def split(shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*shape[:axis], -1, stride, *shape[axis + 1 :])
-
-    def merged(shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*(extent // stride if i == axis else extent for i, extent in enumerate(shape[:3])), -1)
-
-    x = emit.reshape(emit.move_axis(emit.reshape(x, split(x.shape)), axis + 1, 3), merged(x.shape))
-    weights = np.moveaxis(weights.reshape(split(weights.shape)), axis + 1, 3).reshape(merged(weights.shape))
-    padding = [((before + lead) // stride, 0) if i == side else window.padding[i] for i in range(2)]
-    strides = [1 if i == side else window.stride[i] for i in range(2)]
-    folded = Window(pair(weights.shape[1:3]), pair(strides), (padding[0], padding[1]))
-    return x, replace(kernel, weights=weights), folded

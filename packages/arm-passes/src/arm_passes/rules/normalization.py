@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from torch import Tensor
 from torch.fx import Node
 
@@ -12,9 +13,11 @@ from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
-from arm_passes.lowering.operands import Operand, Quantized, Refused
+from arm_passes.lowering.kernel import Window, as_image, convolve
+from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import lowers, probes
 from arm_passes.lowering.sums import sum_axis, sum_steps
+from arm_passes.quantize.weights import Filter
 from tosa_spec import DType, Op, Value
 
 _LONGEST_ROW = 1 << 20
@@ -85,6 +88,15 @@ def _normalize_32_bits(emit: TosaBuilder, node: Node, x: Quantized, out: Encodin
 
 
 def _centre(emit: TosaBuilder, x: Quantized) -> Quantized:
+    """Taking the mean away is linear. For short rows, the MAC array does that sooner than a subtraction."""
+    length, prices = x.value.shape[-1], emit.npu.prices
+    by_products = max(prices.copy, 2 * length / prices.macs_per_cycle)
+    is_large = math.prod(x.value.shape) >= 4 * length**2  # else the weights take longer than the products
+    if length <= 128 and is_large and by_products < prices.elementwise and emit.spec.support_extension("int16"):
+        weights = (length * np.eye(length) - 1).astype(np.int8).reshape(length, 1, 1, length)
+        kernel = Filter(weights, np.zeros(length), np.full(length, x.encoding.scale / length))
+        centred = convolve(emit, like(x, as_image(emit, x.value)), kernel, Window((1, 1)), x.encoding)
+        return Quantized(emit.reshape(stored(centred), x.value.shape), x.encoding)
     total, step = sum_steps(emit, x, [len(x.value.shape) - 1])
     mean = encode(emit, total, step / x.value.shape[-1], x.encoding)
     return combine(emit, Op.SUB, x, mean, x.encoding)

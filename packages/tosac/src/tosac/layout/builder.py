@@ -23,7 +23,11 @@ class LayoutBuilder:
         self._reshaped: dict[tuple[Value, Shape], Value] = {}
 
     def copy(
-        self, old: Operator, inputs: list[Value], shapes: Sequence[Shape], changes: Mapping[str, int | Graph] = {}
+        self,
+        old: Operator,
+        inputs: list[Value],
+        shapes: Sequence[Shape],
+        changes: Mapping[str, int | Shape | Graph] = {},
     ) -> list[Value]:
         operator = Operator(old.op, inputs, [], {**old.attrs, **changes}, old.location)
         for value, shape in zip(old.outputs, shapes, strict=True):

@@ -21,6 +21,7 @@ from tosac.layout.operators import (
 )
 from tosac.layout.transposes import Permute, is_good_variant, plan_transpose
 from tosac.layout.vela_cost_model import operator_cost
+from tosac.layout.windows import can_turn, gains_by_turning, window_options
 
 _NEVER = 1e15
 _FUSED_SHARE = 0.4  # not zero, as a second reader prevents the fusion
@@ -46,6 +47,7 @@ class Run:
     axes: Shape = ()  # that the core is not elementwise along
     channels: Layout = field(default_factory=Layout)  # the order in which a 1x1 convolution is described to read them
     variants: dict[Option, Variant] = field(default_factory=dict)  # of a MATMUL
+    turned: Option | None = None  # in which a convolution or a pool runs on the transposed image
 
 
 class Description:
@@ -54,6 +56,7 @@ class Description:
         self.runs: dict[Node, Run] = {}
         self.locations: dict[Node, str] = {}
         self._npu = npu
+        self.turns = any(map(gains_by_turning, graph.operators))
         self._sources: dict[Value, Source] = {}
         self._uses = Counter([*graph.outputs, *(value for operator in graph.operators for value in operator.inputs)])
         self._last_user = {value: operator for operator in graph.operators for value in operator.inputs}
@@ -162,6 +165,10 @@ class Description:
 
     def _node(self, run: Run, count: int) -> Node:
         core, operands = run.core, [source.operand for source in run.sources]
+        if self._npu and self.turns and can_turn(core) and operands[0].buffer:
+            options = window_options(self._npu, core)
+            run.turned = options[1]
+            return self.flow.fixed(operands, [core.outputs[0].shape], options)
         if not count:
             return self.flow.fixed(operands, [value.shape for value in core.outputs])
         shape = core.outputs[0].shape

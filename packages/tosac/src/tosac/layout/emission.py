@@ -12,6 +12,7 @@ from tosac.layout.description import Description, Run, Source
 from tosac.layout.matmul import emit_matmul
 from tosac.layout.operators import ACTIVATIONS, Shape, is_pixelwise, parameters_in, target_frame
 from tosac.layout.storage import Storage, Use
+from tosac.layout.windows import emit_turned, turned
 
 # A reshape can cost a fusion and the NPU's own tensor format, so a shape is left only for a much better one.
 _RESHAPE_GAIN = 2.5
@@ -75,7 +76,10 @@ class Emitter:
             shapes = [variant.whole_shape(port, source.operand.shape) for port, source in enumerate(sources)]
             operands = list(map(self._get, sources, option.layouts, shapes))
             return [emit_matmul(self._builder, core, variant, operands, lambda value: self._activate(run, value))]
-        if option.arrangement is None:
+        if option == run.turned:
+            image = self._read(sources[0], option.layouts[0], turned(core.inputs[0].shape))
+            results = emit_turned(self._builder, core, image)
+        elif option.arrangement is None:
             inputs = [self._read(source, Layout(), source.operand.shape) for source in sources]
             bodies = {key: self._rewrite_body(body) for key, body in core.attrs.items() if isinstance(body, Graph)}
             results = self._builder.copy(core, inputs, [value.shape for value in core.outputs], bodies)
@@ -102,6 +106,8 @@ class Emitter:
             held = self._storage.get(source.operand, layouts[0], shape)
             if held in self._storage.shared:
                 shape = self._shape_for(Use(node, 0), held.shape)
+            elif self._description.turns and held.shape == turned(shape):
+                shape = held.shape
             elif fused := self._fusing_shape(node):
                 shape = (1, *fused[:2], shape[3])
         if node.input_count == 2 and weights.data is not None and (run.channels.axes or layouts[1].axes):
@@ -146,6 +152,8 @@ class Emitter:
         """The shape in which `use` would read a value that has `shape` and other readers."""
         node, port = use
         run, option, logical = self._description.runs.get(node), self._options[node], node.ports[port].shape
+        if run and option == run.turned:
+            return turned(logical)
         if run is None or option.arrangement is None:
             return run.variants[option].whole_shape(port, logical) if run and run.variants else logical
         if is_pixelwise(run.core):

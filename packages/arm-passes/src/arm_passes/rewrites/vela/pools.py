@@ -34,9 +34,9 @@ def avoid_pools(graph: Graph, npu: str) -> None:
 
 def _rescale_by_product(editor: Editor, rescale: Operator) -> None:
     x = rescale.inputs[0]
-    if _is_plain_rescale(rescale) and x.dtype in _NARROW and rescale.outputs[0].dtype in _NARROW:
-        if _is_finished(editor, x) or maker_of(x) in (*ACTIVATIONS, Op.RESCALE):
-            _multiply_by_one(editor, rescale)
+    is_narrow = _is_plain_rescale(rescale) and x.dtype in _NARROW and rescale.outputs[0].dtype in _NARROW
+    if is_narrow and (_is_finished(editor, x) or maker_of(x) in (*ACTIVATIONS, Op.RESCALE)):
+        _multiply_by_one(editor, rescale)
 
 
 def _rescale_wide_by_product(editor: Editor, rescale: Operator) -> None:
