@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 import tosac
 from tosac.targets import parse_target
-from tosac_tests.judging import U55, U85, as_stored, cycles_of, net, on_cpu, sqnr_db
+from tosac_tests.judging import U55, U85, as_stored, cycles_of, net, sqnr_db
 
 # For each cycle of the default systems: the bytes of SRAM, and those of the memory that holds the weights.
 BANDWIDTHS = {U55: (8, 1), U85: (32, 32)}
@@ -95,9 +95,9 @@ def bound(layer, x, y, target):
 def measure(layer, shape, target):
     """The cycles, their ratio to the bound, and the SQNR on an input that calibration did not see."""
     unseen, *samples = torch.randn(5, *shape)
-    options = {"io": "int8", "channels_last_io": True, "progress": False}
+    options = {"io": "int8", "channels_last_io": True, "fallback": False, "progress": False}
     compiled = tosac.compile(layer.eval(), (unseen,), target, samples, **options)
-    assert not compiled.report.repairs and not on_cpu(compiled), (compiled.report.repairs, on_cpu(compiled))
+    assert compiled.report.verified and not compiled.report.repairs, compiled.report.repairs
     (source,), (result,) = compiled.report.inputs, compiled.report.outputs
     stored = compiled.run(as_stored(unseen, source, is_nhwc=True))
     with torch.no_grad():

@@ -1,5 +1,6 @@
 """Layers that Vela would run far too slowly as they are written."""
 
+import math
 import random
 from unittest import mock
 
@@ -68,3 +69,30 @@ def test_a_long_stride_beside_a_window_that_overhangs_the_input(kind):
     model = kind((3, 3), (4, 3), ceil_mode=True).eval()
     _, want, got = on_unseen(model, lambda: (torch.randn(1, 9, 12, 1),), U55, fallback=False)
     assert sqnr_db(want, got) > 30
+
+
+def every_other_column(x):
+    y = x.clone()
+    y[..., 1::2] = x[..., 1::2] * 0.5
+    return y
+
+
+# With the most cycles for each element of the input or the result, whichever is larger.
+LAYERS = {
+    "bilinear by 4": (nn.Upsample(scale_factor=4, mode="bilinear"), (1, 16, 8, 12), 2),
+    "nearest by 3": (nn.Upsample(scale_factor=3), (1, 16, 8, 12), 2),
+    "linear by 2": (nn.Upsample(scale_factor=2, mode="linear"), (1, 16, 2000), 3),
+    "linear to any length": (nn.Upsample(1301, mode="linear"), (1, 16, 900), 10),
+    "large maximum": (nn.MaxPool2d(13, 1, 6), (1, 16, 20, 24), 10),
+    "large mean": (nn.AvgPool2d(13, 1, 6), (1, 16, 20, 24), 6),
+    "channel multiplier": (nn.Conv2d(12, 36, 3, 1, 1, groups=12), (1, 12, 20, 24), 3),
+    "strided write": (net(lambda _, x: every_other_column(x)), (1, 16, 20, 24), 2.5),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_takes_a_few_cycles_for_each_element(name):
+    model, shape, most = LAYERS[name]
+    compiled, want, got = on_unseen(model.eval(), lambda: (torch.randn(shape),), U55, fallback=False)
+    assert sqnr_db(want, got) > 30
+    assert cycles_of(compiled) < most * max(want[0].numel(), math.prod(shape))

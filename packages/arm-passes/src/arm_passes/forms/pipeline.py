@@ -6,18 +6,26 @@ from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass, UnitVectorsPass
 from arm_passes.forms.order import DivisionToProductPass, RankLogitsPass, TruncateBeforeCastPass
 from arm_passes.forms.pointwise import FusePointwisePass
-from arm_passes.forms.resizing import BilinearByBlurringPass, ResizeByProductsPass
+from arm_passes.forms.resizing import ResizeByPhasesPass, ResizeByProductsPass, SelectByProductsPass
 from arm_passes.forms.space_to_depth import FoldSpaceToDepthPass
 from arm_passes.forms.unread import SkipUnreadRowsPass
-from arm_passes.forms.windows import LongStridesPass, RunTimeWeightsPass, TransposedConvolutionPass, UnevenPoolsPass
+from arm_passes.forms.windows import (
+    LongStridesPass,
+    RunTimeWeightsPass,
+    ShorterWindowsPass,
+    TransposedConvolutionPass,
+    UnevenPoolsPass,
+)
 from arm_passes.passes.base import ArmPass
-from tosa_spec import Npu, TosaSpecification
+from tosa_spec import TosaSpecification
 
 
 def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
-    passes = [RunTimeWeightsPass(), TransposedConvolutionPass(), UnevenPoolsPass(), ResizeByProductsPass()]
-    kinds: list[type[ArmPass]] = [] if spec.support_float() else [FoldSpaceToDepthPass, LongStridesPass]
-    kinds += [] if Npu.for_spec(spec).has_bilinear_resize else [BilinearByBlurringPass]
+    is_integer = quantized and not spec.support_float()
+    passes = [RunTimeWeightsPass(), TransposedConvolutionPass(), UnevenPoolsPass()]
+    passes += [ResizeByPhasesPass(tfa_pass=True), ResizeByProductsPass()] if is_integer else [ResizeByProductsPass()]
+    kinds: list[type[ArmPass]] = [FoldSpaceToDepthPass, ShorterWindowsPass, LongStridesPass] if is_integer else []
+    kinds += [SelectByProductsPass]
     kinds += [RankLogitsPass, TruncateBeforeCastPass, DivisionToProductPass]
     kinds += [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
     kinds += [SplitProductsPass, FoldShufflesPass, SkipUnreadRowsPass, SplitAttentionPass, ByteEmbeddingsPass]

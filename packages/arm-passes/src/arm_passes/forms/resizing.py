@@ -1,6 +1,9 @@
 """Resizing, where RESIZE cannot do it."""
 
-from typing import cast
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -8,43 +11,146 @@ from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder
+from arm_passes.canonical.resampling import Resample, Taps, resampled
 from arm_passes.forms.base import FormPass
-from arm_passes.ir.nodes import aten, shape_of, source_of
-from arm_passes.ir.operators import Conv, Resize
+from arm_passes.forms.windows import LongStridesPass
+from arm_passes.ir.nodes import aten, constant_of, is_float, shape_of
+from arm_passes.ir.operators import Conv, Indexed, Nearest, Resize
+
+_WIDTH = 4  # holds both taps of a linear filter, whichever way its centre is rounded
+_MOST_PHASES = (16, 512)  # down, each is a layer; across, a group of channels
+_MOST_JOINED = 16
+_MOST_SLICES = 256
+_NOISE, _POSITION_ERROR = 1e-5, 2**-22  # PyTorch computes positions in float32
 
 
 class ResizeByProductsPass(FormPass):
-    """Resizing is linear along each side, so any resizing is two linear layers."""
+    """Resizing is linear along each side, so any resizing is a few linear layers."""
 
-    target_ops = (aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
+    target_ops = Resize.targets
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         resize = Resize.of(node)
-        if resize.factor in self.npu.resize_factors:
+        if resize.factor in self.npu.resize_factors or not is_float(node):
             return None
-        x, (*modes, down, across) = resize.x, resize.rest
-        for axis, scale in (3, across), (2, down):
-            rows = torch.eye(shape_of(resize.x)[axis])[None, :, None]
-            matrix = cast(Tensor, resize.target(rows, [1, shape_of(node)[axis]], *modes, None, scale))[0, :, 0].T
-            x = make.permute(make.keep(aten.linear.default, x, make.constant(matrix), None), [0, 1, 3, 2])
+        x = resize.x
+        for side in 1, 0:
+            old, new = shape_of(x)[2 + side], resize.size[side]
+            if new != old or resize.rest[side - 2] is not None:
+                x = resampled(make, x, 2 + side, Taps.of(_along(resize, side, new), old, _WIDTH))
         return x
 
 
-class BilinearByBlurringPass(FormPass):
-    """The U55 only repeats pixels. A box filter as wide as one old pixel then interpolates between them."""
+def _along(resize: Resize, side: int, size: int) -> Resample:
+    *modes, scale = *resize.rest[:-2], resize.rest[side - 2]
+    return lambda rows: cast(Tensor, resize.target(rows[None, :, None], [1, size], *modes, None, scale))[0, :, 0]
 
-    target_ops = (aten.upsample_bilinear2d.default,)
+
+class _Phases(NamedTuple):
+    """For each `stride` values, a result for each row of `weights`. Its taps start one value before them."""
+
+    stride: int
+    weights: Tensor
+
+    @staticmethod
+    def of(resize: Resize, side: int) -> "_Phases | None":
+        """None unless the filter repeats, with the edge values standing for those beyond them."""
+        old, new = shape_of(resize.x)[2 + side], resize.size[side]
+        stride, count = old // math.gcd(old, new), new // math.gcd(old, new)
+        if count > _MOST_PHASES[side] or stride > _MOST_JOINED:
+            return None
+        in_three_steps = _along(resize, side, 3 * count)(torch.eye(3 * stride))
+        weights = in_three_steps[stride - 1 : 2 * stride + 1, count : 2 * count].T
+        weights = weights * (weights > _NOISE)
+        combs = (torch.arange(old) % _WIDTH == torch.arange(_WIDTH)[:, None]).float()
+        windows = torch.cat([combs[:, :1], combs, combs[:, -1:]], 1).unfold(1, stride + 2, stride)
+        error = ((windows @ weights.T).flatten(1) - _along(resize, side, new)(combs)).abs().max()
+        copies_an_edge = isinstance(resize, Nearest) and weights[:, [0, -1]].any()
+        return None if copies_an_edge or error > _NOISE + old * _POSITION_ERROR else _Phases(stride, weights)
+
+
+def _used_taps(weights: Tensor) -> slice:
+    used = weights.any(0).nonzero()
+    return slice(int(used[0]), int(used[-1]) + 1)
+
+
+class ResizeByPhasesPass(FormPass):
+    """Where the filter repeats, each of its phases is a copy or a small depthwise convolution.
+
+    The phases across are joined as channels and those down as columns. In NHWC, that is the resized image as it lies.
+    """
+
+    _passes_ordered_after = frozenset({ResizeByProductsPass, LongStridesPass})
+    target_ops = Resize.targets
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
-        factor, x = Resize.of(node).factor, source_of(node)
-        if factor is None or factor not in self.npu.resize_factors:
+        resize = Resize.of(node)
+        if resize.factor in self.npu.resize_factors and (isinstance(resize, Nearest) or self.npu.has_bilinear_resize):
             return None
-        x = make.keep(aten.upsample_nearest2d.default, x, list(shape_of(node)[2:]), None, None)
-        for axis in 2, 3:
-            extent, margin = shape_of(x)[axis], factor // 2
-            edges = make.slice(x, axis, 0, margin), make.slice(x, axis, extent - margin, extent)
-            x = make(aten.cat.default, [edges[0], x, edges[1]], axis)
-        taps, channels = torch.tensor([1.0, *[2.0] * (factor - 1), 1.0]) / (2 * factor), shape_of(x)[1]
-        weight = make.constant(torch.outer(taps, taps).expand(channels, 1, -1, -1))
-        scales = np.full(channels, (2.0 * factor) ** -2)  # every tap is a whole multiple of this
-        return make.keep_call(Conv(aten.convolution.default, x, weight, None, groups=channels, weight_scales=scales))
+        down, across = (_Phases.of(resize, side) for side in (0, 1))
+        if not (is_float(node) or isinstance(resize, Nearest)) or down is None or across is None:
+            return None
+        (batch, channels, height, width), columns = shape_of(resize.x), len(across.weights)
+        if isinstance(resize, Nearest):
+            rows = _copies(make, _joined(make, _copies(make, resize.x, 3, across), 1), 2, down)
+        else:
+            rows = _blends(make, resize.x, down, across)
+        steps = height // down.stride, len(rows), width // across.stride
+        phases = make.reshape(_joined(make, rows, 3), [batch, columns, channels, *steps])
+        return make.reshape(make.permute(phases, [0, 2, 3, 4, 5, 1]), shape_of(node))
+
+
+def _copies(make: CoreBuilder, x: Node, axis: int, phases: _Phases) -> list[Node]:
+    return [make.slice(x, axis, tap - 1, shape_of(x)[axis], phases.stride) for tap in phases.weights.argmax(1).tolist()]
+
+
+def _joined(make: CoreBuilder, parts: Sequence[Node], axis: int) -> Node:
+    """Many copies of one value are made in rounds, each of which is one operation for each of its parts."""
+    count = len(parts)
+    if count <= _MOST_JOINED or len(set(parts)) > 1:
+        return make(aten.cat.default, list(parts), axis)
+    half = _joined(make, parts[: count // 2], axis)
+    return make.keep(aten.cat.default, [half, half, *parts[: count % 2]], axis)
+
+
+def _blends(make: CoreBuilder, x: Node, down: _Phases, across: _Phases) -> list[Node]:
+    """For each phase down, a convolution that makes all the phases across."""
+    (_, channels, height, width), columns = shape_of(x), _used_taps(across.weights)
+    x = _with_edges(make, x, 3, columns.start, columns.stop - across.stride + width)
+    rows = _used_taps(down.weights)
+    x = _with_edges(make, x, 2, rows.start, rows.stop - down.stride + height)
+    x, results = _joined(make, [x] * len(across.weights), 1), []
+    for weights in down.weights:
+        own = _used_taps(weights[None])
+        kernels = (weights[own, None] * across.weights[:, None, columns]).repeat_interleave(channels, 0)[:, None]
+        read = make.slice(x, 2, own.start - rows.start, own.stop - rows.start - down.stride + height)
+        # Every tap is a whole multiple of this. If the largest fits in 8 bits, they are all exact.
+        unit = 1 / (4 * len(down.weights) * len(across.weights))
+        scales = np.full(len(kernels), unit) if kernels.max() <= 127 * unit else None
+        strides = down.stride, across.stride
+        conv = Conv(aten.convolution.default, read, make.constant(kernels), None, strides, groups=len(kernels))
+        results.append(make.keep_call(replace(conv, weight_scales=scales)))
+    return results
+
+
+def _with_edges(make: CoreBuilder, x: Node, axis: int, start: int, stop: int) -> Node:
+    """That part of the axis with its first and last values repeated once."""
+    extent = shape_of(x)[axis]
+    before = [make.slice(x, axis, 0, 1)] * (start == 0)
+    after = [make.slice(x, axis, extent - 1, extent)] * (stop == extent + 2)
+    return make(aten.cat.default, [*before, make.slice(x, axis, max(start - 1, 0), stop - 1), *after], axis)
+
+
+class SelectByProductsPass(FormPass):
+    """Without GATHER, each run of constant positions is a slice. Very many of them are better linear layers."""
+
+    target_ops = (aten.index_select.default,)
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
+        call = Indexed.of(node)
+        positions = constant_of(call.index)
+        if self.npu.has_gather or positions is None or not is_float(node) or call.x.op == "get_attr":
+            return None
+        if (positions.diff() < 0).any() or (positions.diff() != 1).sum() < _MOST_SLICES:
+            return None
+        return resampled(make, call.x, call.axis, Taps(positions.long(), torch.ones(len(positions), 1)))

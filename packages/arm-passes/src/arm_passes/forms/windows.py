@@ -14,6 +14,9 @@ from arm_passes.forms.base import FormPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.ir.nodes import aten, shape_of
 from arm_passes.ir.operators import AveragePool, Conv, Ints, MaxPool, Pool
+from arm_passes.rewrites.vela.fusion import WIDEST_DILATION
+
+_LEAST_POOL = 4  # a smaller window takes the NPU as long as one of this many pixels
 
 
 class TransposedConvolutionPass(FormPass):
@@ -106,13 +109,52 @@ class LongStridesPass(FormPass):
             call = replace(call, size=[min(size, extent + 2 * padding) for size, extent, padding in sides])
         if isinstance(call, AveragePool) and np.ptp(divisors := call.divisors(outputs)) == 0:
             call = replace(call, divisor=int(divisors.max()))  # the windows that are dropped may have others
-        short = [next(step for step in range(longest, 0, -1) if stride % step == 0) for stride in strides]
+        short = [_short_stride(stride, longest) for stride in strides]
         dense = make.keep_call(replace(call, stride=short))
         for side, (stride, step) in enumerate(zip(strides, short, strict=True)):
             if (outputs[side] - 1) * (stride // step) >= shape_of(dense)[2 + side]:
                 return None  # ceil_mode's last window is not among those of the shorter stride
             dense = make.slice(dense, 2 + side, 0, (outputs[side] - 1) * (stride // step) + 1, stride // step)
         return dense
+
+
+def _short_stride(stride: int, longest: int) -> int:
+    return next(step for step in range(longest, 0, -1) if stride % step == 0)
+
+
+class ShorterWindowsPass(FormPass):
+    """A large maximum is taken down and then across. A stride that divides the dilation only skips pixels."""
+
+    _passes_ordered_after = frozenset({LongStridesPass})
+    target_ops = (aten.convolution.default, aten.max_pool2d.default)
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
+        if conv := Conv.match(node):
+            return None if conv.transposed else _without_skipped_pixels(make, conv)
+        pool = MaxPool.of(node)
+        (height, width), (down, across), (above, beside) = pool.size, pool.stride, pool.padding
+        # The first pool has a result for every column.
+        apart = max(height, _LEAST_POOL) * _short_stride(across, self.npu.max_stride) + max(width, _LEAST_POOL)
+        are_tiles = list(pool.size) == list(pool.stride) and not any(pool.padding)
+        if are_tiles or apart >= height * width:
+            return None
+        tall = make.keep_call(replace(pool, size=[height, 1], stride=[down, 1], padding=[above, 0]))
+        return make.keep_call(replace(pool, x=tall, size=[1, width], stride=[1, across], padding=[0, beside]))
+
+
+def _without_skipped_pixels(make: CoreBuilder, conv: Conv) -> Node | None:
+    sides = zip(conv.stride, conv.dilation, conv.padding, strict=True)
+    steps = [math.gcd(*side) if side[1] > WIDEST_DILATION else 1 for side in sides]
+    if max(steps) == 1:
+        return None
+    x = conv.x
+    for axis, step in enumerate(steps, 2):
+        x = make.slice(x, axis, 0, shape_of(x)[axis], step)
+    stride, dilation, padding = (
+        [size // step for size, step in zip(sizes, steps, strict=True)]
+        for sizes in (conv.stride, conv.dilation, conv.padding)
+    )
+    return make.keep_call(replace(conv, x=x, stride=stride, dilation=dilation, padding=padding))
 
 
 def _reduce_tiles(make: CoreBuilder, pool: Pool, shape: Ints) -> Node | None:

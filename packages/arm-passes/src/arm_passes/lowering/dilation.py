@@ -26,7 +26,7 @@ def is_worth_sorting(emit: TosaBuilder, image: Value, window: Window, outputs: P
     if window.stride != (1, 1) or max(window.dilation) <= _NATIVE:
         return False
     sides = zip(window.size, window.dilation, strict=True)
-    filled = math.prod((size - 1) * (step // math.gcd(step, _NATIVE)) + 1 for size, step in sides)
+    filled = math.prod((size - 1) * step + 1 for size, step in sides)
     prices, padded = emit.npu.prices, math.prod(_padded(window, outputs))
     weights_per_tap = max(len(kernel.weights), _LEAST_CHANNELS) * max(kernel.weights.shape[3], _LEAST_CHANNELS)
     moving = _COPIES * prices.copy * prices.macs_per_cycle * image.shape[3]

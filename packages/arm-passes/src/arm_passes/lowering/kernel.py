@@ -57,13 +57,18 @@ def fit(emit: TosaBuilder, x: Value, window: Window, outputs: Pair) -> tuple[Val
     return x, replace(window, stride=stride, padding=(padding[0], padding[1]))
 
 
+def is_in_parts(channels: int, depth: int, outputs: int) -> bool:
+    """Whether groups of that depth end in a CONCAT. Vela is slow at several outputs for each depthwise channel."""
+    return depth != channels and (depth > 1 or outputs != channels)
+
+
 def convolve(emit: TosaBuilder, x: Operand, kernel: Filter, window: Window, out: Encoding | None) -> Operand:
     """The convolution of NHWC `x`, whose channels the kernel may divide into groups."""
     channels, depth = stored(x).shape[3], kernel.weights.shape[3]
-    if depth in (1, channels):
+    if not is_in_parts(channels, depth, len(kernel.weights)) or (depth == 1 and out is None):
         return _convolve_whole(emit, x, kernel, window, out)
     groups = channels // depth
-    merged = max(1, _LEAST_GROUP_DEPTH // depth)
+    merged = max(1, _LEAST_GROUP_DEPTH // depth) if depth > 1 else emit.npu.mac_depth
     width = len(kernel.weights) // groups
     parts = []
     for first in range(0, groups, merged):

@@ -51,7 +51,7 @@ def sum_pixels(
     if rows == 1 and max(height, width) <= longest:
         x = Quantized(emit.reshape(x.value, (1, height, width, -1)), x.encoding)
         if length > _SMALL_PLANE and min(height, width) > 1:
-            x = _means(emit, x, Window((height, 1) if height > width else (1, width)))
+            x = partial_means(emit, x, Window((height, 1) if height > width else (1, width)))
             factor *= max(height, width)
         window = Window((x.value.shape[1], x.value.shape[2]))
     else:
@@ -61,12 +61,12 @@ def sum_pixels(
             runs = emit.pad(emit.reshape(x.value, (rows, length, -1)), {1: (0, -length % width)}, x.encoding.zero_point)
             length, factor = math.ceil(length / width), factor * width
             runs = emit.reshape(runs, (1, rows * length, width, -1))
-            x = _means(emit, Quantized(runs, x.encoding), Window((1, width)))
+            x = partial_means(emit, Quantized(runs, x.encoding), Window((1, width)))
         x, window = Quantized(emit.reshape(x.value, (1, rows, length, -1)), x.encoding), Window((1, length))
     sums, order = stored(sum_windows(emit, x, window, factor, out)), [*kept, channels]
     return emit.transpose(emit.reshape(sums, [shape[axis] for axis in order]), [order.index(a) for a in sorted(order)])
 
 
-def _means(emit: TosaBuilder, image: Quantized, window: Window) -> Quantized:
+def partial_means(emit: TosaBuilder, image: Quantized, window: Window) -> Quantized:
     wide = Encoding.covering(image.encoding.low, image.encoding.high, 16)
     return Quantized(stored(sum_windows(emit, image, window, 1 / math.prod(window.size), wide)), wide)

@@ -12,7 +12,7 @@ from arm_passes.ir.operators import ChannelAffine, Conv, Layer
 from arm_passes.lowering import dilation, folding
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine
-from arm_passes.lowering.kernel import Window, as_image, convolve, fit, pair, scale_channels
+from arm_passes.lowering.kernel import Window, as_image, convolve, fit, is_in_parts, pair, scale_channels
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import lowers
 from arm_passes.quantize.gptq import covariance_key
@@ -37,7 +37,7 @@ def layer(lowering: Lowering, node: Node) -> Operand:
     given, covariance = call.weight_scales, plan.calibration.covariances.get(covariance_key(call))
     bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(source, call.axis)
     kernel = quantize_filter(weight, bias, x.encoding, bits, means, covariance, given, coarseness)
-    is_joined = weight.shape[1] not in (1, shape_of(source)[call.axis])  # groups end in a CONCAT
+    is_joined = is_in_parts(shape_of(source)[call.axis], weight.shape[1], len(weight))
     out = plan.in_32_bits.get(node) or plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
     return apply_filter(lowering, node, x, kernel, out)
 

@@ -9,6 +9,7 @@ from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, fit, pair, sum_windows
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import lowers
+from arm_passes.lowering.sums import partial_means
 from tosa_spec import DType, Op, ResizeMode
 
 
@@ -54,7 +55,14 @@ def average(lowering: Lowering, node: Node, x: Operand, out: Encoding | None) ->
     if counts.min() != counts.max():
         raise Refused("the windows have different divisors")
     x, window = _windowed(lowering, node, x)
-    return _planes(lowering, sum_windows(lowering.emit, x, window, 1 / counts.max(), out))
+    factor, (height, width) = 1 / counts.max(), window.size
+    # Partial means have 16 bits, which take twice as long, and there is one for every column.
+    is_faster = 2 * (height * window.stride[1] + 2 * width) <= height * width
+    if isinstance(x, Quantized) and lowering.kernel_bits == 16 and is_faster:
+        down, across, none = *window.padding, (0, 0)
+        x = partial_means(lowering.emit, x, Window((height, 1), (window.stride[0], 1), (down, none)))
+        factor, window = factor * height, Window((1, width), (1, window.stride[1]), (none, across))
+    return _planes(lowering, sum_windows(lowering.emit, x, window, factor, out))
 
 
 @lowers(aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)

@@ -80,12 +80,15 @@ def _slice_scatter(x: Tensor, source: Tensor, dim: int, start: int | None, end: 
     if not written:
         return x
     source = source.to(x.dtype)
-    if step > 1:  # each written element is followed by the kept ones, padded so that the last has as many
-        kept = sliced(x, dim, written[0], written[-1] + 1)
-        kept = torch.constant_pad_nd(kept, [0, 0] * (x.ndim - 1 - dim) + [0, step - 1]).unflatten(dim, (-1, step))
-        woven = torch.cat([source.unsqueeze(dim + 1), sliced(kept, dim + 1, 1, None)], dim + 1).flatten(dim, dim + 1)
-        source = sliced(woven, dim, 0, written[-1] + 1 - written[0])
-    return torch.cat([sliced(x, dim, 0, written[0]), source, sliced(x, dim, written[-1] + 1, None)], dim)
+    if step == 1 or len(written) == 1:
+        return torch.cat([sliced(x, dim, 0, written[0]), source, sliced(x, dim, written[-1] + 1, None)], dim)
+    # Whole steps become an axis of their own, in which one position is replaced. A last, partial step stays apart.
+    count = min(len(written), x.shape[dim] // step)
+    first = min(written[0], x.shape[dim] - count * step) if count == len(written) else written[0]
+    steps = sliced(x, dim, first, first + count * step).unflatten(dim, (count, step))
+    woven = _select_scatter(steps, sliced(source, dim, 0, count), dim + 1, written[0] - first).flatten(dim, dim + 1)
+    rest = sliced(x, dim, first + count * step + len(written) - count, None)
+    return torch.cat([sliced(x, dim, 0, first), woven, sliced(source, dim, count, None), rest], dim)
 
 
 @decomposition(aten.select_scatter.default)

@@ -14,10 +14,13 @@ from torch.fx.node import Argument
 from torch.nn import functional
 
 from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
-from arm_passes.ir.nodes import Operator, aten, rank_of, shape_of
+from arm_passes.canonical.resampling import Taps, resampled
+from arm_passes.ir.nodes import Operator, aten, is_float, rank_of, shape_of
 from arm_passes.ir.operators import AveragePool, Pool
 
 Sides: TypeAlias = list[int]
+
+_FEW_MEANS, _FEW_MAXIMA = 16, 128  # so many windows are each a reduction of their own
 
 
 @reducer(*Pool.targets, with_operator=True)
@@ -86,29 +89,63 @@ def _regular(windows: Sequence[range]) -> tuple[int, int] | None:
     return (kernel, stride) if same else None
 
 
-def _adaptive(average: bool, x: Tensor, sizes: Sides) -> Tensor:
-    reduce = torch.mean if average else torch.amax
-    dims = list(range(-len(sizes), 0))
+def _adaptive(average: bool, b: CoreBuilder, x: Node, sizes: Sides) -> Node:
+    reduction = aten.mean.dim if average else aten.amax.default
+    axes = list(range(rank_of(x) - len(sizes), rank_of(x)))
     if max(sizes) == 1:
-        return reduce(x, dims, True)
-    windows = [_windows(x.shape[dim], sizes[dim]) for dim in dims]
+        return b(reduction, x, axes, True)
+    windows = [_windows(shape_of(x)[axis], size) for axis, size in zip(axes, sizes, strict=True)]
     shapes = [shape for shape in map(_regular, windows) if shape is not None]
     if len(shapes) == len(sizes):
         pool = getattr(aten, f"{'avg' if average else 'max'}_pool{len(sizes)}d").default
-        pooled: Tensor = pool(x, *map(list, zip(*shapes, strict=True)))
-        return pooled
-    for dim in dims:
-        x = torch.cat([reduce(x.narrow(dim, window.start, len(window)), [dim], True) for window in windows[dim]], dim)
+        return b(pool, x, *map(list, zip(*shapes, strict=True)))
+    for axis, spans in zip(axes, windows, strict=True):
+        starts, lengths = torch.tensor([(span.start, len(span)) for span in spans]).T
+        if len(spans) == shape_of(x)[axis]:
+            continue
+        if len(spans) <= max(_FEW_MEANS if average else _FEW_MAXIMA, int(lengths.max())) or not is_float(x):
+            parts = [b(reduction, b.slice(x, axis, span.start, span.stop), [axis], True) for span in spans]
+            x = b(aten.cat.default, parts, axis)
+        elif average:
+            x = resampled(b, x, axis, _means(starts, lengths, shape_of(x)[axis]))
+        else:
+            x = _maxima(b, x, axis, starts, lengths)
     return x
+
+
+def _means(starts: Tensor, lengths: Tensor, extent: int) -> Taps:
+    width = int(lengths.max())
+    firsts = starts.clamp(max=extent - width)
+    offsets = (firsts - starts)[:, None] + torch.arange(width)
+    return Taps(firsts, ((offsets >= 0) & (offsets < lengths[:, None])) / lengths[:, None].double())
+
+
+def _maxima(b: CoreBuilder, x: Node, axis: int, starts: Tensor, lengths: Tensor) -> Node:
+    """Each window is covered by a few of one length, whose maxima at every position come from doubling the length."""
+    covered = 1
+    while 2 * covered < lengths.max():
+        shift, extent = min(covered, int(lengths.min()) - covered), shape_of(x)[axis]
+        if not shift:
+            break
+        x = b(aten.maximum.default, b.slice(x, axis, 0, extent - shift), b.slice(x, axis, shift, extent))
+        covered += shift
+    offsets = range(0, int(lengths.max()), covered)
+    positions = (starts + (lengths - covered).clamp(max=offset) for offset in offsets)
+    taps = [b(aten.index_select.default, x, axis, b.constant(each)) for each in positions]
+    return functools.reduce(functools.partial(b, aten.maximum.default), taps)
 
 
 _ADAPTIVE = [getattr(aten, f"adaptive_avg_pool{rank}d").default for rank in (1, 2, 3)]
 _ADAPTIVE += [aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default]
-decomposition(*_ADAPTIVE)(functools.partial(_adaptive, True))
+reducer(*_ADAPTIVE)(functools.partial(_adaptive, True))
+
+
+@reducer(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default, with_operator=True)
+def _adaptive_maximum(op: Operator, b: CoreBuilder, x: Node, sizes: Sides) -> list[Node]:
+    return [_adaptive(False, b, x, sizes), _indices(b, op, x, sizes)]
+
 
 _VALUES: dict[Operator, Operator] = {
-    aten.adaptive_max_pool2d.default: functools.partial(_adaptive, False),
-    aten.adaptive_max_pool3d.default: functools.partial(_adaptive, False),
     aten.max_pool2d_with_indices.default: aten.max_pool2d.default,
     aten.max_pool3d_with_indices.default: aten.max_pool3d.default,
 }
@@ -116,5 +153,9 @@ _VALUES: dict[Operator, Operator] = {
 
 @reducer(*_VALUES, with_operator=True)
 def _with_indices(op: Operator, b: CoreBuilder, *args: Argument) -> list[Node]:
-    """Takes the values from the plain operator. The host's call for the indices goes if they are not used."""
-    return [b.trace(_VALUES[op], *args), b.keep(operator.getitem, b.keep(op, *args), 1)]
+    return [b.trace(_VALUES[op], *args), _indices(b, op, *args)]
+
+
+def _indices(b: CoreBuilder, op: Operator, *args: Argument) -> Node:
+    """The values come from other operators, so this call of the host's goes if the indices are not used."""
+    return b.keep(operator.getitem, b.keep(op, *args), 1)

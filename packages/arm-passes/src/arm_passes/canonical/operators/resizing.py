@@ -1,5 +1,6 @@
 """Interpolation. Nearest and linear resizing of one or two axes are core; the rest is linear layers and gathers."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import cast
@@ -12,13 +13,14 @@ from torch.fx import Node
 from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
+from arm_passes.canonical.resampling import Taps, resampled
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, shape_of
 from arm_passes.ir.operators import Resize
 
 _NEAREST, _BILINEAR = aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default
 _GATHERED = [aten.upsample_nearest3d, *(getattr(aten, f"_upsample_nearest_exact{rank}d") for rank in (1, 2, 3))]
-_FILTERED = [aten.upsample_bicubic2d, aten.upsample_trilinear3d]
-_FILTERED += [aten._upsample_bilinear2d_aa, aten._upsample_bicubic2d_aa]
+_ANTIALIASED = [aten._upsample_bilinear2d_aa, aten._upsample_bicubic2d_aa]
+_FILTERED = [aten.upsample_bicubic2d, aten.upsample_trilinear3d, *_ANTIALIASED]
 _NATIVE = [aten.upsample_nearest1d, aten.upsample_linear1d, aten.upsample_nearest2d, aten.upsample_bilinear2d]
 
 
@@ -50,25 +52,35 @@ def _linear_1d(x: Tensor, sizes: Sequence[int], align_corners: bool, scale: floa
 
 @reducer(*(packet.default for packet in _GATHERED + _FILTERED), with_operator=True)
 def _by_axis(op: OpOverload, b: CoreBuilder, x: Node, sizes: Sequence[int], *args: float | None) -> Node | None:
-    """These filters are separable and linear, so resizing an identity matrix shows each axis's weights."""
+    """These filters are separable and linear, so resizing a few rows shows each axis's weights."""
     has_corners = op.overloadpacket in _FILTERED
     if has_corners and not dtype_of(x).is_floating_point:
         return None
     flags, scales = args[: int(has_corners)], args[int(has_corners) :]
-    for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True)):
-        dim, count = axis + 2, shape_of(x)[axis + 2]
-        only = [i == axis for i in range(len(sizes))]
-        probe = torch.eye(count).reshape(1, count, *(count if own else 1 for own in only))
-        probe = probe.expand(1, count, *(count if own else 2 for own in only))
-        resized = op(probe, [size if own else 2 for own in only], *flags, *(scale if own else None for own in only))
-        assert isinstance(resized, Tensor)
-        weights = resized[0].movedim(axis + 1, 0).reshape(size, count, -1)[:, :, 0]
+    for side, (size, scale) in enumerate(zip(sizes, scales, strict=True)):
+        axis, length = side + 2, shape_of(x)[side + 2]
+        resample = functools.partial(_resized_rows, op, [i == side for i in range(len(sizes))], size, flags, scale)
         if not has_corners:
-            x = b(aten.index_select.default, x, dim, b.constant(weights.argmax(1)))
-        elif size != count or not weights.equal(torch.eye(count)):
-            filtered = b(aten.linear.default, b(aten.transpose.int, x, dim, -1), b.constant(weights.contiguous()))
-            x = b(aten.transpose.int, filtered, dim, -1)
+            x = b(
+                aten.index_select.default, x, axis, b.constant(resample(torch.arange(length)[None].float())[0].long())
+            )
+        elif size != length or scale not in (None, 1):
+            # Antialiasing stretches the filter over the step between results.
+            step = max(length / max(size - 1, 1), 1 / (scale or 1), 1) if op.overloadpacket in _ANTIALIASED else 1
+            x = resampled(b, x, axis, Taps.of(resample, length, 8 * math.ceil(step)))
     return x
+
+
+def _resized_rows(
+    op: OpOverload, only: Sequence[bool], size: int, flags: Sequence[float | None], scale: float | None, rows: Tensor
+) -> Tensor:
+    """Each row as a channel, along the one axis that `only` marks."""
+    count, length = rows.shape
+    probe = rows.reshape(1, count, *(length if own else 1 for own in only))
+    probe = probe.expand(1, count, *(length if own else 2 for own in only))
+    resized = op(probe, [size if own else 2 for own in only], *flags, *(scale if own else None for own in only))
+    assert isinstance(resized, Tensor)
+    return resized[0].movedim(1 + only.index(True), 1).reshape(count, size, -1)[:, :, 0]
 
 
 @reducer(*(packet.vec for packet in _GATHERED + _FILTERED + _NATIVE), with_operator=True)

@@ -7,6 +7,7 @@ neighbours. Every bit stays the same.
 from functools import partial
 
 from arm_passes.rewrites.vela.editor import Editor
+from arm_passes.rewrites.vela.forms import PADDED
 from arm_passes.rewrites.vela.fusion import (
     ACTIVATIONS,
     is_unsigned,
@@ -14,6 +15,7 @@ from arm_passes.rewrites.vela.fusion import (
     maker_of,
     only_reader,
     operand_rescales,
+    readers_of,
 )
 from tosa_spec import NPUS, DType, Graph, Op, Operator, RoundingMode, Value
 
@@ -80,7 +82,9 @@ def _activate_after_copy(editor: Editor, activation: Operator) -> None:
 
 
 def _copy_parts(editor: Editor, join: Operator) -> None:
-    for position, x in enumerate(join.inputs if join.op is Op.CONCAT else ()):
+    # Vela may fold a PAD into the window after it.
+    is_pad = join.op is Op.PAD and not any(reader.op in PADDED for reader in readers_of(editor, join.outputs[0]))
+    for position, x in enumerate(join.inputs if is_pad or join.op is Op.CONCAT else ()):
         if x.dtype in _NARROW and x.data is None and _is_finished(editor, x):
             editor.edit_input(join, position, partial(_copied, editor))
 
