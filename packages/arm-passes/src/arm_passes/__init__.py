@@ -6,6 +6,7 @@ from arm_passes.canonical import canonicalize, is_prequantized
 from arm_passes.canonical.buffers import shared_buffers
 from arm_passes.canonical.sizes import input_shapes
 from arm_passes.errors import ArmPassError
+from arm_passes.forms.state import arrange_states
 from arm_passes.host import legalize_for_host
 from arm_passes.ir.encoding import Encoding, Role
 from arm_passes.ir.nodes import origin_of
@@ -32,7 +33,7 @@ __all__ += ["canonicalize", "input_shapes", "is_prequantized", "use_channels_las
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
-__all__ += ["PIXELS", "LayerStrategy", "Normalization", "Tiler", "Tiling", "normalize_input"]
+__all__ += ["PIXELS", "LayerStrategy", "Normalization", "Tiler", "Tiling", "arrange_states", "normalize_input"]
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
 __all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]

@@ -1,7 +1,7 @@
 """Builds the lowered program: delegates, the calls left on the CPU, and the conversions between them."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
@@ -9,15 +9,18 @@ from torch.fx import GraphModule, Node
 
 from arm_passes.errors import ArmPassError
 from arm_passes.host.calls import call_delegate
+from arm_passes.ir.caches import row_writes
+from arm_passes.ir.call import Call
 from arm_passes.ir.graph import calls_of, copy_module, copy_node, new_module, outputs_of, placeholders_of
 from arm_passes.ir.inference import meta_tensor
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import is_float, origin_of, shape_of
+from arm_passes.ir.nodes import is_float, origin_of, shape_of, source_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.pointwise import unfuse_chains
 from arm_passes.ir.program import Program, State
 from arm_passes.lowering.context import Setting
 from arm_passes.partition.boundary import Format, Holdings, native_format
+from arm_passes.partition.caches import READS_ROWS, WRITES_ROWS, host_reads, host_writes, keeps_format, written_rows
 from arm_passes.partition.delegate import Delegate, lower_delegate
 from arm_passes.partition.grouping import Stage, into_stages, mere_movers
 
@@ -36,7 +39,12 @@ class NodePlacement:
     @property
     def is_refused(self) -> bool:
         """Whether the target cannot run it, as opposed to there being nothing to gain."""
-        return self.delegate is None and self.reason != _ONLY_MOVES_DATA
+        return self.is_fallback and self.reason != _ONLY_MOVES_DATA
+
+    @property
+    def is_fallback(self) -> bool:
+        """Keeping a state is the CPU's job in any case."""
+        return self.delegate is None and self.reason not in (WRITES_ROWS, READS_ROWS)
 
 
 @dataclass
@@ -70,6 +78,8 @@ class _Assembly:
     keep_movers: bool
     fixed: dict[Node, Format]
     """The formats of the top graph's inputs."""
+    stored: dict[Node, Format]
+    """The states, the calls that write their rows on the CPU, and those that move their integers there."""
     delegates: list[Delegate] = field(default_factory=list)
     placements: list[NodePlacement] = field(default_factory=list)
 
@@ -84,15 +94,26 @@ class _Assembly:
                 held.add(node, native_format(node), copy_node(node, module, operand, self.build))
             return held.native(node)
 
+        def on_stored(node: Node) -> Node:
+            fmt, data = self.stored[node], Call.of(node).data
+            for each in data:
+                if each not in held:
+                    operand(each)
+            call = copy_node(node, module, lambda x: held.get(x, fmt) if x in data else operand(x), self.build)
+            Meta(call).value = meta_tensor(shape_of(node), fmt.dtype)
+            return call
+
         for node in placeholders_of(source):
             fmt, made = self.fixed.get(node, native_format(node)), copy_node(node, module, operand, self.build)
             Meta(made).value = meta_tensor(shape_of(node), fmt.dtype)
             held.add(node, fmt, made)
         for stage in self._stages(calls):
             for node in stage.host:
-                call = copy_node(node, module, operand, self.build)
+                if keeps_format(node) and source_of(node) in self.stored:
+                    self.stored[node] = self.stored[source_of(node)]
+                call = on_stored(node) if node in self.stored else copy_node(node, module, operand, self.build)
                 Meta(call).is_kept = False  # the CPU may have to decompose it
-                held.add(node, native_format(node), call)
+                held.add(node, self.stored.get(node, native_format(node)), call)
                 if node.target is not operator.getitem:
                     self.placements.append(NodePlacement(node.name, origin_of(node), None, self.refusals[node]))
             if stage.delegated and not self._delegate(stage.delegated, wanted, module, held):
@@ -106,7 +127,7 @@ class _Assembly:
 
     def _stages(self, calls: list[Node]) -> list[Stage]:
         while True:
-            stages = into_stages(calls, self.refusals)
+            stages = into_stages(calls, self.refusals, self.stored)
             movers = [node for stage in stages for node in mere_movers(stage.delegated)]
             if self.keep_movers or not movers:
                 return stages
@@ -121,7 +142,9 @@ class _Assembly:
             return held.first(node) if node in held and held.first(node).encoding is not None else None
 
         def departures(node: Node) -> list[Format | None]:
-            inside = [None] if any(user not in members and user.op != "output" for user in node.users) else []
+            users = (user for user in node.users if user not in members and user.op != "output")
+            formats = (self.stored.get(user) if written_rows(user) is node else None for user in users)
+            inside = [fmt if fmt and fmt.encoding else None for fmt in formats]
             results = [fmt if fmt.encoding else None for output, fmt in wanted if output is node]
             return list(dict.fromkeys([*inside, *results]))
 
@@ -152,11 +175,21 @@ def lower_program(program: Program, setting: Setting, keep_movers: bool = False)
         for names, nodes in ((program.input_names, program.inputs), (program.output_names, program.outputs))
     )
     updates = list(zip(program.states, program.state_updates, strict=True))
+    writes = host_writes(program, setting.spec)
+    refusals |= dict.fromkeys(writes, WRITES_ROWS)
+    refusals |= {} if keep_movers else dict.fromkeys(host_reads(program, writes), READS_ROWS)
     while True:
         known = len(refusals)
-        states = [_state_format(state.name, old, new, setting, refusals) for state, (old, new) in updates]
+        states = [
+            _state_format(state.name, old, new, setting, refusals.keys() - writes) for state, (old, new) in updates
+        ]
+        stored = {
+            node: fmt
+            for (_, (old, new)), fmt in zip(updates, states, strict=True)
+            for node in (old, *writes.intersection(row_writes(old, new)))
+        }
         fixed = dict(zip(placeholders_of(program.module), inputs + states, strict=True))
-        assembly = _Assembly(setting, refusals, keep_movers, fixed)
+        assembly = _Assembly(setting, refusals, keep_movers, fixed, stored)
         module = assembly.build(program.module, results + states)
         if len(refusals) == known:
             break
@@ -188,8 +221,8 @@ def _io_format(name: str, node: Node, setting: Setting) -> Format:
     return Format.of(encoding, unsigned=io == "uint8")
 
 
-def _state_format(name: str, old: Node, new: Node, setting: Setting, refusals: dict[Node, str]) -> Format:
-    """State that a delegate writes stays quantized between calls."""
+def _state_format(name: str, old: Node, new: Node, setting: Setting, refusals: Collection[Node]) -> Format:
+    """State that a delegate writes, wholly or by rows, stays quantized between calls."""
     plan = setting.plan
     if plan is not None and name in (settled := plan.config.interface.states):
         return native_format(old) if (encoding := settled[name]) is None else Format.of(encoding)

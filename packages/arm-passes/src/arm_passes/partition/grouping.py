@@ -7,6 +7,7 @@ from torch.fx import Node
 
 from arm_passes.ir.encoding import Role
 from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import is_float
 from arm_passes.ir.operators import Cast, FakeQuantize, GetItem
 
 _CONVERSIONS = Cast.targets | FakeQuantize.targets | GetItem.targets
@@ -20,14 +21,27 @@ class Stage:
     delegated: list[Node] = field(default_factory=list)
 
 
-def into_stages(calls: Sequence[Node], on_host: Collection[Node]) -> list[Stage]:
-    """Each call runs as early as it can, so a new stage starts only where a CPU call needs a delegate's result."""
+def into_stages(calls: Sequence[Node], on_host: Collection[Node], stored: Collection[Node] = ()) -> list[Stage]:
+    """Each call runs as early as it can, so a new stage starts only where a CPU call needs a delegate's result.
+
+    The `stored` values are states, and writes to them. Those and what is made of them alone run as late as they can:
+    a write then follows the readers of the old rows, and a cache is not copied from one delegate to the next.
+    """
     levels: dict[Node, int] = {}
-    stages: list[Stage] = []
+    late = set(stored)
     for node in calls:
         sources = (source for source in node.all_input_nodes if source in levels)
-        level = levels[node] = max((levels[s] + (node in on_host and s not in on_host) for s in sources), default=0)
-        stages += [Stage() for _ in range(level + 1 - len(stages))]
+        levels[node] = max((levels[s] + (node in on_host and s not in on_host) for s in sources), default=0)
+        operands = [source for source in node.all_input_nodes if source.op != "get_attr"]
+        if operands and node not in on_host and is_float(node) and late.issuperset(operands):
+            late.add(node)
+    end = max((level + (node not in on_host) for node, level in levels.items()), default=0)
+    for node in filter(late.__contains__, reversed(calls)):
+        users = (user for user in node.users if user in levels)
+        needed = (levels[user] - (user in on_host and node not in on_host) for user in users)
+        levels[node] = min(needed, default=end if node in on_host else levels[node])
+    stages = [Stage() for _ in range(max(levels.values(), default=-1) + 1)]
+    for node, level in levels.items():
         (stages[level].host if node in on_host else stages[level].delegated).append(node)
     return stages
 

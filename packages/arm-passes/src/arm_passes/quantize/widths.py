@@ -10,6 +10,7 @@ from enum import IntEnum
 
 from torch.fx import Node
 
+from arm_passes.ir.caches import row_writes
 from arm_passes.ir.encoding import Role
 from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.meta import Meta
@@ -56,9 +57,11 @@ class Widths:
         self._results: dict[Node, set[str]] = {}
         for name, node in zip(program.output_names, program.outputs, strict=True):
             self._results.setdefault(node, set()).add(config.io_of(name))
-        for state, (_, new) in zip(program.states, program.state_updates, strict=True):
+        for state, (old, new) in zip(program.states, program.state_updates, strict=True):
             settled = config.interface.states.get(state.name)
-            self._results.setdefault(new, set()).add(config.io if settled is None else f"int{settled.bits}")
+            # What is only kept or copied gathers no error from call to call, so its readers alone set its width.
+            own = "int8" if new is old or row_writes(old, new) else config.io
+            self._results.setdefault(new, set()).add(own if settled is None else f"int{settled.bits}")
         self._needs: dict[Node, _Need] = {}
         for node in reversed(values):
             if given := FakeQuantize.match(node):

@@ -1,7 +1,7 @@
 """Emits the bytecode of one legal FX graph."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import torch
@@ -12,15 +12,16 @@ from arm_passes import origin_of
 from arm_passes.host import call_delegate, kernel_for
 from arm_passes.program import COND, WHILE_LOOP, body_of, constant_of, outputs_of, placeholders_of, value_of
 from tosac.build.arrays import dtype_name, tensor_type, to_array
+from tosac.build.in_place import InPlace
 from tosac.errors import TosacError
-from vm_builder import DelegateRef, ExecBuilder, Operand, OptionalTensors, TensorType
+from vm_builder import DelegateRef, ExecBuilder, Operand, OptionalTensors, Register, TensorType
 
 
 class GraphEmitter:
     """Appends a graph to the builder's open method. Each body of a branch or loop gets an emitter of its own."""
 
-    def __init__(self, builder: ExecBuilder, delegates: Sequence[DelegateRef]) -> None:
-        self._builder = builder
+    def __init__(self, builder: ExecBuilder, delegates: Sequence[DelegateRef], in_place: InPlace) -> None:
+        self._builder, self._in_place = builder, in_place
         self._delegates = delegates
         self._results: dict[Node, Sequence[Operand]] = {}
 
@@ -39,7 +40,11 @@ class GraphEmitter:
             return [builder.emit_view(self._operand(args[0]), tuple(value_of(node).shape))]
         if node.target is call_delegate:
             delegate = self._delegates[cast(int, args[0])]
-            return builder.emit_delegate(delegate, self._operands(args[1:]), _result_types(node))
+            return builder.emit_delegate(delegate, self._operands(args[1:]), list(self._delegate_results(node)))
+        if node in self._in_place.writes:
+            target, indices = self._operand(args[0]), self._argument("List[Optional[Tensor]]", args[1])
+            builder.emit_kernel("aten::index_put_", [target, indices, self._operand(args[2]), False], [])
+            return [target]
         if node.target is COND:
             condition, then, otherwise, shared = args
             operands = self._operands(shared)
@@ -63,8 +68,13 @@ class GraphEmitter:
         arguments = [self._argument(str(parameter.type), value) for parameter, value in bound]
         return builder.emit_kernel(kernel.name, arguments, _result_types(node))
 
+    def _delegate_results(self, call: Node) -> Iterator[TensorType | Register]:
+        for place, wanted in enumerate(_result_types(call)):
+            state = self._in_place.results.get((call, place))
+            yield wanted if state is None else self._builder.emit_view(self._operand(state), wanted.shape)
+
     def _body(self, body: Argument, inputs: Sequence[Operand]) -> list[Operand]:
-        return GraphEmitter(self._builder, self._delegates).emit(body_of(body), inputs)
+        return GraphEmitter(self._builder, self._delegates, self._in_place).emit(body_of(body), inputs)
 
     def _as_bool(self, predicate: Operand) -> Operand:
         """Torch branches on any number, and the runtime only on a bool."""

@@ -1,24 +1,20 @@
 """The methods of a program: the model's, those that return a constant, and `reset`."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import torch
-from torch.fx import Node
 from torch.utils._pytree import TreeSpec, tree_structure, treespec_dumps
 
 import exir_schema
-from arm_passes.program import COND, WHILE_LOOP, Program, outputs_of, value_of
+from arm_passes.program import Program, outputs_of, value_of
 from tosac.build.arrays import tensor_type
 from tosac.build.emitter import GraphEmitter
+from tosac.build.in_place import aliases, plan_in_place
 from tosac.build.payload import Payload
 from tosac.build.state import States
 from tosac.errors import TosacError
 from tosac.names import FORWARD, RESET
-from vm_builder import DelegateRef, ExecBuilder, VMError, to_program
-
-_MAY_RETURN_AN_OPERAND = (torch.ops.aten.reshape.default, operator.getitem, COND, WHILE_LOOP)
+from vm_builder import ExecBuilder, VMError, to_program
 
 
 class Body(NamedTuple):
@@ -41,9 +37,8 @@ def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int
     if taken := methods.keys() & constant_methods:
         raise TosacError(f"The name {min(taken)} is needed for a port's scale or zero point. Rename that method.")
     try:
-        for name, (program, payloads) in methods.items():
-            delegates = [builder.declare_delegate(p.backend, p.data, p.compile_specs) for p in payloads]
-            _emit_method(builder, name, program, delegates, states)
+        for name, body in methods.items():
+            _emit_method(builder, name, body, states)
         for name, constant in constant_methods.items():
             with builder.method(name):
                 builder.emit_return([constant])
@@ -61,11 +56,12 @@ def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int
     return built
 
 
-def _emit_method(
-    builder: ExecBuilder, name: str, program: Program, delegates: Sequence[DelegateRef], all_states: States
-) -> None:
+def _emit_method(builder: ExecBuilder, name: str, body: Body, all_states: States) -> None:
+    program, in_place = body.program, plan_in_place(*body)
+    delegates = [builder.declare_delegate(p.backend, p.data, p.compile_specs) for p in body.payloads]
     results, input_count, output_count = outputs_of(program.module), len(program.inputs), len(program.outputs)
-    changed = {old: place for place, (old, new) in enumerate(program.state_updates, output_count) if new is not old}
+    updates = enumerate(program.state_updates, output_count)
+    changed = {old: place for place, (old, new) in updates if new is not old and old not in in_place.states}
     with builder.method(
         name,
         [tensor_type(value_of(node)) for node in program.inputs],
@@ -73,9 +69,9 @@ def _emit_method(
         output_spec=_pytree_string(program.out_spec, tree_structure((0,) * output_count)),
     ) as inputs:
         states = all_states.emit_prologue(builder, program)
-        operands = GraphEmitter(builder, delegates).emit(program.module, [*inputs, *states])
+        operands = GraphEmitter(builder, delegates, in_place).emit(program.module, [*inputs, *states])
         # Whatever still lives in a state's memory must be saved before any state is overwritten.
-        endangered = _aliases(set(changed))
+        endangered = aliases(changed)
         operands = [
             builder.emit_clone(operand) if node in endangered else operand
             for node, operand in zip(results, operands, strict=True)
@@ -83,16 +79,6 @@ def _emit_method(
         for position in changed.values():
             builder.emit_copy(states[position - output_count], operands[position])
         builder.emit_return(operands[:output_count])
-
-
-def _aliases(nodes: set[Node]) -> set[Node]:
-    """`nodes`, and every node that may share memory with one of them."""
-    found, pending = set(nodes), list(nodes)
-    while pending:
-        fresh = [user for user in pending.pop().users if user.target in _MAY_RETURN_AN_OPERAND and user not in found]
-        found.update(fresh)
-        pending += fresh
-    return found
 
 
 def _pytree_string(spec: TreeSpec, flat: TreeSpec) -> str:

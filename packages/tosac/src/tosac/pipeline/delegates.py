@@ -86,7 +86,9 @@ class DelegateCompiler:
 
 
 def _refuse_fallbacks(lowered: LoweredProgram) -> None:
-    reasons = {placement.origin: placement.reason for placement in reversed(lowered.placements) if placement.reason}
+    reasons = {
+        placement.origin: placement.reason for placement in reversed(lowered.placements) if placement.is_fallback
+    }
     if reasons:
         listed = "; ".join(f"{origin}: {reason}" for origin, reason in list(reversed(reasons.items()))[:3])
         more = f"; and {len(reasons) - 3} more" if len(reasons) > 3 else ""

@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 from arm_passes import (
     Program,
     QuantizationConfig,
+    arrange_states,
     canonicalize,
     is_prequantized,
     normalize_input,
@@ -61,6 +62,7 @@ def compile_methods(
     labels = {method: method.name if len(methods) > 1 else None for method in methods}
     clocks = {method: clock.for_method(label) for method, label in labels.items()}
     programs = dict(_canonical(labels, clocks, target, options, quantized=config is not None))
+    arrange_states(list(programs.values()), target.spec)
     ports = PortChoices(programs, options)
     overrides = overrides_for({method.name: program for method, program in programs.items()}, options.overrides)
     for calls in (calibration if config else None), evaluation:
@@ -114,7 +116,7 @@ def _canonical(
                 passes=options.passes,
                 keep=[target for rule in options.rules for target in rule.targets],
                 after_pass=clocks[method].after_pass,
-                shared=shared,
+                shared=shared.get(method.name),
             )
         yield method, program
 

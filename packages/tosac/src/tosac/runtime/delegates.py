@@ -44,7 +44,9 @@ class InterpretedDelegate:
             array.view(port.dtype.numpy).reshape(port.shape)
             for array, port in zip(arrays[:count], self._ports, strict=False)
         ]
-        for out, result in zip(arrays[count:], self._interpreter.run(inputs), strict=True):
+        # An output may replace an input, of which another result may be a view.
+        results = [result.copy() if result.base is not None else result for result in self._interpreter.run(inputs)]
+        for out, result in zip(arrays[count:], results, strict=True):
             out[...] = result.view(out.dtype).reshape(out.shape)
 
     def _check(self, arrays: Sequence[Array]) -> None:

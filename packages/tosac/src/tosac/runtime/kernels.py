@@ -89,7 +89,19 @@ def _dequantize(x: torch.Tensor, scale: float, zero: int, low: int, high: int, *
     return [dequantize_per_tensor(x, scale, zero, low, high, x.dtype)]
 
 
+def _write_rows(
+    x: torch.Tensor, indices: list[torch.Tensor | None], rows: torch.Tensor, accumulate: bool
+) -> list[torch.Tensor]:
+    """Unlike torch's, ExecuTorch's kernel takes one index, and no negative positions."""
+    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    if accumulate or len(given) != 1:
+        raise ValueError("aten::index_put_ takes one index, and does not accumulate")
+    x.index_copy_(given[0][0], given[0][1].long(), rows)
+    return []
+
+
 _SPECIAL: dict[str, _Compute] = {
+    "aten::index_put_": _write_rows,
     "quantized_decomposed::quantize_per_tensor.out": _quantize,
     "quantized_decomposed::dequantize_per_tensor.out": _dequantize,
     # An output array already has the strides of its dimension order.

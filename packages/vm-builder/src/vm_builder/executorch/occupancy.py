@@ -119,7 +119,7 @@ class _Occupancy:
             value = self.effects.values[index]
             if index not in self.holders and isinstance(value, et.Tensor) and (at := value.allocation_info):
                 place = (at.memory_id, at.memory_offset, value.nbytes)
-                if makes or place not in self.intact:
+                if place not in self.intact or (makes and self.intact[place].kind != "state"):
                     self._add(PlannedTensor(index, *place, pc, pc, kind))
                 self.holders[index] = [self.intact[place]]
             touched += self.holders.get(index, ())
