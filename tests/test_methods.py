@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from torch import nn
 from torch.export import Dim, export
 
 import tosac
+from ethosu_sim import Payload, Relocation, Simulator, SimulatorError
 from exir_schema import read_program
 from tosac import TosacError
 from tosac.cli import main
+from tosac.inspection import inspect_file
 from tosac_tests.generative import CachedAttention, writer_and_reader
 from tosac_tests.judging import net, sqnr_db
 
@@ -287,3 +290,42 @@ def test_the_sizes_of_a_model_share_its_state():
         tosac.compile(
             program, target="portable", sizes={"x": [(1, 4, 32), (1, 1, 32)], "positions": [(1,), (2,), (3,)]}
         )
+
+
+def test_sizes_share_their_encoded_weights(tmp_path):
+    model = nn.Sequential(nn.Linear(128, 384), nn.GELU(), nn.Linear(384, 128), nn.LayerNorm(128)).eval()
+    program = export(model, (torch.zeros(1, 4, 128),), dynamic_shapes=[{1: Dim("length", max=128)}])
+    shapes = [(1, 64, 128), (1, 128, 128)]
+    samples = [torch.randn(shape) for shape in shapes * 2]
+    compiled = tosac.compile(program, target=U85, calibration=samples, sizes={"input": shapes})
+    memory = compiled.report.memory
+    assert memory.shared_weights > 0.45 * memory.weights
+    assert memory.weights - memory.shared_weights < memory.flash < memory.weights
+    for x in map(torch.randn, shapes):
+        assert torch.equal(compiled.simulate(x), compiled.run(x))
+        assert sqnr_db(model(x).detach(), compiled.run(x)) > 30
+    compiled.save(tmp_path / "sizes.pte")
+    assert inspect_file(tmp_path / "sizes.pte").findings == []
+
+
+@pytest.mark.parametrize("target", [U55, "ethos-u65-512", U85])
+def test_a_payload_gives_the_same_bits_after_its_weights_have_moved(target):
+    def body(model, x, rows):
+        y = model.second(nn.functional.gelu(model.first(x)) * model.gains + model.table[rows])
+        return y.softmax(1) + model.gains
+
+    layers = {"first": nn.Conv2d(3, 24, 3), "second": nn.Conv2d(24, 24, 3, padding=1, groups=24)}
+    model = net(body, **layers, gains=torch.randn(1, 24, 6, 6), table=torch.randn(4, 24, 6, 6))
+    inputs = torch.randn(1, 3, 8, 8), torch.tensor([2])
+    for partition in tosac.compile(model, inputs, target, [inputs], verify=False).partitions:
+        payload = Payload.read(partition.payload.data)
+        relocation, weights, starts = Relocation(payload.commands, payload.weights), bytearray(48), {}
+        for piece in reversed(relocation.pieces):
+            starts[piece] = len(weights)
+            weights += bytes(payload.weights[piece.start : piece.stop]) + bytes(16 + -len(piece) % 16)
+        moved = replace(payload, commands=relocation.moved(starts.get, weights), weights=weights)
+        random = np.random.default_rng(0)
+        arrays = [random.integers(4, size=port.shape, dtype=f"i{port.element_size}") for port in payload.inputs]
+        np.testing.assert_equal(Simulator(moved).run(arrays), Simulator(payload).run(arrays))
+        with pytest.raises(SimulatorError, match="would read other bytes"):
+            relocation.moved(starts.get, bytes(len(weights)))

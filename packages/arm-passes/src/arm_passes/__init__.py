@@ -5,6 +5,7 @@ from arm_passes.accuracy.widening import widen_until
 from arm_passes.canonical import canonicalize, is_prequantized
 from arm_passes.canonical.buffers import shared_buffers
 from arm_passes.canonical.sizes import input_shapes
+from arm_passes.common_layers import quantize_alike
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.state import arrange_states
 from arm_passes.host import legalize_for_host
@@ -35,5 +36,6 @@ __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
 __all__ += ["PIXELS", "LayerStrategy", "Normalization", "Tiler", "Tiling", "arrange_states", "normalize_input"]
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
+__all__ += ["quantize_alike"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
 __all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]

@@ -85,6 +85,10 @@ class PreparedProgram:
         """Later lowerings give the weights these steps, which come from `WeightSteps.at`."""
         self.config = self.config and replace(self.config, coarseness=coarseness)
 
+    def refine(self, refinement: Refinement) -> None:
+        """Adds to what calibration found to be needed."""
+        self._for_outliers = (self._for_outliers or Refinement()) + refinement
+
     def guessed_ranges(self) -> list[Origin]:
         """In a model with quantization of its own, the operators whose ranges still come from calibration."""
         plan = self.plan()

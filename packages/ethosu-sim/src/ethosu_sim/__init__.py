@@ -12,6 +12,7 @@ from ethosu_sim.errors import (
 )
 from ethosu_sim.npu import Npu
 from ethosu_sim.payload import Payload, Port, read_blocks, read_ports
+from ethosu_sim.relocation import Relocation
 from ethosu_sim.simulator import Simulator, run_payload
 from ethosu_sim.stream.disassembly import disassemble
 
@@ -23,6 +24,7 @@ __all__ = [
     "Payload",
     "Port",
     "ProgramError",
+    "Relocation",
     "Simulator",
     "SimulatorError",
     "TableNotLoadedError",

@@ -1,24 +1,25 @@
 """Writes the payload of an Ethos-U delegate: a run of named blocks. ethosu-sim reads it, as the runtime does."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ethosu_sim import Port as NpuPort
 from ethosu_sim import read_blocks, read_ports
 
 __all__ = ["NpuPort", "pack_blocks", "pack_ports", "read_blocks", "read_ports"]
 
-_HEADER = struct.Struct("<16sI12x")
+_HEADER = struct.Struct("<16sIB11x")
 _COUNT = struct.Struct("<I")
 _PORT = struct.Struct("<9I")
 _ALIGNMENT = 16
 
 
-def pack_blocks(blocks: Mapping[str, bytes]) -> bytes:
+def pack_blocks(blocks: Mapping[str, bytes], keys: Collection[str] = ()) -> bytes:
+    """The data of the blocks in `keys` is a key of the program's named data."""
     return b"".join(
         part
         for name, data in blocks.items()
-        for part in (_HEADER.pack(name.encode(), len(data)), data, bytes(-len(data) % _ALIGNMENT))
+        for part in (_HEADER.pack(name.encode(), len(data), name in keys), data, bytes(-len(data) % _ALIGNMENT))
     )
 
 

@@ -4,6 +4,7 @@ Neighbouring pixels and channels are correlated, so errors can be made to cancel
 within blocks of inputs, which keeps the cost near that of one more calibration sample.
 """
 
+import copy
 import math
 from functools import lru_cache
 
@@ -53,6 +54,13 @@ class Covariance:
         self._count += rows.shape[2]
         self._sums += rows.sum(2, keepdim=True)
         self._products.baddbmm_(rows, rows.mT)
+
+    def __add__(self, other: "Covariance") -> "Covariance":
+        """As if the inputs of both had been recorded together."""
+        both = copy.copy(self)
+        both._count, both._sums = self._count + other._count, self._sums + other._sums
+        both._products = self._products + other._products
+        return both
 
     def round(self, weights: Tensor, limit: int, input_scales: Tensor | None = None) -> Tensor:
         """Rounds (outputs, inputs) weights to integers within the limit. `input_scales` are SmoothQuant's factors."""

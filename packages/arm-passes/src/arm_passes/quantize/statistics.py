@@ -71,6 +71,27 @@ class Statistics:
         self._bins = np.flatnonzero(counts != 0)
         self._counts = counts[self._bins]
 
+    def __add__(self, other: "Statistics") -> "Statistics":
+        """As if the values of both had been recorded together. Their channels must be the same."""
+        counts = np.zeros(_BINS)
+        for each in self, other:
+            counts[each._bins] += each._counts
+        first, second, bins = self.channels, other.channels, np.flatnonzero(counts)
+        if first and second:
+            low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
+            first = Channels(first.axis, low, high, first.total + second.total, first.count + second.count)
+        return Statistics(
+            self.channel_axis,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.count + other.count,
+            self.has_nan or other.has_nan,
+            first,
+            bins,
+            counts[bins],
+            self._variances + other._variances,
+        )
+
     def histogram(self) -> tuple[Floats, Floats]:
         """The middle of each bin, which is within 3% of its values, and the bin's share of all values."""
         with np.errstate(invalid="ignore"):

@@ -1,6 +1,6 @@
 """The driver's wrapping of a command stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +23,21 @@ class CommandStream:
     @classmethod
     def read(cls, data: Bytes) -> "CommandStream":
         """`data` is `COP1`, then actions for the driver, each tagged by its low byte."""
+        return cls._found(data)[0]
+
+    @classmethod
+    def rewrapped(cls, data: Bytes, words: Sequence[int]) -> bytes:
+        """`data` with other words for the NPU."""
+        stream, start = cls._found(data)
+        if len(words) >> 24:
+            raise DamagedPayloadError("the commands are too many for the driver's header")
+        action = _COMMANDS | len(words) >> 16 << 8 | (len(words) & 0xFFFF) << 16
+        before, after = bytes(data[: 4 * (start - 1)]), bytes(data[4 * (start + len(stream.words)) :])
+        return before + np.array([action, *words], "<u4").tobytes() + after
+
+    @classmethod
+    def _found(cls, data: Bytes) -> tuple["CommandStream", int]:
+        """The stream, and the word at which it starts."""
         if bytes(data[:4]) != b"COP1" or len(data) % 4:
             raise DamagedPayloadError("the commands are not whole words that start with COP1")
         words, position, npu = np.frombuffer(data, "<u4").astype(np.uint32).data, 1, None
@@ -34,7 +49,7 @@ class CommandStream:
                 length = action >> 16 | (action & 0xFF00) << 8
                 if position + length > len(words):
                     break
-                return cls(npu, words[position : position + length])
+                return cls(npu, words[position : position + length]), position
             elif action & 0xFF != _FILLER:
                 raise DamagedPayloadError(f"the driver's action {action:#010x} is unknown or out of place")
         raise DamagedPayloadError("the commands are cut short")

@@ -12,6 +12,7 @@ from tosac.build.emitter import GraphEmitter
 from tosac.build.in_place import aliases, plan_in_place
 from tosac.build.payload import Payload
 from tosac.build.state import States
+from tosac.build.weight_pool import pool_weights
 from tosac.errors import TosacError
 from tosac.names import FORWARD, RESET
 from vm_builder import ExecBuilder, VMError, to_program
@@ -36,6 +37,10 @@ def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int
     builder, states = ExecBuilder(), States({name: body.program for name, body in methods.items()})
     if taken := methods.keys() & constant_methods:
         raise TosacError(f"The name {min(taken)} is needed for a port's scale or zero point. Rename that method.")
+    pool = pool_weights([each for body in methods.values() for each in body.payloads]) if len(methods) > 1 else None
+    if pool:
+        pooled = iter(pool.payloads)
+        methods = {name: Body(program, [next(pooled) for _ in own]) for name, (program, own) in methods.items()}
     try:
         for name, body in methods.items():
             _emit_method(builder, name, body, states)
@@ -49,6 +54,8 @@ def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int
         built = to_program(builder.get(), shared=states.placement)
     except VMError as error:
         raise TosacError(f"The model cannot be written as an ExecuTorch program: {error}") from error
+    if pool:
+        built.set_named_blob(pool.key, pool.data)
     for name, body in methods.items():
         _name_inputs(built.method(name), body.program.input_names)
     if findings := exir_schema.verify_program(built):

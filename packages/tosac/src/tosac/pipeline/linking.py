@@ -13,6 +13,8 @@ from tosac.pipeline.delegates import Attempt
 from tosac.pipeline.limits import Limits, shortfall
 from tosac.pipeline.method import MethodCompiler
 
+_MOST_RETRIES = 2
+
 
 def linked(methods: Sequence[MethodCompiler], options: Options) -> tuple[Program, list[str]]:
     """The program, and the warnings about its memory. Raises `TosacError` if it exceeds a limit."""
@@ -21,14 +23,16 @@ def linked(methods: Sequence[MethodCompiler], options: Options) -> tuple[Program
             each.search(each.options)
             Limits(options, each.alone).check(each.attempt)
     whole = _Whole(methods, options)
-    if whole.limits.ram_excess(whole.attempt) or whole.limits.flash_excess(whole.attempt):
+    for _ in range(_MOST_RETRIES):  # coarser weights may have less in common, so one more try can be needed
+        if not whole.limits.ram_excess(whole.attempt) and not whole.limits.flash_excess(whole.attempt):
+            break
         for each, share in [(each, whole.share_of(each)) for each in methods]:
             limits = Limits(share, each.alone)
             if limits.ram_excess(each.attempt) or limits.flash_excess(each.attempt):
                 with about(each.label):
                     each.search(share)
         whole = _Whole(methods, options)
-        whole.check()
+    whole.check()
     return whole.program, list(whole.limits.warnings(whole.attempt))
 
 

@@ -13,6 +13,7 @@ from arm_passes import (
     is_prequantized,
     normalize_input,
     overrides_for,
+    quantize_alike,
     settle_interfaces,
     shared_buffers,
     use_channels_last_io,
@@ -85,7 +86,11 @@ def compile_methods(
     for group in groups:
         group.calibrate(is_quantized=config is not None)
     if config is not None:
-        settle_interfaces({each.method.name: each.prepared for each in compilers if each.prepared}, ports.ties)
+        prepared = {each.method.name: each.prepared for each in compilers if each.prepared}
+        if len(prepared) > 1 and target.npu:
+            with clock.stage("Finding common layers"):
+                quantize_alike(prepared.values(), at_any_cost=options.optimize == "size" or bool(options.max_flash))
+        settle_interfaces(prepared, ports.ties)
     for each in compilers:
         with about(each.label):
             each.widen()

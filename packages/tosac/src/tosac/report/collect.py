@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 
 from arm_passes.accuracy import OutputAccuracy, Part, Saturation
+from ethosu_sim import Payload as NpuPayload
+from ethosu_sim import read_blocks
 from exir_schema import Program, serialize_program
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
@@ -31,7 +33,7 @@ from tosac.report.records import (
     Speed,
 )
 from tosac.report.report import Report
-from tosac.targets import Target
+from tosac.targets import ETHOS_U_BACKEND, Target
 from vm_builder import planned_tensors
 
 _EXACT_DB = 200.0
@@ -60,7 +62,7 @@ def build_report(outcome: Outcome | Sequence[Outcome], target: Target, options: 
         delegates=list(map(_delegate, partitions)),
         cpu_kernels=sorted({str(operator) for plan in program.execution_plan for operator in plan.operators}),
         speed=_speed(outcomes, estimates, target, options),
-        memory=_memory(program, estimates, target, options),
+        memory=_memory(program, partitions, target, options),
         sqnr_db=_decibels(min((each.sqnr_db for each in outcomes if each.sqnr_db is not None), default=None)),
         sqnr_samples=sum(each.sqnr_samples for each in outcomes),
         sqnr_unseen=outcomes[0].sqnr_unseen,
@@ -170,7 +172,21 @@ def _decibels(sqnr: float | None) -> float | None:
     return None if sqnr is None or math.isnan(sqnr) else round(max(-_EXACT_DB, min(float(sqnr), _EXACT_DB)), 2)
 
 
-def _memory(program: Program, estimates: Sequence[Estimate], target: Target, options: Options) -> Memory:
+def _stored_weights(program: Program) -> int:
+    delegates = (each for plan in program.execution_plan for each in plan.delegates if each.id == ETHOS_U_BACKEND)
+    payloads = {bytes(program.delegate_data(each)) for each in delegates}
+    named = program.named_blobs()
+    own = (dict(read_blocks(payload))["weight_data"] for payload in payloads)
+    return sum(map(len, named.values())) + sum(
+        len(each) for each in own if bytes(each[:65]).decode("latin-1") not in named
+    )
+
+
+def _memory(program: Program, partitions: Sequence[Partition], target: Target, options: Options) -> Memory:
+    estimates = [partition.estimate for partition in partitions if partition.estimate]
+    weights = sum(
+        len(NpuPayload.read(partition.payload.data).weights) for partition in partitions if partition.estimate
+    )
     scratch = max((estimate.scratch for estimate in estimates), default=0)
     fast_scratch = max((estimate.fast_scratch for estimate in estimates), default=0)
     return Memory(
@@ -181,6 +197,8 @@ def _memory(program: Program, estimates: Sequence[Estimate], target: Target, opt
         flash=len(serialize_program(program, verify=False)),
         kernel_scratch=kernel_scratch(program),
         ram=host_ram(program) + scratch + fast_scratch,
+        weights=weights,
+        shared_weights=weights - _stored_weights(program),
         weights_in=vela_config(target, options).weights_memory if estimates else None,
     )
 

@@ -105,6 +105,8 @@ class Memory:
     flash: int  # the whole .pte
     kernel_scratch: int = 0  # what CPU kernels take from the temporary allocator
     ram: int = 0  # the arenas and the three kinds of scratch together
+    weights: int = 0  # the encoded weights and other constants of all Ethos-U payloads, each counted by itself
+    shared_weights: int = 0  # how much of those the file does not hold again, since payloads have it in common
     weights_in: str | None = None  # the memory from which the NPU reads the .pte's weights
 
 

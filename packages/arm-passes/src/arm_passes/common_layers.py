@@ -1,0 +1,112 @@
+"""Gives a layer that several methods have the same integer weights in each, so that a back end can store them once."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from torch.fx import Node
+
+from arm_passes.ir.nodes import data_of, size_of
+from arm_passes.ir.operators import Layer
+from arm_passes.prepared import PreparedProgram
+from arm_passes.quantize.gptq import covariance_key
+from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.refinement import Refinement
+from arm_passes.quantize.structure import weight_axis
+
+_LEAST_WEIGHTS, _COMPARED = 4096, 256
+_LIKE_RANGES = 2.0
+
+
+class _Site(NamedTuple):
+    """A value in one method, and the layers that read it."""
+
+    method: PreparedProgram
+    plan: Plan
+    value: Node
+    layers: list[Node]
+
+
+def quantize_alike(methods: Iterable[PreparedProgram], at_any_cost: bool) -> None:
+    """Weights are rounded for their input, so the calibrated methods pool what they saw of it and how they treat it.
+
+    Where one method's values are far larger than another's, that would cost accuracy, and is done only `at_any_cost`.
+    """
+    twins: dict[Hashable, list[_Site]] = defaultdict(list)
+    for method in methods:
+        if (plan := method.plan()) is not None and plan.can_refine:
+            for site in _sites(method, plan):
+                twins[tuple(map(_fingerprint, site.layers))].append(site)
+    pooled: list[list[_Site]] = []
+    for sites in twins.values():
+        is_one_each = len({id(site.method) for site in sites}) == len(sites) > 1
+        if is_one_each and _can_pool([(site.plan, site.value) for site in sites], at_any_cost):
+            _treat_alike(sorted(sites, key=lambda site: -size_of(site.value)))
+            pooled.append(sites)
+    for sites in pooled:
+        _pool(sites, at_any_cost)
+
+
+def _sites(method: PreparedProgram, plan: Plan) -> Iterator[_Site]:
+    for node in method.program.module.graph.nodes:
+        readers = (user for user in node.users if weight_axis(user) is not None and Layer.of(user).x is node)
+        layers = [each for each in readers if size_of(Layer.of(each).weight) >= _LEAST_WEIGHTS]
+        if layers and node in plan.calibration.values and plan.covers(node):
+            yield _Site(method, plan, node, sorted(layers, key=_fingerprint))
+
+
+def _fingerprint(node: Node) -> tuple[tuple[int, ...], int, bytes]:
+    """Folding makes new tensors, so weights are known by some of their values. A false match only costs accuracy."""
+    layer = Layer.of(node)
+    weight = data_of(layer.weight).detach()
+    sample = weight.flatten()[:: weight.numel() // _COMPARED + 1]
+    return tuple(weight.shape), covariance_key(layer)[1], sample.numpy().tobytes()
+
+
+def _treat_alike(sites: Sequence[_Site]) -> None:
+    """All get the precision that any needs. The first is the largest, where smoothing costs most, so it decides."""
+    first = sites[0]
+    read = first.plan.layer_operand(first.value, first.layers[0], first.plan.encoding(first.value))
+    strengths = [s.plan.refinement.strengths[s.value] for s in sites if s.value in s.plan.refinement.strengths]
+    strength = next(iter(strengths), None if read.factors else 0.0)
+    is_wide = any(site.value in site.plan.refinement.values for site in sites)
+    is_wide |= strength != 0 and first.plan.widths.of(first.value) == 16
+    places = range(len(first.layers))
+    readers = [i for i in places if any(site.layers[i] in site.plan.refinement.readers for site in sites)]
+    fine = [i for i in places if any(site.layers[i] in site.plan.refinement.fine_layers for site in sites)]
+    for method, _, value, layers in sites:
+        chosen = (frozenset(layers[i] for i in each) for each in (readers, fine))
+        own = {} if strength is None else {value: strength}
+        method.refine(Refinement(frozenset([value] * is_wide), next(chosen), next(chosen), own))
+
+
+def _pool(sites: Sequence[_Site], at_any_cost: bool) -> None:
+    """The results' ranges are pooled too, since their scales are stored among the weights."""
+    _pool_values([(site.plan, site.value) for site in sites])
+    for layers in zip(*(site.layers for site in sites), strict=True):
+        plans = [(site.plan, layer) for site, layer in zip(sites, layers, strict=True)]
+        if _can_pool(results := [(plan, plan.bounds.anchors[layer]) for plan, layer in plans], at_any_cost):
+            _pool_values(results)
+        places = [(plan.calibration.covariances, covariance_key(Layer.of(layer))) for plan, layer in plans]
+        if all(key in covariances for covariances, key in places):
+            pooled = reduce(operator.add, (covariances[key] for covariances, key in places))
+            for covariances, key in places:
+                covariances[key] = pooled
+
+
+def _can_pool(values: Sequence[tuple[Plan, Node]], at_any_cost: bool) -> bool:
+    seen = [plan.calibration.values[node] for plan, node in values if plan.covers(node)]
+    channels = {(each.channel_axis, each.channels and len(each.channels.low)) for each in seen}
+    reaches = [each.reach for each in seen]
+    return (
+        len(seen) == len(values) and len(channels) == 1 and (at_any_cost or max(reaches) <= _LIKE_RANGES * min(reaches))
+    )
+
+
+def _pool_values(values: Sequence[tuple[Plan, Node]]) -> None:
+    distinct = {id(seen): seen for seen in (plan.calibration.values[node] for plan, node in values)}
+    pooled = reduce(operator.add, distinct.values())
+    for plan, node in values:
+        plan.calibration.values[node] = pooled
