@@ -164,3 +164,17 @@ def test_tensors_that_export_only_numbers_are_matched_by_identity():
     assert [int(compiled.methods[name](x)[0]) for name in ("ab", "ba")] == [10, 12]
     with pytest.raises(TosacError, match="make each state a buffer"):
         tosac.compile(methods | {"ba": export(Outside(other, "ba"), (x,))}, target="portable")
+
+
+@pytest.mark.parametrize("has_state", [False, True])
+def test_rotary_embeddings_hold_at_distant_positions(has_state):
+    def body(model, x, position):
+        angles = position[:, None].float() * model.frequencies
+        x = model.rows.add_(x) if has_state else x
+        return model.layer(x) * angles.cos() + x * angles.sin()
+
+    model = net(body, layer=nn.Linear(8, 8), frequencies=0.5 ** torch.arange(8), rows=torch.zeros(1, 8))
+    # With state, calibration need not have reached the position.
+    samples = [(torch.randn(1, 8), torch.tensor([i if has_state else 30 * i])) for i in range(32)]
+    compiled, inputs = tosac.compile(model, samples[0], U85, samples), (torch.randn(1, 8), torch.tensor([901]))
+    assert min(scores(model(*inputs).detach(), run_both(compiled, *inputs))) > 25

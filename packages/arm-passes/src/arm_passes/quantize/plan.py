@@ -10,6 +10,7 @@ from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.nodes import constant_of, is_float
 from arm_passes.ir.operators import Layer
 from arm_passes.ir.program import Program
+from arm_passes.quantize.angles import find_angles
 from arm_passes.quantize.bounds import Bounds
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.config import QuantizationConfig
@@ -45,6 +46,7 @@ class Plan:
         # A model's own quantization is kept as it is, and the base profile has no 16-bit layers.
         self.can_refine = refines = not self._given and kernel_bits == 16
         seen = calibration.values
+        self._angles = set[Node]() if self._given else find_angles(program, seen)
         results, masks = Results(nodes, program.outputs), find_masks(nodes, seen)
         as_integers = _integer_results(program, config, results)
         joined = {} if self._given else joined_widths(nodes, seen, results, masks, as_integers)
@@ -94,6 +96,8 @@ class Plan:
         """Why the node is not quantized, if it is not."""
         if self.config.override_of(node) == "float":
             return "left in float by an override"
+        if node in self._angles:
+            return "a table cannot follow a sine or a cosine over the range of the positions"
         layer = Layer.match(node) if self._given and weight_axis(node) is not None else None
         if layer and layer.weight_scales is None and layer.x not in self._given:
             return "the model's own quantization left it in float"
