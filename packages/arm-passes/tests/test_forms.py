@@ -68,6 +68,20 @@ FORMS = {
         [(2, 4, 7, 8), (6, 2, 3, 2), (6,)],
         {"convolution": 0, "bmm": 1},
     ),
+    "centred weights": (
+        lambda: Function(
+            lambda x, stem, norm: norm(stem(x).flatten(2).transpose(1, 2)),
+            stem=nn.Conv2d(3, 8, 2),
+            norm=nn.LayerNorm(8),
+        ),
+        [(2, 3, 4, 5)],
+        {"layer_norm": 0, "rms_norm": 1},
+    ),
+    "a norm over pixels": (
+        lambda: nn.Sequential(nn.Conv2d(3, 5, 1), nn.LayerNorm(5)),
+        [(1, 3, 5, 5)],
+        {"layer_norm": 1},
+    ),
     "tiled pool": (lambda: nn.AvgPool2d(5), [(1, 3, 17, 20)], {"avg_pool2d": 0, "mean": 1}),
     "bilinear": (lambda: nn.Upsample(scale_factor=4, mode="bilinear"), [(1, 3, 5, 4)], {"upsample_bilinear2d": 0}),
 }

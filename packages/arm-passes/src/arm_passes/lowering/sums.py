@@ -51,9 +51,16 @@ def sum_pixels(
     if rows == 1 and max(height, width) <= longest:
         x = Quantized(emit.reshape(x.value, (1, height, width, -1)), x.encoding)
         if length > _SMALL_PLANE and min(height, width) > 1:
-            x = partial_means(emit, x, Window((height, 1) if height > width else (1, width)))
-            factor *= max(height, width)
-        window = Window((x.value.shape[1], x.value.shape[2]))
+            is_down = _pass_time(height, width) <= _pass_time(width, height)
+            x = partial_means(emit, x, Window((height, 1) if is_down else (1, width)))
+            factor *= height if is_down else width
+            # Each channel costs a record of its scale and bias, so channels become pixels.
+            depth = math.gcd(shape[channels], emit.npu.brick_depth)
+            depth = depth if depth >= emit.npu.mac_depth else shape[channels]
+            x = Quantized(emit.reshape(x.value, (1, width if is_down else height, -1, depth)), x.encoding)
+            window = Window((x.value.shape[1], 1))
+        else:
+            window = Window((height, width))
     else:
         while length > longest:
             if not 1 < width <= longest or length % width:
@@ -65,6 +72,11 @@ def sum_pixels(
         x, window = Quantized(emit.reshape(x.value, (1, rows, length, -1)), x.encoding), Window((1, length))
     sums, order = stored(sum_windows(emit, x, window, factor, out)), [*kept, channels]
     return emit.transpose(emit.reshape(sums, [shape[axis] for axis in order]), [order.index(a) for a in sorted(order)])
+
+
+def _pass_time(taps: int, results: int) -> int:
+    """The NPU takes four taps at once, and no less time for fewer results than this."""
+    return math.ceil(taps / 4) * max(results, _SMALL_PLANE)
 
 
 def partial_means(emit: TosaBuilder, image: Quantized, window: Window) -> Quantized:

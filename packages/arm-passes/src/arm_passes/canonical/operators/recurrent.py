@@ -30,9 +30,10 @@ _Step: TypeAlias = Callable[[Tensor, Sequence[Tensor], _Weights], list[Tensor]]
 
 
 def _lstm_step(projected: Tensor, states: Sequence[Tensor], weights: _Weights) -> list[Tensor]:
-    gates = projected + linear(states[0], weights.hidden)
-    admit, forget, _, emit = gates.sigmoid().chunk(4, -1)  # one table over all the gates is cheaper than three
-    cell = forget * states[1] + admit * gates.chunk(4, -1)[2].tanh()
+    recurrent = linear(states[0], weights.hidden)
+    admit, forget, _, emit = (projected + recurrent).sigmoid().chunk(4, -1)  # one table is cheaper than three
+    candidate = projected.chunk(4, -1)[2] + recurrent.chunk(4, -1)[2]  # a sum with one reader is fused with its table
+    cell = forget * states[1] + admit * candidate.tanh()
     hidden = emit * cell.tanh()
     return [hidden if weights.projection is None else linear(hidden, weights.projection), cell]
 
