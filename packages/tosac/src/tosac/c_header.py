@@ -1,17 +1,15 @@
 """A program as a C header: its bytes, and the sizes, shapes and quantization that firmware needs."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeAlias
 
 from exir_schema import Program, ScalarType, serialize_program
-from tosac.host_memory import host_ram, kernel_scratch, planned_arenas
+from tosac.c_text import byte_lines, identifier, string
+from tosac.host_memory import host_ram, kernel_scratch, planned_arenas, temporary_memory
 from tosac.names import RESET
 
 _ALIGNMENT = 16  # What the runtime needs for constants, and the Ethos-U driver for its payload.
-_BYTES_PER_LINE = 20
 _SCALES = "Where there is a scale, real = SCALE * (integer - ZERO_POINT)."
 _ABOUT_RESET = "The method that starts a new sequence. Load it with the same arenas as the others."
 
@@ -56,10 +54,11 @@ def render_c_header(
 
     With `methods`, their ports take the place of `inputs` and `outputs`.
     """
-    array = f"{_identifier(name)}_pte"
-    prefix = _identifier(name).upper()
+    array = f"{identifier(name)}_pte"
+    prefix = identifier(name).upper()
     data = serialize_program(program)
     arenas = planned_arenas(program)
+    kernels = sorted({str(operator) for plan in program.execution_plan for operator in plan.operators})
     has_reset = any(plan.name == RESET for plan in program.execution_plan)
     sections: dict[str, _Constants] = {
         "Planned memory: one buffer for each arena.": [
@@ -75,12 +74,20 @@ def render_c_header(
             ("KERNEL_SCRATCH_SIZE", kernel_scratch(program)),
             ("RAM_SIZE", host_ram(program) + scratch + fast_scratch),
         ],
+        "The temporary allocator, which delegates and kernels take turns to use, and the kernels to link.": [
+            ("TEMP_ALLOCATOR_SIZE", temporary_memory(program, scratch)),
+            ("KERNEL_COUNT", len(kernels)),
+            *([("KERNEL_NAMES", f"{{{', '.join(map(string, kernels))}}}")] if kernels else []),
+        ],
         **(
             dict(_methods(methods))
             if methods
-            else {f"Inputs. {_SCALES}": list(_ports("INPUT", inputs)), "Outputs.": list(_ports("OUTPUT", outputs))}
+            else {
+                f"Inputs. {_SCALES}": list(port_constants("INPUT", inputs)),
+                "Outputs.": list(port_constants("OUTPUT", outputs)),
+            }
         ),
-        **({_ABOUT_RESET: [("RESET_METHOD", _string(RESET))]} if has_reset else {}),
+        **({_ABOUT_RESET: [("RESET_METHOD", string(RESET))]} if has_reset else {}),
         "The program.": [("PTE_SIZE", len(data))],
     }
     lines = ["/* Written by tosac. Sizes are in bytes. */", f"#ifndef {prefix}_PTE_H", f"#define {prefix}_PTE_H", ""]
@@ -88,40 +95,44 @@ def render_c_header(
     for comment, constants in sections.items():
         lines += [f"/* {comment} */", *(f"#define {prefix}_{key} {value}" for key, value in constants), ""]
     lines += [
-        '/* Define this before the #include to place the array, as with __attribute__((section("model"))). */',
+        '/* Define this before #include to place the array, as in __attribute__((section("network_model_sec"))). */',
         f"#ifndef {prefix}_PTE_ATTRIBUTES",
         f"#define {prefix}_PTE_ATTRIBUTES",
         "#endif",
         "",
         f"alignas({_ALIGNMENT}) static const uint8_t {array}[{prefix}_PTE_SIZE] {prefix}_PTE_ATTRIBUTES = {{",
     ]
-    for start in range(0, len(data), _BYTES_PER_LINE):
-        lines.append(f"    0x{data[start : start + _BYTES_PER_LINE].hex(',').replace(',', ',0x')},")
-    return "\n".join([*lines, "};", "", "#endif", ""])
+    return "\n".join([*lines, *byte_lines(data), "};", "", "#endif", ""])
 
 
 def _methods(methods: Sequence[Method]) -> Iterator[tuple[str, _Constants]]:
     """No name goes into a comment, which it could end."""
-    names = ", ".join(_string(method.name) for method in methods)
+    names = ", ".join(string(method.name) for method in methods)
     about = f"The methods. Load them all with the same arenas. {_SCALES}"
     yield about, [("METHOD_COUNT", len(methods)), ("METHOD_NAMES", f"{{{names}}}")]
-    taken = {RESET.upper()}
+    for index, (method, key) in enumerate(zip(methods, map(str.upper, method_keys(methods)), strict=True)):
+        ports = [*port_constants(f"{key}_INPUT", method.inputs), *port_constants(f"{key}_OUTPUT", method.outputs)]
+        yield f"Method {index}.", [(f"{key}_METHOD", string(method.name)), *ports]
+
+
+def method_keys(methods: Sequence[Method]) -> Iterator[str]:
+    """A distinct identifier for each."""
+    taken = {RESET}
     for index, method in enumerate(methods):
-        key = _identifier(method.name).upper()
+        key = identifier(method.name)
         while key in taken and method.name != RESET:
             key += f"_{index}"
         taken.add(key)
-        ports = [*_ports(f"{key}_INPUT", method.inputs), *_ports(f"{key}_OUTPUT", method.outputs)]
-        yield f"Method {index}.", [(f"{key}_METHOD", _string(method.name)), *ports]
+        yield key
 
 
-def _ports(kind: str, ports: Sequence[Port]) -> Iterator[tuple[str, int | str]]:
+def port_constants(kind: str, ports: Sequence[Port]) -> Iterator[tuple[str, int | str]]:
     yield f"{kind}_COUNT", len(ports)
     for index, port in enumerate(ports):
         key = f"{kind}_{index}"
         elements = math.prod(port.shape)
-        yield f"{key}_NAME", _string(port.name)
-        yield f"{key}_DTYPE", _string(port.dtype)
+        yield f"{key}_NAME", string(port.name)
+        yield f"{key}_DTYPE", string(port.dtype)
         yield f"{key}_RANK", len(port.shape)
         if port.shape:  # C has no empty initializer.
             yield f"{key}_SHAPE", f"{{{', '.join(map(str, port.shape))}}}"
@@ -130,19 +141,3 @@ def _ports(kind: str, ports: Sequence[Port]) -> Iterator[tuple[str, int | str]]:
         if port.scale is not None:
             yield f"{key}_SCALE", f"{float(port.scale)!r}f"
             yield f"{key}_ZERO_POINT", f"({port.zero_point or 0})"
-
-
-def _identifier(text: str) -> str:
-    """Accents are dropped. Other scripts are spelled in numbers, so that their names do not all become one."""
-    letters = (letter for letter in unicodedata.normalize("NFKD", text.lower()) if not unicodedata.combining(letter))
-    spelled = "".join(
-        f"u{ord(letter):x}" if letter.isalnum() and not letter.isascii() else letter for letter in letters
-    )
-    words = re.findall("[a-z0-9]+", spelled.lower())
-    return "_".join(words if words and words[0][0].isalpha() else ["model", *words])
-
-
-def _string(text: str) -> str:
-    """A literal of the text's UTF-8. An octal escape ends after three digits, and `?` could start a trigraph."""
-    data = text.encode(errors="replace")
-    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data) + '"'

@@ -7,6 +7,8 @@ from pathlib import Path
 from exir_schema import write_program
 from tosac.c_header import render_c_header
 from tosac.errors import TosacError
+from tosac.firmware.folder import write_firmware
+from tosac.firmware.manifest import Manifest
 from tosac.guard import guarded
 from tosac.methods import CompiledMethod, Methods, Runners
 from tosac.names import FORWARD
@@ -85,6 +87,14 @@ class CompiledModel:
             fast_scratch=report.memory.fast_scratch,
         )
         write_file(path, header.encode())
+
+    def save_firmware(self, folder: StrPath, runtime: str = "executorch") -> Manifest:
+        """Write a folder of C with the program, its functions and a self-test. The folder's name starts their names.
+
+        `runtime` is "executorch" for the stock runtime, or "none" for plain C that needs only Arm's driver.
+        """
+        with guarded():
+            return write_firmware(Path(folder).expanduser(), runtime, self._outcomes, self.report, self._target)
 
     def __repr__(self) -> str:
         return f"<CompiledModel for {self._target.name}, delegates: {len(self.partitions)}>"

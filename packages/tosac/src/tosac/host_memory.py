@@ -5,6 +5,7 @@ from itertools import zip_longest
 from exir_schema import Int, KernelCall, Program, Tensor
 
 _TOPK_ENTRY = 16  # a value and an int64 index
+_LOOKUP_ENTRY = 28  # what loading takes for each argument of a kernel, on a 32-bit CPU
 
 
 def kernel_scratch(program: Program) -> int:
@@ -17,6 +18,12 @@ def kernel_scratch(program: Program) -> int:
                 assert isinstance(x, Tensor) and isinstance(axis, Int)
                 most = max(most, _TOPK_ENTRY * (x.sizes[axis.int_val] if x.sizes else 1))
     return most
+
+
+def temporary_memory(program: Program, scratch: int) -> int:
+    """The temporary allocator's size, where delegates need `scratch`. The runtime empties it after every call."""
+    calls = (call for plan in program.execution_plan for call in plan.calls() if isinstance(call, KernelCall))
+    return max(scratch, kernel_scratch(program), *(_LOOKUP_ENTRY * len(call.args) for call in calls))
 
 
 def planned_arenas(program: Program) -> list[int]:

@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 
 from tosac.cli.compile_command import compile_command
+from tosac.cli.emulate_command import emulate_command
 from tosac.cli.run_command import run_command
 from tosac.errors import TosacError
 from tosac.targets import TARGETS
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 app.command("compile")(compile_command)
 app.command("run")(run_command)
+app.command("emulate")(emulate_command)
 
 
 @app.command("inspect")

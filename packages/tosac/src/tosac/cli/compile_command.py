@@ -9,6 +9,8 @@ from typer import Argument, Option
 
 import tosac
 from tosac.cli.arguments import check_outputs, parse_bytes, parse_io, parse_normalizations, parse_pairs, parse_sizes
+from tosac.errors import TosacError
+from tosac.firmware.manifest import RUNTIMES, check_firmware
 from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, Options
 from tosac.targets import DEFAULT_TARGET, parse_target
 
@@ -28,6 +30,10 @@ def compile_command(
         list[Path] | None, Option(metavar="FILE", help="Write the report as .json or .html. May be repeated.")
     ] = None,
     c_header: Annotated[Path | None, Option(metavar="FILE", help="Write the program as a C header too.")] = None,
+    firmware: Annotated[Path | None, Option(metavar="DIR", help="Write a folder of C that runs the program.")] = None,
+    runtime: Annotated[
+        str | None, Option(metavar="|".join(RUNTIMES), help="What that folder builds on. By default executorch.")
+    ] = None,
     dump_tosa: Annotated[Path | None, Option(metavar="DIR", help="Save each delegate's TOSA file.")] = None,
     evaluation: Annotated[Path | None, Option("--eval", metavar="DATA", help="Measure the error on these.")] = None,
     precision: Annotated[str, Option(metavar="|".join(PRECISIONS), help="Activation width.")] = Options.precision,
@@ -67,7 +73,10 @@ def compile_command(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> None:
     """Compile a PyTorch model into an ExecuTorch program."""
-    parse_target(target)  # A slip here is answered before torch is imported.
+    parsed = parse_target(target)  # A slip here is answered before torch is imported.
+    if runtime and not firmware:
+        raise TosacError("--runtime chooses what firmware builds on. Give --firmware DIR too, or drop it.")
+    runtime = check_firmware(parsed, runtime or RUNTIMES[0]) if firmware else None
     output = output or Path(f"{model.stem}.pte")
     check_outputs([output, c_header, *(report or ())], [model, calibration, evaluation, vela_config])
     sizes = parse_sizes(size or ())
@@ -108,6 +117,9 @@ def compile_command(
             progress=not quiet,
         )
     text = compiled.report.to_text(None) if verbose else str(compiled.report)
+    if firmware and runtime:
+        ram = compiled.save_firmware(firmware, runtime).ram
+        text += f"\n\nWrote firmware to {firmware}. Its data takes {ram:,} bytes of static RAM."
     for path in report or ():
         compiled.report.save(path)
     if dump_tosa:

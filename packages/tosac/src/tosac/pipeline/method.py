@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import cache
 
+from torch import Tensor
+
 import exir_schema
 from arm_passes import (
     Format,
@@ -30,6 +32,8 @@ from tosac.pipeline.search import best_attempt
 from tosac.pipeline.weights import WeightSearch
 from tosac.runtime import HostRunner, first_delegate_inputs
 from tosac.targets import Target
+
+_KEPT_SAMPLES = 2
 
 
 class MethodCompiler:
@@ -127,6 +131,7 @@ class MethodCompiler:
             method=self.method.name,
             family=self.method.family,
             states=states_of(attempt.lowered),
+            samples=[_stored(attempt, sample.inputs) for sample in self.data.spread.samples()[:_KEPT_SAMPLES]],
         )
 
     def _body(self, attempt: Attempt) -> Body:
@@ -142,5 +147,9 @@ class MethodCompiler:
             return build_program(*body, self.constant_methods(attempt, FORWARD))
 
     def _delegate_inputs(self, attempt: Attempt) -> list[list[Array] | None]:
-        stored = [list(map(Format.store, attempt.lowered.inputs, sample)) for sample in self.data.spread.first()]
+        stored = [_stored(attempt, sample) for sample in self.data.spread.first()]
         return first_delegate_inputs(self.alone(attempt), [partition.graph for partition in attempt.partitions], stored)
+
+
+def _stored(attempt: Attempt, sample: Sequence[Tensor]) -> list[Tensor]:
+    return list(map(Format.store, attempt.lowered.inputs, sample))

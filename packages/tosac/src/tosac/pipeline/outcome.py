@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from torch import Tensor
 from torch.fx import Node
 
 import exir_schema
@@ -73,6 +74,8 @@ class Outcome:
     family: str = FORWARD
     """The user's name for the method, which all its sizes have."""
     states: list[Port] = field(default_factory=list)
+    samples: list[list[Tensor]] = field(default_factory=list)
+    """A few calibration samples, as the program takes them."""
 
 
 def ports_of(lowered: LoweredProgram) -> tuple[list[Port], list[Port]]:

@@ -1,0 +1,71 @@
+"""`tosac emulate`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tosac.cli.arguments import check_outputs
+from tosac.cli.batches import InputsOption, MethodOption, OutputOption, run_batches
+from tosac.errors import TosacError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from tosac.emulation import Board
+
+
+def emulate_command(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that compile --firmware wrote.")],
+    inputs: InputsOption = None,
+    method: MethodOption = None,
+    output: OutputOption = None,
+    executorch: Annotated[
+        Path | None, Option(metavar="DIR", envvar="EXECUTORCH_ROOT", help="An ExecuTorch checkout, for that runtime.")
+    ] = None,
+    flatc: Annotated[Path | None, Option(metavar="FILE", envvar="FLATC", help="FlatBuffers' compiler, for it.")] = None,
+    build: Annotated[Path | None, Option(metavar="DIR", help="Keep the build here, so that the next is quick.")] = None,
+    timeout: Annotated[float, Option(metavar="S", help="Stop firmware that is silent for this long.")] = 60,
+) -> None:
+    """Build firmware, and run its self-test or your inputs on a virtual Cortex-M55 with a simulated NPU."""
+    check_outputs([output], inputs or [])
+    if output and not inputs and not method:
+        raise TosacError("The self-test has no results to save. Give --inputs too, or drop --output.")
+
+    from tosac.emulation import virtual_board
+
+    with virtual_board(folder, executorch=executorch, flatc=flatc, build=build, timeout=timeout) as board:
+        if inputs or method:
+            board.init()
+            names = method or [board.method().name]
+            runners = {name: _BoardRunner(board, name) for name in names}
+            run_batches(runners, names, inputs or [], output)
+            counts = {name: runner.instructions for name, runner in runners.items()}
+        else:
+            counts = board.self_test()
+            print("Self-test: passed")
+        sizes = board.sizes
+        print(f"Flash: {sizes.code:,} bytes of code, {sizes.program:,} of program, {sizes.samples:,} of samples")
+        print(f"RAM: {sizes.ram:,} bytes static, {board.stack:,} of stack, {board.heap:,} of heap")
+        for name, each in counts.items():
+            print(f"CPU: {max(each, default=0):,} instructions for {name!a}" + ", at most" * (len(set(each)) > 1))
+
+
+class _BoardRunner:
+    def __init__(self, board: Board, name: str) -> None:
+        import torch
+
+        from tosac.runtime.runner import TensorType
+
+        self._board, self._name, self.instructions = board, name, list[int]()
+        self.inputs = [TensorType(p.name, p.shape, getattr(torch, p.dtype)) for p in board.method(name).inputs]
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        from tosac.build.arrays import to_array, to_tensor
+
+        call = self._board.run(list(map(to_array, inputs)), self._name)
+        self.instructions.append(call.instructions)
+        return list(map(to_tensor, call.outputs))

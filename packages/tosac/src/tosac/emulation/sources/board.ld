@@ -1,0 +1,27 @@
+/* QEMU's mps3-an547. All but the vector table lies in its DDR, so that a program of any size fits.
+   The board's own objects come first, and are left out of the sizes. */
+ENTRY(board_reset)
+SECTIONS {
+  .vectors 0 : { KEEP(*(.vectors)) }
+  .board 0x60000000 : { *board*.obj(.text* .rodata* .data* .bss*) }
+  .code : {
+    *(.text* .rodata* .ARM.extab* .glue* .vfp11* .v4_bx .iplt .igot*)
+    . = ALIGN(4);
+    constructors_start = .;
+    KEEP(*(SORT(.init_array.*) .init_array))
+    constructors_end = .;
+  }
+  .ARM.exidx : { *(.ARM.exidx*) }
+  .program : { *(network_model_sec) }
+  .samples : { *(input_data_sec) }
+  .data : { *(.data*) }
+  .pools (NOLOAD) : { pools_start = .; *(.bss.tensor_arena .bss.ethosu_scratch .bss.planned_arenas) }
+  .bss (NOLOAD) : { zeroed_start = .; *(.bss* COMMON) zeroed_end = .; }
+  .heap (NOLOAD) : ALIGN(8) { heap_start = .; . += 1M; heap_end = .; }
+  .stack (NOLOAD) : ALIGN(8) { stack_start = .; . += 64K; stack_end = .; }
+  code_size = SIZEOF(.code) + SIZEOF(.ARM.exidx) + SIZEOF(.data);
+  program_size = SIZEOF(.program);
+  samples_size = SIZEOF(.samples);
+  ram_size = SIZEOF(.data) + SIZEOF(.bss);
+  pools_size = SIZEOF(.pools);
+}

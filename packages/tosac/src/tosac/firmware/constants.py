@@ -1,0 +1,38 @@
+"""Read-only data as one C array."""
+
+import hashlib
+import zlib
+
+from tosac.c_text import byte_lines
+
+_ALIGNMENT = 32
+
+
+class Constants:
+    """Each piece is stored once, and starts a cache line."""
+
+    def __init__(self, array: str) -> None:
+        self.array, self.data = array, bytearray()
+        self._offsets: dict[bytes, int] = {}
+
+    def add(self, piece: bytes | bytearray | memoryview) -> str:
+        """Its address, in C."""
+        key = hashlib.sha256(piece).digest()
+        if key not in self._offsets:
+            self._offsets[key] = len(self.data)
+            self.data += piece
+            self.data += bytes(-len(self.data) % _ALIGNMENT)
+        return f"({self.array} + {self._offsets[key]})"
+
+    @property
+    def size(self) -> int:
+        """C has no empty array."""
+        return max(len(self.data), _ALIGNMENT)
+
+    @property
+    def checksum(self) -> int:
+        return zlib.adler32(self.data or bytes(_ALIGNMENT))
+
+    @property
+    def initializer(self) -> str:
+        return "\n".join(byte_lines(memoryview(self.data or b"\0")))

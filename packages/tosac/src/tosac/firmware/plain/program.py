@@ -1,0 +1,45 @@
+"""All methods of a program as C, over one pool of memory."""
+
+from collections.abc import Iterator, Sequence
+
+from exir_schema import Program
+from tosac.errors import TosacError
+from tosac.firmware.constants import Constants
+from tosac.firmware.plain.layout import plan_layout
+from tosac.firmware.plain.method import MethodTranslator
+from tosac.firmware.plain.steps import Buffer, Step
+from tosac.firmware.states import initial_states, restore
+
+
+class PlainProgram:
+    """`methods` are the translations of those in `names`. Their read-only data is added to `constants`."""
+
+    def __init__(self, program: Program, names: Sequence[str], constants: Constants) -> None:
+        self._count, initial = 0, initial_states(program)
+        states = {place: self._new_buffer(place.size) for place in initial}
+        plans = list(map(program.method, names))
+        self.methods = [MethodTranslator(program, plan, states, constants, self._new_buffer) for plan in plans]
+        if lacking := list(dict.fromkeys(name for method in self.methods for name in method.unsupported)):
+            raise TosacError(
+                f"Without a runtime, the CPU cannot run {'; '.join(lacking)}. Use the runtime executorch, or take that "
+                "work out of the model: the report says where it is."
+            )
+        self.layout = plan_layout([method.body for method in self.methods], list(states.values()))
+        self.reset = [restore(states[p].name, data, constants) for p, data in initial.items() if data is not None]
+        self.has_delegates = any(plan.delegates for plan in plans)
+
+    def code(self, method: MethodTranslator) -> Iterator[str]:
+        """The statements of the method's function."""
+        steps, starts = method.body.steps, method.body.starts
+        targets = sorted({step.jump for step in steps if step.jump is not None})
+        yield from (f"int64_t {name};" for name in method.scalars.values())
+        for number, step in enumerate([*steps, Step(["return 0;"])]):
+            yield from (f"step_{target}:;" for target in targets if starts[target] == number)
+            if not step.is_copy or self.layout.offsets[step.reads[0]] != self.layout.offsets[step.writes[0]]:
+                yield from step.code
+
+    def _new_buffer(self, size: int, is_scratch: bool = False, port: tuple[Buffer, int] | None = None) -> Buffer:
+        self._count += 1
+        return Buffer(
+            f"{'SCRATCH' if is_scratch else 'PORT' if port else 'TENSOR'}{self._count}", size, is_scratch, port
+        )

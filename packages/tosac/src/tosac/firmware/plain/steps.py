@@ -1,0 +1,39 @@
+"""A method as steps of C, each with the buffers that it reads and writes."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Bytes of RAM. In C, `name` is their address."""
+
+    name: str
+    size: int
+    is_scratch: bool = False
+    port: "tuple[Buffer, int] | None" = None
+    """For a delegate's input or output: its scratch, and the offset at which the NPU expects it."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """`writes` are overwritten whole. A buffer that is only written in part is among the `reads`."""
+
+    code: list[str]
+    reads: list[Buffer] = field(default_factory=list)
+    writes: list[Buffer] = field(default_factory=list)
+    jump: int | None = None
+    """The instruction at which it may go on, instead of the next step."""
+    scratch: Buffer | None = None
+    """That of a delegate call, which may overwrite all of it, the inputs included."""
+    is_copy: bool = False
+    """Whether it copies one buffer to another, which may overlap it."""
+
+
+@dataclass
+class Body:
+    steps: list[Step]
+    starts: list[int]
+    """For each instruction, and for the end, the number of its first step."""
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    """Without those that are constants."""

@@ -1,0 +1,41 @@
+"""Where a program's states lie in its arenas, and what a reset writes there."""
+
+from typing import NamedTuple
+
+from exir_schema import Program, Tensor
+from tosac.firmware.constants import Constants
+from tosac.names import MARK
+
+
+class Place(NamedTuple):
+    arena: int
+    offset: int
+    size: int
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Place | None":
+        """None for a constant."""
+        planned = tensor.allocation_info
+        return Place(planned.memory_id, planned.memory_offset, tensor.nbytes) if planned else None
+
+
+def initial_states(program: Program) -> dict[Place, bytes | None]:
+    """None stands for a state that the program fills itself, when it finds its mark cleared."""
+    found: dict[Place, bytes | None] = {}
+    for plan in program.execution_plan:
+        for index, tensor in enumerate(value.val for value in plan.values):
+            if not isinstance(tensor, Tensor) or index in plan.inputs or (place := Place.of(tensor)) is None:
+                continue
+            name = tensor.extra_tensor_info and tensor.extra_tensor_info.fully_qualified_name
+            if tensor.has_data or name == MARK:
+                found[place] = bytes(program.tensor_data(tensor) or place.size)
+            elif name:
+                found.setdefault(place, None)
+    return found
+
+
+def restore(address: str, data: bytes, constants: Constants) -> str:
+    """The C statement that gives a state its initial value."""
+    if len(set(data)) <= 1:
+        return f"memset({address}, {max(data, default=0)}, {len(data)});"
+    return f"memcpy({address}, {constants.add(data)}, {len(data)});"

@@ -1,0 +1,231 @@
+"""Firmware with both runtimes, built by Arm's GCC and run in QEMU."""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+import tarfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import tosac
+from tosac import TosacError
+from tosac.cli import main
+from tosac.emulation import FirmwareError, SimulatedNpu, virtual_board
+from tosac.emulation.building import missing_tools
+from tosac_tests.generative import CachedAttention
+from tosac_tests.host_firmware import STRICT
+from tosac_tests.judging import U55, U85, as_stored, net
+from tosac_tests.outside import outside_file
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::tosac.AccuracyWarning"),
+    pytest.mark.skipif(
+        bool(missing_tools()) and "TOSAC_REQUIRE_BOARD" not in os.environ, reason="needs Arm's GCC, QEMU and CMake"
+    ),
+]
+RUNTIMES = ["none", "executorch"]
+
+
+def spotter():
+    def block(inputs, kernel, **options):
+        return nn.Sequential(nn.Conv2d(inputs, 32, kernel, **options), nn.BatchNorm2d(32), nn.ReLU())
+
+    layers = block(1, (10, 4), stride=2, padding=(5, 1)), block(32, 3, padding=1, groups=32), block(32, 1)
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 12)).eval()
+
+
+def remembering():
+    def body(m, x):
+        m.hidden.copy_((m.layer(m.hidden) + x).tanh())
+        return m.hidden * 2
+
+    return net(body, layer=nn.Linear(16, 16), hidden=torch.rand(4, 16))
+
+
+def around(middle):
+    return net(lambda m, x: m.last(m.host(m.first(x))), first=nn.Linear(16, 16), host=middle, last=nn.Linear(16, 4))
+
+
+def ranking():
+    return net(lambda m, x: m.layer(x).topk(3), layer=nn.Linear(16, 600))
+
+
+FEATURES, ROWS, IN_FLOAT = (1, 1, 49, 10), (4, 16), {"overrides": {"host": "float"}}
+MODELS = {
+    "int8": (spotter, FEATURES, {"io": "int8"}),
+    "float": (spotter, FEATURES, {}),
+    "state": (remembering, ROWS, {}),
+    "two_delegates": (lambda: around(net(lambda m, x: x * x[:1])), ROWS, IN_FLOAT),
+    "cached": (spotter, FEATURES, {"memory_mode": "Dedicated_Sram_384KB"}),
+    "topk": (ranking, (1, 16), {}),
+    "inexact": (lambda: around(nn.Sigmoid()), ROWS, IN_FLOAT),
+}
+
+
+@cache
+def scenario(name, target):
+    """The compiled model, and calls that calibration did not see."""
+    torch.manual_seed(0)
+    if name == "two_methods":
+        model = CachedAttention().eval()
+        compiled = tosac.compile(model.methods(), target=target, calibration=model.sequence())
+        return compiled, [*model.sequence(2), *model.sequence(1)]
+    make, shape, options = MODELS[name]
+    compiled = tosac.compile(make(), (torch.randn(shape),), target, [torch.randn(shape) for _ in range(4)], **options)
+    first, second = (("forward", [as_stored(torch.randn(shape), compiled.report.inputs[0], False)]) for _ in range(2))
+    return compiled, [first, second, ("reset", ()), second]
+
+
+@pytest.fixture(scope="module")
+def tools(tmp_path_factory):
+    """The options of a build for each runtime. One build folder saves compiling the stock runtime again."""
+
+    @cache
+    def for_runtime(runtime):
+        folder = tmp_path_factory.mktemp(runtime)
+        if runtime == "none":
+            return {"build": folder}
+        with tarfile.open(outside_file("executorch.tar.xz")) as archive:
+            archive.extractall(folder, filter="data")
+        flatc = Path(sysconfig.get_path("platlib"), "bin", "flatc")  # Arm's tosa-tools ships it, with its headers
+        return {"build": folder / "build", "executorch": folder / "executorch", "flatc": flatc}
+
+    return for_runtime
+
+
+def saved(tmp_path, runtime, name="int8", target=U55):
+    scenario(name, target)[0].save_firmware(tmp_path / "kws", runtime)
+    return tmp_path / "kws"
+
+
+def assert_self_test_fails(board, error, message):
+    with pytest.raises(error, match=message):
+        board.self_test()
+
+
+CASES = [
+    *(
+        (runtime, name, target)
+        for runtime in RUNTIMES
+        for name in ("int8", "float", "state", "two_methods", "two_delegates")
+        for target in (U55, U85)
+    ),
+    *((runtime, "cached", U85) for runtime in RUNTIMES),
+    *(("executorch", "topk", target) for target in (U55, U85)),
+]
+
+
+@pytest.mark.parametrize(("runtime", "name", "target"), CASES)
+def test_firmware_gives_the_bits_of_run_in_the_ram_that_it_states(runtime, name, target, tools, tmp_path):
+    (compiled, calls), folder = scenario(name, target), saved(tmp_path, runtime, name, target)
+    assert name != "two_delegates" or len(compiled.partitions) == 2
+    compiled.reset()
+    with virtual_board(folder, **tools(runtime)) as board:
+        assert board.self_test().keys() == compiled.methods.keys()
+        for method, inputs in calls:
+            if method == "reset":
+                compiled.reset(), board.reset()
+                continue
+            wanted, got = tree_leaves(compiled.methods[method](*inputs)), board.run(inputs, method).outputs
+            assert all(np.array_equal(a.numpy(), b) for a, b in zip(wanted, got, strict=True))
+        stated = board.firmware.ram
+        assert 0 <= board.sizes.ram - stated <= (1024 if runtime == "executorch" else 0)
+        if runtime == "executorch":
+            room = int(re.search(r"#define KWS_METHOD_ALLOCATOR_SIZE (\d+)", (folder / "kws.cpp").read_text())[1])
+            assert 0 <= room - board.method_allocator_used() <= 32 + room // 20
+
+
+def test_a_function_of_the_c_library_may_round_differently(tools, tmp_path):
+    folder = saved(tmp_path, "executorch", "inexact")
+    with virtual_board(folder, **tools("executorch")) as board:
+        assert board.self_test()
+    with virtual_board(folder, **tools("executorch"), npu=lambda job: job.scratch) as board:
+        assert_self_test_fails(board, FirmwareError, "an output is wrong")
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_dead_npu_fails_the_self_test_even_after_a_good_one(runtime, tools, tmp_path):
+    npus = [SimulatedNpu(), lambda job: job.scratch]
+    with virtual_board(saved(tmp_path, runtime), **tools(runtime), npu=lambda job: npus.pop(0)(job)) as board:
+        board.self_test()
+        assert_self_test_fails(board, FirmwareError, "an output is wrong")
+
+
+@pytest.mark.parametrize(("runtime", "source"), [("none", "kws.c"), ("executorch", "kws.cpp")])
+def test_one_flipped_bit_of_a_weight_fails_the_self_test(runtime, source, tools, tmp_path):
+    folder = saved(tmp_path, runtime)
+    lines = (folder / source).read_text().splitlines()
+    data = [number for number, line in enumerate(lines) if line.startswith("    0x")]
+    line = lines[middle := data[len(data) // 2]]
+    lines[middle] = f"    {int(line[4:8], 16) ^ 1:#x}{line[8:]}"
+    (folder / source).write_text("\n".join(lines))
+    with virtual_board(folder, **tools(runtime)) as board:
+        assert_self_test_fails(board, FirmwareError, "damaged")
+
+
+def with_run(tmp_path, statement):
+    """Firmware whose `kws_run` starts with that."""
+    source = saved(tmp_path, "none") / "kws.c"
+    source.write_text(source.read_text().replace("int kws_run(void) {", f"int kws_run(void) {{ {statement}"))
+    return source.parent
+
+
+def test_instructions_are_counted_exactly(tools, tmp_path):
+    loop = 'int n = 10000000; __asm__ volatile("1: subs %0, #1\\n bne 1b" : "+r"(n) : : "cc"); return 0;'
+    with virtual_board(with_run(tmp_path, loop), **tools("none")) as board:
+        assert 0 <= board.run([np.zeros(FEATURES, np.int8)]).instructions - 20_000_000 < 100
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"), [("for (;;) {}", "did not answer for 1 seconds"), ("__builtin_trap();", "crashed")]
+)
+def test_a_hang_or_a_crash_is_reported(statement, message, tools, tmp_path):
+    with virtual_board(with_run(tmp_path, statement), **tools("none"), timeout=1) as board:
+        assert_self_test_fails(board, TosacError, message)
+
+
+def test_the_spotters_own_code_is_clean_and_under_2_kib(tmp_path):
+    folder, include = saved(tmp_path, "none", "float"), Path(tosac.__file__).parent / "emulation" / "sources"
+    flags = ["-mcpu=cortex-m55", "-mfloat-abi=hard", "-Os", f"-I{include}"]
+    subprocess.run(["arm-none-eabi-gcc", *STRICT, *flags, "-c", "kws.c"], cwd=folder, check=True)
+    sizes = subprocess.run(
+        ["arm-none-eabi-size", "-A", "kws.o"], cwd=folder, check=True, capture_output=True, text=True
+    )
+    assert 0 < int(re.search(r"^\.text +(\d+)", sizes.stdout, re.MULTILINE)[1]) < 2048
+
+
+def command(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, arguments)))
+    return stop.value.code
+
+
+def test_from_the_command_line(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.export.save(torch.export.export(remembering(), (torch.randn(ROWS),)), "m.pt2")
+    np.save("x.npy", torch.randn(3, *ROWS).numpy())
+    assert (
+        command("compile", "m.pt2", "-t", U55, "--calibration", "x.npy", "--firmware", "a b", "--runtime", "None") == 0
+    )
+    assert command("emulate", "a b", "--build", "the build") == 0
+    assert re.search(r"Self-test: passed\nFlash: .*\nRAM: .*\nCPU: [\d,]+ instructions", capsys.readouterr().out)
+    assert command("emulate", "a b", "--build", "the build", "--inputs", "x.npy", "-o", "board.npz") == 0
+    assert command("run", "m.pte", "--inputs", "x.npy", "-o", "host.npz") == 0
+    assert np.array_equal(np.load("board.npz")["output0"], np.load("host.npz")["output0"])
+
+
+def test_what_is_missing_is_named(tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("EXECUTORCH_ROOT", raising=False)
+    assert command("emulate", tmp_path) == 1 and "Name a folder that --firmware wrote" in capsys.readouterr().err
+    folder = saved(tmp_path, "executorch")
+    assert command("emulate", folder) == 1 and "--executorch DIR" in capsys.readouterr().err
+    monkeypatch.setattr(shutil, "which", lambda tool: "qemu" not in tool)
+    assert command("emulate", folder) == 1 and "apt install qemu-system-arm\n" in capsys.readouterr().err
