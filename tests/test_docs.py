@@ -10,6 +10,7 @@ import pytest
 import typer.main
 
 from tosac.cli import app, main
+from tosac_tests.host_firmware import uses_board
 from tosac_tests.markdown import code_blocks
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +39,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(text, file, "exec"), vars(module))
         elif language == "console":
             for command in re.findall(r"^\$ tosac (.*)", text.replace("\\\n", ""), re.MULTILINE):
+                if command.startswith("emulate") and not uses_board():
+                    pytest.skip("the rest needs Arm's GCC, QEMU and CMake")
                 with pytest.raises(SystemExit) as stop:
                     main(shlex.split(command, comments=True))
                 assert stop.value.code == 0, command

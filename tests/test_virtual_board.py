@@ -1,6 +1,5 @@
 """Firmware with both runtimes, built by Arm's GCC and run in QEMU."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -19,17 +18,14 @@ import tosac
 from tosac import TosacError
 from tosac.cli import main
 from tosac.emulation import FirmwareError, SimulatedNpu, virtual_board
-from tosac.emulation.building import missing_tools
 from tosac_tests.generative import CachedAttention
-from tosac_tests.host_firmware import STRICT
+from tosac_tests.host_firmware import STRICT, uses_board
 from tosac_tests.judging import U55, U85, as_stored, net
 from tosac_tests.outside import outside_file
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::tosac.AccuracyWarning"),
-    pytest.mark.skipif(
-        bool(missing_tools()) and "TOSAC_REQUIRE_BOARD" not in os.environ, reason="needs Arm's GCC, QEMU and CMake"
-    ),
+    pytest.mark.skipif(not uses_board(), reason="needs Arm's GCC, QEMU and CMake"),
 ]
 RUNTIMES = ["none", "executorch"]
 
@@ -136,8 +132,8 @@ def test_firmware_gives_the_bits_of_run_in_the_ram_that_it_states(runtime, name,
                 continue
             wanted, got = tree_leaves(compiled.methods[method](*inputs)), board.run(inputs, method).outputs
             assert all(np.array_equal(a.numpy(), b) for a, b in zip(wanted, got, strict=True))
-        stated = board.firmware.ram
-        assert 0 <= board.sizes.ram - stated <= (1024 if runtime == "executorch" else 0)
+        spare = board.firmware.ram - board.sizes.ram - board.heap
+        assert 0 <= spare <= (1024 if runtime == "executorch" else 0)
         if runtime == "executorch":
             room = int(re.search(r"#define KWS_METHOD_ALLOCATOR_SIZE (\d+)", (folder / "kws.cpp").read_text())[1])
             assert 0 <= room - board.method_allocator_used() <= 32 + room // 20
@@ -229,3 +225,15 @@ def test_what_is_missing_is_named(tmp_path, capsys, monkeypatch):
     assert command("emulate", folder) == 1 and "--executorch DIR" in capsys.readouterr().err
     monkeypatch.setattr(shutil, "which", lambda tool: "qemu" not in tool)
     assert command("emulate", folder) == 1 and "apt install qemu-system-arm\n" in capsys.readouterr().err
+
+
+def test_the_header_has_the_kernels_and_the_temporary_allocator(tools, tmp_path):
+    compiled = scenario("topk", U55)[0]
+    compiled.save_c_header(tmp_path / "rank.h")
+    header, source = (tmp_path / "rank.h").read_text(), saved(tmp_path, "executorch", "topk") / "kws.cpp"
+    size = int(re.search(r"RANK_TEMP_ALLOCATOR_SIZE (\d+)", header)[1])
+    assert re.search(r'RANK_KERNEL_NAMES {.*"aten::topk.values"', header) and size > compiled.report.memory.scratch
+    assert f"temporary[{size}]" in source.read_text()
+    source.write_text(source.read_text().replace(f"temporary[{size}]", f"temporary[{size - 16}]"))
+    with virtual_board(source.parent, **tools("executorch")) as board:
+        assert_self_test_fails(board, FirmwareError, "ExecuTorch error 0x21")

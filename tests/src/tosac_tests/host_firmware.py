@@ -1,6 +1,7 @@
 """Plain C firmware, built for this computer and called through ctypes."""
 
 import ctypes
+import os
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import pytest
 import torch
 
 from tosac.emulation import FirmwareError, Job, SimulatedNpu
+from tosac.emulation.building import missing_tools
 from tosac.firmware.manifest import read_manifest
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
@@ -34,6 +36,11 @@ int ethosu_invoke_v3(struct ethosu_driver *d, const void *commands, const int si
 """
 _WORDS = ctypes.POINTER(ctypes.c_uint64)
 _RunJob = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, _WORDS, _WORDS, ctypes.c_int)
+
+
+def uses_board() -> bool:
+    """Whether the tests that need the virtual board run. CI requires them."""
+    return "TOSAC_REQUIRE_BOARD" in os.environ or not missing_tools()
 
 
 class HostFirmware:

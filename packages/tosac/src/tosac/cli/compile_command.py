@@ -119,7 +119,7 @@ def compile_command(
     text = compiled.report.to_text(None) if verbose else str(compiled.report)
     if firmware and runtime:
         ram = compiled.save_firmware(firmware, runtime).ram
-        text += f"\n\nWrote firmware to {firmware}. Its data takes {ram:,} bytes of static RAM."
+        text += f"\n\nWrote firmware to {firmware}. It needs {ram:,} bytes of RAM, and a stack."
     for path in report or ():
         compiled.report.save(path)
     if dump_tosa:

@@ -44,7 +44,7 @@ def _runtime_settings(executorch: Path | None, flatc: Path | None) -> dict[str, 
         )
     if not (found := shutil.which(flatc or "flatc")):
         raise TosacError(
-            f"ExecuTorch's runtime needs {flatc or 'flatc'}, from FlatBuffers 24 or later, with its headers. "
+            f"ExecuTorch's runtime needs {flatc or 'flatc'}, from a recent FlatBuffers, with its headers. "
             "Install conda-forge's flatbuffers, or name the program with --flatc FILE."
         )
     return {"EXECUTORCH_ROOT": os.path.abspath(executorch), "FLATC": os.path.abspath(found)}

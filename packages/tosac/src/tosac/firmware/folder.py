@@ -31,13 +31,12 @@ def write_firmware(folder: Path, runtime: str, outcomes: Sequence[Outcome], repo
     code: PlainProgram | StockProgram
     if manifest.runtime == "none":
         code = PlainProgram(program, names, constants)
-        ram, templates = code.layout.size, {manifest.source: "plain.c"}
+        templates = {manifest.source: "plain.c"}
     else:
         code = StockProgram(program, names, constants, report.memory.scratch)
-        ram = code.arenas_size + code.temporary_size + code.allocator_size
         templates = {manifest.source: "executorch.cpp", "executorch.cmake": "executorch.cmake"}
         templates["tosac_unboxing.h"] = "unboxing.h"
-    manifest = replace(manifest, ram=ram + fast_scratch)
+    manifest = replace(manifest, ram=code.ram + fast_scratch)
     templates |= {f"{manifest.name}.h": "api.h", "CMakeLists.txt": "CMakeLists.txt", "README.md": "README.md"}
     context = {
         "firmware": manifest,

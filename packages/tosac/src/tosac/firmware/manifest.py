@@ -58,7 +58,7 @@ class CMethod:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`name` starts every C name. `ram` is all the static memory that the program's data takes."""
+    """`name` starts every C name. `ram` is all that the firmware needs, but for its stack."""
 
     name: str
     runtime: str

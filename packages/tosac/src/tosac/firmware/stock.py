@@ -12,6 +12,7 @@ from tosac.host_memory import planned_arenas, temporary_memory
 _CACHE_LINE = 32
 # The sizes of the runtime's objects on a 32-bit CPU, in ExecuTorch 1.5.
 _POINTER, _EVALUE, _TENSOR, _LIST, _DELEGATE, _CHAIN, _SPEC = 4, 16, 32, 12, 40, 16, 12
+_RUNTIME, _METHOD, _HANDLE = 1024, 128, 48  # its own statics with the C library's, a method, and a delegate's heap
 
 
 class StockProgram:
@@ -25,6 +26,8 @@ class StockProgram:
         *self.arena_starts, self.arenas_size = accumulate(map(_in_lines, self.arenas), initial=0)
         self.temporary_size = _in_lines(temporary_memory(program, scratch))
         self.allocator_size = _in_lines(sum(size + -size % _POINTER for plan in self.plans for size in _objects(plan)))
+        self.ram = self.arenas_size + self.temporary_size + self.allocator_size + _RUNTIME
+        self.ram += sum(_METHOD + _HANDLE * len(plan.delegates) for plan in self.plans)
         operators = sorted({str(operator) for plan in self.plans for operator in plan.operators})
         self.primitives = [identifier(name).upper() for name in operators if _is_primitive(name)]
         self.kernels = {name: f"tosac_{identifier(name)}" for name in operators if not _is_primitive(name)}

@@ -25,6 +25,7 @@ class PlainProgram:
                 "work out of the model: the report says where it is."
             )
         self.layout = plan_layout([method.body for method in self.methods], list(states.values()))
+        self.ram = self.layout.size
         self.reset = [restore(states[p].name, data, constants) for p, data in initial.items() if data is not None]
         self.has_delegates = any(plan.delegates for plan in plans)
 
