@@ -178,3 +178,20 @@ def test_rotary_embeddings_hold_at_distant_positions(has_state):
     samples = [(torch.randn(1, 8), torch.tensor([i if has_state else 30 * i])) for i in range(32)]
     compiled, inputs = tosac.compile(model, samples[0], U85, samples), (torch.randn(1, 8), torch.tensor([901]))
     assert min(scores(model(*inputs).detach(), run_both(compiled, *inputs))) > 25
+
+
+@pytest.mark.parametrize(("precision", "least_db"), [("int8", 30), ("a16w8", 38)])
+def test_a_tied_embedding_is_stored_once_for_size(precision, least_db):
+    def body(model, tokens, position):
+        model.rows.index_copy_(0, position, model.layer(model.embedding(tokens)))  # parts the table's two readers
+        return model.head(model.rows.sum(0, keepdim=True).tanh())
+
+    parts = {"embedding": nn.Embedding(1024, 128), "layer": nn.Linear(128, 128), "head": nn.Linear(128, 1024)}
+    parts["head"].weight = parts["embedding"].weight
+    model = net(body, **parts, rows=torch.zeros(64, 128))
+    calibration, unseen = ([(torch.randint(1024, (1,)), torch.tensor([i])) for i in range(n)] for n in (6, 3))
+    compiled = tosac.compile(model, calibration[0], U85, calibration, precision, optimize="size")
+    assert len(compiled.partitions) == 2
+    assert compiled.report.memory.flash < 1.6 * 1024 * 128
+    with torch.no_grad():
+        assert min(min(scores(model(*inputs), run_both(compiled, *inputs))) for inputs in unseen) > least_db

@@ -9,6 +9,7 @@ from torch.fx import Node
 from arm_passes.canonical.pipeline import expand_for_float
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.pipeline import form_passes
+from arm_passes.forms.tied_embeddings import TiedEmbeddingsPass
 from arm_passes.ir.graph import all_nodes, calls_of, copy_module
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import Operator, origin_of, target_of
@@ -46,9 +47,12 @@ class PreparedProgram:
         self.program = replace(program, module=copy_module(program.module))
         self.calibration: Calibration | None = None
         self._for_outliers: Refinement | None = None
+        self.tied_layers: list[Origin] = []
+        """Those that read an embedding table in place of weights of their own."""
         with TosaLoweringContext(spec):
             if config is not None:
                 self._apply_overrides(config)
+                self._tie_embeddings(config, after_pass)
             ArmPassManager(form_passes(spec, config is not None), after_pass)(self.program.module)
         nodes = list(all_nodes(self.program.module))
         names: set[str] = set()
@@ -120,6 +124,13 @@ class PreparedProgram:
         """Small graphs around the nodes of those names."""
         setting = Setting(self.spec, self.rules, self.plan(widened), narrowed=self._narrowed)
         return Neighbourhoods(self.program, setting, delegated)
+
+    def _tie_embeddings(self, config: QuantizationConfig, after_pass: AfterPass | None) -> None:
+        npu = Npu.for_spec(self.spec)
+        if config.ties_embeddings and npu.has_gather and npu.has_native_matmul:
+            step = TiedEmbeddingsPass(lambda node: config.override_of(node) is None)
+            ArmPassManager([step], after_pass)(self.program.module)
+            self.tied_layers = step.tied
 
     def _apply_overrides(self, config: QuantizationConfig) -> None:
         calls = calls_of(self.program.module)

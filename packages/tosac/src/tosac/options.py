@@ -55,6 +55,10 @@ class Options:
     """What `io` says of single ports: a type, or the input to which an output is tied."""
     normalize: Mapping[str, MeanAndStd] = field(default_factory=dict)
 
+    @property
+    def asks_for_size(self) -> bool:
+        return self.optimize == "size" or self.max_flash is not None
+
     def __post_init__(self) -> None:
         normalized = {
             "precision": choose("precision", self.precision, PRECISIONS),

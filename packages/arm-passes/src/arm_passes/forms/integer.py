@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.canonical.builder import CoreBuilder
@@ -61,13 +62,15 @@ class ByteEmbeddingsPass(FormPass):
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         look_up = Indexed.of(node)
         table = constant_of(look_up.x)
-        if table is None or not is_float(node) or look_up.axis != 0 or table.dim() != 2:
+        if table is None or not is_float(node) or look_up.axis != 0 or (parts := in_bytes(table)) is None:
             return None
-        if table.numel() < _LARGE_TABLE or table.shape[1] < 8:
-            return None
-        scales = torch.maximum(table.amax(1, True), -table.amin(1, True)).clamp(min=1e-30) / 127
-        if not scales.isfinite().all():
-            return None
-        stored = table.div(scales).round_().to(torch.int8)
-        rows, steps = (make.keep_call(replace(look_up, x=make.constant(t))) for t in (stored, scales))
+        rows, steps = (make.keep_call(replace(look_up, x=make.constant(part))) for part in parts)
         return make.keep(aten.mul.Tensor, make.cast(rows, torch.float32), steps)
+
+
+def in_bytes(table: Tensor) -> tuple[Tensor, Tensor] | None:
+    """A table as int8, and each row's scale. None if that is not worth it."""
+    if table.dim() != 2 or table.numel() < _LARGE_TABLE or table.shape[1] < 8:
+        return None
+    scales = torch.maximum(table.amax(1, True), -table.amin(1, True)).clamp(min=1e-30) / 127
+    return (table.div(scales).round_().to(torch.int8), scales) if scales.isfinite().all() else None

@@ -39,6 +39,8 @@ class QuantizationConfig:
     widened: frozenset[Node] = frozenset()
     coarseness: Mapping[Node, float] = field(default_factory=dict)
     interface: Interface = field(default_factory=Interface, kw_only=True)
+    ties_embeddings: bool = field(default=False, kw_only=True)
+    """Whether to trade some accuracy and time for storing a tied embedding once."""
 
     def io_of(self, port: str) -> str:
         return self.interface.types.get(port, self.io)

@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, is_float, source_of
-from arm_passes.ir.operators import ArgMax, Linear, Matmul, Softmax
+from arm_passes.ir.operators import ArgMax, ChannelAffine, Linear, Matmul, Softmax
 from arm_passes.ir.pointwise import Pointwise
 from arm_passes.quantize.structure import passes_on
 
@@ -27,7 +27,7 @@ class Results:
         )
         self.odds = {source_of(node) for node in self.probabilities & self.leaving if _is_sigmoid(node)}
         """The operands of sigmoids that leave."""
-        products = [node for node in floats if node.target in Linear.targets | Matmul.targets]
+        products = [node for node in floats if node.target in Linear.targets | Matmul.targets or _ends_a_layer(node)]
         ranked = [node for node in floats if any(self._ranks(user) for user in node.users)]
         self.logits = (_after(floats, products) & self.leaving) | _before(floats, ranked)
         """Those whose order may matter. Their largest values are rare, and count the most."""
@@ -37,6 +37,12 @@ class Results:
 
     def _ranks(self, node: Node) -> bool:
         return node.target in _RANKINGS or (node.target in Softmax.targets and node in self.leaving)
+
+
+def _ends_a_layer(node: Node) -> bool:
+    """Whether it applies the scales and the bias of a layer that is written as a matmul."""
+    matmul = Matmul.match(affine.x) if (affine := ChannelAffine.match(node)) else None
+    return matmul is not None and matmul.y.op == "get_attr"
 
 
 def _is_outside(user: Node) -> bool:

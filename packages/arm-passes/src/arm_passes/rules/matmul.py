@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
+import torch
 from torch.fx import Node
 
 from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.nodes import aten
+from arm_passes.ir.nodes import aten, constant_of
 from arm_passes.ir.operators import Matmul, Softmax
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
@@ -26,6 +27,8 @@ def matmul(lowering: Lowering, node: Node) -> Operand:
     if not lowering.quantizing:
         return _matmul(emit, lowering.plain(left), lowering.plain(right), 0, 0)
     bits, out = max(lowering.plan.operand_bits(source, node) for source in (left, right)), lowering.encoding(node)
+    if lowering.plan.config.ties_embeddings and (table := _exact_bytes(emit, right)) is not None:
+        return encode(emit, *_accumulate_with_bytes(emit, lowering.quantized(left, bits), table), out)
     b = lowering.quantized(right, bits)
     if (softmax := Softmax.match(left)) and softmax.axis == 2 and isinstance(lowering.results.get(left), Quantized):
         # Dividing after the matmul keeps each row's largest weight at full scale, and divides fewer values.
@@ -52,6 +55,27 @@ def _accumulate(emit: TosaBuilder, a: Quantized, b: Quantized, int32: bool) -> t
         return _matmul_by_bytes(emit, a, b, coarser), step * coarser
     sums = _matmul(emit, a.value, b.value, 0, 0)
     return (emit.rescale(sums, 1 / coarser, DType.INT32), step * coarser) if int32 else (sums, step)
+
+
+def _exact_bytes(emit: TosaBuilder, node: Node) -> Quantized | None:
+    """A constant of whole numbers that fit in 8 bits, such as a tied embedding table, as just those."""
+    data = constant_of(node)
+    if data is None or data.shape[1] > _LONGEST_SUM or not torch.equal((stored := data.to(torch.int8)).float(), data):
+        return None
+    return Quantized(emit.const(stored.contiguous().numpy(), DType.INT8), Encoding(8, 1.0))
+
+
+def _accumulate_with_bytes(emit: TosaBuilder, a: Quantized, b: Quantized) -> tuple[Value, float]:
+    """`b` stays 8-bit. The high and the low bytes of a 16-bit `a` are rows of one matmul, which reads `b` once."""
+    if a.encoding.bits == 8:
+        return _accumulate(emit, a, b, int32=False)
+    rows, coarser = a.value.shape[1], 2.0 ** max(math.ceil(math.log2(a.value.shape[2])) - 7, 0)
+    sums = _matmul(emit, emit.concat(list(_bytes(emit, a)), 1), b.value, 0, 0)
+    high, low = (
+        emit.rescale(emit.slice(sums, 1, start, start + rows), weight / coarser, DType.INT32)
+        for start, weight in ((0, 256), (rows, 1))
+    )
+    return emit.op(Op.ADD, high, low), a.encoding.scale * coarser
 
 
 def _accumulate_by_halves(emit: TosaBuilder, a: Quantized, b: Quantized) -> tuple[Value, float]:

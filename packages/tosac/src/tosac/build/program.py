@@ -23,6 +23,8 @@ class Body(NamedTuple):
 
     program: Program
     payloads: Sequence[Payload]
+    repeats_weights: bool = False
+    """Whether several of its own payloads may hold one large constant."""
 
 
 def build_program(
@@ -37,10 +39,11 @@ def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int
     builder, states = ExecBuilder(), States({name: body.program for name, body in methods.items()})
     if taken := methods.keys() & constant_methods:
         raise TosacError(f"The name {min(taken)} is needed for a port's scale or zero point. Rename that method.")
-    pool = pool_weights([each for body in methods.values() for each in body.payloads]) if len(methods) > 1 else None
+    may_share = len(methods) > 1 or any(body.repeats_weights for body in methods.values())
+    pool = pool_weights([each for body in methods.values() for each in body.payloads]) if may_share else None
     if pool:
         pooled = iter(pool.payloads)
-        methods = {name: Body(program, [next(pooled) for _ in own]) for name, (program, own) in methods.items()}
+        methods = {name: Body(body.program, [next(pooled) for _ in body.payloads]) for name, body in methods.items()}
     try:
         for name, body in methods.items():
             _emit_method(builder, name, body, states)
@@ -64,7 +67,7 @@ def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int
 
 
 def _emit_method(builder: ExecBuilder, name: str, body: Body, all_states: States) -> None:
-    program, in_place = body.program, plan_in_place(*body)
+    program, in_place = body.program, plan_in_place(body.program, body.payloads)
     delegates = [builder.declare_delegate(p.backend, p.data, p.compile_specs) for p in body.payloads]
     results, input_count, output_count = outputs_of(program.module), len(program.inputs), len(program.outputs)
     updates = enumerate(program.state_updates, output_count)

@@ -17,7 +17,7 @@ from arm_passes import (
 )
 from arm_passes.accuracy import Widening
 from tosac.accuracy import Measurement, Subject
-from tosac.build import Body, build_program
+from tosac.build import Body, link_methods
 from tosac.build.arrays import Array
 from tosac.inputs import Method
 from tosac.names import FORWARD
@@ -57,6 +57,8 @@ class MethodCompiler:
         self._target, self.options, self._clock = target, options, clock
         spec = target.spec
         self.prepared = PreparedProgram(program, spec, config, options.rules, clock.after_pass) if spec else None
+        for layer in self.prepared.tied_layers if self.prepared else ():
+            program.notes.append(f"To save flash, {layer} reads the embedding table, and has no weights of its own.")
         self._widening: Widening | None = None
         self._warnings: list[str] = []
         self.body, self.alone = cache(self._body), cache(self._alone)
@@ -138,13 +140,14 @@ class MethodCompiler:
         with self._clock.stage("Building the program"):
             lowered = attempt.lowered.host_program()
             legalize_for_host(lowered)
-            return Body(lowered, [partition.payload for partition in attempt.partitions])
+            is_tied = bool(self.prepared and self.prepared.tied_layers)
+            return Body(lowered, [partition.payload for partition in attempt.partitions], is_tied)
 
     def _alone(self, attempt: Attempt) -> exir_schema.Program:
         """A program that has only this method, as its `forward`."""
         body = self.body(attempt)
         with self._clock.stage("Building the program"):
-            return build_program(*body, self.constant_methods(attempt, FORWARD))
+            return link_methods({FORWARD: body}, self.constant_methods(attempt, FORWARD))
 
     def _delegate_inputs(self, attempt: Attempt) -> list[list[Array] | None]:
         stored = [_stored(attempt, sample) for sample in self.data.spread.first()]

@@ -89,7 +89,7 @@ def compile_methods(
         prepared = {each.method.name: each.prepared for each in compilers if each.prepared}
         if len(prepared) > 1 and target.npu:
             with clock.stage("Finding common layers"):
-                quantize_alike(prepared.values(), at_any_cost=options.optimize == "size" or bool(options.max_flash))
+                quantize_alike(prepared.values(), at_any_cost=options.asks_for_size)
         settle_interfaces(prepared, ports.ties)
     for each in compilers:
         with about(each.label):
@@ -154,4 +154,5 @@ def _quantization(target: Target, options: Options, has_ranges: bool) -> Quantiz
     if wide and not spec.support_extension("int16"):
         raise TosacError(f"{target.name} has no 16-bit convolutions. Add +int16 to it, or use precision int8.")
     precision = "a16w8" if options.precision == "a16w8" else "int8"
-    return QuantizationConfig(precision, 4 if options.weight_bits == 4 else 8, options.overrides, options.io)
+    bits, ties = 4 if options.weight_bits == 4 else 8, options.asks_for_size and bool(target.npu)
+    return QuantizationConfig(precision, bits, options.overrides, options.io, ties_embeddings=ties)

@@ -64,9 +64,9 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
     if speed:
         yield "SRAM", f"{size(report.memory.npu_sram)} for the NPU"
     yield "Flash", size(report.memory.flash)
-    if (memory := report.memory).weights and len(report.methods) > 1:
+    if (memory := report.memory).shared_weights:
         stored = size(memory.weights - memory.shared_weights)
-        yield "Weights", f"{stored}; the methods would need {size(memory.weights)} if they shared none"
+        yield "Weights", f"{stored}; the delegates would need {size(memory.weights)} if they shared none"
     if report.sqnr_db is not None:
         yield "SQNR", f"{decibels(report.sqnr_db)} {measured_on(report)}"
     if parts := [(part.sqnr_db or 0, output.name, part.where) for output in report.accuracy for part in output.parts]:
