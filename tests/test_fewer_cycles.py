@@ -67,6 +67,12 @@ def test_a_shallow_1x1_convolution_takes_pixels_in_pairs(depth):
     assert share_of_cycles("pairs", model, (1, depth, 15, 18), U85) < 0.85
 
 
+def test_pixels_are_not_paired_where_sram_is_a_cache():
+    model, x = nn.Conv2d(24, 96, 1).eval(), torch.randn(1, 24, 16, 16)
+    compiled = tosac.compile(model, (x,), U85, [x], memory_mode="Dedicated_Sram_384KB", verify=False)
+    assert compiled.partitions[0].estimate.macs < 1.5 * 96 * x.numel()
+
+
 @pytest.mark.parametrize(
     ("size", "padding", "margins", "shape"),
     [(3, 0, (0, 1, 0, 1), (64, 64)), (5, 0, (1, 2, 1, 2), (48, 64)), ((10, 4), (5, 1), (0,) * 4, (49, 10))],

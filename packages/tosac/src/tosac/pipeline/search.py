@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 from arm_passes import Strategy
+from tosac.backends.vela_config import vela_config
 from tosac.options import Options
 from tosac.pipeline.conversions import sram_without_conversions
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
@@ -24,7 +25,9 @@ def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -
     def fit(attempt: Attempt, chosen: Options) -> Attempt:
         return fitted(attempt, compiler, chosen, limits.room(attempt)) if limits.ram_excess(attempt) else attempt
 
-    strategy = Strategy(rows_as_height=options.optimize == "size")
+    # Where SRAM is only a cache, speed depends on cascades, and those stop at paired pixels.
+    is_cached = compiler.target.npu is not None and vela_config(compiler.target, options).has_fast_scratch
+    strategy = Strategy(rows_as_height=options.optimize == "size", pair_pixels=not is_cached)
     start = time.monotonic()
     best = compiler.attempt(options, strategy)
     if not compiler.target.npu:
