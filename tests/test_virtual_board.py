@@ -74,6 +74,12 @@ def scenario(name, target):
         model = CachedAttention().eval()
         compiled = tosac.compile(model.methods(), target=target, calibration=model.sequence())
         return compiled, [*model.sequence(2), *model.sequence(1)]
+    if name == "shared_weights":
+        layer, inputs = nn.Linear(192, 256).eval(), {"short": torch.randn(64, 192), "long": torch.randn(128, 192)}
+        methods = {method: (layer, (x,)) for method, x in inputs.items()}
+        compiled = tosac.compile(methods, target=target, calibration=list(inputs.items()))
+        assert compiled.report.memory.shared_weights > 40_000
+        return compiled, [(method, [torch.randn_like(x)]) for method, x in inputs.items()]
     make, shape, options = MODELS[name]
     compiled = tosac.compile(make(), (torch.randn(shape),), target, [torch.randn(shape) for _ in range(4)], **options)
     first, second = (("forward", [as_stored(torch.randn(shape), compiled.report.inputs[0], False)]) for _ in range(2))
@@ -114,7 +120,7 @@ CASES = [
         for name in ("int8", "float", "state", "two_methods", "two_delegates")
         for target in (U55, U85)
     ),
-    *((runtime, "cached", U85) for runtime in RUNTIMES),
+    *((runtime, name, U85) for runtime in RUNTIMES for name in ("cached", "shared_weights")),
     *(("executorch", "topk", target) for target in (U55, U85)),
 ]
 

@@ -65,7 +65,8 @@ class MethodTranslator:
                     self.unsupported.append(f"{self._name(call)} {reason}".strip())
 
     def _delegate(self, call: et.DelegateCall) -> Iterator[Step]:
-        payload = Payload.read(self._program.delegate_data(self._plan.delegates[call.delegate_index]))
+        data = self._program.delegate_data(self._plan.delegates[call.delegate_index])
+        payload = Payload.read(data, self._program.named_blobs())
         scratch, views = self._new_buffer(payload.scratch_size, is_scratch=True), list(map(self._view, call.args))
         ports = [self._new_buffer(p.size, port=(scratch, p.offset)) for p in (*payload.inputs, *payload.outputs)]
         count = len(payload.inputs)
