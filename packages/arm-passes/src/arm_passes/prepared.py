@@ -16,7 +16,7 @@ from arm_passes.ir.nodes import Operator, origin_of, target_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Rule, Setting, kernel_bits_of
-from arm_passes.lowering.integer_ranges import integer_ranges
+from arm_passes.lowering.integer_ranges import integer_ranges, unbounded_int32
 from arm_passes.lowering.narrowing import narrowable
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.partition.assembly import LoweredProgram, lower_program
@@ -60,7 +60,8 @@ class PreparedProgram:
             node.name = f"{node.name}__{index}" if node.name in names else node.name
             names.add(node.name)
             Meta(node).role = found.role if (found := self.rules.get(target_of(node))) else None
-        self._narrowed = narrowable(nodes, integer_ranges(self.program.module))
+        ranges = integer_ranges(self.program.module)
+        self._setting = Setting(spec, self.rules, narrowed=narrowable(nodes, ranges), may_wrap=unbounded_int32(ranges))
 
     def calibrate(self, samples: Iterable[Sequence[Tensor]]) -> list[str]:
         """Runs the float graph on each sample, a flat list of input tensors. Returns what the user should know."""
@@ -116,14 +117,13 @@ class PreparedProgram:
         keep_movers: bool = False,
     ) -> LoweredProgram:
         """`refusals` names further nodes to leave on the CPU, each with its reason."""
-        setting = Setting(self.spec, self.rules, self.plan(widened), strategy, self._narrowed, refusals or {})
+        setting = replace(self._setting, plan=self.plan(widened), strategy=strategy, refusals=refusals or {})
         with TosaLoweringContext(self.spec):
             return lower_program(self.program, setting, keep_movers)
 
     def neighbourhoods(self, widened: Iterable[Node], delegated: Iterable[str]) -> Neighbourhoods:
         """Small graphs around the nodes of those names."""
-        setting = Setting(self.spec, self.rules, self.plan(widened), narrowed=self._narrowed)
-        return Neighbourhoods(self.program, setting, delegated)
+        return Neighbourhoods(self.program, replace(self._setting, plan=self.plan(widened)), delegated)
 
     def _tie_embeddings(self, config: QuantizationConfig, after_pass: AfterPass | None) -> None:
         npu = Npu.for_spec(self.spec)

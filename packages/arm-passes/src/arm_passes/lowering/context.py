@@ -61,6 +61,8 @@ class Setting:
     """The int64 values that provably fit in int32."""
     refusals: Mapping[str, str] = field(default_factory=dict)
     """Nodes to leave on the CPU, by name, with the reason."""
+    may_wrap: Collection[Node] = ()
+    """The int32 values whose arithmetic is not proven to stay in range."""
 
     def encoding_of(self, node: Node) -> Encoding | None:
         """How a float value enters a TOSA graph from outside."""
@@ -114,7 +116,8 @@ class Lowering:
         if node.name in self.setting.refusals:
             raise Refused(self.setting.refusals[node.name])
         if found is None:
-            raise Refused("no lowering rule")
+            is_asked = in_float and plan and plan.config.override_of(node) == "float" and not self.spec.support_float()
+            raise Refused(in_float if in_float and is_asked else "no lowering rule")
         if in_float is not None and not self.spec.support_float():
             raise Refused(in_float)
         if is_tensor(node):

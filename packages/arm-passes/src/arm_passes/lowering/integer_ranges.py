@@ -49,3 +49,7 @@ def _prove(node: Node, ranges: Mapping[Node, Range]) -> Range | None:
         return union_of([ranges[outputs_of(body)[call.position]] for body in cond.bodies])
     known = [ranges[source] for source in call.data if source in ranges]
     return call.integer_range(known) if len(known) == len(call.data) else None
+
+
+def unbounded_int32(ranges: Mapping[Node, Range]) -> set[Node]:
+    return {node for node, (low, high) in ranges.items() if dtype_of(node) == torch.int32 and high - low == 2**32 - 1}

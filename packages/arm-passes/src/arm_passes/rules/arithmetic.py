@@ -16,6 +16,7 @@ from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.operands import Operand, Quantized, Refused
 from arm_passes.lowering.rule import lowers
 from arm_passes.lowering.tables import tabulate, tabulate_finely
+from arm_passes.lowering.wrapping import wrapping_sum
 from tosa_spec import Op, Value
 
 _SUMS: dict[Operator, Op] = {aten.add.Tensor: Op.ADD, aten.sub.Tensor: Op.SUB}
@@ -36,6 +37,8 @@ def _pair_bits(lowering: Lowering, node: Node) -> int:
 @lowers(*_SUMS)
 def add(lowering: Lowering, node: Node) -> Operand:
     op = _SUMS[target_of(node)]
+    if node in lowering.setting.may_wrap:
+        return wrapping_sum(lowering.emit, op, *plain_pair(lowering, node))
     if not lowering.quantizing:
         return lowering.emit.op(op, *plain_pair(lowering, node))
     out, sources = lowering.encoding(node), Binary.of(node).data

@@ -134,7 +134,7 @@ def _log1p(x: Tensor) -> Tensor:
 
 @float_expansion(aten.logit.default)
 def _logit(x: Tensor, eps: float | None) -> Tensor:
-    x = x if eps is None else x.clamp(eps, 1 - eps)
+    x = x if eps is None else torch.where(x < eps, eps, x.clamp(max=1 - eps))  # the two cross above one half
     return (x / (1 - x)).log()
 
 
