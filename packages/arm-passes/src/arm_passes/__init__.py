@@ -4,11 +4,13 @@ from arm_passes.accuracy.sqnr import LayerError, layer_errors, measure_sqnr
 from arm_passes.accuracy.widening import widen_until
 from arm_passes.canonical import canonicalize, is_prequantized
 from arm_passes.canonical.buffers import shared_buffers
+from arm_passes.canonical.operators.recurrent import check_unrolling
 from arm_passes.canonical.sizes import input_shapes
 from arm_passes.common_layers import quantize_alike
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.state import arrange_states
 from arm_passes.host import legalize_for_host
+from arm_passes.ir.convention import CallingConvention
 from arm_passes.ir.encoding import Encoding, Role
 from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
@@ -22,6 +24,7 @@ from arm_passes.partition.assembly import LoweredProgram, NodePlacement, on_host
 from arm_passes.partition.boundary import Format
 from arm_passes.passes.base import ArmOpTargetedPass, ArmPass, NodeMetadata, PassResult, TosaSpecialDtype
 from arm_passes.passes.channels_last import use_channels_last_io
+from arm_passes.passes.float32_ports import use_float32_ports
 from arm_passes.passes.manager import ArmPassManager
 from arm_passes.passes.pixels import PIXELS, Normalization, normalize_input
 from arm_passes.prepared import PreparedProgram
@@ -38,4 +41,5 @@ __all__ += ["PIXELS", "LayerStrategy", "Normalization", "Tiler", "Tiling", "arra
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
 __all__ += ["quantize_alike"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
+__all__ += ["CallingConvention", "check_unrolling", "use_float32_ports"]
 __all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tosac.errors import AccuracyWarning, MemoryWarning, TosacError
+from tosac.errors import AccuracyWarning, MemoryWarning, TosacError, UnusedOptionWarning
 
 if TYPE_CHECKING:
     from tosac.compiled import CompiledModel
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tosac.report import Report
 
 __all__ = ["AccuracyWarning", "CompiledMethod", "CompiledModel", "MemoryWarning", "Report", "TosacError", "compile"]
+__all__ += ["UnusedOptionWarning"]
 
 # These import torch, which takes seconds that `tosac --help` and `tosac inspect` need not spend.
 _LAZY = {

@@ -9,7 +9,7 @@ from tosac.c_header import render_c_header
 from tosac.errors import TosacError
 from tosac.firmware.folder import write_firmware
 from tosac.firmware.manifest import Manifest
-from tosac.guard import guarded
+from tosac.guard import translated
 from tosac.methods import CompiledMethod, Methods, Runners
 from tosac.names import FORWARD
 from tosac.options import Options
@@ -65,7 +65,7 @@ class CompiledModel:
 
     def save(self, path: StrPath) -> None:
         """Write the .pte file. If that fails, a file that was there stays as it was."""
-        with guarded(), writing(path) as file:
+        with translated(), writing(path) as file:
             write_program(self._program, file)
 
     def save_tosa(self, folder: StrPath) -> None:
@@ -93,8 +93,16 @@ class CompiledModel:
 
         `runtime` is "executorch" for the stock runtime, or "none" for plain C that needs only Arm's driver.
         """
-        with guarded():
+        with translated():
             return write_firmware(Path(folder).expanduser(), runtime, self._outcomes, self.report, self._target)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy has the finished report, and starts from the initial state."""
+        return {"_outcomes": self._outcomes, "_program": self._program, "_target": self._target, "report": self.report}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._runners = Runners(self._outcomes)
 
     def __repr__(self) -> str:
         return f"<CompiledModel for {self._target.name}, delegates: {len(self.partitions)}>"

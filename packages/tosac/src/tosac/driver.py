@@ -9,12 +9,13 @@ from pathlib import Path
 from arm_passes import ArmPass, Rule, is_prequantized
 from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
-from tosac.errors import AccuracyWarning, MemoryWarning
+from tosac.errors import AccuracyWarning, MemoryWarning, UnusedOptionWarning
 from tosac.guard import guarded, old_objects_ignored
 from tosac.inputs import Calls, Data, MethodSources, Model, ModelSource, Samples, methods_of, open_methods
 from tosac.options import MeanAndStd, Options, Sizes, split_io
 from tosac.output import StrPath
 from tosac.pipeline import about_each, compile_methods
+from tosac.pipeline.unused import unused_options
 from tosac.progress import Tracked, show_progress
 from tosac.targets import DEFAULT_TARGET, parse_target
 
@@ -113,6 +114,10 @@ def compile(
         outcomes = compile_methods(methods, chosen, options, *streams, display.stage)
         for outcome in outcomes:
             outcome.notes += [note for stream in streams if stream for note in stream.notes]
+    for message in unused_options(chosen, options, calibration is not None):
+        for outcome in outcomes:
+            outcome.notes.append(message)
+        warnings.warn(message, UnusedOptionWarning, stacklevel=2)
     has_scales = all(is_prequantized(method.model.exported) for method in methods)
     if calibration is None and chosen.spec and not chosen.spec.support_float() and not has_scales:
         warnings.warn("No calibration data was given, so the example inputs set every range.", stacklevel=2)

@@ -1,4 +1,4 @@
-"""The one exception that users of tosac need to catch, and the warnings about accuracy and memory."""
+"""The one exception that users of tosac need to catch, and its warnings."""
 
 import difflib
 from collections.abc import Collection
@@ -14,6 +14,10 @@ class AccuracyWarning(UserWarning):
 
 class MemoryWarning(UserWarning):
     """The program needs more RAM than a limit or the stock firmware suggests. The message says how much."""
+
+
+class UnusedOptionWarning(UserWarning):
+    """Something that was given has no effect on the target."""
 
 
 def choose(what: str, text: str, choices: Collection[str]) -> str:

@@ -1,6 +1,7 @@
 """Calls the methods of a compiled program on the host."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tosac.errors import TosacError
-from tosac.guard import guarded
+from tosac.guard import translated
 from tosac.pipeline import Outcome
 from tosac.runtime import HostRunner, host_runners
 
@@ -18,6 +19,7 @@ class Runners:
 
     def __init__(self, outcomes: Sequence[Outcome]) -> None:
         self._program, self._outcomes = outcomes[0].program, outcomes
+        self.lock = threading.RLock()
 
     @cached_property
     def of_graphs(self) -> dict[str, HostRunner]:
@@ -28,8 +30,9 @@ class Runners:
         return host_runners(self._program, {outcome.method: [] for outcome in self._outcomes})
 
     def reset(self) -> None:
-        for runners in filter(None, map(vars(self).get, ("of_graphs", "of_payloads"))):
-            next(iter(runners.values())).reset()
+        with self.lock:
+            for runners in filter(None, map(vars(self).get, ("of_graphs", "of_payloads"))):
+                next(iter(runners.values())).reset()
 
 
 class CompiledMethod:
@@ -39,22 +42,24 @@ class CompiledMethod:
         self.name, self._sizes, self._runners = name, sizes, runners
 
     def __call__(self, /, *args: object, **kwargs: object) -> object:
-        return self._call(self._runners.of_graphs, args, kwargs)
+        return self._call(lambda: self._runners.of_graphs, args, kwargs)
 
     def simulate(self, /, *args: object, **kwargs: object) -> object:
         """Like `CompiledModel.simulate`."""
-        return self._call(self._runners.of_payloads, args, kwargs)
+        return self._call(lambda: self._runners.of_payloads, args, kwargs)
 
-    def _call(self, runners: Mapping[str, HostRunner], args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    def _call(
+        self, runners: Callable[[], Mapping[str, HostRunner]], args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> object:
         args, kwargs = tree_map_only(np.ndarray, lambda array: torch.from_numpy(array.copy()), (args, kwargs))
-        with guarded():
+        with translated(), self._runners.lock:
             outcome = self._sized(args, kwargs)
-            source = outcome.source
-            return source.unflatten_outputs(runners[outcome.method].run(source.flatten_inputs(args, kwargs)))
+            runner, convention = runners()[outcome.method], outcome.convention
+            return convention.unflatten_outputs(runner.run(convention.flatten_inputs(args, kwargs)))
 
     def _sized(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Outcome:
         try:
-            leaves = tree_leaves(self._sizes[0].source.in_spec.flatten_up_to((args, kwargs)))
+            leaves = tree_leaves(self._sizes[0].convention.in_spec.flatten_up_to((args, kwargs)))
         except ValueError:  # flatten_inputs says how the arguments should be arranged
             return self._sizes[0]
         shapes = [tuple(leaf.shape) for leaf in leaves if isinstance(leaf, torch.Tensor)]

@@ -21,6 +21,17 @@ class ExecutionError(VMError, RuntimeError):
     """A valid executable cannot start or go on: a kernel is missing, a check failed, or calls nest too deep."""
 
 
+class MissingFunctionError(ExecutionError):
+    """The executable calls the packed functions `names`, which the machine was not given."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(names)
+        self.names = names
+
+    def __str__(self) -> str:
+        return f"no function is given for {', '.join(self.names)}; pass each in `registry`"
+
+
 class LoweringError(VMError):
     """The executable uses something that an ExecuTorch program cannot express."""
 

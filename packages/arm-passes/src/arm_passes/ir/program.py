@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 from torch.fx import GraphModule, Node
-from torch.utils._pytree import TreeSpec, tree_unflatten
+from torch.utils._pytree import TreeSpec
 
-from arm_passes.errors import ArmPassError
+from arm_passes.ir.convention import CallingConvention
 from arm_passes.ir.graph import outputs_of, placeholders_of
 from arm_passes.ir.nodes import value_of
 
@@ -58,39 +58,13 @@ class Program:
         """The same program, in which the named states have these initial values."""
         return replace(self, states=[State(each.name, values.get(each.name, each.initial)) for each in self.states])
 
+    @property
+    def convention(self) -> CallingConvention:
+        shapes = {name: tuple(value_of(node).shape) for name, node in zip(self.input_names, self.inputs, strict=True)}
+        return CallingConvention(self.in_spec, self.out_spec, shapes, self.fixed_inputs, self.fixed_outputs)
+
     def flatten_inputs(self, args: Sequence[object], kwargs: Mapping[str, object] | None = None) -> list[Tensor]:
-        """The tensors among a call's arguments, in placeholder order, checked against the example's."""
-        positions = range(self.in_spec.num_leaves)
-        try:
-            leaves = self.in_spec.flatten_up_to((tuple(args), dict(kwargs or {})))
-        except ValueError as error:
-            names = iter(self.input_names)
-            labels = [self.fixed_inputs[i] if i in self.fixed_inputs else next(names) for i in positions]
-            positional, keywords = tree_unflatten(labels, self.in_spec)
-            raise ArmPassError(
-                f"the arguments are not arranged like the example's: pass {positional} and the keywords {keywords}"
-            ) from error
-        for position, fixed in self.fixed_inputs.items():
-            if not isinstance(leaves[position], int | float | str | None) or leaves[position] != fixed:
-                raise ArmPassError(
-                    f"argument {position} was fixed to {fixed!r} at export, but is {leaves[position]!r}: "
-                    "make it a tensor in the model if it has to vary"
-                )
-        tensors = [leaves[i] for i in positions if i not in self.fixed_inputs]
-        for name, tensor, node in zip(self.input_names, tensors, self.inputs, strict=True):
-            if not isinstance(tensor, Tensor):
-                raise ArmPassError(f"input {name} must be a tensor, not {type(tensor).__name__}")
-            if tensor.shape != value_of(node).shape:
-                raise ArmPassError(
-                    f"input {name} has shape {list(tensor.shape)}, but the program is compiled for "
-                    f"{list(value_of(node).shape)}: resize it, or compile for that shape"
-                )
-        return tensors
+        return self.convention.flatten_inputs(args, kwargs)
 
     def unflatten_outputs(self, outputs: Sequence[Tensor]) -> object:
-        """The flat tensor outputs in the structure that the model returns."""
-        tensors = iter(outputs)
-        fixed = self.fixed_outputs
-        return tree_unflatten(
-            [fixed[i] if i in fixed else next(tensors) for i in range(self.out_spec.num_leaves)], self.out_spec
-        )
+        return self.convention.unflatten_outputs(outputs)

@@ -23,6 +23,7 @@ from arm_passes.partition.boundary import Format, Holdings, native_format
 from arm_passes.partition.caches import READS_ROWS, WRITES_ROWS, host_reads, host_writes, keeps_format, written_rows
 from arm_passes.partition.delegate import Delegate, lower_delegate
 from arm_passes.partition.grouping import Stage, into_stages, mere_movers
+from arm_passes.passes.float32_ports import is_port_cast
 
 _ONLY_MOVES_DATA = "it only moves data, which is not worth a delegate"
 
@@ -114,7 +115,7 @@ class _Assembly:
                 call = on_stored(node) if node in self.stored else copy_node(node, module, operand, self.build)
                 Meta(call).is_kept = False  # the CPU may have to decompose it
                 held.add(node, self.stored.get(node, native_format(node)), call)
-                if node.target is not operator.getitem:
+                if node.target is not operator.getitem and not is_port_cast(node):
                     self.placements.append(NodePlacement(node.name, origin_of(node), None, self.refusals[node]))
             if stage.delegated and not self._delegate(stage.delegated, wanted, module, held):
                 return module

@@ -2,19 +2,20 @@
 
 import marshal
 import re
-import subprocess
 import sys
 from dataclasses import dataclass
 
+from ethosu_sim import Npu
 from tosac.backends import vela_process
 from tosac.backends.base import Backend, payload_from
-from tosac.backends.results import BackendRejected, Compiled, Estimate, LayerEstimate, TensorUse, check_exit
+from tosac.backends.results import BackendRejected, Compiled, Estimate, LayerEstimate, TensorUse, check_exit, run_tool
 from tosac.backends.vela_config import VELA_FOLDER, VelaConfig, vela_config
 from tosac.errors import TosacError
 from tosac.ethos_u_payload import NpuPort, pack_blocks, pack_ports
 from tosac.options import Options
 from tosac.targets import Target
 
+_CONFIG_WORD = slice(8, 12)  # after the magic number and the first driver action
 # Vela only logs these, and goes on to write a program.
 _LOGGED_ERROR = re.compile(
     rb"^\s*(Error\b|Register command stream generator:|Unsupported weight data-type).*", re.MULTILINE
@@ -51,7 +52,7 @@ class EthosUBackend(Backend):
 def _run_vela(tosa: bytes, target: Target, config: VelaConfig) -> _Reply:
     request = (str(VELA_FOLDER.parent), f"Ethos{str(target.npu).upper()}", tosa, config.system, config.options)
     command = [sys.executable, "-I", "-S", vela_process.__file__]
-    process = subprocess.run(command, input=marshal.dumps(request), capture_output=True)
+    process = run_tool(command, marshal.dumps(request))
     if b"memory not configured" in process.stderr:  # No other graph would fare better, so this is no rejection.
         raise TosacError(
             f"Vela lacks a memory that {config.memory_mode} needs. In [System_Config.{config.system_config}], give the "
@@ -60,7 +61,11 @@ def _run_vela(tosa: bytes, target: Target, config: VelaConfig) -> _Reply:
     check_exit("Vela", process)
     if logged := _LOGGED_ERROR.search(process.stderr):
         raise BackendRejected(f"Vela logged an error: {logged[0].decode(errors='replace').strip()}")
-    return _Reply(**marshal.loads(process.stdout))
+    reply = _Reply(**marshal.loads(process.stdout))
+    npu = Npu.from_config_word(int.from_bytes(reply.commands[_CONFIG_WORD], "little"))
+    if str(npu) != target.name:
+        raise TosacError(f"Vela compiled for {npu}, not for {target.name}. Check the Vela configuration's sections.")
+    return reply
 
 
 def _payload(reply: _Reply) -> bytes:

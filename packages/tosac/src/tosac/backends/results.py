@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import signal
+import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from subprocess import CompletedProcess
 from typing import TYPE_CHECKING
@@ -59,6 +62,14 @@ class Compiled:
 
 class BackendRejected(TosacError):
     """Vela or the model converter refused a graph, or crashed on it."""
+
+
+def run_tool(command: Sequence[str], request: bytes = b"", folder: str | None = None) -> CompletedProcess[bytes]:
+    """A process that is killed or runs out of memory says nothing about the graph, so it gets a second try."""
+    process = subprocess.run(command, input=request, cwd=folder, capture_output=True)
+    if process.returncode < 0 or (process.returncode and re.search(rb"bad_alloc|MemoryError", process.stderr)):
+        return subprocess.run(command, input=request, cwd=folder, capture_output=True)
+    return process
 
 
 def check_exit(tool: str, process: CompletedProcess[bytes]) -> None:

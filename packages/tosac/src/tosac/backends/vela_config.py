@@ -56,6 +56,12 @@ def _configure(text: str, target: Target, options: Options) -> VelaConfig:
     family = NPUS[str(target.npu)]
     ini = _Ini(interpolation=None, inline_comment_prefixes=(";", "#"))
     ini.read_string(text)
+    macs = target.macs_per_cycle or family.macs_per_core
+    cores = -(-macs // family.macs_per_core)
+    _drop_compiler_sections(ini, target, {"macs": macs // cores, "cores": cores})
+    for settings in ini.values():
+        settings.update({key: _MEMORIES.get(to.lower(), to) for key, to in settings.items() if key.endswith("_port")})
+        settings.update({key: to.capitalize() for key, to in settings.items() if key.endswith("_mem_area")})
     # The native compiler reads a narrower dialect than Vela's command line, so it gets the file written anew.
     ini.write(plain := io.StringIO(), space_around_delimiters=False)
     system_name, system = _section(ini, "System_Config", options.system_config or family.system_config)
@@ -71,8 +77,6 @@ def _configure(text: str, target: Target, options: Options) -> VelaConfig:
             f"{arena} and the cache in {cache}. Choose another memory mode, such as {family.memory_mode}."
         )
     arena_limit = int(mode.get("arena_cache_size", 1 << family.address_bits))
-    macs = target.macs_per_cycle or family.macs_per_core
-    cores = -(-macs // family.macs_per_core)
     return VelaConfig(
         system_config=system_name,
         memory_mode=mode_name,
@@ -89,6 +93,18 @@ def _configure(text: str, target: Target, options: Options) -> VelaConfig:
         "cpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
         "[graph]\nsoftmax_int16_neg_exp_range=10.0\n",
     )
+
+
+def _drop_compiler_sections(ini: configparser.ConfigParser, target: Target, architecture: dict[str, int]) -> None:
+    """Vela's native compiler would let these override the target, the system configuration and the memory mode."""
+    for section in [name for name in ini.sections() if name.lower() in ("architecture", "vela")]:
+        for key, wanted in architecture.items():
+            if (given := int(ini[section].get(key, str(wanted)))) != wanted:
+                raise TosacError(
+                    f"The Vela configuration has {key}={given} in [{section}], but {target.name} has {key}={wanted}. "
+                    "Choose the target that the board has, or take that line out."
+                )
+        ini.remove_section(section)
 
 
 def _section(ini: configparser.ConfigParser, kind: str, typed: str) -> tuple[str, dict[str, str]]:

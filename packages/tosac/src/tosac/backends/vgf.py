@@ -2,12 +2,11 @@
 
 import importlib.util
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 from tosac.backends.base import Backend, payload_from
-from tosac.backends.results import Compiled, check_exit
+from tosac.backends.results import Compiled, check_exit, run_tool
 from tosac.errors import TosacError
 from tosac.options import Options
 from tosac.targets import Target
@@ -21,7 +20,7 @@ class VgfBackend(Backend):
         command = [self._converter, "-i", "in.tosa", "-o", "out.vgf"]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "in.tosa").write_bytes(tosa)
-            check_exit("The model converter", subprocess.run(command, cwd=folder, capture_output=True))
+            check_exit("The model converter", run_tool(command, folder=folder))
             return Compiled(payload_from(tosa, Path(folder, "out.vgf").read_bytes(), self._target), None)
 
 

@@ -74,6 +74,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except TosacError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
+    except OSError as error:
+        print(f"error: Cannot use {error.filename or 'a file'}: {error.strerror}.", file=sys.stderr)
+        sys.exit(1)
     except SystemExit as stop:
         if stop.code == 130:  # how typer reports Ctrl-C
             print("Interrupted. No file was left half written.", file=sys.stderr)

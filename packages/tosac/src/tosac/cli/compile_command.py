@@ -90,6 +90,7 @@ def compile_command(
         warnings.filterwarnings("ignore", "No calibration data")  # The report says so.
         warnings.filterwarnings("ignore", category=tosac.AccuracyWarning)  # They are printed last, below.
         warnings.filterwarnings("ignore", category=tosac.MemoryWarning)
+        warnings.filterwarnings("ignore", category=tosac.UnusedOptionWarning)  # The report has them as notes.
         compiled = tosac.compile(
             model,
             target=target,

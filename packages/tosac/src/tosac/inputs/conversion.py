@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 from arm_passes import Normalization
@@ -10,17 +11,23 @@ from arm_passes import Normalization
 
 @dataclass(frozen=True)
 class Conversion:
-    """`pixels` has the inputs, by position, that the program normalizes itself."""
+    """`pixels` has the inputs, by position, that the program normalizes itself.
+
+    `widened` has the model's own type for those that the program takes as float32.
+    """
 
     channels_last: bool = False
     pixels: Mapping[int, Normalization] = field(default_factory=dict)
+    widened: Mapping[int, torch.dtype] = field(default_factory=dict)
 
     def for_program(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        inputs = [x.float() if i in self.widened else x for i, x in enumerate(inputs)]
         return [self.stored(self.pixels[i].undo(x) if i in self.pixels else x) for i, x in enumerate(inputs)]
 
     def for_model(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         planes = (self._permuted(x, 0, 3, 1, 2) for x in inputs)
-        return [self.pixels[i].apply(x) if i in self.pixels else x for i, x in enumerate(planes)]
+        normalized = (self.pixels[i].apply(x) if i in self.pixels else x for i, x in enumerate(planes))
+        return [x.to(self.widened.get(i, x.dtype)) for i, x in enumerate(normalized)]
 
     def stored(self, x: Tensor) -> Tensor:
         """In the order of axes that the program's ports have."""

@@ -8,6 +8,7 @@ import sys
 import traceback
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ import tosac
 from tosac.errors import TosacError
 from tosac.guard import about
 from tosac.inputs.eager import EagerModule
+from tosac.inputs.recurrence import long_recurrences_refused
 from tosac.inputs.training_mode import refuse_training_module
 
 ModelSource = nn.Module | ExportedProgram | str | os.PathLike[str]
@@ -96,7 +98,8 @@ def _open_method(name: object, source: object, stack: ExitStack) -> Model:
 def _from_object(model: object, example_inputs: object) -> Model:
     if isinstance(model, nn.Module):
         refuse_training_module(model)
-        return _export(model, example_inputs)
+        with long_recurrences_refused(model):
+            return _export(model, example_inputs)
     if isinstance(model, ExportedProgram):
         return Model(model)
     if isinstance(model, Mapping):
@@ -180,7 +183,9 @@ def _load_archive(path: Path) -> ExportedProgram:
             names = archive.namelist()
             graph = next((name for name in names if name.endswith("models/model.json")), None)
             header = json.loads(archive.read(graph)) if graph else {}
-    except (zipfile.BadZipFile, ValueError) as error:
+            if damaged := _first_damaged(archive):
+                raise TosacError(f"{path} is damaged: {damaged} fails its checksum. Copy or export the model again.")
+    except (zipfile.BadZipFile, zlib.error, ValueError, NotImplementedError, RuntimeError, EOFError) as error:
         raise TosacError(f"{path} is cut short, damaged or not a .pt2 file. {_HOW_TO_SAVE}") from error
     except OSError as error:
         raise TosacError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
@@ -198,6 +203,11 @@ def _load_archive(path: Path) -> ExportedProgram:
             f"{path} was saved by torch {writer}, and torch {torch.__version__} cannot load it: "
             f"{describe_error(error)} Export and save the model again with torch {torch.__version__}."
         ) from error
+
+
+def _first_damaged(archive: zipfile.ZipFile) -> str | None:
+    """torch does not check the checksums when it loads, and writes zeros for them if it is told to save time."""
+    return archive.testzip() if any(entry.CRC for entry in archive.infolist()) else None
 
 
 def describe_error(error: BaseException) -> str:

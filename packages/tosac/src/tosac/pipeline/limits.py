@@ -74,7 +74,7 @@ class Limits:
     def warnings(self, attempt: Attempt) -> Iterator[str]:
         """Of RAM that the user may not expect."""
         options = self.options
-        if options.max_sram and not options.max_ram and (ram := self.ram(attempt)) > options.max_sram:
+        if attempt.sram and options.max_sram and not options.max_ram and (ram := self.ram(attempt)) > options.max_sram:
             yield (
                 f"The NPU's SRAM is within the limit of {options.max_sram:,} bytes, but firmware must reserve {ram:,} "
                 "bytes of RAM in all. max_ram (--max-ram) bounds that total."

@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import cast
 
 from torch import Tensor
 from torch.fx import Node
 
 import exir_schema
-from arm_passes import Format, LayerError, LoweredProgram, NodePlacement, Origin, Program
+from arm_passes import CallingConvention, Format, LayerError, LoweredProgram, NodePlacement, Origin, Program
 from arm_passes.program import value_of
-from tosa_spec import Graph
+from tosa_spec import Graph, read_graph
 from tosac.accuracy import Measurement
 from tosac.backends import Estimate
 from tosac.build import Payload
@@ -28,6 +30,13 @@ class Partition:
     repairs: tuple[str, ...] = ()
     """What had to be written differently before the payload computed the graph."""
     is_verified: bool = False
+
+    def __getstate__(self) -> dict[str, object]:
+        """A graph is too deep for pickle, and `tosa` holds it already."""
+        return vars(self) | {"graph": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, graph=read_graph(cast(bytes, state["tosa"])))
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,14 @@ class Outcome:
     states: list[Port] = field(default_factory=list)
     samples: list[list[Tensor]] = field(default_factory=list)
     """A few calibration samples, as the program takes them."""
+
+    @cached_property
+    def convention(self) -> CallingConvention:
+        return self.source.convention
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the float model and its measurement, which only a report is made from."""
+        return vars(self) | {"convention": self.convention, "source": None, "layer_errors": None, "measurement": None}
 
 
 def ports_of(lowered: LoweredProgram) -> tuple[list[Port], list[Port]]:

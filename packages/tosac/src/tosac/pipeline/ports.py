@@ -49,6 +49,10 @@ class PortChoices:
         types = {port.name: io for port, io in self._types.items() if port.method == method}
         return Interface(types, dict.fromkeys(self.pixels(method), PIXELS))
 
+    def quantized(self, method: str) -> list[str]:
+        ports = (port.id for port in self._ports if port.id.method == method)
+        return [port.name for port in ports if self._types.get(port, self._default) != "float"]
+
     def pixels(self, method: str) -> dict[str, Normalization]:
         return {port.name: each for port, each in self._pixels.items() if port.method == method}
 
@@ -67,9 +71,9 @@ class PortChoices:
 
     def _floats(self, key: str) -> list[_Port]:
         ports = self._named(key)
-        if not (floats := [port for port in ports if port.dtype == torch.float32]):
+        if not (floats := [port for port in ports if port.dtype.is_floating_point]):
             raise TosacError(
-                f"{key} is {dtype_name(ports[0].dtype)} in the model, and only a float32 port can get another type, "
+                f"{key} is {dtype_name(ports[0].dtype)} in the model, and only a float port can get another type, "
                 "a tie or a normalization. Leave it out."
             )
         return floats
@@ -82,7 +86,7 @@ class PortChoices:
 
     def _set_type(self, key: str, io: str) -> None:
         kept = ("float" if port.dtype.is_floating_point else dtype_name(port.dtype) for port in self._named(key))
-        if not all(io == own for own in kept) or any(port.dtype == torch.float32 for port in self._named(key)):
+        if not all(io == own for own in kept) or any(port.dtype.is_floating_point for port in self._named(key)):
             self._types |= {port.id: io for port in self._floats(key)}
 
     def _tie(self, output: str, source: str) -> set[MethodPort]:
@@ -112,7 +116,7 @@ class PortChoices:
         found: dict[tuple[str, str, str], set[MethodPort]] = {}
         for port in self._ports:
             io = self._types.get(port.id, self._default)
-            if io != "float" and port.dtype == torch.float32 and port.id not in self._pixels:
+            if io != "float" and port.dtype.is_floating_point and port.id not in self._pixels:
                 found.setdefault((port.family, port.id.name, io), set()).add(port.id)
         return (tie for tie in found.values() if len(tie) > 1)
 

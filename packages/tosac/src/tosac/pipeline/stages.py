@@ -17,7 +17,9 @@ from arm_passes import (
     settle_interfaces,
     shared_buffers,
     use_channels_last_io,
+    use_float32_ports,
 )
+from arm_passes.program import value_of
 from tosac.errors import TosacError
 from tosac.guard import about
 from tosac.inputs import Calls, Conversion, EagerModule, Method, Model, methods_of
@@ -127,13 +129,15 @@ def _canonical(
 
 
 def _convert_ports(program: Program, ports: PortChoices, method: str, channels_last: bool) -> Conversion:
-    """Makes the program take pixels or NHWC, in place."""
-    pixels = ports.pixels(method)
+    """Makes the program take pixels or NHWC, and float32 where it will take integers, in place."""
+    pixels, types = ports.pixels(method), [value_of(node).dtype for node in program.inputs]
+    use_float32_ports(program, ports.quantized(method))
+    widened = {i: own for i, own in enumerate(types) if own != value_of(program.inputs[i]).dtype}
     for name, normalization in pixels.items():
         normalize_input(program, name, normalization)
     if channels_last:
         use_channels_last_io(program)
-    return Conversion(channels_last, {program.input_names.index(name): each for name, each in pixels.items()})
+    return Conversion(channels_last, {program.input_names.index(name): each for name, each in pixels.items()}, widened)
 
 
 def _quantization(target: Target, options: Options, has_ranges: bool) -> QuantizationConfig | None:

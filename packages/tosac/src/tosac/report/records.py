@@ -197,3 +197,7 @@ class Content:
     def layer_errors(self) -> list[ScoredLayer]:
         """Each layer's error against float, worst first. The first use runs the model."""
         return self._score_layers()
+
+    def __getstate__(self) -> dict[str, object]:
+        """The model stays behind, so its layers are scored now."""
+        return vars(self) | {"layer_errors": self.layer_errors, "_score_layers": None}

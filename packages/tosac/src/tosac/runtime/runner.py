@@ -17,7 +17,7 @@ from tosac.names import FORWARD
 from tosac.runtime.delegates import Delegate, InterpretedDelegate, SimulatedDelegate
 from tosac.runtime.kernels import host_kernel, torch_dtype
 from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
-from vm_builder import VirtualMachine, VMError, from_program
+from vm_builder import MissingFunctionError, VirtualMachine, VMError, from_program
 
 Graphs: TypeAlias = Sequence[tosa_spec.Graph | Delegate]
 
@@ -130,6 +130,11 @@ def _tensor_type(value: exir_schema.KernelTypes) -> TensorType:
 def _reported(what: str) -> Iterator[None]:
     try:
         yield
+    except MissingFunctionError as error:
+        raise TosacError(
+            f"{what}: it calls {', '.join(error.names)}, and only ExecuTorch's stock kernels run here. "
+            "Run it in a runtime that has that kernel."
+        ) from error
     except (
         VMError,
         SimulatorError,

@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from vm_builder.bytecode.executable import Executable
-from vm_builder.errors import ExecutionError, UsageError
+from vm_builder.errors import MissingFunctionError, UsageError
 from vm_builder.machine.interpreter import Interpreter, Kernel
 from vm_builder.machine.primitives import PRIMITIVES
 from vm_builder.machine.tensor_builtins import Backend, Session
@@ -41,7 +41,7 @@ class VirtualMachine:
             except KeyError:
                 missing.append(name)
         if missing:
-            raise ExecutionError(f"no function is given for {', '.join(missing)}; pass each in `registry`")
+            raise MissingFunctionError(missing)
         self._interpreter = Interpreter(executable, packed, self, max_depth)
         self._saved: dict[str, Kernel] = {}
         self._inputs: dict[str, list[object]] = {}

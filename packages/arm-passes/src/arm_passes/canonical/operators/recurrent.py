@@ -17,6 +17,14 @@ MAX_UNROLLED_STEPS = 2048
 """For one operator: time steps, times layers, times directions."""
 
 
+def check_unrolling(steps: int) -> None:
+    if steps > MAX_UNROLLED_STEPS:
+        raise ArmPassError(
+            f"it would unroll to {steps} steps, and the limit is {MAX_UNROLLED_STEPS}: "
+            "compile it for a shorter sequence, and carry the state from call to call"
+        )
+
+
 class _Weights(NamedTuple):
     input: Tensor
     hidden: Tensor
@@ -90,11 +98,7 @@ def _layers(
     if train and dropout > 0 and layers > 1:
         raise ArmPassError(TRAINING_MODE)
     time, directions = int(batch_first), 1 + bidirectional
-    if (steps := x.shape[time] * layers * directions) > MAX_UNROLLED_STEPS:
-        raise ArmPassError(
-            f"it would unroll to {steps} steps, and the limit is {MAX_UNROLLED_STEPS}: "
-            "compile it for a shorter sequence, and carry the state from call to call"
-        )
+    check_unrolling(x.shape[time] * layers * directions)
     count = len(parameters) // (layers * directions)
     finals: list[list[Tensor]] = []
     for _ in range(layers):

@@ -1,0 +1,37 @@
+"""Refuses a recurrent layer that is too long, before torch.export spends many seconds on its steps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from arm_passes import ArmPassError, check_unrolling
+from tosac.errors import TosacError
+
+
+@contextmanager
+def long_recurrences_refused(model: nn.Module) -> Iterator[None]:
+    """The hook is a global one, so that the model itself is not touched."""
+    names = {id(layer): name for name, layer in model.named_modules() if isinstance(layer, nn.RNNBase)}
+    refusals: list[str] = []
+
+    def check(layer: nn.Module, inputs: tuple[object, ...]) -> None:
+        if id(layer) in names and isinstance(layer, nn.RNNBase) and inputs and isinstance(x := inputs[0], Tensor):
+            length = x.shape[1 if layer.batch_first and x.dim() == 3 else 0]
+            try:
+                check_unrolling(length * layer.num_layers * (1 + layer.bidirectional))
+            except ArmPassError as error:
+                refusals.append(f"{names[id(layer)]} ({type(layer).__name__}): {error}".lstrip())
+                raise
+
+    handle = register_module_forward_pre_hook(check) if names else None
+    try:
+        yield
+    except TosacError:
+        if refusals:
+            raise TosacError(refusals[0]) from None
+        raise
+    finally:
+        if handle:
+            handle.remove()
