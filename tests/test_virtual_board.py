@@ -62,7 +62,7 @@ MODELS = {
     "two_delegates": (lambda: around(net(lambda m, x: x * x[:1])), ROWS, IN_FLOAT),
     "cached": (spotter, FEATURES, {"memory_mode": "Dedicated_Sram_384KB"}),
     "topk": (ranking, (1, 16), {}),
-    "inexact": (lambda: around(nn.Sigmoid()), ROWS, IN_FLOAT),
+    "inexact": (lambda: around(net(lambda m, x: x.exp())), ROWS, IN_FLOAT),
 }
 
 
