@@ -55,7 +55,7 @@ def test_links_lead_somewhere(page):
 
 def test_quoted_source_is_current():
     """A block marked `py` is not run: it quotes the compiler."""
-    files = [*ROOT.glob("packages/*/src/**/*.py"), *ROOT.glob("tests/src/**/*.py")]
+    files = [*ROOT.glob("packages/*/src/**/*.py"), *ROOT.glob("tests/src/**/*.py"), *ROOT.glob("examples/*.py")]
     sources = [path.read_text(encoding="utf-8") for path in files]
     quotes = [text for page in PAGES for language, text in code_blocks(page) if language == "py"]
     assert quotes and [quote for quote in quotes if not any(quote in source for source in sources)] == []
