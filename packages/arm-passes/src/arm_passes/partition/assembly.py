@@ -22,10 +22,12 @@ from arm_passes.lowering.context import Setting
 from arm_passes.partition.boundary import Format, Holdings, native_format
 from arm_passes.partition.caches import READS_ROWS, WRITES_ROWS, host_reads, host_writes, keeps_format, written_rows
 from arm_passes.partition.delegate import Delegate, lower_delegate
-from arm_passes.partition.grouping import Stage, into_stages, mere_movers
+from arm_passes.partition.grouping import Stage, into_stages, mere_movers, mere_scraps
 from arm_passes.passes.float32_ports import is_port_cast
 
 _ONLY_MOVES_DATA = "it only moves data, which is not worth a delegate"
+_SCRAP = "it is a small part of, or next to, an operator that needs the CPU, and is not worth a delegate"
+_NO_REFUSALS = (_ONLY_MOVES_DATA, _SCRAP, WRITES_ROWS, READS_ROWS)
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class NodePlacement:
     @property
     def is_refused(self) -> bool:
         """Whether the target cannot run it, as opposed to there being nothing to gain."""
-        return self.is_fallback and self.reason != _ONLY_MOVES_DATA
+        return self.delegate is None and self.reason not in _NO_REFUSALS
 
     @property
     def is_fallback(self) -> bool:
@@ -130,9 +132,11 @@ class _Assembly:
         while True:
             stages = into_stages(calls, self.refusals, self.stored)
             movers = [node for stage in stages for node in mere_movers(stage.delegated)]
-            if self.keep_movers or not movers:
+            refused = [n for n, reason in self.refusals.items() if reason not in _NO_REFUSALS and not is_port_cast(n)]
+            scraps = [] if movers else [node for stage in stages for node in mere_scraps(stage.delegated, refused)]
+            if self.keep_movers or not (movers or scraps):
                 return stages
-            self.refusals.update(dict.fromkeys(movers, _ONLY_MOVES_DATA))
+            self.refusals.update(dict.fromkeys(movers, _ONLY_MOVES_DATA) | dict.fromkeys(scraps, _SCRAP))
 
     def _delegate(
         self, nodes: list[Node], wanted: list[tuple[Node, Format]], module: GraphModule, held: Holdings

@@ -1,10 +1,11 @@
 """Orders a graph into as few delegates as its CPU calls allow."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from torch.fx import Node
 
+from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Role
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import is_float
@@ -48,11 +49,29 @@ def into_stages(calls: Sequence[Node], on_host: Collection[Node], stored: Collec
 
 def mere_movers(delegated: Sequence[Node]) -> list[Node]:
     """The nodes that are not connected, within the delegate, to any computation."""
-    movers = {node for node in delegated if Meta(node).role is Role.MOVES or node.target in _CONVERSIONS}
-    pending = [node for node in delegated if node not in movers]
+    return _cut_off(delegated, set(filter(_only_moves, delegated)))
+
+
+def mere_scraps(delegated: Sequence[Node], refused: Iterable[Node]) -> list[Node]:
+    """The pointwise parts of operators that need the CPU anyway, where the delegate has no other work joined to them.
+
+    Converting their operands and results would cost the CPU as much as computing them.
+    """
+    split = {id(Meta(node).origin) for node in refused if Meta(node).origin}  # one object for each call of the user's
+    scraps = {node for node in delegated if id(Meta(node).origin) in split and Call.of(node).is_pointwise}
+    return _cut_off(delegated, scraps | set(filter(_only_moves, delegated))) if scraps else []
+
+
+def _only_moves(node: Node) -> bool:
+    return Meta(node).role is Role.MOVES or node.target in _CONVERSIONS
+
+
+def _cut_off(delegated: Sequence[Node], slight: set[Node]) -> list[Node]:
+    """Those of `slight` that are connected to no other node of the delegate."""
+    pending = [node for node in delegated if node not in slight]
     while pending:
         node = pending.pop()
-        reached = movers.intersection((*node.all_input_nodes, *node.users))
-        movers -= reached
+        reached = slight.intersection((*node.all_input_nodes, *node.users))
+        slight -= reached
         pending += reached
-    return [node for node in delegated if node in movers]
+    return [node for node in delegated if node in slight]

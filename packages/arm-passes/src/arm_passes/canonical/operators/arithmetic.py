@@ -9,6 +9,7 @@ from torch.fx import Node
 from arm_passes.canonical.builder import CoreBuilder, float_expansion, reducer
 from arm_passes.canonical.exactness import meets_a_jump
 from arm_passes.canonical.operators.broadcasting import ADD, DIV, MUL, SUB, Term, binary, common_type, floating, typed
+from arm_passes.canonical.whole import stays_whole
 from arm_passes.ir.nodes import Operator, aten, constant_of, shape_of, source_of
 
 
@@ -88,7 +89,9 @@ def _rounded_div(b: CoreBuilder, x: Node, y: Term, rounding_mode: str | None) ->
         return b.keep(aten.div.Tensor_mode, x, typed(b, y, dtype), rounding_mode=rounding_mode)
     if number is not None:
         return b.keep(aten.div.Scalar_mode, x, float(number), rounding_mode=rounding_mode)
-    return b.trace(_quotient, x, typed(b, y, dtype), rounding_mode)
+    if stays_whole(b, x, y := typed(b, y, dtype)):
+        return b.keep(aten.div.Tensor_mode, x, y, rounding_mode=rounding_mode)
+    return b.trace(_quotient, x, y, rounding_mode)
 
 
 @float_expansion(aten.div.Scalar_mode)
@@ -116,6 +119,8 @@ def _remainder(b: CoreBuilder, x: Term, y: Term) -> Node:
     if number is not None:
         return b.keep(aten.remainder.Scalar, typed(b, x, dtype), float(number))
     operands = typed(b, x, dtype), typed(b, y, dtype)
+    if stays_whole(b, *operands):
+        return binary(b, aten.remainder.Tensor, *operands)
     return b.trace(_rest, *operands, "floor") if _is_for_integers(b) else b.trace(_floored_rest, *operands)
 
 
@@ -130,9 +135,10 @@ def _fmod(b: CoreBuilder, x: Node, y: Term) -> Node:
     dtype, number = common_type(x, y), _number_in(y)
     if dtype.is_floating_point and number is not None:
         return b.keep(aten.fmod.Scalar, typed(b, x, dtype), float(number))
-    if dtype.is_floating_point and not _is_for_integers(b):
+    operands = typed(b, x, dtype), typed(b, y, dtype)
+    if dtype.is_floating_point and (not _is_for_integers(b) or stays_whole(b, *operands)):
         return binary(b, aten.fmod.Tensor, x, y)
-    return b.trace(_rest, typed(b, x, dtype), typed(b, y, dtype), "trunc")
+    return b.trace(_rest, *operands, "trunc")
 
 
 def _is_for_integers(b: CoreBuilder) -> bool:

@@ -9,8 +9,10 @@ from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
 from arm_passes.canonical.operators.broadcasting import MAXIMUM, MINIMUM, Term, binary, common_type, floating
+from arm_passes.canonical.whole import cannot_compare, stays_whole
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, source_of
 from arm_passes.ir.operators import FloatFunction, Rounding
+from arm_passes.passes.base import Result
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -92,7 +94,17 @@ def _hypot(x: Tensor, y: Tensor) -> Tensor:
     return (x * x + y * y).sqrt()
 
 
-@decomposition(aten.atan2.default)
+@reducer(aten.atan2.default)
+def _angle(b: CoreBuilder, y: Node, x: Node) -> Node | None:
+    return None if stays_whole(b, y, x) else b.trace(_atan2, y, x)
+
+
+@reducer(aten.bucketize.Tensor)
+def _bucketize(b: CoreBuilder, *args: Node, **kwargs: bool) -> Result | None:
+    """Torch's decomposition is a binary search, which compares at every step."""
+    return None if cannot_compare(b) else b.decompose(aten.bucketize.Tensor, None, args, kwargs)
+
+
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
     angle = torch.where((x == 0) & (y == 0), 0.0, y / x).atan()
     return torch.where(x < 0, angle + torch.where(y < 0, -math.pi, math.pi), angle)
