@@ -77,3 +77,9 @@ def test_whisper_on_a_tiny_model_of_its_architecture():
         scores = torch.stack([call["decode"](text[:, [i]], torch.tensor([i])) for i in range(8)])
         assert sqnr_db(whisper(unseen, decoder_input_ids=text).logits[0].detach(), scores) > 22
     assert {state.dtype for state in compiled.report.states} <= {"int8", "int16"}
+
+
+def test_detector(tmp_path, monkeypatch, capsys):
+    out = run_example("detector", ["--steps", "80"], tmp_path, monkeypatch, capsys)
+    (in_float, _), (in_int8, boxes) = (map(int, pair) for pair in re.findall(r"found (\d+) of 50 \D+(\d+)", out))
+    assert in_float >= 45 and abs(in_float - in_int8) <= 2 and boxes <= 55

@@ -6,6 +6,7 @@ from arm_passes.canonical import canonicalize, is_prequantized
 from arm_passes.canonical.buffers import shared_buffers
 from arm_passes.canonical.operators.recurrent import check_unrolling
 from arm_passes.canonical.sizes import input_shapes
+from arm_passes.canonical.suppression import nms
 from arm_passes.common_layers import quantize_alike
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.state import arrange_states
@@ -33,7 +34,7 @@ from arm_passes.quantize.config import Interface, QuantizationConfig
 from arm_passes.rewrites import VELA_FAULTS, Alternative, Tiler, Tiling, VelaFault, alternatives, optimize_graph
 
 __all__ = ["ArmPassError", "Origin", "Program", "origin_of"]
-__all__ += ["canonicalize", "input_shapes", "is_prequantized", "use_channels_last_io"]
+__all__ += ["canonicalize", "input_shapes", "is_prequantized", "nms", "use_channels_last_io"]
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 from tosac.errors import AccuracyWarning, MemoryWarning, TosacError, UnusedOptionWarning
 
 if TYPE_CHECKING:
+    from arm_passes import nms
     from tosac.compiled import CompiledModel
     from tosac.driver import compile
     from tosac.methods import CompiledMethod
     from tosac.report import Report
 
 __all__ = ["AccuracyWarning", "CompiledMethod", "CompiledModel", "MemoryWarning", "Report", "TosacError", "compile"]
-__all__ += ["UnusedOptionWarning"]
+__all__ += ["UnusedOptionWarning", "nms"]
 
 # These import torch, which takes seconds that `tosac --help` and `tosac inspect` need not spend.
 _LAZY = {
@@ -20,6 +21,7 @@ _LAZY = {
     "CompiledModel": "tosac.compiled",
     "Report": "tosac.report",
     "compile": "tosac.driver",
+    "nms": "arm_passes",
 }
 
 

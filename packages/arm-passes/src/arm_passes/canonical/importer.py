@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import torch
@@ -13,6 +13,7 @@ from torch.fx.node import Argument, map_aggregate, map_arg
 
 from arm_passes.canonical.aliasing import Memory, view_operator
 from arm_passes.canonical.constants import call_on
+from arm_passes.canonical.fake_quantizers import FUSED, without_observer
 from arm_passes.canonical.schemas import bind, functional_spelling, has_tag, is_mutating, parameters_of, working_type
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
@@ -35,6 +36,7 @@ from arm_passes.ir.nodes import (
     target_of,
     value_of,
 )
+from arm_passes.ir.origin import Origin
 from arm_passes.ir.registry import overloads_of
 
 _BODY_POSITIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
@@ -58,19 +60,20 @@ _ON_TENSORS: dict[object, Operator] = {
     torch.sym_min: aten.minimum.default,
 }
 _DEPENDS_ON_DATA = (
-    "its shape depends on the values in a tensor, and an NPU needs fixed shapes: use a mask with torch.where"
+    "its shape depends on the values in a tensor, and an NPU needs fixed shapes: use a mask with torch.where, "
+    "or for a detector's boxes tosac.nms, which gives a fixed number of results and a count"
 )
 
 
 class Importer:
     """Builds one graph: the model's, or a branch or loop body's."""
 
-    def __init__(self, sizes: Sizes, current: Node) -> None:
+    def __init__(self, sizes: Sizes, current: Node, origins: Mapping[Node, Origin]) -> None:
         self.module = new_module()
         self.memory = Memory(self.call, sizes)
         self.frozen: set[Node] = set()
         """Constants whose values have decided something, and so must not turn out to be state."""
-        self._sizes = sizes
+        self._sizes, self._origins = sizes, origins
         self._may_hold_numbers = current.op != "output"  # a loop may carry Python numbers into its body
         self._inlined: dict[Node, list[Node]] = {}
         self.stand_at(current)
@@ -78,7 +81,10 @@ class Importer:
     def stand_at(self, node: Node) -> None:
         """Makes what is added next a part of `node`."""
         self._provenance = provenance_of(node.meta)
-        Meta(self._provenance).origin = origin_of(node)
+        Meta(self._provenance).origin = self._origin(node)
+
+    def _origin(self, node: Node) -> Origin:
+        return self._origins.get(node) or origin_of(node)
 
     def placeholder(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Node:
         node = self.module.graph.placeholder(name)
@@ -110,7 +116,7 @@ class Importer:
                 try:
                     self._import(node, node.target)
                 except ArmPassError as error:
-                    raise ArmPassError(f"{origin_of(node)}: {error}") from None
+                    raise ArmPassError(f"{self._origin(node)}: {error}") from None
 
     def _inline(self, wrapper: Node) -> None:
         position = _BODY_POSITIONS[target_of(wrapper).__name__]
@@ -129,7 +135,11 @@ class Importer:
             return
         args = map_aggregate(node.args, self._argument)
         kwargs = {name: map_aggregate(arg, self._argument) for name, arg in node.kwargs.items()}
-        if is_mutating(op):
+        if op is FUSED:
+            plain, operands = without_observer(bind(op, args, kwargs)[0], self._known)
+            stored = [self.constant(arg) if isinstance(arg, Tensor) else arg for arg in operands]
+            self.memory.define(node, self._append(plain, stored, {}, type_of(stored[0])))
+        elif is_mutating(op):
             self._write(node, op, args, kwargs)
         else:
             self.memory.define(node, self._result(node, op, args, kwargs))
@@ -146,6 +156,8 @@ class Importer:
             raise ArmPassError(
                 "only cond and while_loop are supported as control flow: rewrite it with those, or as a Python loop"
             )
+        if str(op).startswith("torchvision.nms"):
+            raise ArmPassError(_DEPENDS_ON_DATA)
         if op is aten._assert_scalar.default:
             if args[0] is False:
                 raise ArmPassError(f"the input sizes break a condition of the export: {args[1]}")
@@ -272,7 +284,7 @@ class Importer:
         return self._append(op, args, {}, type_of(outputs_of(bodies[1])))
 
     def _body(self, node: Node, source: GraphModule, operands: Sequence[Argument]) -> GraphModule:
-        inner = Importer(self._sizes, node)
+        inner = Importer(self._sizes, node, self._origins)
         inputs = {
             old: inner.placeholder(old.name, value_of(new).shape, dtype_of(new)) if isinstance(new, Node) else new
             for old, new in zip(placeholders_of(source), operands, strict=True)

@@ -11,6 +11,7 @@ from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
 from arm_passes.canonical.importer import Importer
+from arm_passes.canonical.origins import exported_origins
 from arm_passes.canonical.schemas import working_type
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
@@ -40,7 +41,7 @@ def import_program(
     inputs = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
     stored = {str(spec.target): node for node, spec in specs if spec.kind != InputKind.USER_INPUT}
     sizes = Sizes(exported, given_sizes)
-    importer = Importer(sizes, source.graph.output_node())
+    importer = Importer(sizes, source.graph.output_node(), exported_origins(exported))
     call = exported.call_spec
     program = Program(importer.module, [], [], call.in_spec, call.out_spec, list(sizes.notes))
 

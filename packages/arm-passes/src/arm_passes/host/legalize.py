@@ -5,10 +5,12 @@ from torch.fx import Node
 
 from arm_passes.canonical.builder import FLOAT_EXPANSIONS, CoreBuilder
 from arm_passes.canonical.builder_pass import BuilderPass
+from arm_passes.canonical.suppression import NMS
 from arm_passes.errors import ArmPassError
 from arm_passes.host.adapters import ADAPTERS
 from arm_passes.host.calls import call_delegate
 from arm_passes.host.kernels import Kernel, kernel_for
+from arm_passes.host.suppression import suppression_loop
 from arm_passes.ir.nodes import COND, WHILE_LOOP, aten, dtype_of, nodes_in, origin_of, target_of
 from arm_passes.ir.program import Program
 from arm_passes.passes.base import Result
@@ -41,6 +43,8 @@ class _LegalizePass(BuilderPass):
 
 
 def _step(build: CoreBuilder, node: Node) -> Result:
+    if node.target is NMS:
+        return suppression_loop(build, node)
     adapt = ADAPTERS.get(target_of(node))
     if adapt and (adapted := adapt(build, node, *node.args, **node.kwargs)) not in (None, node):
         return adapted

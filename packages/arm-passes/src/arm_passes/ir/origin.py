@@ -27,9 +27,14 @@ class Origin:
 
 def exported_origin(node: Node) -> Origin:
     """What torch.export recorded on the node."""
-    path, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
-    module_type = getattr(kind, "__name__", kind).rpartition(".")[2]
+    path, module_type = next(reversed(module_stack(node)), ("", ""))
     return Origin(_operator_name(node), path, module_type, _user_frame(node.meta.get("stack_trace") or ""))
+
+
+def module_stack(node: Node) -> list[tuple[str, str]]:
+    """The path and the type of each module whose call was under way, outermost first."""
+    stack = (node.meta.get("nn_module_stack") or {}).values()
+    return [(path, getattr(kind, "__name__", kind).rpartition(".")[2]) for path, kind in stack]
 
 
 def _operator_name(node: Node) -> str:

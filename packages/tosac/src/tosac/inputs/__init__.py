@@ -3,8 +3,9 @@
 from tosac.inputs.calls import Call, Calls
 from tosac.inputs.conversion import Conversion
 from tosac.inputs.eager import EagerModule
+from tosac.inputs.export import describe_error
 from tosac.inputs.methods import Method, methods_of
-from tosac.inputs.model import MethodSources, Model, ModelSource, describe_error, load_model, open_methods, open_model
+from tosac.inputs.model import MethodSources, Model, ModelSource, load_model, open_methods, open_model
 from tosac.inputs.samples import Data, Samples
 from tosac.inputs.signature import Input, Signature, signature_of
 

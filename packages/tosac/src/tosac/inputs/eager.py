@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+from tosac.inputs.fake_quantizers import frozen_scales
 from tosac.inputs.snapshot import Snapshot
 
 
@@ -37,7 +38,7 @@ class EagerModule:
 
     def __call__(self, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         args, kwargs = tree_map_only(torch.Tensor, lambda x: x.to(self._device, copy=True), (args, kwargs))
-        with _as_exported(), self._initial.watching():
+        with _as_exported(), frozen_scales(self._module), self._initial.watching():
             return self._module(*args, **kwargs)
 
 

@@ -5,8 +5,6 @@ import itertools
 import json
 import os
 import sys
-import traceback
-import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -19,14 +17,12 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-import tosac
 from tosac.errors import TosacError
 from tosac.guard import about
 from tosac.inputs.eager import EagerModule
+from tosac.inputs.export import describe_error, export_module
 from tosac.inputs.recurrence import long_recurrences_refused
-from tosac.inputs.training_mode import refuse_training_module
 
 ModelSource = nn.Module | ExportedProgram | str | os.PathLike[str]
 MethodSources = Mapping[str, ModelSource | tuple[nn.Module, object]]
@@ -97,9 +93,8 @@ def _open_method(name: object, source: object, stack: ExitStack) -> Model:
 
 def _from_object(model: object, example_inputs: object) -> Model:
     if isinstance(model, nn.Module):
-        refuse_training_module(model)
         with long_recurrences_refused(model):
-            return _export(model, example_inputs)
+            return Model(*export_module(model, example_inputs))
     if isinstance(model, ExportedProgram):
         return Model(model)
     if isinstance(model, Mapping):
@@ -108,35 +103,6 @@ def _from_object(model: object, example_inputs: object) -> Model:
             "Build the module, call its load_state_dict, and give the module."
         )
     raise TosacError(f"The model is a {type(model).__name__}. Give an nn.Module, an ExportedProgram or a .pt2 path.")
-
-
-def _export(module: nn.Module, example_inputs: object) -> Model:
-    args: tuple[object, ...] = ()
-    kwargs: dict[str, object] = {}
-    match example_inputs:
-        case torch.Tensor():
-            args = (example_inputs,)
-        case tuple() | list():
-            args = tuple(example_inputs)
-        case Mapping():
-            kwargs = dict(example_inputs)
-        case _:
-            raise TosacError("A module needs example inputs: a tuple of tensors, such as (torch.randn(1, 3, 96, 96),).")
-    # Given the same tensor twice, torch.export would read one of the two inputs in place of both.
-    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), (args, kwargs))
-    devices = (leaf.device for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor))
-    eager = EagerModule(module, next(devices, torch.device("cpu")))
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r".*\._flat_weights")  # torch's complaint about its own recurrent layers
-            return Model(torch.export.export(module, args, kwargs), eager)
-    except Exception as error:
-        raise TosacError(
-            f"torch.export cannot trace the model: {describe_error(error)} Check that the model runs on its example "
-            "inputs, and write a branch on a tensor's value with torch.cond."
-        ) from error
-    finally:
-        eager.restart()  # tracing runs the module's code on whatever is no parameter or buffer
 
 
 def _build(script: ModuleType, path: Path) -> tuple[object, object]:
@@ -208,12 +174,3 @@ def _load_archive(path: Path) -> ExportedProgram:
 def _first_damaged(archive: zipfile.ZipFile) -> str | None:
     """torch does not check the checksums when it loads, and writes zeros for them if it is told to save time."""
     return archive.testzip() if any(entry.CRC for entry in archive.infolist()) else None
-
-
-def describe_error(error: BaseException) -> str:
-    """The error's first line, and the innermost line of the user's own code."""
-    libraries = ("<", *(str(Path(file).parent) for file in (torch.__file__, os.__file__, tosac.__file__)))
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
-    place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-    first_line = str(error).strip().partition("\n")[0].rstrip(".")
-    return f"{type(error).__name__}: {first_line}{place}."

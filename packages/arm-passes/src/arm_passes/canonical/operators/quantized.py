@@ -1,4 +1,4 @@
-"""Programs that PT2E has quantized keep their own scales.
+"""Programs that PT2E has quantized, or that were trained with fake quantizers, keep their own scales.
 
 Torchao registers these operators when it is imported, which may be never, so they are known by name.
 """
@@ -14,6 +14,7 @@ from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.canonical.constants import call_on, shrunk
+from arm_passes.canonical.fake_quantizers import FUSED, PER_CHANNEL, PER_TENSOR
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, constant_of, source_of, target_of
 from arm_passes.ir.operators import Conv, FakeQuantize, Layer
@@ -35,7 +36,7 @@ def _is_computed(scale: Argument) -> bool:
 
 def is_prequantized(exported: ExportedProgram) -> bool:
     """Whether the program's activations have scales of their own. Quantized weights alone do not count."""
-    return any(
+    return _rounds_activations(exported) or any(
         node.target is FAKE_QUANTIZE or (_name(node.target) == _QUANTIZE and not _is_computed(node.args[1]))
         for module in exported.graph_module.modules()
         if isinstance(module, GraphModule)
@@ -43,8 +44,44 @@ def is_prequantized(exported: ExportedProgram) -> bool:
     )
 
 
+def _rounds_activations(exported: ExportedProgram) -> bool:
+    """Whether a fake quantizer that is on reads a value that depends on the inputs."""
+    signature, stored = exported.graph_signature, {**exported.constants, **exported.state_dict}
+    buffers = {name: stored.get(target) for name, target in signature.inputs_to_buffers.items()}
+    varying = {node for node in exported.graph.find_nodes(op="placeholder") if node.name in signature.user_inputs}
+    for node in exported.graph.nodes:
+        if varying.isdisjoint(node.all_input_nodes):
+            continue
+        varying.add(node)
+        if node.target is PER_TENSOR and varying.isdisjoint(node.all_input_nodes[1:]):
+            return True
+        if node.target is FUSED and isinstance(switch := buffers.get(str(node.args[2])), Tensor) and switch.any():
+            return True
+    return False
+
+
+def _fake_quantized(b: CoreBuilder, node: Node) -> Node | None:
+    """What replaces a fake quantizer with constant scales. A weight remembers them if its integers fit in int8."""
+    if any(isinstance(arg, Node) and constant_of(arg) is None for arg in node.args[1:]):
+        return None
+    x, (scale, zero_point) = source_of(node), map(_tensor, node.args[1:3])
+    low, high = cast(tuple[int, int], node.args[-2:])
+    if constant_of(x) is None:
+        is_plain = node.target is PER_TENSOR and not zero_point.is_floating_point()
+        return _fake_quantize(b, x, float(scale), int(zero_point), low, high) if is_plain else None
+    data = cast(Tensor, call_on(target_of(node), node.args, node.kwargs, _tensor))
+    weight, axis = b.constant(data), cast(int, node.args[3]) if node.target is PER_CHANNEL else 0
+    is_whole = bool((zero_point == zero_point.round()).all())
+    if data.ndim and is_whole and low - float(zero_point.max()) >= -128 and high - float(zero_point.min()) <= 127:
+        scale = scale.reshape(-1, *[1] * (data.ndim - 1 - axis % data.ndim))
+        Meta(weight).element_scales = scale.double().expand(data.shape)
+    return weight
+
+
 def dequantized(b: CoreBuilder, node: Node) -> Node | None:
     """What replaces `node`, if it dequantizes by constant scales."""
+    if node.target in (FAKE_QUANTIZE, PER_TENSOR, PER_CHANNEL):
+        return _fake_quantized(b, node)
     name = _name(node.target)
     if name not in (_DEQUANTIZE, _DEQUANTIZE_CHANNELS):
         return None

@@ -1,0 +1,91 @@
+"""Exports the user's module, and says in one message why it cannot be."""
+
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Mapping
+from contextlib import redirect_stderr
+from pathlib import Path
+from typing import TextIO, cast
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.fx.traceback import preserve_node_meta
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import tosac
+from tosac.errors import TosacError
+from tosac.inputs.eager import EagerModule
+from tosac.inputs.fake_quantizers import frozen_scales, refuse_converted_module
+from tosac.inputs.training_mode import refuse_training_module
+
+_ON_SELECTION = " To select boxes by score or overlap, use tosac.nms, which gives a fixed number of results."
+
+
+def export_module(module: nn.Module, example_inputs: object) -> tuple[ExportedProgram, EagerModule]:
+    refuse_converted_module(module)
+    refuse_training_module(module)
+    args: tuple[object, ...] = ()
+    kwargs: dict[str, object] = {}
+    match example_inputs:
+        case torch.Tensor():
+            args = (example_inputs,)
+        case tuple() | list():
+            args = tuple(example_inputs)
+        case Mapping():
+            kwargs = dict(example_inputs)
+        case _:
+            raise TosacError("A module needs example inputs: a tuple of tensors, such as (torch.randn(1, 3, 96, 96),).")
+    # Given the same tensor twice, torch.export would read one of the two inputs in place of both.
+    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), (args, kwargs))
+    devices = (leaf.device for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor))
+    eager = EagerModule(module, next(devices, torch.device("cpu")))
+    try:
+        with (
+            warnings.catch_warnings(),
+            redirect_stderr(cast(TextIO, _WithoutGraphs(sys.stderr))),
+            frozen_scales(module),
+            preserve_node_meta(),  # or the operators in branches and loops forget their modules and lines
+        ):
+            warnings.filterwarnings("ignore", r"(?s).*\._flat_weights")  # torch's complaint about its recurrent layers
+            return torch.export.export(module, args, kwargs), eager
+    except TosacError:
+        raise
+    except Exception as error:
+        raise TosacError(
+            f"torch.export cannot trace the model: {describe_error(error)} Check that the model runs on its example "
+            f"inputs, and write a branch on a tensor's value with torch.cond.{_ON_SELECTION * _selects(error)}"
+        ) from error
+    finally:
+        eager.restart()  # tracing runs the module's code on whatever is no parameter or buffer
+
+
+def _selects(error: BaseException) -> bool:
+    """Whether the model had begun to pick elements by their values."""
+    graph = getattr(error, "partial_fx_graph", "")
+    return any(sign in graph for sign in ("torchvision.nms", "aten.nonzero", "aten.index.Tensor", "aten.where.default"))
+
+
+class _WithoutGraphs:
+    """Passes on all that is written, except the graph so far, which torch prints while it handles a failure."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        graph = getattr(sys.exception(), "partial_fx_graph", None)
+        return len(text) if graph is not None and text in (graph, "\n") else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+
+def describe_error(error: BaseException) -> str:
+    """The error's first line, and the innermost line of the user's own code."""
+    libraries = ("<", *(str(Path(file).parent) for file in (torch.__file__, os.__file__, tosac.__file__)))
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
+    place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+    first_line = str(error).strip().partition("\n")[0].rstrip(".")
+    return f"{type(error).__name__}: {first_line}{place}."

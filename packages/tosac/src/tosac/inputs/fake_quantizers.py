@@ -1,0 +1,52 @@
+"""Holds the fake quantizers of a model from quantization-aware training at their present scales, for a while."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import NoReturn
+
+import torch
+from torch import nn
+
+from tosac.errors import TosacError
+
+
+def refuse_converted_module(model: nn.Module) -> None:
+    for name, module in model.named_modules():
+        if hasattr(module, "_packed_params"):
+            raise TosacError(
+                f"{name or 'The model'} has weights that torch.ao packed for its own CPU kernels. "
+                "Give the model as it was before convert: the scales of its fake quantizers are kept."
+            )
+
+
+@contextmanager
+def frozen_scales(model: nn.Module) -> Iterator[None]:
+    """Inside, observers are off and the quantizers can be traced. Torch and torchao each have a class of them."""
+    with ExitStack() as stack:
+        for name, module in model.named_modules():
+            observes, rounds = map(module._buffers.get, ("observer_enabled", "fake_quant_enabled"))
+            if observes is None or rounds is None:
+                continue
+            if hasattr(module, "is_symmetric_quant"):  # the fused kind, which hands its switches to an operator
+                stack.callback(module._buffers.update, observer_enabled=observes)
+                module._buffers["observer_enabled"] = torch.zeros_like(observes)
+                continue
+            # The plain kind branches on its switches. Lists, which hide the buffers, make that a branch of Python's.
+            hiding: dict[str, object] = {"observer_enabled": [0], "fake_quant_enabled": rounds.tolist()}
+            if rounds.any() and _has_no_scale(module) and "forward" not in vars(module):
+                hiding["forward"] = partial(_refuse_call, name)  # one that is never called does no harm
+            for key, value in hiding.items():
+                vars(module)[key] = value
+                stack.callback(vars(module).pop, key)
+        yield
+
+
+def _has_no_scale(quantizer: nn.Module) -> bool:
+    least = getattr(getattr(quantizer, "activation_post_process", None), "min_val", None)
+    is_unused = isinstance(least, torch.Tensor) and not least.isfinite().any()
+    return is_unused and bool((quantizer.get_buffer("scale") == 1).all())
+
+
+def _refuse_call(name: str, *_: object) -> NoReturn:
+    raise TosacError(f"The fake quantizer {name} has seen no data, so it has no scale. Train or calibrate the model.")
