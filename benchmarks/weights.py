@@ -6,7 +6,6 @@ import warnings
 import tasks_text
 import tasks_vision
 import torch
-from torch import nn
 
 import tosac
 
@@ -19,10 +18,8 @@ def resnet18():
 
 
 def distilgpt2():
-    """The tied embedding is stored twice, so it counts twice among the file's weights."""
     task = tasks_text.distilgpt2()
-    matrices = [getattr(layer, "weight", None) for layer in task.model.modules() if not isinstance(layer, nn.LayerNorm)]
-    count = sum(matrix.numel() for matrix in matrices if matrix is not None)
+    count = sum(parameter.numel() for parameter in task.model.parameters())
     rows = {
         f"`auto`, {bits} bits a weight": {"weight_bits": "auto", "max_flash": count * bits // 8} for bits in (8, 6, 5)
     }
