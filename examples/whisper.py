@@ -144,6 +144,7 @@ def main():
     parser.add_argument("--calibration", nargs="+", required=True, help="a few other such files")
     parser.add_argument("--model", default="openai/whisper-tiny")
     parser.add_argument("--precision", default="int8")
+    parser.add_argument("--layers", help="the precision of every layer with weights, such as a16w16")
     arguments = parser.parse_args()
     processor = WhisperProcessor.from_pretrained(arguments.model)
     model = Transcriber(WhisperForConditionalGeneration.from_pretrained(arguments.model, dtype=torch.float32)).eval()
@@ -153,7 +154,9 @@ def main():
         return processor(read_wave(path), sampling_rate=RATE, return_tensors="pt").input_features
 
     clips = map(mel, arguments.calibration)
-    compiled = compile_model(model, clips, prompt, end, precision=arguments.precision, progress=True)
+    overrides = dict.fromkeys(["Linear", "Conv1d"], arguments.layers) if arguments.layers else {}
+    options = {"precision": arguments.precision, "overrides": overrides, "progress": True}
+    compiled = compile_model(model, clips, prompt, end, **options)
     compiled.save("whisper.pte")
     print(compiled.report, end="\n\n")
 

@@ -306,3 +306,10 @@ def test_a_model_from_arms_quantizer_keeps_its_scales(qat):
     want, got = converted(*unseen), compiled.run(*unseen)
     assert (want == got).float().mean() > 0.95  # a rounding tie may fall the other way
     assert compiled.report.notes == []
+
+
+@pytest.mark.parametrize("target", [U55, U85])
+def test_an_override_can_give_weights_15_bits(target):
+    model, draw = nn.Sequential(nn.Linear(96, 96), nn.Linear(96, 32)).eval(), noise((16, 96))
+    (_, coarse), (compiled, fine) = (judge(model, draw, target, overrides={"*": to}) for to in ("a16w8", "a16w16"))
+    assert fine > coarse + 12 and compiled.report.verified and not compiled.report.repairs

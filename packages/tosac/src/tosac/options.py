@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from arm_passes import ArmPass, Rule
 
 PRECISIONS = ("int8", "a16w8", "auto")
-OVERRIDES = ("int8", "a16w8", "int4", "float")
+OVERRIDES = ("int8", "a16w8", "a16w16", "int4", "float")
 WEIGHT_BITS: tuple[int | str, ...] = (8, 4, "auto")
 IO_TYPES = ("float", "int8", "int16", "uint8")
 GOALS = ("performance", "size")

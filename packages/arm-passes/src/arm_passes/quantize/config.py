@@ -28,7 +28,7 @@ class QuantizationConfig:
     """`precision` is "int8" or "a16w8". `io` is "float", "int8", "int16" or "uint8".
 
     `overrides` maps a module path (with all below it), a glob, a module type or an operator to "int8", "a16w8",
-    "int4" or "float". The last one that matches wins. `widened` names nodes that run as "a16w8".
+    "a16w16", "int4" or "float". The last one that matches wins. `widened` names nodes that run as "a16w8".
     `coarseness` gives tensors of weights a step that is coarser than with 8 bits: see `WeightSteps`.
     """
 
@@ -53,12 +53,12 @@ class QuantizationConfig:
 
     def activation_bits(self, node: Node) -> int:
         override = self.override_of(node)
-        if override in ("int8", "a16w8"):
-            return 16 if override == "a16w8" else 8
+        if override in ("int8", "a16w8", "a16w16"):
+            return 8 if override == "int8" else 16
         return 16 if self.precision == "a16w8" or node in self.widened else 8
 
     def weight_bits_of(self, node: Node) -> int:
-        return {"int4": 4, "int8": 8, "a16w8": 8}.get(self.override_of(node) or "", self.weight_bits)
+        return {"int4": 4, "int8": 8, "a16w8": 8, "a16w16": 8}.get(self.override_of(node) or "", self.weight_bits)
 
 
 def matches(key: str, origin: Origin) -> bool:

@@ -32,7 +32,8 @@ def layer(lowering: Lowering, node: Node) -> Operand:
     x = lowering.convert(source, plan.layer_operand(source, node, produced.encoding))
     override = plan.config.override_of(node)
     coarseness = 0.0 if override else plan.config.coarseness.get(call.weight, 0.0)
-    if node in plan.refinement.fine_layers and override not in ("int8", "int4") and not coarseness:
+    is_fine = node in plan.refinement.fine_layers and override not in ("int8", "int4") and not coarseness
+    if is_fine or (override == "a16w16" and call.weight_scales is None):
         return _with_fine_weights(lowering, node, x)
     given, covariance = call.weight_scales, plan.calibration.covariances.get(covariance_key(call))
     bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(source, call.axis)

@@ -154,7 +154,7 @@ def _quantization(target: Target, options: Options, has_ranges: bool) -> Quantiz
         )
     if spec.support_float() and not has_ranges and not asked:
         return None
-    wide = options.precision != "int8" or "a16w8" in options.overrides.values()
+    wide = options.precision != "int8" or not {"a16w8", "a16w16"}.isdisjoint(options.overrides.values())
     if wide and not spec.support_extension("int16"):
         raise TosacError(f"{target.name} has no 16-bit convolutions. Add +int16 to it, or use precision int8.")
     precision = "a16w8" if options.precision == "a16w8" else "int8"
