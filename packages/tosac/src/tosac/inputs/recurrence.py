@@ -14,7 +14,6 @@ from tosac.errors import TosacError
 def long_recurrences_refused(model: nn.Module) -> Iterator[None]:
     """The hook is a global one, so that the model itself is not touched."""
     names = {id(layer): name for name, layer in model.named_modules() if isinstance(layer, nn.RNNBase)}
-    refusals: list[str] = []
 
     def check(layer: nn.Module, inputs: tuple[object, ...]) -> None:
         if id(layer) in names and isinstance(layer, nn.RNNBase) and inputs and isinstance(x := inputs[0], Tensor):
@@ -22,16 +21,11 @@ def long_recurrences_refused(model: nn.Module) -> Iterator[None]:
             try:
                 check_unrolling(length * layer.num_layers * (1 + layer.bidirectional))
             except ArmPassError as error:
-                refusals.append(f"{names[id(layer)]} ({type(layer).__name__}): {error}".lstrip())
-                raise
+                raise TosacError(f"{names[id(layer)]} ({type(layer).__name__}): {error}".lstrip()) from None
 
     handle = register_module_forward_pre_hook(check) if names else None
     try:
         yield
-    except TosacError:
-        if refusals:
-            raise TosacError(refusals[0]) from None
-        raise
     finally:
         if handle:
             handle.remove()
