@@ -68,7 +68,7 @@ def _fingerprint(node: Node) -> tuple[tuple[int, ...], int, bytes]:
 def _treat_alike(sites: Sequence[_Site]) -> None:
     """All get the precision that any needs. The first is the largest, where smoothing costs most, so it decides."""
     first = sites[0]
-    read = first.plan.layer_operand(first.value, first.layers[0], first.plan.encoding(first.value))
+    read = first.plan.operand_of_layer(first.layers[0])
     strengths = [s.plan.refinement.strengths[s.value] for s in sites if s.value in s.plan.refinement.strengths]
     strength = next(iter(strengths), None if read.factors else 0.0)
     is_wide = any(site.value in site.plan.refinement.values for site in sites)
