@@ -4,8 +4,7 @@ import hashlib
 import zlib
 
 from tosac.c_text import byte_lines
-
-_ALIGNMENT = 32
+from tosac.firmware.cache_lines import CACHE_LINE
 
 
 class Constants:
@@ -21,17 +20,17 @@ class Constants:
         if key not in self._offsets:
             self._offsets[key] = len(self.data)
             self.data += piece
-            self.data += bytes(-len(self.data) % _ALIGNMENT)
+            self.data += bytes(-len(self.data) % CACHE_LINE)
         return f"({self.array} + {self._offsets[key]})"
 
     @property
     def size(self) -> int:
         """C has no empty array."""
-        return max(len(self.data), _ALIGNMENT)
+        return max(len(self.data), CACHE_LINE)
 
     @property
     def checksum(self) -> int:
-        return zlib.adler32(self.data or bytes(_ALIGNMENT))
+        return zlib.adler32(self.data or bytes(CACHE_LINE))
 
     @property
     def initializer(self) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tosac.c_header import port_constants
 from tosac.errors import TosacError
+from tosac.firmware.cache_lines import whole_lines
 from tosac.firmware.constants import Constants
 from tosac.firmware.manifest import MANIFEST, Manifest, check_firmware, describe, read_manifest
 from tosac.firmware.plain import PlainProgram
@@ -18,15 +19,13 @@ from tosac.pipeline import Outcome
 from tosac.report import Report
 from tosac.targets import Target
 
-_CACHE_LINE = 32
-
 
 def write_firmware(folder: Path, runtime: str, outcomes: Sequence[Outcome], report: Report, target: Target) -> Manifest:
     manifest = describe(folder.resolve().name, check_firmware(target, runtime), target.name, report.methods)
     program, names = outcomes[0].program, [method.name for method in manifest.methods]
     constants, fast_scratch = (
         Constants("program"),
-        report.memory.fast_scratch + -report.memory.fast_scratch % _CACHE_LINE,
+        whole_lines(report.memory.fast_scratch),
     )
     code: PlainProgram | StockProgram
     if manifest.runtime == "none":

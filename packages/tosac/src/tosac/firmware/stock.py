@@ -5,11 +5,11 @@ from itertools import accumulate
 
 import exir_schema as et
 from tosac.c_text import identifier
+from tosac.firmware.cache_lines import CACHE_LINE, whole_lines
 from tosac.firmware.constants import Constants
 from tosac.firmware.states import Place, initial_states, restore
 from tosac.host_memory import planned_arenas, temporary_memory
 
-_CACHE_LINE = 32
 # The sizes of the runtime's objects on a 32-bit CPU, in ExecuTorch 1.5.
 _POINTER, _EVALUE, _TENSOR, _LIST, _DELEGATE, _CHAIN, _SPEC = 4, 16, 32, 12, 40, 16, 12
 _RUNTIME, _METHOD, _HANDLE = 1024, 128, 48  # its own statics with the C library's, a method, and a delegate's heap
@@ -51,7 +51,7 @@ def _is_primitive(name: str) -> bool:
 
 
 def _in_lines(size: int) -> int:
-    return max(size + -size % _CACHE_LINE, _CACHE_LINE)
+    return max(whole_lines(size), CACHE_LINE)
 
 
 def _objects(plan: et.ExecutionPlan) -> Iterator[int]:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tosac.firmware.cache_lines import CACHE_LINE, whole_lines
 from tosac.firmware.plain.liveness import lifetimes
 from tosac.firmware.plain.steps import Body, Buffer
 
-CACHE_LINE = 32
 _ALIGNMENT = 16
 
 
@@ -69,4 +69,4 @@ def _placed(groups: Sequence[dict[Buffer, _Member]]) -> Layout:
                 base = high + -high % alignment
         placed |= {buffer: member._replace(offset=base + member.offset) for buffer, member in group.items()}
     size = max((member.offset + member.size for member in placed.values()), default=0)
-    return Layout({buffer: member.offset for buffer, member in placed.items()}, size + -size % CACHE_LINE)
+    return Layout({buffer: member.offset for buffer, member in placed.items()}, whole_lines(size))
