@@ -4,7 +4,6 @@ import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 from arm_passes import ArmPass, Rule, is_prequantized
 from tosac.backends import check_backend
@@ -12,7 +11,7 @@ from tosac.compiled import CompiledModel
 from tosac.errors import AccuracyWarning, MemoryWarning, UnusedOptionWarning
 from tosac.guard import guarded, old_objects_ignored
 from tosac.inputs import Calls, Data, MethodSources, Model, ModelSource, Samples, methods_of, open_methods
-from tosac.options import MeanAndStd, Options, Sizes, split_io
+from tosac.options import MeanAndStd, Options, Sizes, options_from
 from tosac.output import StrPath
 from tosac.pipeline import about_each, compile_methods
 from tosac.pipeline.unused import unused_options
@@ -30,7 +29,7 @@ def compile(
     evaluation: Data | None = None,
     min_sqnr_db: float | None = None,
     weight_bits: int | str = Options.weight_bits,
-    overrides: Mapping[str, str] | None = None,
+    overrides: Mapping[str | type, str] | Mapping[str, str] | None = None,
     io: str | Mapping[str, str] = Options.io,
     normalize: Mapping[str, MeanAndStd] | None = None,
     channels_last_io: bool = False,
@@ -49,6 +48,7 @@ def compile(
     vela_config: StrPath | None = None,
     verify: bool = True,
     progress: bool | None = None,
+    trust_pickle: bool = False,
 ) -> CompiledModel:
     """Compile a PyTorch model into an ExecuTorch program for `target`. Raises `TosacError` for a user's mistake.
 
@@ -67,19 +67,18 @@ def compile(
         max_ram: the bytes that firmware may reserve in all. Layers are tiled if that is needed to fit.
         verify: whether to execute each Ethos-U payload, and repair it where it differs from its TOSA graph.
         progress: whether to show progress on standard error; by default, only on a terminal.
+        trust_pickle: whether to load a .pt2 that needs pickled objects or other code from the file to run.
 
     docs/options.md describes the other keywords.
     """
     chosen = parse_target(target)
-    all_ports, single_ports = split_io(io)
-    options = Options(
+    options = options_from(
         precision=precision,
         min_sqnr_db=min_sqnr_db,
         weight_bits=weight_bits,
-        overrides=overrides or {},
-        io=all_ports,
-        ports=single_ports,
-        normalize=normalize or {},
+        overrides=overrides,
+        io=io,
+        normalize=normalize,
         channels_last_io=channels_last_io,
         fallback=fallback,
         optimize=optimize,
@@ -90,17 +89,18 @@ def compile(
         sizes=sizes,
         passes=passes,
         rules=rules,
-        dump_passes=Path(dump_passes).expanduser() if dump_passes else None,
+        dump_passes=dump_passes or None,
         system_config=system_config,
         memory_mode=memory_mode,
-        vela_config=Path(vela_config).expanduser() if vela_config else None,
+        vela_config=vela_config or None,
         verify=verify,
+        trust_pickle=trust_pickle,
     )
     check_backend(chosen, options)
     with guarded(), old_objects_ignored(), show_progress(progress) as display, ExitStack() as stack:
         display.stage("Reading the model")
-        opened = stack.enter_context(open_methods(model, example_inputs))
-        methods = methods_of(opened, sizes or {}, channels_last_io)
+        opened = stack.enter_context(open_methods(model, example_inputs, options.trust_pickle))
+        methods = methods_of(opened, options.sizes, options.channels_last_io)
 
         def read(data: Data | None, purpose: str) -> Tracked | Calls | None:
             if data is None:

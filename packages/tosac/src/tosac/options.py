@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tosac.errors import TosacError, choose
 
 if TYPE_CHECKING:
-    from arm_passes import ArmPass, Rule
+    from tosac.option_types import (
+        Decibels,
+        File,
+        Flag,
+        FlashLimit,
+        Name,
+        Normalizations,
+        Overrides,
+        Passes,
+        Ports,
+        RamLimit,
+        Rules,
+        Seconds,
+        Shapes,
+        SramLimit,
+    )
 
 PRECISIONS = ("int8", "a16w8", "auto")
 OVERRIDES = ("int8", "a16w8", "a16w16", "int4", "float")
@@ -27,48 +40,53 @@ MeanAndStd: TypeAlias = tuple[float | Sequence[float], float | Sequence[float]]
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `tosac.compile`, checked, with every choice in lower case. docs/options.md explains them."""
+    """The keywords of `tosac.compile`, checked, with every choice in lower case. docs/options.md explains them.
+
+    Each field is checked against its type. `tosac.option_types` has the types that say more than Python's own.
+    """
 
     precision: str = "int8"
-    min_sqnr_db: float | None = None
+    min_sqnr_db: Decibels = None
     weight_bits: int | str = 8
-    overrides: Mapping[str, str] = field(default_factory=dict)
+    overrides: Overrides = field(default_factory=dict)
     io: str = "float"
-    channels_last_io: bool = False
-    fallback: bool = True
+    channels_last_io: Flag = False
+    fallback: Flag = True
     optimize: str = "performance"
-    max_sram: int | None = None
-    max_flash: int | None = None
-    tune: float = 0
-    sizes: Sizes | None = None
-    passes: Sequence[ArmPass] = ()
-    rules: Sequence[Rule] = ()
-    dump_passes: Path | None = None
-    system_config: str | None = None
-    memory_mode: str | None = None
-    vela_config: Path | None = None
-    verify: bool = True
-    max_ram: int | None = None
+    max_sram: SramLimit = None
+    max_flash: FlashLimit = None
+    tune: Seconds = 0
+    sizes: Shapes = field(default_factory=dict)
+    passes: Passes = ()
+    rules: Rules = ()
+    dump_passes: File = None
+    system_config: Name = None
+    memory_mode: Name = None
+    vela_config: File = None
+    verify: Flag = True
+    max_ram: RamLimit = None
+    trust_pickle: Flag = False
     fast_weights: bool = True
     """No keyword. Whether a U85 may store weights uncompressed to read them faster; a search for flash forbids it."""
-    ports: Mapping[str, str] = field(default_factory=dict)
+    ports: Ports = field(default_factory=dict)
     """What `io` says of single ports: a type, or the input to which an output is tied."""
-    normalize: Mapping[str, MeanAndStd] = field(default_factory=dict)
+    normalize: Normalizations = field(default_factory=dict)
 
     @property
     def asks_for_size(self) -> bool:
         return self.optimize == "size" or self.max_flash is not None
 
     def __post_init__(self) -> None:
-        normalized = {
-            "precision": choose("precision", self.precision, PRECISIONS),
-            "weight_bits": _weight_bits(self.weight_bits),
-            "io": choose("I/O type", self.io, IO_TYPES),
-            "optimize": choose("optimization goal", self.optimize, GOALS),
-            "overrides": {key: choose(f"precision for {key}", to, OVERRIDES) for key, to in self.overrides.items()},
-        }
-        for name, value in normalized.items():
-            object.__setattr__(self, name, value)
+        from tosac.option_types import checked_fields  # It imports pydantic and torch, which --help need not wait for.
+
+        self._set(
+            precision=choose("precision", self.precision, PRECISIONS),
+            weight_bits=_weight_bits(self.weight_bits),
+            io=choose("I/O type", self.io, IO_TYPES),
+            optimize=choose("optimization goal", self.optimize, GOALS),
+        )
+        self._set(**checked_fields(Options, vars(self)))
+        self._set(overrides={key: choose(f"precision for {key}", to, OVERRIDES) for key, to in self.overrides.items()})
         has_target, chooses_weights = self.min_sqnr_db is not None, self.weight_bits == "auto"
         if (self.precision == "auto") != has_target and not (has_target and chooses_weights):
             raise TosacError(
@@ -80,23 +98,27 @@ class Options:
                 "weight_bits='auto' needs something to aim for. Give max_flash (--max-flash), min_sqnr_db "
                 "(--min-sqnr-db) or both."
             )
-        if self.min_sqnr_db is not None and not math.isfinite(self.min_sqnr_db):
-            raise TosacError(f"The accuracy target is {self.min_sqnr_db} dB. Give a finite number, such as 30.")
-        if not 0 <= self.tune < math.inf:
-            raise TosacError(f"The tuning budget is {self.tune} seconds. Give a positive number, or 0 for no tuning.")
-        for memory, limit in (("RAM", self.max_ram), ("SRAM", self.max_sram), ("flash", self.max_flash)):
-            if limit is not None and not (isinstance(limit, int) and limit > 0):
-                raise TosacError(f"The {memory} limit is {limit!r}. Give a positive whole number of bytes.")
+
+    def _set(self, **values: object) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+
+def options_from(io: str | Mapping[str, str], **keywords: Any) -> Options:
+    """Takes the keywords as users give them: in any form that their types convert, and None for an empty one."""
+    all_ports, single_ports = _split_io(io)
+    empty = [name for name in ("overrides", "normalize", "sizes", "passes", "rules") if keywords[name] is None]
+    return Options(io=all_ports, ports=single_ports, **{k: v for k, v in keywords.items() if k not in empty})
 
 
 def _weight_bits(given: int | str) -> int | str:
     for choice in WEIGHT_BITS:
-        if given == choice or str(given).strip().lower() == str(choice):
+        if str(given).strip().lower() in (str(choice), f"{choice}.0"):
             return choice
     raise TosacError(f"Weights cannot have {given!r} bits. Choose 8 or 4, or auto.")
 
 
-def split_io(io: str | Mapping[str, str]) -> tuple[str, dict[str, str]]:
+def _split_io(io: str | Mapping[str, str]) -> tuple[str, dict[str, str]]:
     """The type of all ports, and what is said of single ones."""
     ports = dict(io) if isinstance(io, Mapping) else {ALL_PORTS: io}
     return ports.pop(ALL_PORTS, Options.io), ports

@@ -6,9 +6,13 @@ from fnmatch import fnmatchcase
 
 from torch.fx import Node
 
+from arm_passes.errors import ArmPassError
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
+
+_IO_TYPES = ("float", "int8", "int16", "uint8")
+_OVERRIDES = ("int8", "a16w8", "a16w16", "int4", "float")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,10 @@ class Interface:
     """The integer ports whose scale is not the program's to choose."""
     states: Mapping[str, Encoding | None] = field(default_factory=dict)
     """The states that other programs use too. None keeps one in float."""
+
+    def __post_init__(self) -> None:
+        for port, io in self.types.items():
+            _require(f"the type of {port}", io, _IO_TYPES)
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,13 @@ class QuantizationConfig:
     ties_embeddings: bool = field(default=False, kw_only=True)
     """Whether to trade some accuracy and time for storing a tied embedding once."""
 
+    def __post_init__(self) -> None:
+        _require("precision", self.precision, ("int8", "a16w8"))
+        _require("weight_bits", self.weight_bits, (8, 4))
+        _require("io", self.io, _IO_TYPES)
+        for key, to in self.overrides.items():
+            _require(f"the override of {key}", to, _OVERRIDES)
+
     def io_of(self, port: str) -> str:
         return self.interface.types.get(port, self.io)
 
@@ -59,6 +74,11 @@ class QuantizationConfig:
 
     def weight_bits_of(self, node: Node) -> int:
         return {"int4": 4, "int8": 8, "a16w8": 8, "a16w16": 8}.get(self.override_of(node) or "", self.weight_bits)
+
+
+def _require(what: str, given: object, choices: tuple[object, ...]) -> None:
+    if given not in choices:
+        raise ArmPassError(f"{what} cannot be {given!r}. Choose from {', '.join(map(str, choices))}")
 
 
 def matches(key: str, origin: Origin) -> bool:

@@ -69,6 +69,9 @@ def compile_command(
     memory_mode: Annotated[str | None, Option(metavar="NAME", help="Vela's memory mode.")] = None,
     vela_config: Annotated[Path | None, Option(metavar="INI", help="The file that defines those two.")] = None,
     dump_passes: Annotated[Path | None, Option(metavar="DIR", help="Save the graph after each pass.")] = None,
+    trust_pickle: Annotated[
+        bool, Option("--trust-pickle", help="Load a .pt2 even if that runs code from the file.")
+    ] = False,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Print the whole report.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> None:
@@ -116,6 +119,7 @@ def compile_command(
             vela_config=vela_config,
             verify=verify,
             progress=not quiet,
+            trust_pickle=trust_pickle,
         )
     text = compiled.report.to_text(None) if verbose else str(compiled.report)
     if firmware and runtime:

@@ -1,10 +1,9 @@
 """The methods to compile: one for each model and size."""
 
-import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 from torch.utils._pytree import MappingKey
 
@@ -14,7 +13,6 @@ from tosac.guard import about
 from tosac.inputs.model import Model
 from tosac.inputs.signature import Signature, signature_of
 from tosac.names import FORWARD
-from tosac.options import Sizes
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -39,8 +37,9 @@ class Method:
         return [prefix + name for prefix in ("", f"{self.family}.", f"{self.name}.") for name in names]
 
 
-def methods_of(models: Model | Mapping[str, Model], sizes: Sizes, channels_last: bool) -> list[Method]:
-    shapes = {key: _shapes(key, given) for key, given in sizes.items()}
+def methods_of(
+    models: Model | Mapping[str, Model], shapes: Mapping[str, list[Shape]], channels_last: bool
+) -> list[Method]:
     if isinstance(models, Model):
         return _family(FORWARD, models, {k.removeprefix(f"{FORWARD}."): v for k, v in shapes.items()}, channels_last)
     inputs = {family: input_shapes(model.exported, {}) for family, model in models.items()}
@@ -72,15 +71,3 @@ def _family(family: str, model: Model, shapes: Mapping[str, list[Shape]], channe
             raise TosacError(f"The sizes {sizes} are given twice. Give each once.")
         methods[name] = Method(name, family, model, sizes, signature_of(model.exported, sizes, channels_last))
     return list(methods.values())
-
-
-def _shapes(name: str, given: Iterable[object]) -> list[Shape]:
-    try:
-        items = list(given)
-        nested = [item for item in items if isinstance(item, Iterable)]
-        shapes = cast(list[Iterable[int]], nested if 0 < len(nested) == len(items) else [items])
-        return [tuple(map(operator.index, shape)) for shape in shapes]
-    except TypeError:
-        raise TosacError(
-            f"The size of {name} is {given!r}. Give a shape, such as (1, 16), or a list of shapes."
-        ) from None

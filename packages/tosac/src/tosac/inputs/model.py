@@ -41,21 +41,23 @@ class Model:
     eager: EagerModule | None = None
 
 
-def load_model(model: object, example_inputs: object = None) -> ExportedProgram:
-    with open_model(model, example_inputs) as opened:
+def load_model(model: object, example_inputs: object = None, trust_pickle: bool = False) -> ExportedProgram:
+    with open_model(model, example_inputs, trust_pickle) as opened:
         return opened.exported
 
 
 @contextmanager
-def open_model(model: object, example_inputs: object = None) -> Iterator[Model]:
-    with open_methods(model, example_inputs) as opened:
+def open_model(model: object, example_inputs: object = None, trust_pickle: bool = False) -> Iterator[Model]:
+    with open_methods(model, example_inputs, trust_pickle) as opened:
         if not isinstance(opened, Model):
             raise TosacError(f"The model has the methods {', '.join(opened)}, where one model is needed.")
         yield opened
 
 
 @contextmanager
-def open_methods(model: object, example_inputs: object = None) -> Iterator[Model | dict[str, Model]]:
+def open_methods(
+    model: object, example_inputs: object = None, trust_pickle: bool = False
+) -> Iterator[Model | dict[str, Model]]:
     """One model, or several by name. While they are open, a module from a script can still import its neighbours."""
     if isinstance(example_inputs, str):
         raise TosacError(f"The second argument is for example inputs. Did you mean target={example_inputs!r}?")
@@ -63,18 +65,18 @@ def open_methods(model: object, example_inputs: object = None) -> Iterator[Model
         if example_inputs is not None:
             raise TosacError("Each method has example inputs of its own. Give them as {name: (module, inputs)}.")
         with ExitStack() as stack:
-            yield {name: _open_method(name, source, stack) for name, source in model.items()}
+            yield {name: _open_method(name, source, stack, trust_pickle) for name, source in model.items()}
         return
     if not isinstance(model, str | os.PathLike):
         yield _from_object(model, example_inputs)
         return
-    path = Path(model).expanduser()
+    path = Path(os.path.expanduser(model))
     if not path.is_file():
         raise TosacError(f"There is no model file {path}. {_HOW_TO_SAVE}")
     if path.suffix.lower() != ".py":
         yield Model(_load_archive(path))
         return
-    with _module_beside(path.resolve()) as script, open_methods(*_build(script, path)) as built:
+    with _module_beside(path.resolve()) as script, open_methods(*_build(script, path), trust_pickle) as built:
         yield built
 
 
@@ -83,12 +85,12 @@ def _holds_methods(model: Mapping[object, object]) -> bool:
     return bool(model) and not any(isinstance(value, torch.Tensor | Mapping) for value in model.values())
 
 
-def _open_method(name: object, source: object, stack: ExitStack) -> Model:
+def _open_method(name: object, source: object, stack: ExitStack, trust_pickle: bool) -> Model:
     if not isinstance(name, str) or not name or not name.isprintable():
         raise TosacError(f"{name!r} cannot name a method. Use printable text, such as 'decode'.")
     model, example_inputs = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     with about(name):
-        return stack.enter_context(open_model(model, example_inputs))
+        return stack.enter_context(open_model(model, example_inputs, trust_pickle))
 
 
 def _from_object(model: object, example_inputs: object) -> Model:

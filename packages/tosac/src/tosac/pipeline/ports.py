@@ -1,10 +1,7 @@
 """Reads what `io` and `normalize` say about the ports of each method."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import SupportsFloat, cast
 
 import torch
 
@@ -39,7 +36,7 @@ class PortChoices:
             else:
                 ties.append(self._tie(key, value))
         for key in dict(self._general_first("normalize", dict.fromkeys(options.normalize, ""))):
-            self._set_pixels(key, options.normalize[key])
+            self._set_pixels(key, Normalization(*options.normalize[key]))
         ties = _merged(ties)
         for tie in ties:
             self._set_tied_type(tie)
@@ -104,8 +101,7 @@ class PortChoices:
             raise TosacError(f"{names} are tied, so they need one integer type and no normalization. Give them that.")
         self._types |= dict.fromkeys(tie, min(given, default="int8" if self._default == "float" else self._default))
 
-    def _set_pixels(self, key: str, given: object) -> None:
-        normalization = _normalization(key, given)
+    def _set_pixels(self, key: str, normalization: Normalization) -> None:
         for port in self._floats(key):
             if not port.is_input or self._types.setdefault(port.id, "uint8") != "uint8":
                 raise TosacError(f"normalize makes {key} a uint8 input, so it can be no output and have no other type.")
@@ -135,22 +131,3 @@ def _merged(ties: Iterable[set[MethodPort]]) -> list[set[MethodPort]]:
         touching = [each for each in merged if each & tie]
         merged = [*(each for each in merged if not each & tie), tie.union(*touching)]
     return merged
-
-
-def _normalization(key: str, given: object) -> Normalization:
-    try:
-        mean, std = map(_numbers, cast(Iterable[object], given))
-    except (TypeError, ValueError):
-        mean = std = ()
-    if not mean or not std or not all(map(math.isfinite, mean + std)) or min(std) <= 0:
-        raise TosacError(
-            f"The normalization of {key} is {given!r}. Give a mean and a positive standard deviation of pixel / 255, "
-            "each as one number or one for each channel."
-        )
-    return Normalization(mean, std)
-
-
-def _numbers(given: object) -> tuple[float, ...]:
-    if isinstance(given, str):
-        raise TypeError
-    return tuple(map(float, [given] if isinstance(given, Real) else cast(Iterable[SupportsFloat], given)))

@@ -47,7 +47,7 @@ def run_pipeline(
     eager: EagerModule | None = None,
 ) -> Outcome:
     """For a model with one method of one size."""
-    (method,) = methods_of(Model(exported, eager), options.sizes or {}, options.channels_last_io)
+    (method,) = methods_of(Model(exported, eager), options.sizes, options.channels_last_io)
     return compile_methods([method], target, options, calibration, evaluation, progress)[0]
 
 
