@@ -22,6 +22,12 @@ from tosac.inputs.fake_quantizers import frozen_scales, refuse_converted_module
 from tosac.inputs.training_mode import refuse_training_module
 
 _ON_SELECTION = " To select boxes by score or overlap, use tosac.nms, which gives a fixed number of results."
+_ON_PACKING = (
+    "The model packs its sequences, and a packed sequence's shape depends on the lengths. Give the recurrent layer the "
+    "padded batch instead: its outputs up to each length are the same, and the last state is "
+    "output[torch.arange(len(lengths)), lengths - 1] with batch_first. A bidirectional layer would read the padding "
+    "first, so compile it for each length that you need."
+)
 
 
 def export_module(module: nn.Module, example_inputs: object) -> tuple[ExportedProgram, EagerModule]:
@@ -54,12 +60,24 @@ def export_module(module: nn.Module, example_inputs: object) -> tuple[ExportedPr
     except TosacError:
         raise
     except Exception as error:
+        if _packs(error):
+            raise TosacError(_ON_PACKING) from error
         raise TosacError(
             f"torch.export cannot trace the model: {describe_error(error)} Check that the model runs on its example "
             f"inputs, and write a branch on a tensor's value with torch.cond.{_ON_SELECTION * _selects(error)}"
         ) from error
     finally:
         eager.restart()  # tracing runs the module's code on whatever is no parameter or buffer
+
+
+def _packs(error: BaseException) -> bool:
+    """Whether it was raised in the making or the use of a packed sequence."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(
+        frame.f_code.co_name == "pack_padded_sequence"
+        or any(isinstance(value, nn.utils.rnn.PackedSequence) for value in frame.f_locals.values())
+        for frame in frames
+    )
 
 
 def _selects(error: BaseException) -> bool:
