@@ -21,7 +21,6 @@ def floats():
         (torch.remainder, "remainder.Tensor_out"),
         (torch.fmod, "fmod.Tensor_out"),
         (torch.floor_divide, "div.out_mode"),
-        (torch.atan2, "atan2.out"),
         (lambda x, _: torch.bucketize(x, EDGES, right=True), "bucketize.Tensor_out"),
     ],
 )

@@ -454,3 +454,19 @@ def _count_up(x: Tensor, limit: Tensor) -> object:
 _op("cond", lambda x, y: torch.cond(x.sum() > 0, torch.add, lambda a, b: a * b.tanh(), (x, y)), POSITIVE, WIDE)
 _op("while_loop", _count_up, ROWS, lambda: torch.tensor(3, dtype=torch.int32))
 _op("no_grad_autocast", _without_gradients, ROWS)
+
+
+# Angles, distances and bags
+def _bags(mode: str, codes: Tensor, offsets: Tensor, weights: Tensor) -> object:
+    table, each = _wave(6, 8), weights if mode == "sum" else None
+    return (
+        F.embedding_bag(codes, table, mode=mode, per_sample_weights=each, padding_idx=0),
+        F.embedding_bag(codes.flatten(), table, offsets, mode=mode, include_last_offset=True),
+    )
+
+
+_op("atan2", torch.atan2, POSITIVE, WIDE)
+_op("cdist", torch.cdist, (16, 16), (18, 16))
+_op("cdist_to_constants", lambda x: torch.cdist(x, _wave(40, 8)).amin(1), (16, 8))
+for _mode in "sum", "mean", "max":
+    _op(f"embedding_bag_{_mode}", partial(_bags, _mode), _ints(0, 6, ROWS, torch.int64), _values(0, 9, 9, 24), ROWS)

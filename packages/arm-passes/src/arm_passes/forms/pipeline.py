@@ -4,6 +4,7 @@ from arm_passes.forms.affine import FoldAffineForwardPass, FuseChannelAffinePass
 from arm_passes.forms.attention import SplitAttentionPass
 from arm_passes.forms.centring import CentreWeightsPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
+from arm_passes.forms.distances import ExtremeBeforeRootPass, PairwiseDistancesPass
 from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass, UnitVectorsPass
 from arm_passes.forms.order import DivisionToProductPass, RankLogitsPass, TruncateBeforeCastPass
 from arm_passes.forms.pointwise import FusePointwisePass
@@ -26,7 +27,7 @@ def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
     passes = [RunTimeWeightsPass(), TransposedConvolutionPass(), UnevenPoolsPass()]
     passes += [ResizeByPhasesPass(tfa_pass=True), ResizeByProductsPass()] if is_integer else [ResizeByProductsPass()]
     kinds: list[type[ArmPass]] = [FoldSpaceToDepthPass, ShorterWindowsPass, LongStridesPass] if is_integer else []
-    kinds += [SelectByProductsPass, CentreWeightsPass]
+    kinds += [SelectByProductsPass, CentreWeightsPass, PairwiseDistancesPass, ExtremeBeforeRootPass]
     kinds += [RankLogitsPass, TruncateBeforeCastPass, DivisionToProductPass]
     kinds += [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
     kinds += [SplitProductsPass, FoldShufflesPass, SkipUnreadRowsPass, SplitAttentionPass, ByteEmbeddingsPass]

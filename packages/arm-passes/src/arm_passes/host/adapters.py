@@ -12,6 +12,7 @@ from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.errors import ArmPassError
+from arm_passes.ir.distances import squared_distances
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, rank_of, shape_of, target_of
 from arm_passes.ir.operators import Clamp
 from arm_passes.ir.registry import Registry
@@ -41,6 +42,12 @@ def _linear(build: CoreBuilder, node: Node, x: Node, weight: Node, bias: Node | 
         build.keep(aten.mm.default, *operands) if bias is None else build.keep(aten.addmm.default, bias, *operands)
     )
     return build.reshape(product, shape_of(node))
+
+
+@adapter(squared_distances)
+def _squared_distances(build: CoreBuilder, node: Node, x: Node, y: Node) -> Node:
+    distances = build.keep(aten._cdist_forward.default, x, y, 2.0, None)
+    return build.keep(aten.mul.Tensor, distances, distances)
 
 
 @adapter(aten.bmm.default)

@@ -371,6 +371,12 @@ class Quotient(Binary, ops=[aten.div.Tensor]):
     role, is_steep = Role.AMPLIFIES, True
 
 
+class Angle(Binary, ops=[aten.atan2.default]):
+    """That of a point, where `x` is the first argument: the height."""
+
+    role, is_steep = Role.AMPLIFIES, True
+
+
 class FloatRest(Binary, ops=[aten.fmod.Tensor]):
     """Only for targets with floats."""
 

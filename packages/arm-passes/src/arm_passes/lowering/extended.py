@@ -98,11 +98,11 @@ def _at_the_least_step(function: RealFunction, scale: float, seen: Statistics | 
     return float(np.average(results[small], weights=shares[small]))
 
 
-def divide_powers(emit: TosaBuilder, a: Quantized, b: Quantized, out: Encoding) -> Quantized:
-    """By subtracting logarithms."""
+def tabulate_ratio(emit: TosaBuilder, a: Quantized, b: Quantized, function: RealFunction, out: Encoding) -> Quantized:
+    """Any function of `a / b`. It subtracts logarithms, so the quotient itself needs no range."""
     top, bottom = (
         tabulate_power(emit, Quantized(x.value, Encoding(32, 1.0)), np.log, _LOGARITHMS)
         for x in (requantize(emit, each, as_32_bits(each.encoding)) for each in (a, b))
     )
     ratio = as_32_bits(a.encoding).scale / as_32_bits(b.encoding).scale
-    return tabulate(emit, combine(emit, Op.SUB, top, bottom, _LOGARITHMS), lambda x: np.exp(x) * ratio, out)
+    return tabulate(emit, combine(emit, Op.SUB, top, bottom, _LOGARITHMS), lambda x: function(np.exp(x) * ratio), out)

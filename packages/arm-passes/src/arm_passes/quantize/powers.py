@@ -12,6 +12,7 @@ import numpy as np
 from torch.fx import Node
 
 from arm_passes.ir.call import Call
+from arm_passes.ir.distances import SquaredDistances
 from arm_passes.ir.encoding import AS_INFINITE
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of
@@ -50,7 +51,7 @@ def power_chains(nodes: Sequence[Node], seen: Mapping[Node, Statistics]) -> Powe
     for node in calls:
         if _is_finite(seen.get(node)) and (_starts(node, positive, seen) or _keeps_positive(node, positive)):
             positive.add(node)
-            for kind, is_new in (summed, _sums(node)), (squared, _degree(node) > 1):
+            for kind, is_new in (summed, _sums(node)), (squared, _degree(node) > 1 or _is_distance(node)):
                 kind.update([node] if is_new or not kind.isdisjoint(node.all_input_nodes) else [])
 
     def is_wide(value: Node) -> bool:
@@ -88,7 +89,12 @@ def _degree(node: Node) -> float:
 
 
 def _is_linked(node: Node, operand: Node) -> bool:
-    return not (node.target is aten.mul.Tensor and is_square(node)) and constant_of(operand) is None
+    squares_it = _is_distance(node) or (node.target is aten.mul.Tensor and is_square(node))
+    return not squares_it and constant_of(operand) is None
+
+
+def _is_distance(node: Node) -> bool:
+    return node.target in SquaredDistances.targets
 
 
 def _is_finite(seen: Statistics | None) -> bool:
@@ -98,7 +104,7 @@ def _is_finite(seen: Statistics | None) -> bool:
 def _starts(node: Node, positive: set[Node], seen: Mapping[Node, Statistics]) -> bool:
     """A function does unless its operand is too wide for 16 bits already, as a product of two spectra is."""
     if (table := Pointwise.match(node)) is None:
-        return is_square(node)
+        return is_square(node) or _is_distance(node)
     if table.x in positive:
         return bool((table.expression(_POSITIVE) >= 0).all())
     operand = seen.get(table.x)
@@ -109,7 +115,7 @@ def _starts(node: Node, positive: set[Node], seen: Mapping[Node, Statistics]) ->
 def _sums(node: Node) -> bool:
     if node.target is aten.add.Tensor:
         return all(constant_of(x) is None for x in node.all_input_nodes)
-    return node.target in Reduction.targets | AveragePool.targets | Layer.targets
+    return node.target in Reduction.targets | AveragePool.targets | Layer.targets | SquaredDistances.targets
 
 
 def _keeps_positive(node: Node, positive: set[Node]) -> bool:

@@ -10,7 +10,7 @@ from arm_passes.ir.encoding import Encoding, Floats
 from arm_passes.ir.nodes import Operator, aten, constant_of, is_float, scalar_of, target_of
 from arm_passes.ir.operators import Binary
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.extended import divide_powers
+from arm_passes.lowering.extended import tabulate_ratio
 from arm_passes.lowering.fixed_point import combine, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.operands import Operand, Quantized, Refused
@@ -105,7 +105,8 @@ def divide(lowering: Lowering, node: Node) -> Operand:
         dividend, divisor = plain_pair(lowering, node)
         return emit.mul(dividend, emit.op(Op.RECIPROCAL, divisor))
     if node in lowering.plan.powers.ends:
-        return divide_powers(emit, lowering.finest(call.x), lowering.finest(call.y), lowering.encoding(node, 16))
+        top, bottom = map(lowering.finest, call.data)
+        return tabulate_ratio(emit, top, bottom, np.positive, lowering.encoding(node, 16))
     a, b, out = lowering.quantized(call.x), lowering.quantized(call.y, 16), lowering.encoding(node)
     unit, steps = a.encoding.scale / b.encoding.scale / out.scale, to_int32(emit, b)
     least = min(math.ceil(unit / 2**13), 2**15)  # a smaller divisor would overflow, and saturates anyway

@@ -33,17 +33,17 @@ def matmul(lowering: Lowering, node: Node) -> Operand:
     if (softmax := Softmax.match(left)) and softmax.axis == 2 and isinstance(lowering.results.get(left), Quantized):
         # Dividing after the matmul keeps each row's largest weight at full scale, and divides fewer values.
         weights = exponentials(lowering, left, bits)
-        sums, step = _accumulate(emit, weights, b, int32=True)
+        sums, step = accumulate(emit, weights, b, int32=True)
         factors = reciprocal_sums(emit, weights, 2, unit=step / weights.encoding.scale / out.scale)
         return scale_rows(emit, sums, *factors, out)
-    return encode(emit, *_accumulate(emit, lowering.quantized(left, bits), b, int32=False), out)
+    return encode(emit, *accumulate(emit, lowering.quantized(left, bits), b, int32=False), out)
 
 
 def _matmul(emit: TosaBuilder, a: Value, b: Value, zero_a: int, zero_b: int) -> Value:
     return emit.op(Op.MATMUL, a, b, emit.const([zero_a], a.dtype), emit.const([zero_b], b.dtype))
 
 
-def _accumulate(emit: TosaBuilder, a: Quantized, b: Quantized, int32: bool) -> tuple[Value, float]:
+def accumulate(emit: TosaBuilder, a: Quantized, b: Quantized, int32: bool) -> tuple[Value, float]:
     """The accumulators, and their scale."""
     step, depth = a.encoding.scale * b.encoding.scale, a.value.shape[2]
     if depth > _LONGEST_SUM:
@@ -68,7 +68,7 @@ def _exact_bytes(emit: TosaBuilder, node: Node) -> Quantized | None:
 def _accumulate_with_bytes(emit: TosaBuilder, a: Quantized, b: Quantized) -> tuple[Value, float]:
     """`b` stays 8-bit. The high and the low bytes of a 16-bit `a` are rows of one matmul, which reads `b` once."""
     if a.encoding.bits == 8:
-        return _accumulate(emit, a, b, int32=False)
+        return accumulate(emit, a, b, int32=False)
     rows, coarser = a.value.shape[1], 2.0 ** max(math.ceil(math.log2(a.value.shape[2])) - 7, 0)
     sums = _matmul(emit, emit.concat(list(_bytes(emit, a)), 1), b.value, 0, 0)
     high, low = (
@@ -83,7 +83,7 @@ def _accumulate_by_halves(emit: TosaBuilder, a: Quantized, b: Quantized) -> tupl
     depth, halves = a.value.shape[2], []
     for start, stop in (0, depth // 2), (depth // 2, depth):
         left, right = (replace(x, value=emit.slice(x.value, axis, start, stop)) for x, axis in ((a, 2), (b, 1)))
-        halves.append(_accumulate(emit, left, right, int32=True))
+        halves.append(accumulate(emit, left, right, int32=True))
     step = 2 * max(own for _, own in halves)
     return emit.op(Op.ADD, *(emit.rescale(sums, own / step, DType.INT32) for sums, own in halves)), step
 

@@ -11,6 +11,7 @@ from arm_passes.ir.operators import AveragePool, Binary, ChannelAffine, Layer, R
 from arm_passes.ir.pointwise import Pointwise, pointwise
 from arm_passes.lowering import extended
 from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.fixed_point import requantize
 from arm_passes.lowering.operands import Quantized, stored
 from arm_passes.lowering.rule import extends
 from arm_passes.lowering.sums import sum_steps
@@ -19,6 +20,8 @@ from arm_passes.quantize.powers import is_square
 from arm_passes.quantize.weights import quantize_filter
 from arm_passes.rules.convolution import apply_filter, constants_of
 from arm_passes.rules.pooling import average
+from arm_passes.rules.reduction import halves
+from tosa_spec import Op
 
 # Sums saturate this far above the largest that calibration saw, which is twice the amplitude.
 _HEADROOM = 4.0
@@ -67,7 +70,20 @@ def channel_affine(lowering: Lowering, node: Node) -> Quantized:
     return scaled if offsets is None else extended.add(lowering.emit, scaled, offsets)
 
 
-@extends(*Reduction.targets)
+@extends(aten.amax.default, aten.amin.default)
+def extreme(lowering: Lowering, node: Node) -> Quantized:
+    """No pool takes 32 bits on every NPU, so halves are compared."""
+    emit, call = lowering.emit, Reduction.of(node)
+    x, op = lowering.finest(call.x), Op.MAXIMUM if node.target is aten.amax.default else Op.MINIMUM
+    x = requantize(emit, x, extended.as_32_bits(x.encoding))
+    value = x.value
+    for axis in call.axes:
+        while value.shape[axis] > 1:
+            value = emit.op(op, *halves(emit, value, axis))
+    return Quantized(value, x.encoding)
+
+
+@extends(aten.sum.dim_IntList, aten.mean.dim)
 def total(lowering: Lowering, node: Node) -> Quantized:
     call = Reduction.of(node)
 

@@ -1,12 +1,14 @@
 """Sums, means, maxima, minima and argmax. The canonical graph keeps the reduced axes."""
 
 import math
+from collections.abc import Iterator
 
 from torch.fx import Node
 
 from arm_passes.ir.channels import channel_axis
 from arm_passes.ir.nodes import Operator, aten, is_float, shape_of, source_of, target_of
 from arm_passes.ir.operators import ArgMax, Extreme, Reduction
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
@@ -56,12 +58,18 @@ def fold_axis(lowering: Lowering, op: Op, x: Value, axis: int, channels: int) ->
     emit, pairwise = lowering.emit, {Op.REDUCE_MAX: Op.MAXIMUM, Op.REDUCE_MIN: Op.MINIMUM}.get(op)
     is_faster = axis == channels and lowering.setting.strategy.maximum_by_halving
     is_safer = op is Op.REDUCE_MIN and emit.npu.vela_crashes_on_reduce_min
-    halves, brick = (is_faster or is_safer) and x.dtype in (DType.INT8, DType.INT16), emit.npu.brick_depth
-    while pairwise is not None and halves and (length := x.shape[axis]) > 1:
-        half = math.ceil(length / (2 * brick)) * brick if length > brick else math.ceil(length / 2)
-        parts = (emit.slice(x, axis, start, start + half) for start in (0, length - half))
+    by_halves = (is_faster or is_safer) and x.dtype in (DType.INT8, DType.INT16)
+    while pairwise is not None and by_halves and x.shape[axis] > 1:
+        parts = halves(emit, x, axis)
         x = emit.rescale(emit.op(pairwise, *(emit.rescale(part, 1.0, DType.INT32) for part in parts)), 1.0, x.dtype)
     return emit.op(op, x, axis=axis) if x.shape[axis] > 1 else x
+
+
+def halves(emit: TosaBuilder, x: Value, axis: int) -> Iterator[Value]:
+    """Two equal parts that cover the axis, in whole bricks. They may overlap."""
+    length, brick = x.shape[axis], emit.npu.brick_depth
+    half = math.ceil(length / (2 * brick)) * brick if length > brick else math.ceil(length / 2)
+    return (emit.slice(x, axis, start, start + half) for start in (0, length - half))
 
 
 @lowers(aten.argmax.default)

@@ -9,7 +9,7 @@ from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, decomposition, float_expansion, reducer
 from arm_passes.canonical.operators.broadcasting import MAXIMUM, MINIMUM, Term, binary, common_type, floating
-from arm_passes.canonical.whole import cannot_compare, stays_whole
+from arm_passes.canonical.whole import cannot_compare
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, source_of
 from arm_passes.ir.operators import FloatFunction, Rounding
 from arm_passes.passes.base import Result
@@ -95,8 +95,8 @@ def _hypot(x: Tensor, y: Tensor) -> Tensor:
 
 
 @reducer(aten.atan2.default)
-def _angle(b: CoreBuilder, y: Node, x: Node) -> Node | None:
-    return None if stays_whole(b, y, x) else b.trace(_atan2, y, x)
+def _angle(b: CoreBuilder, y: Node, x: Node) -> Node:
+    return binary(b, aten.atan2.default, y, x, floating(common_type(y, x)))
 
 
 @reducer(aten.bucketize.Tensor)
@@ -105,6 +105,7 @@ def _bucketize(b: CoreBuilder, *args: Node, **kwargs: bool) -> Result | None:
     return None if cannot_compare(b) else b.decompose(aten.bucketize.Tensor, None, args, kwargs)
 
 
+@float_expansion(aten.atan2.default)
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
     angle = torch.where((x == 0) & (y == 0), 0.0, y / x).atan()
     return torch.where(x < 0, angle + torch.where(y < 0, -math.pi, math.pi), angle)
