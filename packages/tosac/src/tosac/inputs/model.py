@@ -1,25 +1,22 @@
 """From a module, a Python file or a .pt2 file to an exported program."""
 
-import importlib
 import itertools
-import json
 import os
 import sys
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
+from typing import Literal
 
 import torch
 from torch import nn
 from torch.export import ExportedProgram
-from torch.export.pt2_archive._package import load_pt2
 
 from tosac.errors import TosacError
 from tosac.guard import about
+from tosac.inputs.archive import HOW_TO_SAVE, load_archive
 from tosac.inputs.eager import EagerModule
 from tosac.inputs.export import describe_error, export_module
 from tosac.inputs.recurrence import long_recurrences_refused
@@ -29,16 +26,17 @@ MethodSources = Mapping[str, ModelSource | tuple[nn.Module, object]]
 """By name: an exported program, its path, or a module with its example inputs."""
 
 _SCRIPT_NUMBERS = itertools.count()
-_HOW_TO_SAVE = (
-    "Give a .pt2 written by torch.export.save(torch.export.export(model.eval(), inputs), 'model.pt2'), "
-    "or a .py file whose build() returns the model and its example inputs."
-)
 
 
 @dataclass(frozen=True)
 class Model:
     exported: ExportedProgram
     eager: EagerModule | None = None
+    is_file: bool = False
+
+    @property
+    def source(self) -> Literal["module", "program", "file"]:
+        return "module" if self.eager else "file" if self.is_file else "program"
 
 
 def load_model(model: object, example_inputs: object = None, trust_pickle: bool = False) -> ExportedProgram:
@@ -72,9 +70,9 @@ def open_methods(
         return
     path = Path(os.path.expanduser(model))
     if not path.is_file():
-        raise TosacError(f"There is no model file {path}. {_HOW_TO_SAVE}")
+        raise TosacError(f"There is no model file {path}. {HOW_TO_SAVE}")
     if path.suffix.lower() != ".py":
-        yield Model(_load_archive(path))
+        yield Model(load_archive(path, trust_pickle), is_file=True)
         return
     with _module_beside(path.resolve()) as script, open_methods(*_build(script, path), trust_pickle) as built:
         yield built
@@ -140,39 +138,3 @@ def _module_beside(path: Path) -> Iterator[ModuleType]:
             top = path.parent / name.partition(".")[0]
             if file in (path, top.with_suffix(".py")) or file.is_relative_to(top):
                 del sys.modules[name]
-
-
-def _load_archive(path: Path) -> ExportedProgram:
-    """torch.export.load would answer every bad file with the same message, and log a traceback."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if any(entry.header_offset for entry in archive.infolist()[:1]):
-                raise zipfile.BadZipFile("the file was cut, and this is an archive from inside it")
-            names = archive.namelist()
-            graph = next((name for name in names if name.endswith("models/model.json")), None)
-            header = json.loads(archive.read(graph)) if graph else {}
-            if damaged := _first_damaged(archive):
-                raise TosacError(f"{path} is damaged: {damaged} fails its checksum. Copy or export the model again.")
-    except (zipfile.BadZipFile, zlib.error, ValueError, NotImplementedError, RuntimeError, EOFError) as error:
-        raise TosacError(f"{path} is cut short, damaged or not a .pt2 file. {_HOW_TO_SAVE}") from error
-    except OSError as error:
-        raise TosacError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
-    if graph is None and any(name.endswith("/data.pkl") for name in names):
-        raise TosacError(f"{path} is a state_dict or another checkpoint, not an exported program. {_HOW_TO_SAVE}")
-    if graph is None:
-        raise TosacError(f"{path} holds no exported program, or one from torch 2.7 or older. {_HOW_TO_SAVE}")
-    importlib.import_module("torch.ao.quantization.fx._decomposed")  # registers the operators of a quantized model
-    try:
-        with path.open("rb") as file:
-            return load_pt2(file).exported_programs["model"]
-    except Exception as error:
-        writer = header.get("torch_version", "of an unknown version")
-        raise TosacError(
-            f"{path} was saved by torch {writer}, and torch {torch.__version__} cannot load it: "
-            f"{describe_error(error)} Export and save the model again with torch {torch.__version__}."
-        ) from error
-
-
-def _first_damaged(archive: zipfile.ZipFile) -> str | None:
-    """torch does not check the checksums when it loads, and writes zeros for them if it is told to save time."""
-    return archive.testzip() if any(entry.CRC for entry in archive.infolist()) else None
