@@ -240,13 +240,17 @@ def test_mistakes_get_a_clear_error(keywords, message):
         tosac.compile(with_examples(writer_and_reader()), target=U55, **keywords)
 
 
-def test_buffers_of_one_name_must_be_alike():
-    modules = writer_and_reader() | {"read": writer_and_reader(initial=1.0)["read"]}
-    with pytest.raises(TosacError, match="memory starts with different values in write and in read"):
-        tosac.compile(with_examples(modules), target="portable")
-    modules["read"].memory = torch.zeros(1, 8)
-    with pytest.raises(TosacError, match=r"memory is float32\[4, 8\] in write but float32\[1, 8\] in read"):
-        tosac.compile(with_examples(modules), target="portable")
+def test_buffers_of_one_name_in_files_must_be_alike(tmp_path):
+    modules = writer_and_reader()
+    for memory, message in (
+        (torch.ones(4, 8), "memory starts with different values in write and in read"),
+        (torch.zeros(1, 8), r"memory is float32\[4, 8\] in write but float32\[1, 8\] in read"),
+    ):
+        modules["read"].memory = memory
+        for name, module in modules.items():
+            torch.export.save(export(module, (X,)), tmp_path / f"{name}.pt2")
+        with pytest.raises(TosacError, match=message):
+            tosac.compile({name: tmp_path / f"{name}.pt2" for name in modules}, target="portable")
 
 
 def test_run_names_the_methods(on_u85):

@@ -58,4 +58,5 @@ def writer_and_reader(initial: float = 0.5) -> dict[str, nn.Module]:
         return model.layer(model.memory * 2 + x)
 
     bodies = {"write": write, "read": read}
-    return {name: net(body, layer=nn.Linear(8, 8), memory=torch.full((4, 8), initial)) for name, body in bodies.items()}
+    memory = torch.full((4, 8), initial)
+    return {name: net(body, layer=nn.Linear(8, 8), memory=memory) for name, body in bodies.items()}

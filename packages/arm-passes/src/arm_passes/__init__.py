@@ -3,6 +3,7 @@
 from arm_passes.accuracy.sqnr import LayerError, layer_errors, measure_sqnr
 from arm_passes.accuracy.widening import widen_until
 from arm_passes.canonical import canonicalize, is_prequantized
+from arm_passes.canonical.arguments import model_arguments, model_inputs
 from arm_passes.canonical.buffers import shared_buffers
 from arm_passes.canonical.operators.recurrent import check_unrolling
 from arm_passes.canonical.sizes import input_shapes
@@ -40,7 +41,7 @@ __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
 __all__ += ["PIXELS", "LayerStrategy", "Normalization", "Tiler", "Tiling", "arrange_states", "normalize_input"]
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
-__all__ += ["quantize_alike"]
+__all__ += ["model_arguments", "model_inputs", "quantize_alike"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
 __all__ += ["CallingConvention", "check_unrolling", "use_float32_ports"]
 __all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]

@@ -99,10 +99,7 @@ class Memory:
                 self._forget_views(view)
 
     def _layout(self, node: Node) -> Tensor:
-        """A tensor without data that is laid out as `node` was in eager mode."""
-        value = value_of(node)
-        shape, strides = self._sizes.of(value.shape), self._sizes.of(value.stride())
-        return torch.empty_strided(shape, strides, dtype=value.dtype, device="meta")
+        return self._sizes.layout(value_of(node))
 
     def _is_alias(self, node: Node) -> bool:
         op = view_operator(node)

@@ -1,6 +1,6 @@
 """Turns an exported program's inputs, weights, buffers and outputs into those of a `Program`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import cast
 
 import torch
@@ -12,6 +12,7 @@ from torch.fx.node import Argument, map_arg
 
 from arm_passes.canonical.importer import Importer
 from arm_passes.canonical.origins import exported_origins
+from arm_passes.canonical.overlap import place_of, refuse_overlaps
 from arm_passes.canonical.schemas import working_type
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
@@ -29,6 +30,13 @@ def stored_tensors(exported: ExportedProgram) -> dict[str, Tensor]:
     return {name: data for name, data in weights.items() if isinstance(data, Tensor) and data.layout == torch.strided}
 
 
+def used_tensors(exported: ExportedProgram) -> dict[str, Tensor]:
+    """Those of the stored tensors that the graph mentions."""
+    specs = zip(placeholders_of(exported.graph_module), exported.graph_signature.input_specs, strict=True)
+    used = {spec.target for node, spec in specs if node.users}
+    return {name: data for name, data in stored_tensors(exported).items() if name in used}
+
+
 def import_program(
     exported: ExportedProgram, given_sizes: Mapping[str, Sequence[int]], shared: Mapping[str, str] | None = None
 ) -> Program:
@@ -38,20 +46,23 @@ def import_program(
     if count > MAX_OPERATORS:
         raise ArmPassError(f"the model has {count} operators, and the limit is {MAX_OPERATORS}: compile it in parts")
     specs = list(zip(placeholders_of(source), exported.graph_signature.input_specs, strict=True))
-    inputs = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
     stored = {str(spec.target): node for node, spec in specs if spec.kind != InputKind.USER_INPUT}
     sizes = Sizes(exported, given_sizes)
+    inputs = [each.node for each in sizes.inputs]
     importer = Importer(sizes, source.graph.output_node(), exported_origins(exported))
     call = exported.call_spec
     program = Program(importer.module, [], [], call.in_spec, call.out_spec, list(sizes.notes))
 
-    _define_inputs(program, importer, inputs, sizes)
+    _define_inputs(program, importer, sizes)
     _define_weights(exported, importer, stored)
     before = {node: importer.memory.read(node) for node in placeholders_of(source)}
     importer.run(source)
     outputs = _collect_outputs(exported, program, importer, stored | {node.name: node for node in inputs})
 
     changed = {node for node, value in before.items() if importer.memory.read(node) is not value}
+    tensors = stored_tensors(exported)
+    written = [(name, tensors[name]) for name, node in stored.items() if node in changed]
+    refuse_overlaps(written, [*written, *used_tensors(exported).items()])
     shared, results = shared or {}, {*outputs, *(importer.memory.read(node) for node in changed)}
     states: dict[Node, tuple[str, Node]] = {}
     for name, node in stored.items():
@@ -79,12 +90,13 @@ def _is_other_float(node: Node) -> bool:
     return is_tensor(node) and working_type(dtype_of(node)) != dtype_of(node)
 
 
-def _define_inputs(program: Program, importer: Importer, inputs: Sequence[Node], sizes: Sizes) -> None:
+def _define_inputs(program: Program, importer: Importer, sizes: Sizes) -> None:
     tensors: dict[Node, Node] = {}
-    for position, node in enumerate(inputs):
+    for position, each in enumerate(sizes.inputs):
+        node = each.node
         value = cast(Argument, Meta(node).value)
         if isinstance(value, Tensor):
-            program.input_names.append(node.name)
+            program.input_names.append(each.name)
             tensors[node] = importer.placeholder(node.name, sizes.of(value.shape), value.dtype)
         else:
             value = sizes.of([value])[0] if isinstance(value, SymInt) else value
@@ -97,14 +109,14 @@ def _define_inputs(program: Program, importer: Importer, inputs: Sequence[Node],
 
 def _define_weights(exported: ExportedProgram, importer: Importer, stored: Mapping[str, Node]) -> None:
     weights = {**exported.constants, **exported.state_dict}
-    first_names: dict[int, Node] = {}
+    first_names: dict[Hashable, Node] = {}
     for name, node in stored.items():
         data = weights.get(name)
         if not isinstance(data, Tensor):
             raise ArmPassError(f"the model holds {node.name}, which is not a tensor: only tensors can be compiled")
         if data.is_meta or data.layout != torch.strided or type(data.detach()) is not Tensor:
             raise ArmPassError(f"{name} is not a plain, dense tensor with data: load float weights, then export again")
-        if (first := first_names.setdefault(id(data), node)) is node:
+        if (first := first_names.setdefault(place_of(data), node)) is node:
             importer.memory.define(node, importer.constant(data))
         else:
             importer.memory.rename(node, first)

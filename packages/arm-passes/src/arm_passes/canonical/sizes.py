@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+import torch
 from torch import SymInt, Tensor
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
 
+from arm_passes.canonical.arguments import model_inputs
+from arm_passes.canonical.guards import check_guards
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.meta import Meta
 
@@ -24,8 +26,10 @@ class Sizes:
         self._ranges = exported.range_constraints
         self._values: dict[object, int] = {}
         self.notes: list[str] = []
-        specs = zip(exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True)
-        inputs = {node.name: Meta(node).value for node, spec in specs if spec.kind == InputKind.USER_INPUT}
+        self.inputs = model_inputs(exported)
+        inputs = {each.name: Meta(each.node).value for each in self.inputs}
+        names = {each.parameter: each.name for each in self.inputs}
+        given = {names.get(name, name): shape for name, shape in given.items()}
         self.shapes = shapes = {name: list(value.shape) for name, value in inputs.items() if isinstance(value, Tensor)}
         for name, shape in given.items():
             if name not in shapes:
@@ -41,6 +45,9 @@ class Sizes:
         for name, shape in given.items():
             for axis, (extent, size) in enumerate(zip(shapes[name], shape, strict=True)):
                 self._check(f"dimension {axis} of input {name}", extent, size)
+        symbols: list[object] = [extent for extents in shapes.values() for extent in extents]
+        if any(isinstance(each, SymInt) and self.of([each]) != [each.node.hint] for each in symbols):
+            check_guards(exported._guards_code, [(each, self._sized(inputs[each.name])) for each in self.inputs])
         for name, extents in shapes.items():
             if any(isinstance(extent, SymInt) for extent in extents):
                 whose = "the given" if given else "the example's"
@@ -48,6 +55,15 @@ class Sizes:
 
     def of(self, extents: Sequence[int | SymInt]) -> list[int]:
         return [int(e.node.expr.subs(self._values)) if isinstance(e, SymInt) else e for e in extents]
+
+    def layout(self, value: Tensor) -> Tensor:
+        """A tensor without data that is laid out as `value` is in eager mode."""
+        return torch.empty_strided(self.of(value.shape), self.of(value.stride()), dtype=value.dtype, device="meta")
+
+    def _sized(self, value: object) -> object:
+        if isinstance(value, Tensor):
+            return self.layout(value)
+        return self.of([value])[0] if isinstance(value, SymInt) else value
 
     def _solve(self, extent: int | SymInt, size: int) -> None:
         """Export allows only `a * symbol + b` as the size of an input."""

@@ -41,11 +41,11 @@ def check_export(
     module, program = eager.eager, eager.program
     assert module is not None
     exact, comparison = Reference(program), OutputComparison(program)
-    least_db = POOR_DB if has_passes or _rounds_coarsely(exported) else _SAME_DB
+    least_db = least_agreement_db(exported, has_passes)
     work = max(work_per_call(program), 1)
     most = min(max(_WORK // work, _CALLS), _MOST_CALLS)
     changed, lost = list[str](), list[str]()
-    for call, inputs in enumerate(_calls(samples), 1):
+    for call, inputs in enumerate(cycled(samples), 1):
         try:
             given = exact(inputs)
         except (IndexError, RuntimeError):  # a cache is full, or the measurement will report the sample
@@ -53,8 +53,8 @@ def check_export(
         try:
             scores = comparison.add(eager(inputs), given, call)
         except OtherResults as error:
-            lost = _lost(module.changes(), program)
-            return ExportCheck(exact, True, [_mismatch(call, str(error), lost, has_passes)])
+            lost = lost_attributes(module.changes(), program)
+            return ExportCheck(exact, True, [mismatch(call, str(error), lost, has_passes)])
         except Exception as error:
             if call > 1:
                 break
@@ -62,16 +62,15 @@ def check_export(
             return ExportCheck(exact, notes=[note])
         if call <= _CALLS:
             changed = list(dict.fromkeys([*changed, *module.changes()]))
-            lost = _lost(changed, program)
-        if (score := min(scores, default=math.inf)) < least_db:
-            difference = f"output{scores.index(score)} differs by {_share(score)}"
-            return ExportCheck(eager, bool(changed), [_mismatch(call, difference, lost, has_passes)])
+            lost = lost_attributes(changed, program)
+        if min(scores, default=math.inf) < least_db:
+            return ExportCheck(eager, bool(changed), [mismatch(call, differs_by(scores), lost, has_passes)])
         if call >= (most if lost else _CALLS if changed or work <= _CHEAP_WORK else 1):
             break
     return ExportCheck(eager, bool(program.states))
 
 
-def _calls(samples: Sequence[NumberedSample]) -> Iterator[Sequence[Tensor]]:
+def cycled(samples: Sequence[NumberedSample]) -> Iterator[Sequence[Tensor]]:
     """The samples in a cycle. A single example is often all zeros, which hides lost state, so noise is added."""
     inputs, random = [sample.inputs for sample in samples], torch.Generator().manual_seed(0)
     for lone in inputs[: len(inputs) == 1] * (_CALLS - 1):
@@ -80,6 +79,10 @@ def _calls(samples: Sequence[NumberedSample]) -> Iterator[Sequence[Tensor]]:
             [torch.rand(x.shape, generator=random).to(x.dtype) if b else x for x, b in zip(lone, is_blank, strict=True)]
         )
     return itertools.cycle(inputs)
+
+
+def least_agreement_db(exported: ExportedProgram, has_passes: bool) -> float:
+    return POOR_DB if has_passes or _rounds_coarsely(exported) else _SAME_DB
 
 
 def _rounds_coarsely(exported: ExportedProgram) -> bool:
@@ -92,16 +95,19 @@ def _rounds_coarsely(exported: ExportedProgram) -> bool:
     )
 
 
-def _lost(changed: Sequence[str], program: Program) -> list[str]:
-    kept = {state.name for state in program.states}
+def lost_attributes(changed: Sequence[str], *programs: Program) -> list[str]:
+    """A state's name starts with its method's if an unrelated module has a buffer of the same name."""
+    kept = {name for each in programs for state in each.states for name in (state.name, state.name.partition(".")[2])}
     return [name for name in changed if name not in kept]
 
 
-def _share(sqnr_db: float) -> str:
-    return f"{10 ** (-sqnr_db / 20):.1%}" if sqnr_db > 0 else "more than its own size"
+def differs_by(scores: Sequence[float]) -> str:
+    worst = min(scores)
+    share = f"{10 ** (-worst / 20):.1%}" if worst > 0 else "more than its own size"
+    return f"output{scores.index(worst)} differs by {share}"
 
 
-def _mismatch(call: int, difference: str, lost: Sequence[str], has_passes: bool) -> Finding:
+def mismatch(call: int, difference: str, lost: Sequence[str], has_passes: bool) -> Finding:
     if has_passes and not (lost and call > 1):
         cause = "Your passes may change what the model computes. Compile without them to see."
     elif lost:

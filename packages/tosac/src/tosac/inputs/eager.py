@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import nn
@@ -15,8 +15,8 @@ from tosac.inputs.snapshot import Snapshot
 class EagerModule:
     """Records the module's state when it is made, so that calls can start from the state that was exported."""
 
-    def __init__(self, module: nn.Module, device: torch.device) -> None:
-        self._module, self._device, self._initial = module, device, Snapshot(module)
+    def __init__(self, module: nn.Module, device: torch.device, initial: Snapshot | None = None) -> None:
+        self._module, self._device, self._initial = module, device, initial or Snapshot(module)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -28,6 +28,17 @@ class EagerModule:
         finally:
             self.restart()
             current.restore()
+
+    @staticmethod
+    @contextmanager
+    def borrowed_together(modules: Mapping[str, "EagerModule"]) -> Iterator[dict[str, "EagerModule"]]:
+        """The same modules with one record of their state, so that each restarts all and knows all changes."""
+        with ExitStack() as stack:
+            for each in modules.values():
+                stack.enter_context(each.borrowed())
+            initial = Snapshot(*(each._module for each in modules.values()))
+            stack.callback(initial.restore)
+            yield {name: EagerModule(each._module, each._device, initial) for name, each in modules.items()}
 
     def restart(self) -> None:
         self._initial.restore()

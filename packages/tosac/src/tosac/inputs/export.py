@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tosac
 from tosac.errors import TosacError
+from tosac.inputs.assignments import assignments_as_writes
 from tosac.inputs.eager import EagerModule
 from tosac.inputs.fake_quantizers import frozen_scales, refuse_converted_module
 from tosac.inputs.training_mode import refuse_training_module
@@ -53,6 +54,7 @@ def export_module(module: nn.Module, example_inputs: object) -> tuple[ExportedPr
             warnings.catch_warnings(),
             redirect_stderr(cast(TextIO, _WithoutGraphs(sys.stderr))),
             frozen_scales(module),
+            assignments_as_writes(module),
             preserve_node_meta(),  # or the operators in branches and loops forget their modules and lines
         ):
             warnings.filterwarnings("ignore", r"(?s).*\._flat_weights")  # torch's complaint about its recurrent layers

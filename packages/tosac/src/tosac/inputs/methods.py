@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from torch.utils._pytree import MappingKey
 
-from arm_passes import input_shapes
+from arm_passes import model_inputs
 from tosac.errors import TosacError
 from tosac.guard import about
 from tosac.inputs.model import Model
@@ -42,19 +42,29 @@ def methods_of(
 ) -> list[Method]:
     if isinstance(models, Model):
         return _family(FORWARD, models, {k.removeprefix(f"{FORWARD}."): v for k, v in shapes.items()}, channels_last)
-    inputs = {family: input_shapes(model.exported, {}) for family, model in models.items()}
-    names = {f"{family}.{name}": name for family, own in inputs.items() for name in own}
-    if unknown := [key for key in shapes if key not in names and key not in names.values()]:
-        raise TosacError(f"Sizes are given for {unknown[0]!r}, but the inputs are {', '.join(names)}.")
+    inputs = {family: model_inputs(model.exported) for family, model in models.items()}
+    spellings = {
+        family: [
+            (key, x.name) for prefix in ("", f"{family}.") for x in own for key in _spelled(prefix, x.name, x.parameter)
+        ]
+        for family, own in inputs.items()
+    }
+    if unknown := [key for key in shapes if not any(key in dict(own) for own in spellings.values())]:
+        names = ", ".join(f"{family}.{each.name}" for family, own in inputs.items() for each in own)
+        raise TosacError(f"Sizes are given for {unknown[0]!r}, but the inputs are {names}.")
     methods: list[Method] = []
     for family, model in models.items():
-        own = {name: shapes[key] for name in inputs[family] for key in (name, f"{family}.{name}") if key in shapes}
+        own = {name: shapes[key] for key, name in spellings[family] if key in shapes}
         with about(family):
             methods += _family(family, model, own, channels_last)
     taken = Counter([*(method.name for method in methods if method.name != method.family), *models])
     if twice := [name for name, count in taken.items() if count > 1]:
         raise TosacError(f"Two methods would be called {twice[0]}. Rename the one that has this name already.")
     return methods
+
+
+def _spelled(prefix: str, *names: str | None) -> list[str]:
+    return [prefix + name for name in names if name]
 
 
 def _family(family: str, model: Model, shapes: Mapping[str, list[Shape]], channels_last: bool) -> list[Method]:

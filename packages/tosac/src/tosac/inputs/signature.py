@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
-from arm_passes import input_shapes
+from arm_passes import input_shapes, model_arguments, model_inputs
 from tosac.errors import TosacError
 
 Array = NDArray[np.generic] | torch.Tensor
@@ -86,11 +85,7 @@ class Signature:
     def _by_name(self, named: Mapping[str, object]) -> list[Array]:
         """Arrays go to the inputs of their names, and the others to the remaining inputs in order."""
         spare = {name: value for name, value in named.items() if isinstance(value, ARRAYS)}
-        found: dict[Input, Array] = {}
-        for wanted in self.inputs:
-            aliases = [wanted.name, *(key.key for key in wanted.path[-1:] if isinstance(key, pytree.MappingKey))]
-            if (name := next((alias for alias in aliases if alias in spare), None)) is not None:
-                found[wanted] = spare.pop(name)
+        found = {wanted: spare.pop(name) for wanted, name in self._namesakes(list(spare)).items()}
         missing = [wanted for wanted in self.inputs if wanted not in found]
         unnamed = list(spare.values())
         if len(unnamed) != len(missing):
@@ -101,24 +96,36 @@ class Signature:
         found |= zip(missing, unnamed, strict=True)
         return [found[wanted] for wanted in self.inputs]
 
+    def _namesakes(self, names: Sequence[str]) -> dict[Input, str]:
+        """A program's inputs are mostly named in lower case, so the case counts only where it tells names apart."""
+        found: dict[Input, str] = {}
+        for spelled in (str, str.lower):
+            for wanted in (each for each in self.inputs if each not in found):
+                keys = (str(key.key) for key in wanted.path[-1:] if isinstance(key, pytree.MappingKey))
+                aliases = map(spelled, (wanted.name, *keys))
+                free = [name for name in names if name not in found.values()]
+                if matching := [name for alias in aliases for name in free if spelled(name) == alias]:
+                    found[wanted] = matching[0]
+        if len(found) < len(self.inputs):
+            for name in found.values():
+                if twins := [each for each in names if each.lower() == name.lower() and each not in found.values()]:
+                    raise TosacError(
+                        f"its arrays {name} and {twins[0]} differ only in case, and the model takes {self}. "
+                        "Save one array under each input's name."
+                    )
+        return found
+
     def __str__(self) -> str:
         return ", ".join(f"{wanted.name} {wanted.shape}" for wanted in self.inputs) or "no tensor"
 
 
 def signature_of(exported: ExportedProgram, sizes: Mapping[str, Sequence[int]], channels_last: bool) -> Signature:
-    specs = [spec.arg for spec in exported.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
-    args, kwargs = pytree.tree_unflatten(range(len(specs)), exported.call_spec.in_spec)
-    call = exported.module_call_graph[0].signature
-    names = (call.forward_arg_names if call else None) or [f"args_{index}" for index in range(len(args))]
-    arguments = dict(zip(names, args, strict=False)) | kwargs
-    nodes = {node.name: node for node in exported.graph.find_nodes(op="placeholder")}
     shapes = input_shapes(exported, sizes)
     examples = dict(enumerate(pytree.tree_leaves(exported.example_inputs)))
     inputs = []
-    for path, index in pytree.tree_leaves_with_path(arguments):
-        if isinstance(specs[index], TensorArgument):
-            name, example = specs[index].name, examples.get(index)
-            shape, dtype = shapes[name], nodes[name].meta["val"].dtype
+    for index, each in enumerate(model_inputs(exported)):
+        if (shape := shapes.get(each.name)) is not None:
+            example, dtype = examples.get(index), each.node.meta["val"].dtype
             infinite = type(example) is torch.Tensor and bool(example.isinf().any())
-            inputs.append(Input(name, shape, dtype, path, channels_last and len(shape) == 4, infinite))
-    return Signature(inputs, list(arguments))
+            inputs.append(Input(each.name, shape, dtype, each.path, channels_last and len(shape) == 4, infinite))
+    return Signature(inputs, list(model_arguments(exported)))

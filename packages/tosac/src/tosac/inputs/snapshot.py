@@ -38,16 +38,17 @@ class _Record(Protocol):
 class Snapshot:
     """Parameters and large buffers are shared, not copied. Under `watching`, each is copied before it is written."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, *modules: nn.Module) -> None:
         self._records: list[_Record] = []
         self._tensors: list[_TensorRecord] = []
-        pending, seen = deque[tuple[str, object]]([("", module)]), dict[int, object]()
+        pending, seen = deque[tuple[str, object]](("", module) for module in modules), dict[int, object]()
         while pending:
             name, value = pending.popleft()
             if id(value) not in seen:
                 seen[id(value)] = value
                 pending += (child for child in self._record(name, value) if type(child[1]) not in _ATOMS)
-        weights, buffers, room = set(map(id, module.parameters())), set(map(id, module.buffers())), _COPIED_BUFFER_BYTES
+        weights = {id(weight) for module in modules for weight in module.parameters()}
+        buffers, room = {id(buffer) for module in modules for buffer in module.buffers()}, _COPIED_BUFFER_BYTES
         for record in sorted(self._tensors, key=lambda record: record.alias.nbytes):
             room -= record.alias.nbytes * (id(record.tensor) in buffers)
             if id(record.tensor) not in weights and (id(record.tensor) not in buffers or room >= 0):

@@ -39,6 +39,7 @@ def assess(
     target: Target,
     options: Options,
     measured: Measurement | None = None,
+    mismatch: Finding | None = None,
 ) -> Assessment:
     """`program` is the canonical float program that `subject` was made from. It may have been `measured` already."""
     has_given_scales, quantized = is_prequantized(model.exported), subject.quantized
@@ -52,7 +53,7 @@ def assess(
             eager = Reference(program, model.eager, data.conversion)
             check = check_export(eager, model.exported, data.spread.samples(), bool(options.passes))
             reference, has_state = check.reference, has_state or check.has_state
-            findings, notes = [*findings, *check.findings], [*check.notes]
+            findings, notes = [*findings, *(check.findings or filter(None, [mismatch]))], [*check.notes]
         measurement = measured or measure(subject, reference, data.for_measuring(), data.has_evaluation, has_state)
     findings += measurement.findings
     if subject.widening and not subject.widening.is_met:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from arm_passes import calibrate_together
 from exir_schema import Program
-from tosac.accuracy import Measurement, measure_together, representative_calls
+from tosac.accuracy import FloatMethod, Measurement, check_together, measure_together, representative_calls
 from tosac.errors import TosacError
 from tosac.guard import about
 from tosac.inputs import Call, Calls
@@ -98,3 +98,23 @@ def groups_of(
         groups = [*(g for g in groups if g not in joined), (states.union(*(own for own, _ in joined)), members)]
     first, second = (data if isinstance(data, Calls) else None for data in (calibration, evaluation))
     return [Group({m.method.name: m for m in methods if m in members}, first, second, clock) for _, members in groups]
+
+
+def compare_with_eager(
+    methods: Sequence[MethodCompiler],
+    calibration: Stream | Calls | None,
+    evaluation: Stream | Calls | None,
+    clock: Clock,
+) -> None:
+    """All methods take part, since their modules may share more than the programs know of."""
+    if len(methods) < 2:
+        return
+    calls = next((data for data in (calibration, evaluation) if isinstance(data, Calls)), None)
+    floats = {
+        m.method.name: FloatMethod(m.method.model, m.program, m.data.conversion, m.data.spread.samples())
+        for m in methods
+    }
+    with clock.stage("Measuring accuracy"):
+        findings = check_together(floats, calls, bool(methods[0].options.passes))
+    for each in methods:
+        each.mismatch = findings.get(each.method.name)

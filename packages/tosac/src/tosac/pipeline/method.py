@@ -16,7 +16,7 @@ from arm_passes import (
     widen_until,
 )
 from arm_passes.accuracy import Widening
-from tosac.accuracy import Measurement, Subject
+from tosac.accuracy import Finding, Measurement, Subject
 from tosac.build import Body, link_methods
 from tosac.build.arrays import Array
 from tosac.inputs import Method
@@ -41,6 +41,8 @@ class MethodCompiler:
 
     attempt: Attempt
     """The one that `search` chose."""
+    mismatch: Finding | None = None
+    """How it disagrees with its eager module when the methods take turns."""
 
     def __init__(
         self,
@@ -114,7 +116,9 @@ class MethodCompiler:
         """Measures the method in `built`, unless it was `measured` together with others."""
         attempt, program, subject = self.attempt, self.program, self.subject(runner)
         with self._clock.stage("Measuring accuracy"):
-            assessment = assess(self.method.model, program, subject, self.data, self._target, self.options, measured)
+            assessment = assess(
+                self.method.model, program, subject, self.data, self._target, self.options, measured, self.mismatch
+            )
         measured = assessment.measurement
         return Outcome(
             built,

@@ -26,7 +26,7 @@ from tosac.inputs import Calls, Conversion, EagerModule, Method, Model, methods_
 from tosac.options import Options
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.data import Stream, Streams, example_of, stream_of
-from tosac.pipeline.groups import groups_of
+from tosac.pipeline.groups import compare_with_eager, groups_of
 from tosac.pipeline.linking import linked
 from tosac.pipeline.method import MethodCompiler
 from tosac.pipeline.outcome import Outcome
@@ -87,6 +87,7 @@ def compile_methods(
     groups = groups_of(compilers, calibration, evaluation, clock)
     for group in groups:
         group.calibrate(is_quantized=config is not None)
+    compare_with_eager(compilers, calibration, evaluation, clock)
     if config is not None:
         prepared = {each.method.name: each.prepared for each in compilers if each.prepared}
         if len(prepared) > 1 and target.npu:
@@ -111,7 +112,8 @@ def _canonical(
     options: Options,
     quantized: bool,
 ) -> Iterator[tuple[Method, Program]]:
-    shared = shared_buffers({m.name: (m.model.exported, m.sizes) for m in labels}) if len(labels) > 1 else {}
+    sources = {method.name: method.model.source for method in labels}
+    shared = shared_buffers({m.name: (m.model.exported, m.sizes) for m in labels}, sources) if len(labels) > 1 else {}
     for method, label in labels.items():
         clocks[method].progress("Canonicalizing")
         with about(label):
