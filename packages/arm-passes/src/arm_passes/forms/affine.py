@@ -10,8 +10,11 @@ from arm_passes.forms.channel_order import SplitProductsPass
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.ir.channels import channel_axis
 from arm_passes.ir.encoding import HUGE
-from arm_passes.ir.nodes import aten, constant_of, data_of, is_float, shape_of, sole_user
-from arm_passes.ir.operators import Arithmetic, ChannelAffine, Linear
+from arm_passes.ir.nodes import aten, constant_of, data_of, is_float, shape_of, sole_user, variable_inputs
+from arm_passes.ir.operators import Arithmetic, Cat, ChannelAffine, Linear, Mover
+
+# Standardized readings are taken to reach the first. An 8-bit range may span the second, of the quietest channel.
+_CREST, _MOST_DEVIATIONS = 3.0, 12.0
 
 
 class FoldAffineForwardPass(FormPass):
@@ -26,6 +29,8 @@ class FoldAffineForwardPass(FormPass):
             return None
         (weight, bias), (gains, offsets), readers = layer.constants, _parts(affine), map(Linear.match, layer.x.users)
         if gains.shape[-1] == 1 or not all(reader and reader.weight_scales is None for reader in readers):
+            return None
+        if _standardizes_an_input(affine):
             return None
         weight, bias = weight * gains.flatten(), weight @ offsets.flatten() + (0 if bias is None else bias)
         return make.keep(layer.target, affine.x, make.constant(weight), make.constant(bias))
@@ -59,6 +64,15 @@ class FuseChannelAffinePass(FormPass):
             gains, offsets = (-gains, constant - offsets) if is_reversed else (gains, offsets - constant)
         source = chained.x if chained else x
         return make.keep(aten.addcmul.default, make.constant(offsets), source, make.constant(gains))
+
+
+def _standardizes_an_input(affine: ChannelAffine) -> bool:
+    """Whether the gains and offsets show readings of such different sizes that the layer's 8 bits would lose some."""
+    source, (gains, offsets) = affine.x, _parts(affine)
+    while source.target in Mover.targets | Cat.targets | Arithmetic.targets and variable_inputs(source):
+        source = variable_inputs(source)[0]
+    reach = ((offsets.abs() + _CREST) / gains.abs()).nan_to_num(0, 0).max()
+    return source.op == "placeholder" and bool(reach * gains.abs().max() > _MOST_DEVIATIONS)
 
 
 def _parts(affine: ChannelAffine) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Encoding, Role
 from arm_passes.ir.nodes import Operator, data_of, dtype_of, is_float, is_tensor, shape_of, target_of
 from arm_passes.ir.operators import Cast
+from arm_passes.ir.pointwise import Expression
 from arm_passes.ir.registry import Registry
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import requantize
@@ -20,6 +21,7 @@ from arm_passes.lowering.operands import Operand, Quantized, Refused, stored
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.quantize.calibration import Probe
 from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.ranges import active_span
 from arm_passes.quantize.weights import channel_filter
 from tosa_spec import DType, Npu, Op, TosaSpecification, Value
 
@@ -28,6 +30,7 @@ Lower: TypeAlias = Callable[["Lowering", Node], Operand | list[Operand]]
 EXTENDED_RULES = Registry[Operand]()
 """How operators that compute give a 32-bit result. Those that only move data need no other rule for that."""
 
+_WORTH_CUTTING = 0.75
 _TYPES = {
     torch.float32: DType.FP32,
     torch.bool: DType.BOOL,
@@ -134,7 +137,8 @@ class Lowering:
             self.setting = replace(self.setting, strategy=strategy)
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
         self.extending = self.quantizing and node in self.plan.extended and found.is_builtin
-        extended = EXTENDED_RULES.get(target_of(node)) if self.extending and node in self.plan.powers.values else None
+        is_positive = self.extending and (node in self.plan.powers.values or node in self.plan.rare)
+        extended = EXTENDED_RULES.get(target_of(node)) if is_positive else None
         self.results[node] = (extended or found.lower)(self, node)
 
     def produced(self, node: Node) -> Operand:
@@ -187,6 +191,15 @@ class Lowering:
         if bits in (None, x.encoding.bits):
             return self.convert(node, x.encoding.per_tensor())
         return self.convert(node, x.encoding.per_tensor().widened() if bits == 16 else self.encoding(node, bits))
+
+    def narrowed_for(self, function: Expression, node: Node, out: Encoding) -> Quantized:
+        """A table's operand. If it must be narrowed anyway, that leaves out the ends where the function is flat."""
+        x, seen = self.quantized(node, out.bits), self.plan.seen(node)
+        if seen is None or self.finest(node).encoding.bits <= out.bits:
+            return x
+        low, high = active_span(function, seen, out.scale / 2)
+        cut = Encoding.covering(max(low, x.encoding.low), min(high, x.encoding.high), out.bits)
+        return self.convert(node, cut) if cut.scale < x.encoding.scale * _WORTH_CUTTING else x
 
     def convert(self, node: Node, encoding: Encoding) -> Quantized:
         """A float operand in exactly that encoding."""

@@ -106,3 +106,9 @@ def tabulate_ratio(emit: TosaBuilder, a: Quantized, b: Quantized, function: Real
     )
     ratio = as_32_bits(a.encoding).scale / as_32_bits(b.encoding).scale
     return tabulate(emit, combine(emit, Op.SUB, top, bottom, _LOGARITHMS), lambda x: function(np.exp(x) * ratio), out)
+
+
+def gated(emit: TosaBuilder, x: Quantized, gate: Quantized, is_limited: bool) -> Quantized:
+    """A signed 32-bit value times a fraction. Unless it `is_limited`, it is first cut to its range."""
+    value = x.value if is_limited else emit.binary(Op.MAXIMUM, emit.binary(Op.MINIMUM, x.value, PEAK), -PEAK)
+    return Quantized(emit.mul(value, to_int32(emit, gate, gate.encoding.scale * _HALF), 16), x.encoding)

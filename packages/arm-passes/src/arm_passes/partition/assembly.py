@@ -233,4 +233,4 @@ def _state_format(name: str, old: Node, new: Node, setting: Setting, refusals: C
         return native_format(old) if (encoding := settled[name]) is None else Format.of(encoding)
     if plan is None or new in refusals or new.op != "call_function" or plan.float_reason(new) or not plan.covers(old):
         return native_format(old)
-    return Format.of(plan.encoding(old))
+    return Format.of(plan.cells.get(new) or plan.encoding(old))

@@ -46,7 +46,7 @@ class Bounds:
         self.anchors: dict[Node, Node] = {}
         self._limits: dict[Node, Span] = {}
         self._held: set[Node] = set()
-        self.masks = masks
+        self.masks, self._apart = masks, apart
         self._ruinous: set[Node] = set()
         for node in filter(is_float, reversed(nodes)):
             donor = range_donor(node)
@@ -147,9 +147,8 @@ class Bounds:
         user = sole_user(node)
         if user is not None and user in self._held and (table := Pointwise.match(user)):
             least_reach = _SURE_ODDS if node in self.results.odds else 0.0
-            return ranges.active_span(
-                table.expression, self._seen[node], self.encoding(user, 8).scale / 16, least_reach
-            )
+            tolerance = self.encoding(user, 8).scale / (2**22 if user in self._apart else 16)
+            return ranges.active_span(table.expression, self._seen[node], tolerance, least_reach)
         spans = [self._relevant_to(user, node) for user in node.users if not self.is_mask_test(user)]
         spans = spans or [EVERYTHING]
         return min(low for low, _ in spans), max(high for _, high in spans)

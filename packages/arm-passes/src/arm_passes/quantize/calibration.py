@@ -19,7 +19,9 @@ from arm_passes.ir.program import Program
 from arm_passes.quantize.gptq import Covariance, covariance_key, has_covariance
 from arm_passes.quantize.sensitivity import SAMPLES, Sensitivity, can_have_outliers, measure_sensitivity
 from arm_passes.quantize.statistics import Statistics
+from arm_passes.quantize.steps import StepRecorder
 from arm_passes.quantize.structure import range_donor, reader_axis
+from arm_passes.quantize.units import PortSamples, RawValues
 
 Probe: TypeAlias = Callable[[Tensor, Node], Tensor]
 """From a call's first operand, and the call, to further values whose range its rule needs."""
@@ -36,6 +38,7 @@ class Calibration:
     """For each float output, by channel."""
     sensitivity: Sensitivity | None = None
     """Measured only for a program that can have outliers."""
+    raw: RawValues = field(default_factory=RawValues)
     notes: list[str] = field(default_factory=list)
 
 
@@ -67,6 +70,7 @@ class Calibrator:
         self._results = self._taken.calibration.results
         self._results |= {n: Statistics(channel_axis(n)) for n in program.outputs if is_float(n) and rank_of(n)}
         self._run = stateful(program, observe=self._observe, memory=memory)
+        self._ports = PortSamples(program)
         self._wanted = SAMPLES * can_have_outliers(program)
         self._first: list[tuple[list[Tensor], list[Tensor]]] = []
 
@@ -75,7 +79,8 @@ class Calibrator:
         before = states_in(self.memory, self._program)
         if self._program.states:  # a state may be a view of an input, and a loader may reuse its buffers
             sample = [x.detach().clone() for x in sample]
-        self._run(sample)
+        self._ports.add(sample, self._run(sample))
+        self._taken.steps.end_call()
         self._count += 1
         if self._count <= self._wanted:
             self._first.append(([x.detach().clone() for x in sample], before))
@@ -84,6 +89,7 @@ class Calibrator:
         if not self._count:
             raise ArmPassError("the calibration data has no samples: give at least one")
         calibration = self._taken.calibration
+        calibration.raw = self._ports.raw_values()
         calibration.sensitivity = self._sensitivity() if self._first else None
         for node, branch in self._branches.items():
             for body in branch.bodies:
@@ -92,6 +98,8 @@ class Calibrator:
                         f"No calibration sample takes one branch of {origin_of(node)}. Its ranges are guessed from "
                         "the other branch's operands: add a sample that takes it."
                     )
+        for recorder in self._taken, self._untaken:
+            recorder.calibration.values |= recorder.steps.statistics()
         guessed = self._untaken.calibration
         values, probes = guessed.values | calibration.values, guessed.probes | calibration.probes
         return replace(calibration, values=values, probes=probes)
@@ -140,6 +148,7 @@ class _Recorder:
         self._seen: set[Node] = set()
         recorded = [*inputs, *filter(_may_need_range, nodes)]  # an input that is all zeros may be a mask
         self._axes = {node: reader_axis(node) for node in recorded if is_float(node)}
+        self.steps = StepRecorder(nodes, self._axes)
         self._probes: dict[Node, list[tuple[Node, Probe]]] = defaultdict(list)
         self._layers: dict[Node, list[Layer]] = defaultdict(list)
         for node in nodes:
@@ -154,7 +163,9 @@ class _Recorder:
     def record(self, node: Node, value: Tensor) -> None:
         self._seen.add(node)
         values, probes, covariances = self.calibration.values, self.calibration.probes, self.calibration.covariances
-        if node in self._axes:
+        if run := self.steps.runs.get(node):
+            run.waiting.append(value)
+        elif node in self._axes:
             if node not in values:
                 values[node] = Statistics(self._axes[node])
             values[node].record(value)

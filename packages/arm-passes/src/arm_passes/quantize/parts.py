@@ -9,8 +9,20 @@ from torch.fx import Node
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import constant_of, is_float, scalar_of, source_of
-from arm_passes.ir.operators import Arithmetic, Cat, ChannelAffine, IndexCopy, Indexed, Permute, Reshape, Slice, Where
+from arm_passes.ir.nodes import constant_of, data_of, is_float, scalar_of, size_of, source_of
+from arm_passes.ir.operators import (
+    Arithmetic,
+    Cat,
+    ChannelAffine,
+    IndexCopy,
+    Indexed,
+    Layer,
+    Permute,
+    Reshape,
+    Slice,
+    Where,
+)
+from arm_passes.ir.pointwise import Pointwise
 from arm_passes.quantize.results import Results
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.structure import weight_axis
@@ -21,6 +33,9 @@ _LEAST_RATIO = 3.0
 # Channels differ by chance too, and a trained layer leaves a few of them unused.
 _UNEVEN_RATIO, _QUIET_CHANNELS, _LEAST_COUNT = 32.0, 0.1, 8
 _CREST = 2.0
+_OFFSET_RATIO = 32.0
+RARE, MOST_LABELS = 1 / 128, 1 << 14
+"""A label is rare if its probability stays below the first. A result larger than the second is a map, not labels."""
 _ROOM = {8: 1.0, 16: 4.0, 32: 64.0}
 FLOAT = 64
 """In place of a width, where not even 32 bits are enough."""
@@ -69,9 +84,7 @@ def uneven_results(results: Mapping[Node, Statistics]) -> dict[Node, int]:
     """
     widths: dict[Node, int] = {}
     for node, seen in results.items():
-        chain = [node]
-        while chain[-1].target in Reshape.targets | Permute.targets:
-            chain.append(source_of(chain[-1]))
+        chain = _moved(node)
         maker, channels = chain[-1], seen.channels
         is_arithmetic = maker.target in Arithmetic.targets and scalar_of(Arithmetic.of(maker).y) is None
         if not (is_arithmetic or maker.target in ChannelAffine.targets or weight_axis(maker) is not None):
@@ -80,10 +93,46 @@ def uneven_results(results: Mapping[Node, Statistics]) -> dict[Node, int]:
             continue
         reaches = np.maximum(-channels.low, channels.high)
         quiet = float(np.quantile(reaches[reaches > 0], _QUIET_CHANNELS, method="lower"))
+        if has_offsets(maker):
+            swings = (channels.high - channels.low) / 2
+            quiet = float(swings.min(initial=quiet, where=(swings > 0) & (swings * _UNEVEN_RATIO < reaches)))
         if quiet * _UNEVEN_RATIO < seen.reach:
             bits = _least_width(seen.reach, (quiet / _CREST) ** 2, _ENOUGH_FOR_RESULTS_DB)
             widths |= dict.fromkeys(chain, min(bits, 32)) if bits > 8 else {}
     return widths
+
+
+def rare_labels(results: Mapping[Node, Statistics], probabilities: Collection[Node]) -> set[Node]:
+    """The sigmoids that the model returns with channels that stay near zero, and what moves them there.
+
+    Such labels are told apart by their ranks, so they get 32 bits.
+    """
+    found: set[Node] = set()
+    for node, seen in results.items():
+        chain = _moved(node)
+        is_sigmoid = chain[-1] in probabilities and chain[-1].target in Pointwise.targets
+        if is_sigmoid and size_of(node) <= MOST_LABELS and seen.channels and seen.channels.high.min() < RARE:
+            found.update(chain)
+    return found
+
+
+def has_offsets(node: Node) -> bool:
+    """Whether a layer, a function or a scale and shift adds to some channel a constant that dwarfs its gain."""
+    if table := Pointwise.match(node):
+        values = table.expression(np.linspace(-2, 2, 9))
+        return bool(abs(values.mean()) > _OFFSET_RATIO * values.std() > 0)
+    if (layer := Layer.match(node)) and layer.constants and (bias := layer.constants[1]) is not None:
+        return bool((bias.abs() > _OFFSET_RATIO * layer.constants[0].flatten(1).norm(dim=1)).any())
+    affine = ChannelAffine.match(node)
+    return bool(affine and (data_of(affine.offsets).abs() > _OFFSET_RATIO * data_of(affine.gains).abs()).any())
+
+
+def _moved(node: Node) -> list[Node]:
+    """The value, and those that it is a rearrangement of."""
+    chain = [node]
+    while chain[-1].target in Reshape.targets | Permute.targets:
+        chain.append(source_of(chain[-1]))
+    return chain
 
 
 def _width_for(parts: Sequence[Node], seen: Mapping[Node, Statistics], enough_db: Mapping[int, float]) -> int:

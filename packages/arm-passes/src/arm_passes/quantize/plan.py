@@ -13,19 +13,22 @@ from arm_passes.ir.program import Program
 from arm_passes.quantize.angles import find_angles
 from arm_passes.quantize.bounds import Bounds
 from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.cells import find_cells
 from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.quantize.faint import find_faint
 from arm_passes.quantize.given import given_encoding, given_grids
 from arm_passes.quantize.masks import find_masks
-from arm_passes.quantize.parts import FLOAT, joined_widths, uneven_results
+from arm_passes.quantize.parts import FLOAT, joined_widths, rare_labels, uneven_results
 from arm_passes.quantize.powers import PowerChains, power_chains
 from arm_passes.quantize.ranges import Span
 from arm_passes.quantize.refinement import Refinement
+from arm_passes.quantize.residuals import find_residuals
 from arm_passes.quantize.results import Results
 from arm_passes.quantize.smoothing import Smoothing
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.streams import encodings_in_32_bits, find_streams
 from arm_passes.quantize.structure import weight_axis
+from arm_passes.quantize.units import RawValues
 from arm_passes.quantize.widths import Widths
 
 
@@ -51,15 +54,25 @@ class Plan:
         as_integers = _integer_results(program, config, results)
         joined = {} if self._given else joined_widths(nodes, seen, results, masks, as_integers)
         self.powers = power_chains(nodes, seen) if refines else PowerChains()
+        ports = zip(program.input_names, program.inputs, strict=True)
+        integer_ports = as_integers | {node for name, node in ports if config.io_of(name) != "float"}
+        raw = calibration.raw.beside(integer_ports, self.powers.values) if refines else RawValues()
+        if not raw.in_float.isdisjoint(self.powers.values):
+            self.powers = power_chains([node for node in nodes if node not in raw.in_float], seen)
+        joined |= dict.fromkeys(raw.in_float, FLOAT)
         in_float_ports = {node: each for node, each in calibration.results.items() if node not in as_integers}
         uneven = uneven_results(in_float_ports) if refines else {}
+        self.rare = rare_labels(in_float_ports, results.probabilities) if refines else set()
         widest = (
             {n for n, bits in uneven.items() if bits == 32} | find_streams(nodes, calibration) if refines else set()
         )
         self.in_32_bits = encodings_in_32_bits((n for n in nodes if n in widest and n not in self.powers.values), seen)
         """The layers, sums and products that give 32 bits in an encoding planned for them."""
         self.extended = (
-            self.powers.values | {node for node, bits in joined.items() if bits == 32} | set(self.in_32_bits)
+            self.powers.values
+            | {node for node, bits in joined.items() if bits == 32}
+            | set(self.in_32_bits)
+            | self.rare
         )
         """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
         apart, in_float = self.extended - self.powers.values, {node for node, bits in joined.items() if bits == FLOAT}
@@ -67,7 +80,8 @@ class Plan:
         roots = [x for node in self.powers.values for x in Call.of(node).data if x not in self.powers.values]
         roots += self.bounds.float_chain_operands()
         faint = find_faint(self.bounds, self.seen_at_anchor, roots) if refines else Refinement()
-        self.refinement = faint + (for_outliers or Refinement())
+        faint += find_residuals(nodes, seen) if refines else Refinement()
+        self.refinement = faint + raw.refinement + (for_outliers or Refinement())
         self.config = config = replace(config, widened=config.widened | self.refinement.readers)
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}
@@ -82,6 +96,8 @@ class Plan:
             wide,
             self.extended - {node for node in self.in_32_bits if weight_axis(node) is not None},
         )
+        self.cells = find_cells(program, seen) if refines else {}
+        self.in_32_bits |= self.cells
         self._kernel_bits = kernel_bits
         self._settle_interface(program)
         for node in self.bounds.own_ranges():

@@ -56,7 +56,8 @@ def table(lowering: Lowering, node: Node) -> Operand:
         return tabulate_power(lowering.emit, power, function, lowering.encoding(node, 16), lowering.plan.seen(source))
     widest = max(lowering.quantized(source).encoding.bits, lowering.encoding(node).bits)
     bits = min(widest, lowering.plan.widths.operand_bits(node))
-    x, out, seen = lowering.quantized(source, bits), lowering.encoding(node, bits), lowering.plan.seen(source)
+    out, seen = lowering.encoding(node, bits), lowering.plan.seen(source)
+    x = lowering.narrowed_for(function, source, out)
     if bits == 16 and seen is not None:
         tolerance = _STEEP_TOLERANCE if function.is_steep else _GENTLE_TOLERANCE
         return tabulate_finely(lowering.emit, x, function, out, seen, tolerance)

@@ -10,7 +10,7 @@ from arm_passes.ir.encoding import Encoding, Floats
 from arm_passes.ir.nodes import Operator, aten, constant_of, is_float, scalar_of, target_of
 from arm_passes.ir.operators import Binary
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.extended import tabulate_ratio
+from arm_passes.lowering.extended import gated, tabulate_ratio
 from arm_passes.lowering.fixed_point import combine, multiply, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.operands import Operand, Quantized, Refused
@@ -66,6 +66,8 @@ def mul(lowering: Lowering, node: Node) -> Operand:
         return lowering.emit.cast(lowering.emit.mul(*plain_pair(lowering, node)), lowering.setting.dtype_of(node))
     sources = Binary.of(node).data
     for source, other in sources, sources[::-1]:
+        if node in lowering.plan.cells and (cell := lowering.finest(source)).encoding == lowering.plan.cells[node]:
+            return gated(lowering.emit, cell, lowering.quantized(other), is_limited=source in lowering.results)
         factor = scalar_of(other)
         if factor is not None and factor > 0:
             x = lowering.quantized(source)

@@ -42,7 +42,8 @@ def function(lowering: Lowering, node: Node) -> Quantized:
     def root(values: Floats) -> Floats:
         return np.asarray(np.sqrt(np.maximum(expression(values), 0)))
 
-    out, seen = Encoding.covering(0, math.sqrt(_reach(lowering, node)), 16), plan.seen_at_anchor(source)
+    reach = 1.0 if node in plan.rare else _reach(lowering, node)
+    out, seen = Encoding.covering(0, math.sqrt(reach), 16), plan.seen_at_anchor(source)
     assert seen is not None
     if x.encoding.bits == 32:
         return extended.square(emit, extended.tabulate_power(emit, x, root, out, seen))

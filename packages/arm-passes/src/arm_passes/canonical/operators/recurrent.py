@@ -6,15 +6,19 @@ from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import Argument
 from torch.nn.functional import linear
 
-from arm_passes.canonical.builder import decomposition
+from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.canonical.operators.creation import TRAINING_MODE
 from arm_passes.errors import ArmPassError
-from arm_passes.ir.nodes import aten
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import Operator, aten, constant_of, size_of
 
 MAX_UNROLLED_STEPS = 2048
 """For one operator: time steps, times layers, times directions."""
+_MOST_JOINED_WEIGHTS = 2048  # beyond this, reading the zeros between two directions' weights takes more than it saves
 
 
 def check_unrolling(steps: int) -> None:
@@ -72,19 +76,58 @@ def _cell(step: _Step, x: Tensor, states: Tensor | list[Tensor], *parameters: Te
 
 
 def _unroll(
-    step: _Step, x: Tensor, states: list[Tensor], weights: _Weights, time: int, backward: bool
+    step: _Step, projected: Tensor, states: list[Tensor], weights: _Weights, time: int, backward: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    projected = _project(step, x, weights)
     states = [state.unsqueeze(time) for state in states]
     outputs = []
-    for moment in range(x.shape[time])[:: -1 if backward else 1]:
+    for moment in range(projected.shape[time])[:: -1 if backward else 1]:
         states = step(projected.narrow(time, moment, 1), states, weights)
         outputs.append(states[0])
     return torch.cat(outputs[::-1] if backward else outputs, time), [state.squeeze(time) for state in states]
 
 
+def _in_turn(
+    step: _Step, x: Tensor, states: list[list[Tensor]], weights: list[_Weights], time: int
+) -> tuple[Tensor, list[list[Tensor]]]:
+    """One layer, with the first states and the weights of each direction."""
+    runs = [
+        _unroll(step, _project(step, x, own), first, own, time, backward=direction == 1)
+        for direction, (first, own) in enumerate(zip(states, weights, strict=True))
+    ]
+    return torch.cat([output for output, _ in runs], 2), [final for _, final in runs]
+
+
+def _both_at_once(
+    step: _Step, x: Tensor, states: list[list[Tensor]], weights: list[_Weights], time: int
+) -> tuple[Tensor, list[list[Tensor]]]:
+    """The two directions as one layer of twice the units, in which the second half reads the sequence reversed."""
+    ahead, back = weights
+    gates = len(ahead.hidden) // states[0][-1].shape[-1]
+
+    def by_gate(first: Tensor, second: Tensor, axis: int, count: int = gates) -> Tensor:
+        halves = [torch.unflatten(each, axis, (count, -1)) for each in (first, second)]
+        return torch.cat(halves, axis + 1).flatten(axis, axis + 1)
+
+    def blocks(first: Tensor, second: Tensor, count: int) -> Tensor:
+        zeros = torch.zeros_like(first)
+        return by_gate(torch.cat([first, zeros], 1), torch.cat([zeros, second], 1), 0, count)
+
+    joint = _Weights(ahead.input, blocks(ahead.hidden, back.hidden, gates))
+    if ahead.hidden_bias is not None and back.hidden_bias is not None:
+        joint = joint._replace(hidden_bias=by_gate(ahead.hidden_bias, back.hidden_bias, 0))
+    if ahead.projection is not None and back.projection is not None:
+        joint = joint._replace(projection=blocks(ahead.projection, back.projection, 1))
+    projected = by_gate(_project(step, x, ahead), _project(step, x.flip(time), back), 2)
+    first = [torch.cat(pair, -1) for pair in zip(*states, strict=True)]
+    output, finals = _unroll(step, projected, first, joint, time, backward=False)
+    forward, backward = output.chunk(2, 2)
+    halves = zip(*(state.chunk(2, -1) for state in finals), strict=True)
+    return torch.cat([forward, backward.flip(time)], 2), list(map(list, halves))
+
+
 def _layers(
     step: _Step,
+    joins_directions: bool,
     x: Tensor,
     initial: Tensor | list[Tensor],
     parameters: Sequence[Tensor],
@@ -102,19 +145,32 @@ def _layers(
     count = len(parameters) // (layers * directions)
     finals: list[list[Tensor]] = []
     for _ in range(layers):
-        outputs = []
-        for direction in range(directions):
-            own = parameters[len(finals) * count :][:count]
-            weights = _Weights(*own) if has_biases else _Weights(own[0], own[1], None, None, *own[2:])
-            states = [state[len(finals)] for state in (initial if isinstance(initial, list) else [initial])]
-            output, final = _unroll(step, x, states, weights, time, backward=direction == 1)
-            outputs.append(output)
-            finals.append(final)
-        x = torch.cat(outputs, 2)
+        weights, states = [], []
+        for number in range(len(finals), len(finals) + directions):
+            own = parameters[number * count :][:count]
+            weights.append(_Weights(*own) if has_biases else _Weights(own[0], own[1], None, None, *own[2:]))
+            states.append([state[number] for state in (initial if isinstance(initial, list) else [initial])])
+        run = _both_at_once if bidirectional and joins_directions else _in_turn
+        x, last = run(step, x, states, weights, time)
+        finals += last
     return [x, *map(torch.stack, zip(*finals, strict=True))]
+
+
+def _recurrence(step: _Step, b: CoreBuilder, x: Node, initial: Argument, weights: list[Node], *args: Argument) -> Node:
+    """A small step's commands take more flash than its weights, so on an NPU each serves both directions."""
+    are_plain = all(constant_of(each) is not None and Meta(each).element_scales is None for each in weights)
+    is_for_npu = b.spec is not None and not b.spec.support_float()
+    joins = are_plain and is_for_npu and size_of(weights[1]) <= _MOST_JOINED_WEIGHTS
+    return b.trace(_traced(step, joins), x, initial, weights, *args)
+
+
+@functools.cache
+def _traced(step: _Step, joins_directions: bool) -> Operator:
+    """One object for each, since traces are remembered by their function."""
+    return functools.partial(_layers, step, joins_directions)
 
 
 _PLAIN_STEPS = {"rnn_tanh": _plain_step(torch.tanh), "rnn_relu": _plain_step(torch.relu)}
 for _name, _step in {"lstm": _lstm_step, "gru": _gru_step, **_PLAIN_STEPS}.items():
-    decomposition(getattr(aten, _name).input)(functools.partial(_layers, _step))
+    reducer(getattr(aten, _name).input)(functools.partial(_recurrence, _step))
     decomposition(getattr(aten, f"{_name}_cell").default)(functools.partial(_cell, _step))

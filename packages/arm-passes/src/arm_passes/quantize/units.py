@@ -1,0 +1,166 @@
+"""Finds the arithmetic that brings raw readings to one scale, or results back to their units, where it needs more bits.
+
+Hectopascals beside fractions of a g, or a frequency of 50 +- 0.03, leave a channel few steps of a scale that is common
+to the tensor. That does no harm until a later operator magnifies the channel, or the model returns it.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from arm_passes.ir import operators as ops
+from arm_passes.ir.call import Call
+from arm_passes.ir.encoding import AS_INFINITE
+from arm_passes.ir.nodes import aten, constant_of, data_of, is_float, size_of, source_of, target_of, variable_inputs
+from arm_passes.ir.pointwise import Pointwise
+from arm_passes.ir.program import Program
+from arm_passes.quantize.parts import has_offsets
+from arm_passes.quantize.refinement import Refinement
+
+_MOVES = ops.Reshape.targets | ops.Permute.targets | ops.Slice.targets | ops.Expand.targets | ops.Cat.targets
+_SCALES = ops.Arithmetic.targets | ops.Quotient.targets | ops.ChannelAffine.targets
+_SHIFTS = {aten.add.Tensor, aten.sub.Tensor, *ops.ChannelAffine.targets, *Pointwise.targets}
+_PREPARES = _MOVES | _SCALES | ops.Reduction.targets | ops.Norm.targets | ops.Clamp.targets | ops.Pad.targets
+_PREPARES |= ops.Extremum.targets | Pointwise.targets
+_MOST_SAMPLES, _LARGEST_PORT, _MOST_TRIED = 32, 1 << 16, 64
+_LEAST_VALUES = 8
+_FLOAT_NOISE = 1e-6
+# A value is as uneven as its reach is times its quietest channel's deviation. These leave it 30 dB and 40 dB.
+_UNEVEN_FOR_8_BITS, _UNEVEN_FOR_16_BITS = 24.0, 256.0
+_STEPS_IN_8_BITS, _STEPS_IN_16_BITS = 128, 8192  # up to the reach, so with room to spare in the second
+_ENOUGH_DB = 33.0
+_OFFSET = 16.0
+
+
+@dataclass(frozen=True)
+class RawValues:
+    wide: frozenset[Node] = frozenset()
+    """Those that need 16 bits."""
+    in_float: frozenset[Node] = frozenset()
+    """Those for which 16 bits are too few."""
+
+    @property
+    def refinement(self) -> Refinement:
+        readers = (user for node in self.wide for user in node.users if user.target in _PREPARES)
+        return Refinement(self.wide, frozenset(readers))
+
+    def beside(self, integer_ports: Collection[Node], in_32_bits: Collection[Node]) -> "RawValues":
+        """Without the floats that would gain nothing: those behind an integer port, or that have 32 bits anyway."""
+        if not self.in_float.isdisjoint(integer_ports):
+            return RawValues(self.wide)
+        kept: set[Node] = set()
+        for node in sorted(self.in_float):
+            kept.update([node] if node not in in_32_bits or not kept.isdisjoint(node.all_input_nodes) else [])
+        return RawValues(self.wide, frozenset(kept))
+
+
+class PortSamples:
+    """Keeps the first inputs and outputs of a program, where they are small enough for the CPU to work on."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        ports = [node for node in (*program.inputs, *program.outputs) if is_float(node)]
+        self._kept: dict[Node, list[Tensor]] = {node: [] for node in ports if 0 < size_of(node) <= _LARGEST_PORT}
+
+    def add(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        values = dict(zip((*self._program.inputs, *self._program.outputs), (*inputs, *outputs), strict=True))
+        for node, kept in self._kept.items():
+            if len(kept) < _MOST_SAMPLES:
+                kept.append(values[node].detach().clone())
+
+    def raw_values(self) -> RawValues:
+        """Each uneven value before the first layers is rounded in turn, to see what reaches those."""
+        front = _Front(self._program, self._kept)
+        uneven = {node: _unevenness(samples) for node, samples in front.values.items()}
+        tried = [node for node in uneven if uneven[node] > _UNEVEN_FOR_8_BITS][:_MOST_TRIED]
+        wide = {node for node in tried if front.rounded_db(node, _STEPS_IN_8_BITS) < _ENOUGH_DB}
+        extreme = {node for node in uneven if uneven[node] > _UNEVEN_FOR_16_BITS}
+        in_float = {node for node in wide & extreme if front.rounded_db(node, _STEPS_IN_16_BITS) < _ENOUGH_DB}
+        for output in filter(self._kept.__contains__, self._program.outputs):
+            chain = list(_restoring(output, front.values))
+            is_shifted = any(node.target in _SHIFTS for node in chain)
+            if is_shifted and (ratio := _unevenness(self._kept[output], _OFFSET)) > _UNEVEN_FOR_8_BITS:
+                wide.update(chain, _behind(chain, tried))
+                in_float.update([*chain, *_behind(chain, extreme)] if ratio > _UNEVEN_FOR_16_BITS else [])
+        return RawValues(frozenset(wide), frozenset(in_float))
+
+
+class _Front:
+    """The values that come from the inputs alone, without a layer, on each sample."""
+
+    def __init__(self, program: Program, ports: Mapping[Node, Sequence[Tensor]]) -> None:
+        self.values = {node: ports[node] for node in program.inputs if node in ports}
+        for node in program.module.graph.nodes:
+            sources = variable_inputs(node)
+            is_simple = node.target in _PREPARES and is_float(node) and 0 < size_of(node) <= _LARGEST_PORT
+            if is_simple and sources and all(source in self.values for source in sources):
+                self.values[node] = _computed(node, self.values)
+
+    def rounded_db(self, start: Node, steps: int) -> float:
+        """The least SQNR among the values that the rest of the model reads, if `start` has so many steps."""
+        step = float(torch.stack([*self.values[start]]).abs().max()) / steps
+        changed: dict[Node, Sequence[Tensor]] = {start: [(x / step).round() * step for x in self.values[start]]}
+        for node in self.values:
+            if any(source in changed for source in node.all_input_nodes):
+                changed[node] = _computed(node, self.values | changed)
+        read = (node for node in changed if any(user not in self.values for user in node.users))
+        return min((_sqnr_db(self.values[node], changed[node]) for node in read), default=math.inf)
+
+
+def _computed(node: Node, values: Mapping[Node, Sequence[Tensor]]) -> list[Tensor]:
+    def on_sample(number: int) -> Tensor:
+        args = map_arg(node.args, lambda source: values[source][number] if source in values else data_of(source))
+        with torch.no_grad():
+            return torch.as_tensor(target_of(node)(*args, **node.kwargs))
+
+    return [on_sample(number) for number in range(len(values[variable_inputs(node)[0]]))]
+
+
+def _sqnr_db(exact: Sequence[Tensor], rounded: Sequence[Tensor]) -> float:
+    want, got = torch.stack([*exact]).double(), torch.stack([*rounded]).double()
+    return float((10 * torch.log10(want.square().sum() / (want - got).square().sum())).nan_to_num(math.inf))
+
+
+def _unevenness(samples: Sequence[Tensor], least_offset: float = 0.0) -> float:
+    """Along any axis, among the channels whose mean is at least `least_offset` deviations. Constant ones are exact."""
+    x = torch.stack([*samples]).double()
+    reach, least = float(x.abs().max()), math.inf
+    for axis in range(1, x.dim()):
+        if x.numel() >= _LEAST_VALUES * x.shape[axis] and reach < AS_INFINITE:
+            deviations, means = torch.std_mean(x, [other for other in range(x.dim()) if other != axis])
+            counts = (deviations > _FLOAT_NOISE * means.abs()) & (means.abs() >= least_offset * deviations)
+            least = min(least, float(deviations.where(counts, math.inf).min()))
+    return reach / least if least < math.inf else 0.0
+
+
+def _restoring(output: Node, front: Collection[Node]) -> Iterator[Node]:
+    """The values at the model's end that are scaled and shifted by constants, or by statistics of the inputs."""
+    node, moves = output, []
+    if node.target in ops.ChannelAffine.targets and ops.ChannelAffine.of(node).x not in front:
+        return  # it can give 32 bits
+    while node not in front:
+        computed = [x for x in Call.of(node).data if x not in front and constant_of(x) is None]
+        if (node.target in _SCALES or (node.target in Pointwise.targets and has_offsets(node))) and len(computed) == 1:
+            yield from (*moves, node)
+            node, moves = computed[0], []
+        elif node.target in _MOVES - ops.Cat.targets:
+            moves.append(node)
+            node = source_of(node)
+        else:
+            return
+    yield from (*moves, node)
+
+
+def _behind(starts: Sequence[Node], among: Collection[Node]) -> set[Node]:
+    """Those of `among` that lead to one of `starts` through no others."""
+    found, pending = set[Node](), list(starts)
+    while pending:
+        fresh = [source for source in pending.pop().all_input_nodes if source in among and source not in found]
+        found.update(fresh)
+        pending += fresh
+    return found
