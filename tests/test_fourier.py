@@ -69,3 +69,14 @@ def test_the_cpus_kernel_takes_long_transforms_and_complex_outputs(function):
 def test_a_transform_with_neither_kernel_nor_room_is_refused():
     with pytest.raises(tosac.TosacError, match=r"irfft.*16,777,216 weights: use shorter frames"):
         tosac.compile(net(lambda _, x: fft.irfft(fft.rfft(x))), (torch.randn(16000),), "portable")
+
+
+def test_a_transform_counts_as_itself_and_not_as_its_reader():
+    def spectrum(model, audio):
+        return torch.stft(audio, 64, 32, window=model.window, center=False, return_complex=True).abs()
+
+    torch.manual_seed(0)
+    model, audio = net(spectrum, window=torch.hann_window(64)), torch.randn(8, 1024)
+    plain, in_float = (tosac.compile(model, (audio[:1],), U55, audio, overrides=to) for to in ({}, {"stft": "float"}))
+    assert {each.operator for each in plain.report.operators if each.cycles} == {"stft", "abs"}
+    assert on_cpu(plain) == {} and list(on_cpu(in_float)) == ["stft"]

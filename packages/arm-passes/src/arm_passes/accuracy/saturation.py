@@ -10,6 +10,7 @@ from torch.fx import Node
 from arm_passes.accuracy.figures import decibels
 from arm_passes.ir.encoding import AS_INFINITE, HUGE, Array, Encoding
 from arm_passes.ir.evaluation import Memory, stateful
+from arm_passes.ir.graph import reachable
 from arm_passes.ir.nodes import origin_of, sole_user, variable_inputs
 from arm_passes.ir.operators import Extreme, Layer, Matmul, Mover, Softmax
 from arm_passes.ir.origin import Origin
@@ -143,10 +144,12 @@ def _computing(node: Node) -> Node:
 
 def _ignores_low_values(node: Node) -> bool:
     """Whether only a softmax or a maximum reads the value, perhaps after it is moved."""
-    return all(
-        user.target in Softmax.targets | Extreme.targets or (passes_on(user) and _ignores_low_values(user))
-        for user in node.users
-    )
+
+    def others(value: Node) -> list[Node]:
+        return [user for user in value.users if user.target not in Softmax.targets | Extreme.targets]
+
+    moved = reachable([node], lambda value: filter(passes_on, others(value)))
+    return all(passes_on(user) for value in moved for user in others(value))
 
 
 def _limits(encoding: Encoding, rank: int) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from arm_passes.accuracy.figures import Agreement, OutputAccuracy
 from arm_passes.accuracy.sqnr import float_results, greatest_losses, layer_errors, simulated
 from arm_passes.accuracy.structure import work_per_call
 from arm_passes.ir.evaluation import Run, stateful
-from arm_passes.ir.graph import all_nodes
+from arm_passes.ir.graph import all_nodes, reachable
 from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
@@ -126,15 +126,8 @@ def _is_read_narrow(node: Node, plan: Plan) -> bool:
 
 def _readers(node: Node) -> set[Node]:
     """The operators that must be widened for the value to reach them in 16 bits. For an output, its producer."""
-    found, pending = set[Node](), [node]
-    while pending:
-        value = pending.pop()
-        for user in value.users:
-            if passes_on(user):
-                pending.append(user)
-            else:
-                found.add(value if user.op == "output" else user)
-    return found
+    moved = reachable([node], lambda value: filter(passes_on, value.users))
+    return {value if user.op == "output" else user for value in moved for user in value.users if not passes_on(user)}
 
 
 def _rounding(node: Node, prepared: PreparedProgram, plan: Plan) -> Run:

@@ -17,7 +17,7 @@ from arm_passes.canonical.fake_quantizers import FUSED, without_observer
 from arm_passes.canonical.schemas import bind, functional_spelling, has_tag, is_mutating, parameters_of, working_type
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
-from arm_passes.ir.graph import add_constant, new_module, outputs_of, placeholders_of, remove_dead_code
+from arm_passes.ir.graph import add_constant, new_module, outputs_of, placeholders_of, reachable, remove_dead_code
 from arm_passes.ir.inference import infer, meta_tensor, signature_of, type_of
 from arm_passes.ir.meta import Meta, provenance_of
 from arm_passes.ir.nodes import (
@@ -42,6 +42,7 @@ from arm_passes.ir.registry import overloads_of
 _BODY_POSITIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 _CHECKS = overloads_of(aten._assert_tensor_metadata, aten._assert_async)
 _CHECKS |= overloads_of(aten.sym_constrain_range_for_size, aten.sym_constrain_range)
+_TO_QUANTIZED_TENSORS = overloads_of(aten.quantize_per_tensor, aten.quantize_per_channel)
 _ITEMS = (aten.item.default, aten._local_scalar_dense.default, aten.is_nonzero.default)
 # What `.item()` gives stays a rank-0 tensor, so Python's arithmetic on it becomes ATen's.
 _SAME_NAMES = ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge")
@@ -156,6 +157,11 @@ class Importer:
             raise ArmPassError(
                 "only cond and while_loop are supported as control flow: rewrite it with those, or as a Python loop"
             )
+        if op in _TO_QUANTIZED_TENSORS:
+            raise ArmPassError(
+                "it makes one of torch.ao's quantized tensors, as a model from convert_to_reference_fx does: give the "
+                "model as it was before convert if it has fake quantizers, or else the float model and calibration data"
+            )
         if str(op).startswith("torchvision.nms"):
             raise ArmPassError(_DEPENDS_ON_DATA)
         if op is aten._assert_scalar.default:
@@ -254,12 +260,16 @@ class Importer:
 
     def _known(self, node: Node) -> Tensor:
         """The value of a node that depends on constants alone."""
-        if node.op == "placeholder":
-            raise ArmPassError(_DEPENDS_ON_DATA)
-        if node.op == "get_attr":
-            self.frozen.add(node)
-            return data_of(node)
-        return cast(Tensor, call_on(target_of(node), node.args, node.kwargs, self._known))
+        values: dict[Node, Tensor] = {}
+        for each in sorted(reachable([node], lambda value: value.all_input_nodes)):  # nodes sort in the graph's order
+            if each.op == "placeholder":
+                raise ArmPassError(_DEPENDS_ON_DATA)
+            if each.op == "get_attr":
+                self.frozen.add(each)
+                values[each] = data_of(each)
+            else:
+                values[each] = cast(Tensor, call_on(target_of(each), each.args, each.kwargs, values.__getitem__))
+        return values[node]
 
     def _control_flow(self, node: Node, op: Operator, args: Sequence[Argument]) -> Node:
         if op is COND:

@@ -1,5 +1,6 @@
 """Attention in the form that lowers as a whole, a few heads at a time."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -42,6 +43,7 @@ class SplitAttentionPass(FormPass):
         if at_once == heads and scores[0].target is aten._softmax.default:
             return None
 
+        @functools.cache
         def part(value: Node, within: tuple[int, ...], first: int, last: int) -> Node:
             """Those heads of a value that broadcasts against leading axes `within`."""
             if value not in scores and value is not node:

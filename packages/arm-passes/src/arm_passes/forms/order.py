@@ -6,6 +6,7 @@ from torch.fx import Node
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
 from arm_passes.forms.pointwise import FusePointwisePass
+from arm_passes.ir.graph import reachable
 from arm_passes.ir.nodes import aten, constant_of, dtype_of, is_float, scalar_of, source_of
 from arm_passes.ir.operators import ArgMax, Binary, Cast, Quotient, Softmax
 from arm_passes.ir.staircase import JUMPS, LINEAR
@@ -55,4 +56,5 @@ class DivisionToProductPass(FormPass):
 
 
 def _is_rounded(node: Node) -> bool:
-    return any(user.target in JUMPS or (user.target in LINEAR and _is_rounded(user)) for user in node.users)
+    scaled = reachable([node], lambda each: (user for user in each.users if user.target in LINEAR))
+    return any(user.target in JUMPS for value in scaled for user in value.users)

@@ -1,6 +1,6 @@
 """Reads, extends and copies FX graphs, with their branches and loop bodies."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
 import torch
@@ -40,6 +40,18 @@ def all_nodes(module: GraphModule) -> Iterator[Node]:
     yield from module.graph.nodes
     for body in bodies_of(module):
         yield from all_nodes(body)
+
+
+def reachable(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """The starts and all that follows from them, each once. The paths between two nodes can be exponentially many."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for node in found:
+        for other in following(node):
+            if other not in seen:
+                seen.add(other)
+                found.append(other)
+    return found
 
 
 def calls_of(module: GraphModule) -> list[Node]:

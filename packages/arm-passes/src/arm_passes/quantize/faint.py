@@ -7,6 +7,7 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Encoding, Role
+from arm_passes.ir.graph import reachable
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import constant_of, variable_inputs
 from arm_passes.ir.operators import Layer, Matmul, Softmax
@@ -55,8 +56,8 @@ def _faint_sqnr_db(node: Node, seen: Statistics, bounds: Bounds) -> float:
 
 def _readers(node: Node) -> Iterator[Node]:
     """Its users, and theirs where they only move it."""
-    for user in node.users:
-        yield from _readers(user) if Meta(user).role is Role.MOVES else [user]
+    for value in reachable([node], lambda each: (user for user in each.users if Meta(user).role is Role.MOVES)):
+        yield from (user for user in value.users if Meta(user).role is not Role.MOVES)
 
 
 def _takes_exponentials(user: Node, node: Node) -> bool:
@@ -67,11 +68,14 @@ def _takes_exponentials(user: Node, node: Node) -> bool:
 
 def _layers_behind(node: Node) -> Iterator[Node]:
     """Those that make the value, but for moving it, adding and fixed factors."""
-    if (layer := Layer.match(node)) is not None:
-        yield from [node] if layer.constants is not None and layer.weight_scales is None else []
-    elif Call.of(node).role is Role.MOVES or (Call.of(node).is_pointwise and len(variable_inputs(node)) == 1):
-        for source in variable_inputs(node):
-            yield from _layers_behind(source)
+
+    def sources(value: Node) -> list[Node]:
+        call, inputs = Call.of(value), list(variable_inputs(value))
+        return inputs if call.role is Role.MOVES or (call.is_pointwise and len(inputs) == 1) else []
+
+    for value in reachable([node], sources):
+        if (layer := Layer.match(value)) and layer.constants is not None and layer.weight_scales is None:
+            yield value
 
 
 def _noises(layer: Layer, operand: Statistics, encoding: Encoding) -> tuple[float, float]:

@@ -4,8 +4,8 @@ Each operator that gives a real result works out the parts of its operand, and t
 complex calls are then unused. One that is still needed, such as a complex output, stays for the CPU.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, cast
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -16,9 +16,13 @@ from arm_passes.canonical import fourier
 from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.call import Call
+from arm_passes.ir.graph import reachable
+from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import Operator, aten, constant_of, data_of, dtype_of, shape_of, source_of, target_of
 from arm_passes.ir.operators import Arithmetic, Binary, Cast, Cat, Matmul, Mover, Pad, Quotient, Reduction, Where
 from arm_passes.ir.registry import Registry
+
+T = TypeVar("T")
 
 
 class Parts(NamedTuple):
@@ -45,7 +49,17 @@ def _known_parts(b: CoreBuilder, x: Node) -> Parts | None:
         return Parts(b.constant(real), b.constant(imaginary) if imaginary.any() else None)
     if x.target not in _PARTS:
         return None
-    return b.remembered(("parts", x), lambda: _PARTS[target_of(x)](b, x, *x.args, **x.kwargs))
+    return _in_place_of(b, x, "parts", lambda: _PARTS[target_of(x)](b, x, *x.args, **x.kwargs))
+
+
+def _in_place_of(b: CoreBuilder, x: Node, form: str, make: Callable[[], T]) -> T:
+    """Makes a real form of `x` once. Its calls count as the user's operator behind `x`, not as its reader."""
+    reader = Meta(b.meta).origin
+    b.credit(x)
+    try:
+        return b.remembered((form, x), make)
+    finally:
+        Meta(b.meta).origin = reader
 
 
 def _parts(b: CoreBuilder, x: Node) -> Parts:
@@ -292,16 +306,19 @@ def _as_pairs(b: CoreBuilder, x: Node) -> Node | None:
 
 def _is_interleaved(x: Node) -> bool:
     """Whether it is a product of pairs, as in rotary embeddings. Those need not be taken apart."""
-    if constant_of(x) is not None or x.target is aten.view_as_complex.default:
-        return True
-    return x.target in (aten.reshape.default, aten.mul.Tensor) and all(map(_is_interleaved, x.all_input_nodes))
+    steps = aten.reshape.default, aten.mul.Tensor
+    behind = reachable([x], lambda node: node.all_input_nodes if node.target in steps else ())
+    return all(
+        node.target in (*steps, aten.view_as_complex.default) or constant_of(node) is not None for node in behind
+    )
 
 
 def _interleaved(b: CoreBuilder, x: Node) -> Node:
     if (data := constant_of(x)) is not None:
         return b.constant(torch.view_as_real(data.resolve_conj()).float())
     if x.target is aten.mul.Tensor:
-        return b.trace(_product, *(_interleaved(b, factor) for factor in Binary.of(x).data))
+        factors = (_interleaved(b, factor) for factor in Binary.of(x).data)
+        return _in_place_of(b, x, "pairs", lambda: b.trace(_product, *factors))
     pairs = source_of(x) if x.target is aten.view_as_complex.default else _interleaved(b, source_of(x))
     return b.reshape(pairs, [*shape_of(x), 2])
 

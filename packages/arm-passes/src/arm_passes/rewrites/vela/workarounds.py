@@ -126,12 +126,17 @@ def shield_widenings(editor: Editor) -> None:
 
 
 def _could_take_a_scale(value: Value) -> bool:
-    producer = source_of(value).producer
-    if producer is None or producer.op in ACTIVATIONS:
-        return False
-    if producer.op in (Op.CONCAT, Op.PAD, Op.SLICE, Op.TRANSPOSE):
-        return any(map(_could_take_a_scale, producer.inputs))
-    return producer.op is not Op.TILE and (producer.op is not Op.RESCALE or largest_scale(producer) == 1)
+    pending, seen = [value], set[Operator]()
+    while pending:
+        producer = source_of(pending.pop()).producer
+        if producer is None or producer.op in ACTIVATIONS or producer in seen:
+            continue
+        seen.add(producer)
+        if producer.op in (Op.CONCAT, Op.PAD, Op.SLICE, Op.TRANSPOSE):
+            pending += producer.inputs
+        elif producer.op is not Op.TILE and (producer.op is not Op.RESCALE or largest_scale(producer) == 1):
+            return True
+    return False
 
 
 def keep_stored_shapes_true(editor: Editor) -> None:
