@@ -300,6 +300,8 @@ def test_a_model_from_arms_quantizer_keeps_its_scales(qat):
     module = torch.export.export(model.train(qat), inputs).module(check_guards=False)
     prepared = (prepare_qat_pt2e if qat else prepare_pt2e)(module, quantizer)
     prepared(*inputs)
+    with pytest.raises(tosac.TosacError, match="convert_pt2e"):
+        tosac.compile(prepared, inputs, U85)
     converted = move_exported_model_to_eval(convert_pt2e(prepared))
     compiled = tosac.compile(torch.export.export(converted, inputs), target=U85)
     unseen = IMAGE()

@@ -25,6 +25,8 @@ from arm_passes.passes.manager import AfterPass, ArmPassManager
 from arm_passes.quantize.calibration import Calibration, Probe, calibrate
 from arm_passes.quantize.coarsening import WeightSteps
 from arm_passes.quantize.config import QuantizationConfig, matches
+from arm_passes.quantize.derived import derive
+from arm_passes.quantize.given import given_grids
 from arm_passes.quantize.outliers import treat_outliers
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.refinement import Refinement
@@ -47,6 +49,7 @@ class PreparedProgram:
         self.program = replace(program, module=copy_module(program.module))
         self.calibration: Calibration | None = None
         self._for_outliers: Refinement | None = None
+        self._bounded: frozenset[Node] = frozenset()
         self.tied_layers: list[Origin] = []
         """Those that read an embedding table in place of weights of their own."""
         with TosaLoweringContext(spec):
@@ -73,7 +76,7 @@ class PreparedProgram:
 
     def adopt(self, calibration: Calibration) -> list[str]:
         """Takes a calibration of `program`, and returns its notes."""
-        self.calibration = calibration
+        self.calibration, self._bounded = calibration, frozenset()
         self._for_outliers, sensitivity = None, self.calibration.sensitivity
         if sensitivity is not None and (plan := self.plan()) is not None and plan.can_refine:
             nodes = list(self.program.module.graph.nodes)
@@ -94,10 +97,21 @@ class PreparedProgram:
         """Adds to what calibration found to be needed."""
         self._for_outliers = (self._for_outliers or Refinement()) + refinement
 
+    def derive_ranges(self) -> None:
+        """For a model with quantization of its own, calibrated on a mere example: takes ranges from its scales."""
+        nodes, has_16_bits = list(all_nodes(self.program.module)), self.spec.support_extension("int16")
+        if self.calibration is None or not given_grids(nodes):
+            return
+        derived = derive(nodes, self.calibration, has_16_bits)
+        self.adopt(derived.calibration)
+        self._bounded = derived.bounded
+        if has_16_bits and (plan := self.plan()):
+            self.refine(derived.wide([node for node in plan.guessed() if node in derived.bounded]))
+
     def guessed_ranges(self) -> list[Origin]:
         """In a model with quantization of its own, the operators whose ranges still come from calibration."""
         plan = self.plan()
-        guessed = [] if plan is None else [node for node in reversed(plan.guessed()) if not plan.float_reason(node)]
+        guessed = [] if plan is None else [node for node in reversed(plan.guessed()) if node not in self._bounded]
         return list(dict.fromkeys(map(origin_of, guessed)))
 
     def plan(self, widened: Iterable[Node] = ()) -> Plan | None:

@@ -136,7 +136,10 @@ class Plan:
 
     def guessed(self) -> list[Node]:
         """The values whose ranges come from calibration rather than from the model's own quantization."""
-        return [node for node in self.bounds.own_ranges() if node.op == "call_function" and node not in self._given]
+        calls = (each for node in self.bounds.anchors for each in (node, *node.users) if each.op == "call_function")
+        quantized = [call for call in dict.fromkeys(calls) if not self.float_reason(call)]
+        used = {self.bounds.anchors.get(value) for call in quantized for value in (call, *call.all_input_nodes)}
+        return [node for node in self.bounds.own_ranges() if node in used and node not in self._given]
 
     def layer_operand(self, node: Node, user: Node, produced: Encoding) -> Encoding:
         """The encoding in which a layer with constant weights reads `node`."""

@@ -19,7 +19,7 @@ import tosac
 from tosac.errors import TosacError
 from tosac.inputs.assignments import assignments_as_writes
 from tosac.inputs.eager import EagerModule
-from tosac.inputs.fake_quantizers import frozen_scales, refuse_converted_module
+from tosac.inputs.fake_quantizers import advice_on_observers, frozen_scales, refuse_converted_module
 from tosac.inputs.training_mode import refuse_training_module
 
 _ON_SELECTION = " To select boxes by score or overlap, use tosac.nms, which gives a fixed number of results."
@@ -64,6 +64,8 @@ def export_module(module: nn.Module, example_inputs: object) -> tuple[ExportedPr
     except Exception as error:
         if _packs(error):
             raise TosacError(_ON_PACKING) from error
+        if advice := advice_on_observers(module):
+            raise TosacError(f"{advice} As it is, torch.export cannot trace it: {describe_error(error)}") from error
         raise TosacError(
             f"torch.export cannot trace the model: {describe_error(error)} Check that the model runs on its example "
             f"inputs, and write a branch on a tensor's value with torch.cond.{_ON_SELECTION * _selects(error)}"

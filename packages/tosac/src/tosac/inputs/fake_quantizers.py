@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import torch
 from torch import nn
+from torch.ao.nn.quantized.reference.modules.utils import ReferenceQuantizedModule
 
 from tosac.errors import TosacError
 
@@ -18,6 +19,23 @@ def refuse_converted_module(model: nn.Module) -> None:
                 f"{name or 'The model'} has weights that torch.ao packed for its own CPU kernels. "
                 "Give the model as it was before convert: the scales of its fake quantizers are kept."
             )
+        if isinstance(module, ReferenceQuantizedModule) and not module.is_decomposed:
+            raise TosacError(
+                f"{name or 'The model'} comes from convert_to_reference_fx, whose quantized tensors do not export. "
+                "Give the model as it was before convert if it has fake quantizers, or else the float model with "
+                "calibration data."
+            )
+
+
+def advice_on_observers(model: nn.Module) -> str | None:
+    """For a model that cannot be traced, if it is still prepared for quantization."""
+    observers = {module for module in model.modules() if hasattr(module, "calculate_qparams")}
+    if any(".pt2e" in type(module).__module__ for module in observers):
+        return "The model still has the observers of PT2E. Call convert_pt2e on it, and give the result."
+    quantizers = (module for module in observers if "fake_quant_enabled" in module._buffers)
+    if observers - {part for quantizer in quantizers for part in quantizer.modules()}:
+        return "The model has the observers that torch.ao's prepare adds. Give the float model, with calibration data."
+    return None
 
 
 @contextmanager

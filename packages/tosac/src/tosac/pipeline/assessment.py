@@ -14,6 +14,7 @@ from tosac.accuracy import (
     Remedies,
     Subject,
     check_export,
+    check_own_scales,
     check_weights,
     measure,
 )
@@ -46,6 +47,8 @@ def assess(
     findings: list[Finding] = check_weights(model.exported)
     if quantized and not has_given_scales:
         findings += data.spread.survey.findings(data.is_example)
+    elif quantized and subject.prepared and data.is_example:
+        findings += check_own_scales(subject.prepared)
     reference, has_state, notes = Reference(program), bool(program.states), list[str]()
     with ExitStack() as stack:
         if model.eager:

@@ -74,6 +74,8 @@ class MethodCompiler:
     def note_calibration(self, notes: Sequence[str]) -> None:
         assert self.prepared is not None
         self.program.notes += notes
+        if self.data.is_example:
+            self.prepared.derive_ranges()
         if self.data.is_example and (guessed := self.prepared.guessed_ranges()):
             which = f"the ranges of {len(guessed)} operators, such as {guessed[0]}"
             self.program.notes.append(f"No calibration data was given, so the example inputs set {which}.")

@@ -13,7 +13,10 @@ from arm_passes.errors import ArmPassError
 from arm_passes.ir.inference import infer
 from arm_passes.ir.nodes import Operator, aten, dtype_of, shape_of
 
-TRAINING_MODE = "the model is in training mode: call model.eval() before exporting or compiling it"
+TRAINING_MODE = (
+    "the model is in training mode: call model.eval() before exporting or compiling it, or in the PT2E flow "
+    "convert_pt2e and then move_exported_model_to_eval"
+)
 
 _ONES = (aten.ones.default, aten.ones_like.default, aten.new_ones.default)
 _ZEROS = (aten.zeros.default, aten.zeros_like.default, aten.new_zeros.default, aten.zero.default)
