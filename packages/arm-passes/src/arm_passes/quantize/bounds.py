@@ -83,6 +83,10 @@ class Bounds:
         """The range anchors that can be quantized, last first."""
         return [node for node in self._limits if node in self._held]
 
+    def limits(self, node: Node) -> Span:
+        """Beyond these the value never goes, or makes no further difference."""
+        return self._limits[self.anchors[node]]
+
     def encoding(self, node: Node, bits: int) -> Encoding:
         anchor = self.anchors[node]
         low, high = limits = self._limits[anchor]

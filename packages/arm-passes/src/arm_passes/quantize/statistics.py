@@ -24,6 +24,12 @@ class Channels:
     high: Floats
     total: Floats
     count: int
+    peaks: Floats
+    """Summed over the samples: how far each channel went below zero, and how far above."""
+
+    def __add__(self, other: "Channels") -> "Channels":
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Channels(self.axis, low, high, self.total + other.total, self.count + other.count, self.peaks + other.peaks)
 
     @property
     def means(self) -> Floats:
@@ -40,6 +46,9 @@ class Statistics:
     count: int = 0
     has_nan: bool = False
     channels: Channels | None = None
+    samples: int = 0
+    peaks: Floats = field(default_factory=lambda: np.zeros(2))
+    """Summed over the samples: how far the value went below zero, and how far above."""
     _bins: Array = field(default_factory=lambda: np.zeros(0, np.intp))
     _counts: Floats = field(default_factory=lambda: np.zeros(0))
     _variances: Counter[int] = field(default_factory=Counter)
@@ -56,8 +65,10 @@ class Statistics:
             extremes = self._extremes(x)
         if self.channel_axis is not None:
             self._record_channels(x, self.channel_axis, extremes)
-        self.low, self.high = min(self.low, float(extremes.min())), max(self.high, float(extremes.max()))
-        self.count += x.numel()
+        low, high = float(extremes.min()), float(extremes.max())
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        self.count, self.samples = self.count + x.numel(), self.samples + 1
+        self.peaks = self.peaks + np.maximum([-low, high], 0)
 
         flat = x.permute(sorted(range(x.dim()), key=x.stride, reverse=True)).reshape(-1).numpy()
         stride = _stride(flat.size)
@@ -77,16 +88,15 @@ class Statistics:
         for each in self, other:
             counts[each._bins] += each._counts
         first, second, bins = self.channels, other.channels, np.flatnonzero(counts)
-        if first and second:
-            low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
-            first = Channels(first.axis, low, high, first.total + second.total, first.count + second.count)
         return Statistics(
             self.channel_axis,
             min(self.low, other.low),
             max(self.high, other.high),
             self.count + other.count,
             self.has_nan or other.has_nan,
-            first,
+            first + second if first and second else first,
+            self.samples + other.samples,
+            self.peaks + other.peaks,
             bins,
             counts[bins],
             self._variances + other._variances,
@@ -137,10 +147,8 @@ class Statistics:
         others = [other for other in range(x.dim()) if other != axis]
         low, high = extremes.astype(np.float64)
         total, count = (x.sum(others) if others else x).double().numpy(), x.numel() // x.shape[axis]
-        if (seen := self.channels) is not None:
-            low, high = np.minimum(low, seen.low), np.maximum(high, seen.high)
-            total, count = total + seen.total, count + seen.count
-        self.channels = Channels(axis, low, high, total, count)
+        new = Channels(axis, low, high, total, count, np.maximum([-low, high], 0))
+        self.channels = new if self.channels is None else self.channels + new
 
 
 def _bin_of(values: Array) -> Array:

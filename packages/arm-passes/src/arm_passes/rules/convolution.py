@@ -15,7 +15,7 @@ from arm_passes.lowering.fixed_point import combine
 from arm_passes.lowering.kernel import Window, as_image, convolve, fit, is_in_parts, pair, scale_channels
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import lowers
-from arm_passes.quantize.gptq import covariance_key
+from arm_passes.quantize.filters import as_convolution, has_fine_weights, planned_filter
 from arm_passes.quantize.weights import Filter, channel_filter, float_filter, quantize_filter
 from tosa_spec import Op, Value
 
@@ -30,14 +30,9 @@ def layer(lowering: Lowering, node: Node) -> Operand:
     if not isinstance(produced, Quantized) or produced.encoding.bits == 32:
         produced = lowering.quantized(source)
     x = lowering.convert(source, plan.layer_operand(source, node, produced.encoding))
-    override = plan.config.override_of(node)
-    coarseness = 0.0 if override else plan.config.coarseness.get(call.weight, 0.0)
-    is_fine = node in plan.refinement.fine_layers and override not in ("int8", "int4") and not coarseness
-    if is_fine or (override == "a16w16" and call.weight_scales is None):
+    if has_fine_weights(plan, node):
         return _with_fine_weights(lowering, node, x)
-    given, covariance = call.weight_scales, plan.calibration.covariances.get(covariance_key(call))
-    bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(source, call.axis)
-    kernel = quantize_filter(weight, bias, x.encoding, bits, means, covariance, given, coarseness)
+    kernel = planned_filter(plan, node, x.encoding)
     is_joined = is_in_parts(shape_of(source)[call.axis], weight.shape[1], len(weight))
     out = plan.in_32_bits.get(node) or plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
     return apply_filter(lowering, node, x, kernel, out)
@@ -50,7 +45,7 @@ def constants_of(layer: Layer) -> tuple[Tensor, Tensor | None]:
     if layer.constants is None:
         raise Refused("the weights or the bias are not constant")
     weight, bias = layer.constants
-    return weight if weight.dim() == 4 else weight[:, :, None, None], bias
+    return as_convolution(weight), bias
 
 
 def _with_fine_weights(lowering: Lowering, node: Node, x: Quantized) -> Quantized:
