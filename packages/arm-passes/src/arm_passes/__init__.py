@@ -1,6 +1,7 @@
 """From ATen to TOSA: passes, quantization, partitioning and lowering."""
 
-from arm_passes.accuracy.sqnr import LayerError, layer_errors, measure_sqnr
+from arm_passes.accuracy.layers import LayerError, layer_errors
+from arm_passes.accuracy.sqnr import measure_sqnr
 from arm_passes.accuracy.widening import widen_until
 from arm_passes.canonical import canonicalize, is_prequantized
 from arm_passes.canonical.arguments import model_arguments, model_inputs

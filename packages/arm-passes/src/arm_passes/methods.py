@@ -66,6 +66,8 @@ def settle_interfaces(methods: Mapping[str, PreparedProgram], ties: Iterable[Col
             users.setdefault(state.name, []).append(name)
     shared = {state: names for state, names in users.items() if len(names) > 1}
     concerned = {name for names in shared.values() for name in names} | {port.method for tie in ties for port in tie}
+    for name in concerned:  # what was settled before must not hold the widths and ranges of now
+        _settle(methods[name], {port.name: None for tie in ties for port in tie if port.method == name}, {})
     plans = {name: plan for name in concerned if (plan := methods[name].plan()) is not None}
     states = {
         state: _state_encoding(state, [(plans[name], methods[name].program) for name in names])
@@ -79,11 +81,18 @@ def settle_interfaces(methods: Mapping[str, PreparedProgram], ties: Iterable[Col
         is_wide = any(plans[port.method].config.io_of(port.name) == "int16" for port in tie)
         ports |= dict.fromkeys(tie, _spanning(uses, 16 if is_wide else 8))
     for name in concerned:
-        config = methods[name].config
-        assert config is not None
-        own = {port.name: encoding for port, encoding in ports.items() if port.method == name}
-        interface = replace(config.interface, encodings={**config.interface.encodings, **own}, states=states)
-        methods[name].config = replace(config, interface=interface)
+        _settle(methods[name], {port.name: encoding for port, encoding in ports.items() if port.method == name}, states)
+
+
+def _settle(
+    method: PreparedProgram, ports: Mapping[str, Encoding | None], states: Mapping[str, Encoding | None]
+) -> None:
+    """A port without an encoding is the method's to choose."""
+    assert method.config is not None
+    encodings = {name: each for name, each in {**method.config.interface.encodings, **ports}.items() if each}
+    method.config = replace(
+        method.config, interface=replace(method.config.interface, encodings=encodings, states=states)
+    )
 
 
 def _node_of(program: Program, port: str) -> Node:

@@ -50,6 +50,8 @@ class PreparedProgram:
         self.calibration: Calibration | None = None
         self._for_outliers: Refinement | None = None
         self._bounded: frozenset[Node] = frozenset()
+        self.widening = Refinement()
+        """What a search has added to hold an accuracy floor."""
         self.tied_layers: list[Origin] = []
         """Those that read an embedding table in place of weights of their own."""
         with TosaLoweringContext(spec):
@@ -121,7 +123,8 @@ class PreparedProgram:
         if self.calibration is None:
             raise ArmPassError("a quantized program must be calibrated before it is lowered")
         config = replace(self.config, widened=frozenset(widened))
-        return Plan(self.program, self.calibration, config, kernel_bits_of(self.spec), self._for_outliers)
+        added = (self._for_outliers or Refinement()) + self.widening
+        return Plan(self.program, self.calibration, config, kernel_bits_of(self.spec), added)
 
     def lower(
         self,

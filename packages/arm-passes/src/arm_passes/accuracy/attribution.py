@@ -24,7 +24,7 @@ Cause = TypeVar("Cause", bound=Hashable)
 class Errors(ABC, Generic[Cause]):
     """What is wrong in each value, by cause."""
 
-    def start(self, call: int) -> None:  # noqa: B027 (only some kinds of error depend on the call)
+    def start(self, call: int) -> None:
         """The values of that call follow."""
 
     @abstractmethod

@@ -1,32 +1,27 @@
 """The coarsest weights that reach an accuracy target."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 
-from torch.fx import Node
-
-from arm_passes.accuracy.sqnr import float_results, simulated
-from arm_passes.accuracy.widening import Samples, compared, weakest_db
-from arm_passes.ir.program import Program
-from arm_passes.prepared import PreparedProgram
+from arm_passes.accuracy.trial import Trial
 from arm_passes.quantize.coarsening import WeightSteps
 
 _PRECISION = 0.1  # of a level
 
 
-def measure_weakest(prepared: PreparedProgram, source: Program, widened: Iterable[Node], samples: Samples) -> float:
-    """The SQNR of the weakest part of any output. The parts are found in `source`, the canonical program."""
-    return weakest_db(compared(source, float_results(prepared.program, samples), simulated(prepared.lower(widened))))
-
-
 def coarsen_until(
-    prepared: PreparedProgram, steps: WeightSteps, is_accurate: Callable[[], bool], progress: Callable[[str], None]
+    trial: Trial, steps: Mapping[str, WeightSteps], aim_db: float, progress: Callable[[str], None]
 ) -> float:
-    """Bisects for the highest level at which `is_accurate`, and leaves `prepared` at it. That may be level 0."""
-    low, high = 0.0, steps.top + _PRECISION
+    """Bisects for the highest level that is assured to reach the aim, and leaves the methods at it. That may be 0."""
+
+    def coarsen(level: float) -> None:
+        for name, own in steps.items():
+            trial.methods[name].coarsen(own.at(level))
+
+    low, high = 0.0, max(own.top for own in steps.values()) + _PRECISION
     while high - low > _PRECISION:
         level = (low + high) / 2
-        progress(f"Trying weights of {steps.bits(level):.1f} bits")
-        prepared.coarsen(steps.at(level))
-        low, high = (level, high) if is_accurate() else (low, level)
-    prepared.coarsen(steps.at(low))
+        progress(f"Trying weights of {max(own.bits(level) for own in steps.values()):.1f} bits")
+        coarsen(level)
+        low, high = (level, high) if trial.score().assured_db >= aim_db else (low, level)
+    coarsen(low)
     return low

@@ -12,6 +12,7 @@ POOR_DB = 20.0
 # For each kind of discrete result, the miss rate that is as bad as an SQNR of `POOR_DB`.
 _TOLERATED_MISSES = {"values": 0.025, "rare_values": 0.25, "set": 0.25, "top_class": 0.05}
 _SIGMAS = 2.0
+_MOST_BY_CHANCE_DB = 4.0
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -93,3 +94,16 @@ class OutputAccuracy:
     @property
     def weakest_db(self) -> float:
         return math.inf if self.weakest is None else self.weakest.sqnr_db
+
+
+def assured_db(output: OutputAccuracy, size: int, samples: int) -> float:
+    """The weakest figure, less what chance may have added to it in that many samples of `size` values."""
+    tolerated = ((each.misses / each.count / _TOLERATED_MISSES[each.kind], each) for each in output.agreements)
+    by_misses = [POOR_DB - 20 * math.log10(share) for share, each in tolerated if each.misses > 1]
+    by_chance = 0.0
+    if output.samples and math.isfinite(output.weakest_db):
+        # The powers of n normal values of signal and of noise have a ratio whose deviation is 2 / sqrt(n).
+        by_values = _SIGMAS * 10 / math.log(10) * 2 / math.sqrt(size * samples)
+        by_samples = max(output.samples.typical.sqnr_db - output.samples.worst.sqnr_db, 0.0) / math.sqrt(samples)
+        by_chance = min(math.hypot(by_values, by_samples), _MOST_BY_CHANCE_DB)
+    return min([output.weakest_db - by_chance, *by_misses])

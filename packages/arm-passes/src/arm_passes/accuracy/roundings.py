@@ -12,21 +12,26 @@ from arm_passes.accuracy.attribution import Errors
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import constant_of, data_of, target_of
 from arm_passes.ir.operators import Layer, Matmul, Softmax
+from arm_passes.ir.pointwise import Pointwise, pointwise
+from arm_passes.ir.staircase import Staircase
+from arm_passes.lowering.tables import knot_entries
 from arm_passes.quantize.filters import has_fine_weights, planned_filter
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.structure import range_donor, weight_axis
 
 
 class Rounding(NamedTuple):
-    """Of a node's result, of what it reads in fewer bits than were made, or of its weights."""
+    """Of a node's result, of what it reads in fewer bits than were made, of its weights, or in its 16-bit table."""
 
-    kind: Literal["result", "operand", "weights"]
+    kind: Literal["result", "operand", "weights", "table"]
     node: Node
 
 
 class PlannedErrors(Errors[Rounding]):
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._weight_errors = plan, cache(self._errors_in_weights)
+    """The errors of tables are those under `widest`, a plan with 16 bits everywhere."""
+
+    def __init__(self, plan: Plan, widest: Plan) -> None:
+        self._plan, self._widest, self._weight_errors = plan, widest, cache(self._errors_in_weights)
 
     def of(self, node: Node, values: Mapping[Node, object]) -> Iterator[tuple[Rounding, Tensor]]:
         plan = self._plan
@@ -39,6 +44,8 @@ class PlannedErrors(Errors[Rounding]):
                 yield Rounding("operand", node), _apply(node, self._error(layer.x, values, read), data_of(layer.weight))
             if not has_fine_weights(plan, node):
                 yield Rounding("weights", node), _apply(node, cast(Tensor, values[layer.x]), *self._weight_errors(node))
+        elif (table := Pointwise.match(node)) and self._has_plain_table(node, table):
+            yield Rounding("table", node), self._error_in_table(node, table, cast(Tensor, values[table.x]))
         elif matmul := Matmul.match(node):
             exact = [data_of(x) if x.op == "get_attr" else cast(Tensor, values[x]) for x in matmul.data]
             read_as = [self._read_by_matmul(node, x, value) for x, value in zip(matmul.data, exact, strict=True)]
@@ -53,6 +60,17 @@ class PlannedErrors(Errors[Rounding]):
     def _error(self, node: Node, values: Mapping[Node, object], encoding: Encoding) -> Tensor:
         value = cast(Tensor, values[node]).clamp(*self._plan.bounds.limits(node))
         return rounded(value, encoding) - value
+
+    def _has_plain_table(self, node: Node, table: Pointwise) -> bool:
+        plan = self._widest
+        is_own = table.x.op != "get_attr" and table.x not in plan.extended and node not in plan.refinement.fine_tables
+        return is_own and plan.encoding(node).bits == 16 and Staircase.of(table.expression) is None
+
+    def _error_in_table(self, node: Node, table: Pointwise, x: Tensor) -> Tensor:
+        """Between its knots, and from the one scale that it needs on either side."""
+        operand = self._widest.encoding(table.x, 16).per_tensor()
+        given = _interpolated(torch.from_numpy(knot_entries(table.expression, operand)).float(), x, operand)
+        return rounded(given, self._widest.encoding(node).per_tensor()) - pointwise(x, table.expression)
 
     def _read_by_matmul(self, matmul: Node, x: Node, value: Tensor) -> Tensor:
         plan = self._plan
@@ -77,6 +95,13 @@ def rounded(value: Tensor, encoding: Encoding) -> Tensor:
     scales = torch.from_numpy(encoding.scales).float().reshape(shape)
     ends = encoding.qmin - encoding.zero_point, encoding.qmax - encoding.zero_point
     return (value / scales).round_().clamp_(*ends).mul_(scales)
+
+
+def _interpolated(entries: Tensor, x: Tensor, operand: Encoding) -> Tensor:
+    steps = (x / operand.scale).round_().nan_to_num_().clamp_(operand.qmin, operand.qmax).sub_(operand.qmin)
+    positions = steps.mul_((len(entries) - 1) / 2**16)
+    knots = positions.long()
+    return torch.lerp(entries[knots], entries[knots + 1], positions.frac_())
 
 
 @torch.no_grad()

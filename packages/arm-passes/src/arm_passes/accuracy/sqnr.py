@@ -1,31 +1,24 @@
 """How far a lowered program's values are from the float program's."""
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from arm_passes.accuracy.figures import decibels
-from arm_passes.accuracy.structure import ancestors_of
 from arm_passes.errors import ArmPassError
 from arm_passes.host.calls import call_delegate
-from arm_passes.ir.encoding import AS_INFINITE, HUGE, Array, Floats, Role
-from arm_passes.ir.evaluation import Observer, Run, stateful
+from arm_passes.ir.encoding import AS_INFINITE, Array, Floats
+from arm_passes.ir.evaluation import Memory, Run, stateful
 from arm_passes.ir.graph import copy_module
-from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import origin_of, sole_user
-from arm_passes.ir.operators import Cond, Loop
-from arm_passes.ir.origin import Origin
-from arm_passes.ir.pointwise import pointwise
 from arm_passes.ir.program import Program
 from arm_passes.lowering.operands import Quantized
 from arm_passes.partition.assembly import LoweredProgram
-from arm_passes.quantize.structure import range_donor
 from tosa_spec import Interpreter, Op, Value
 
 
@@ -51,16 +44,9 @@ class Noise:
         return math.nan if self.has_nan and not self.signal else decibels(self.signal, self.error)
 
 
-@dataclass(frozen=True)
-class LayerError:
-    """The SQNR of an operator's result, which includes the errors of all before it."""
-
-    origin: Origin
-    bits: int
-    sqnr_db: float
-
-
-def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], None] | None = None) -> Run:
+def simulated(
+    lowered: LoweredProgram, observe: Callable[[Node, int, Floats], None] | None = None, memory: Memory | None = None
+) -> Run:
     """Calls of a lowered program on the model's own inputs. `observe` sees each quantized node's width and values."""
     interpreters = [Interpreter(delegate.graph) for delegate in lowered.delegates]
     watched: dict[Value, list[tuple[Node, Quantized]]] = {}
@@ -83,7 +69,7 @@ def simulated(lowered: LoweredProgram, observe: Callable[[Node, int, Floats], No
         return [torch.from_numpy(np.array(y)).view(fmt.dtype) for y, fmt in zip(results, formats, strict=True)]
 
     module = copy_module(lowered.program.module, {call_delegate: run_delegate})
-    return in_float(lowered, stateful(lowered.program, module))
+    return in_float(lowered, stateful(lowered.program, module, memory=memory))
 
 
 def in_float(lowered: LoweredProgram, run: Run) -> Run:
@@ -112,10 +98,10 @@ def measure_sqnr(
 
 
 def float_results(
-    program: Program, samples: Iterable[Sequence[Tensor]], observe: Observer | None = None
+    program: Program, samples: Iterable[Sequence[Tensor]], memory: Memory | None = None
 ) -> Iterator[tuple[Sequence[Tensor], list[Tensor]]]:
     """Each sample with its results, until a cache is full."""
-    exact = stateful(program, observe=observe)
+    exact = stateful(program, memory=memory)
     for count, sample in enumerate(samples):
         try:
             wanted = exact(sample)
@@ -124,60 +110,3 @@ def float_results(
                 return
             raise ArmPassError(f"the model fails on sample {count + 1}: {error}") from error
         yield sample, wanted
-
-
-def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Sequence[Tensor]]) -> list[LayerError]:
-    """For each of the user's operators that computes, worst first. `program` is the one that was lowered."""
-    encodings = {n: r.encoding for d in lowered.delegates for n, r in d.results.items() if isinstance(r, Quantized)}
-    exact: dict[Node, deque[Tensor]] = {node: deque() for node in encodings}  # a loop gives a node several values
-    noises: dict[Node, Noise] = defaultdict(Noise)
-
-    def remember(node: Node, value: Tensor) -> None:
-        if node in exact:
-            exact[node].append(value)
-
-    def compare(node: Node, bits: int, values: Floats) -> None:
-        if not exact[node]:  # the float program took the other branch, or fewer iterations
-            return
-        # What a clamp, a flat part of a function or a softmax discards is no error.
-        want, user = exact[node].popleft(), sole_user(node)
-        got = torch.from_numpy(values).reshape(want.shape)
-        if want.min() <= -HUGE:
-            want, got = want[want > -HUGE / 2], got[want > -HUGE / 2]
-        if range_donor(node) or (user is not None and user.target is pointwise):
-            want = want.clamp(encodings[node].low, encodings[node].high)
-        noises[node].add(want, got)
-
-    run_lowered = simulated(lowered, compare)
-    for sample, _ in float_results(program, samples, remember):
-        run_lowered(sample)
-        for unmatched in exact.values():
-            unmatched.clear()
-    last = {origin_of(node): node for node in encodings if node in noises and Meta(node).role is not Role.MOVES}
-    errors = [LayerError(origin, encodings[node].bits, noises[node].sqnr_db) for origin, node in last.items()]
-    return sorted(errors, key=lambda error: -math.inf if math.isnan(error.sqnr_db) else error.sqnr_db)
-
-
-def greatest_losses(program: Program, errors: Iterable[LayerError], output: int | None = None) -> list[Origin]:
-    """The operators by how much noise each adds, most first. With `output`, only those that lead to that output."""
-    shares = {e.origin: math.pow(10, -max(e.sqnr_db, -100) / 10) for e in errors if not math.isnan(e.sqnr_db)}
-    added: dict[Origin, float] = {}
-
-    def walk(module: GraphModule, nodes: Container[Node] | None, entering: float) -> float:
-        reached: dict[Node, float] = {}
-        for node in (node for node in module.graph.nodes if nodes is None or node in nodes):
-            before, origin = (
-                max((reached[source] for source in node.all_input_nodes), default=entering),
-                origin_of(node),
-            )
-            if call := Cond.match(node) or Loop.match(node):
-                reached[node] = max(walk(body, None, before) for body in call.bodies)
-            elif node.op == "call_function" and origin in shares:
-                reached[node] = shares[origin]
-                added[origin] = max(added.get(origin, 0.0), shares[origin] - before)
-            else:
-                reached[node] = before
-        return reached.get(module.graph.output_node(), entering)
-
-    walk(program.module, None if output is None else set(ancestors_of(program.outputs[output])), 0.0)
-    return sorted(added, key=added.__getitem__, reverse=True)

@@ -1,156 +1,152 @@
-"""Automatic precision: widens the fewest, cheapest layers that reach an accuracy target."""
+"""Automatic precision: widens the fewest, cheapest layers that hold an accuracy floor."""
 
 import bisect
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
-from arm_passes.accuracy.comparison import OutputComparison
-from arm_passes.accuracy.figures import Agreement, OutputAccuracy
-from arm_passes.accuracy.sqnr import float_results, greatest_losses, layer_errors, simulated
 from arm_passes.accuracy.structure import work_per_call
-from arm_passes.ir.evaluation import Run, stateful
-from arm_passes.ir.graph import all_nodes, reachable
-from arm_passes.ir.nodes import origin_of
-from arm_passes.ir.origin import Origin
+from arm_passes.accuracy.treatments import Treatment, float_fallbacks, widenings
+from arm_passes.accuracy.trial import Score, Trial
 from arm_passes.ir.program import Program
 from arm_passes.prepared import PreparedProgram
-from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.structure import passes_on, range_donor, work_of
+from arm_passes.quantize.refinement import Refinement
 
-Samples = Sequence[Sequence[Tensor]]
+_FEWEST_PROBES, _MOST_PROBES, _PROBING_WORK = 4, 16, 500_000_000
+_LEVEL_DB = 0.5
+"""Treatments are tried in batches that should each gain this much."""
+_MOST_GAIN_DB = 60.0
+_NEAR_DB = 1.0
+"""Where the margin is out of reach, so little less than the best is not worth its price."""
 
-_WORK_FOR_EACH_VALUE = 50_000_000
-_NAMED = 5
+Choice = Mapping[str, Refinement]
 
 
 @dataclass(frozen=True)
 class Widening:
-    """`sqnr_db` is the weakest figure of any output. If it misses the target, `obstacles` are the lossiest layers."""
+    """`sqnr_db` is the weakest figure of any output with the `changes` to each method, and `plain_db` without them."""
 
-    nodes: frozenset[Node]
+    changes: Choice = field(repr=False)
     target_db: float
     sqnr_db: float
-    obstacles: tuple[Origin, ...] = ()
+    plain_db: float
+
+    @property
+    def nodes(self) -> frozenset[Node]:
+        """The operators that read 16 bits."""
+        return frozenset(node for change in self.changes.values() for node in change.readers)
 
     @property
     def is_met(self) -> bool:
         return self.sqnr_db >= self.target_db
 
-    def __str__(self) -> str:
-        figure = "no difference" if self.sqnr_db == math.inf else f"{self.sqnr_db:.1f} dB in the worst part"
-        outcome = f"{figure} with {len({origin_of(node) for node in self.nodes})} operators at 16 bits"
-        if self.is_met:
-            return f"The accuracy target of {self.target_db:g} dB is met: {outcome}."
-        lost = f" The most is lost in {'; '.join(map(str, self.obstacles))}. An override can leave those in float."
-        return f"The accuracy target of {self.target_db:g} dB is not met: the best is {outcome}." + lost * bool(
-            self.obstacles
-        )
-
 
 def widen_until(
     prepared: PreparedProgram,
     target_db: float,
-    samples: Samples,
+    samples: Sequence[Sequence[Tensor]],
     progress: Callable[[str], None],
     source: Program | None = None,
 ) -> Widening:
-    """Ranks the 8-bit values by the noise that each adds per unit of work, and bisects on how many to widen.
+    """Widens one program until the weakest part of any output reaches the target on the samples.
 
-    It aims at the weakest part of any output. The parts are found in `source`, the canonical program, if it is given.
+    The parts are found in `source`, the canonical program, if it is given.
     """
-    plan, source = prepared.plan(), source or prepared.program
-    assert plan is not None
-
-    @cache
-    def accuracy(nodes: frozenset[Node]) -> list[OutputAccuracy]:
-        progress(f"Trying {len(nodes)} operators at 16 bits")
-        return compared(source, float_results(prepared.program, samples), simulated(prepared.lower(nodes)))
-
-    def score(nodes: frozenset[Node]) -> float:
-        return weakest_db(accuracy(nodes))
-
-    if (plain := score(frozenset())) >= target_db:
-        return Widening(frozenset(), target_db, plain)
-    weakest = min(range(len(source.outputs)), key=lambda index: accuracy(frozenset())[index].weakest_db)
-    probes = list(float_results(prepared.program, _worst_samples(source, samples, accuracy(frozenset())[weakest])))
-    computed = (node for node in all_nodes(prepared.program.module) if node.op != "get_attr" and plan.covers(node))
-    values = [node for node in computed if _is_read_narrow(node, plan)]
-    readers = {node: _readers(node) for node in values if range_donor(node) is None}
-    gains = {}
-    for done, node in enumerate(readers):
-        progress(f"Measuring the sensitivity of value {done + 1} of {len(readers)}")
-        gains[node] = _noise_in(compared(source, probes, _rounding(node, prepared, plan)))
-        gains[node] /= max(sum(map(work_of, readers[node])), 1)
-    ranked = sorted(readers, key=gains.__getitem__, reverse=True)
-
-    def first(count: int) -> frozenset[Node]:
-        return frozenset(reader for node in ranked[:count] for reader in readers[node])
-
-    if (best := score(widest := first(len(ranked)))) < target_db:
-        weakest = min(range(len(source.outputs)), key=lambda index: accuracy(widest)[index].weakest_db)
-        errors = layer_errors(prepared.program, prepared.lower(widest), [sample for sample, _ in probes])
-        return Widening(widest, target_db, best, tuple(greatest_losses(prepared.program, errors, weakest)[:_NAMED]))
-    count = bisect.bisect_left(range(len(ranked)), True, lo=1, key=lambda n: score(first(n)) >= target_db)
-    return Widening(first(count), target_db, score(first(count)))
+    trial = Trial({"": prepared}, {"": source or prepared.program}, [("", sample) for sample in samples])
+    return widen_together(trial, target_db, 0.0, progress)
 
 
-def compared(
-    source: Program, wanted: Iterable[tuple[Sequence[Tensor], list[Tensor]]], run: Run
-) -> list[OutputAccuracy]:
-    comparison = OutputComparison(source)
-    for number, (sample, results) in enumerate(wanted):
-        comparison.add(results, run(sample), number)
-    return comparison.outputs()
+def widen_together(
+    trial: Trial, floor_db: float, margin_db: float, progress: Callable[[str], None], may_use_float: bool = False
+) -> Widening:
+    """Ranks the treatments by the noise that each removes for its time, and bisects on how many to take.
+
+    It aims `margin_db` above the floor, and leaves the trial's methods with what it chose. If the floor is out of
+    reach, that is the best that it found.
+    """
+    search = _Search(trial, floor_db, floor_db + margin_db, progress)
+    choice: Choice = dict.fromkeys(trial.methods, Refinement())
+    plain = score = search.score(choice)
+    if not search.is_enough(plain):
+        choice, score = search.best(choice, score, widenings)
+    if score.weakest_db < floor_db and may_use_float:
+        in_float, reached = search.best(choice, score, float_fallbacks)
+        if reached.weakest_db >= floor_db:
+            choice, score = search.without_needless_widths(in_float, reached)
+    search.apply(choice)
+    trial.settle()
+    return Widening(choice, floor_db, score.weakest_db, plain.weakest_db)
 
 
-def weakest_db(outputs: Iterable[OutputAccuracy]) -> float:
-    return min((output.weakest_db for output in outputs), default=math.inf)
+@dataclass(frozen=True)
+class _Search:
+    trial: Trial
+    floor_db: float
+    aim_db: float
+    progress: Callable[[str], None]
+
+    def apply(self, choice: Choice) -> None:
+        for name, change in choice.items():
+            self.trial.methods[name].widening = change
+
+    def score(self, choice: Choice) -> Score:
+        self.progress(f"Trying {sum(len(change.nodes) for change in choice.values())} operators with more bits")
+        self.apply(choice)
+        return self.trial.score()
+
+    def is_enough(self, score: Score, aim_db: float = math.inf) -> bool:
+        return score.weakest_db >= self.floor_db and score.assured_db >= min(self.aim_db, aim_db)
+
+    def best(
+        self,
+        start: Choice,
+        at_start: Score,
+        find: Callable[[PreparedProgram, Sequence[Sequence[Tensor]]], list[Treatment]],
+    ) -> tuple[Choice, Score]:
+        """The cheapest level of further treatments that is enough, or else nearly as good as any."""
+        self.progress("Measuring the noise that each layer adds")
+        self.apply(start)
+        self.trial.settle()
+        found = [(name, each) for name, p in self.trial.methods.items() for each in find(p, self._probes(name))]
+        levels = _levels(start, found)
+
+        @cache
+        def score_at(level: int) -> Score:
+            return self.score(levels[level]) if level else at_start
+
+        def first(is_good: Callable[[Score], bool]) -> int:
+            return bisect.bisect_left(range(len(levels)), True, key=lambda level: is_good(score_at(level)))
+
+        if (level := first(self.is_enough)) == len(levels):
+            top = score_at(level := len(levels) - 1)
+            if top.weakest_db >= self.floor_db:
+                level = first(lambda score: self.is_enough(score, top.assured_db - _NEAR_DB))
+            elif top.weakest_db <= at_start.weakest_db:
+                level = 0
+        return levels[level], score_at(level)
+
+    def without_needless_widths(self, choice: Choice, score: Score) -> tuple[Choice, Score]:
+        """Floats were added to the widest program. With them, far fewer other changes may do."""
+        floats = {name: Refinement(floats=change.floats) for name, change in choice.items()}
+        fewer, reached = self.best(floats, self.score(floats), widenings)
+        return (fewer, reached) if self.is_enough(reached, score.assured_db - _NEAR_DB) else (choice, score)
+
+    def _probes(self, name: str) -> list[list[Tensor]]:
+        affordable = _PROBING_WORK // max(work_per_call(self.trial.sources[name]), 1)
+        return self.trial.probes(name, min(max(affordable, _FEWEST_PROBES), _MOST_PROBES))
 
 
-def _worst_samples(source: Program, samples: Samples, weakest: OutputAccuracy) -> Samples:
-    """The samples for measuring sensitivity, as many as are affordable, from the worst on. State needs their order."""
-    worst = weakest.samples.worst_number if weakest.samples and not source.states else 0
-    return [*samples[worst:], *samples[:worst]][: max(_WORK_FOR_EACH_VALUE // max(work_per_call(source), 1), 1)]
-
-
-def _is_read_narrow(node: Node, plan: Plan) -> bool:
-    readers = (user for user in node.users if user.op == "call_function")
-    return plan.widths.of(node) == 8 or any(plan.widths.operand_bits(user) == 8 for user in readers)
-
-
-def _readers(node: Node) -> set[Node]:
-    """The operators that must be widened for the value to reach them in 16 bits. For an output, its producer."""
-    moved = reachable([node], lambda value: filter(passes_on, value.users))
-    return {value if user.op == "output" else user for value in moved for user in value.users if not passes_on(user)}
-
-
-def _rounding(node: Node, prepared: PreparedProgram, plan: Plan) -> Run:
-    """Calls of the float program in which only this value is rounded to 8 bits."""
-    encoding = plan.encoding(node, 8)
-
-    def round_it(seen: Node, value: Tensor) -> None:
-        if seen is node:
-            # Views share memory with inputs and weights, so the tensor gets new storage instead of new contents.
-            value.data = torch.from_numpy(encoding.per_tensor().dequantize(encoding.quantize(value.numpy()))).float()
-
-    states = [replace(state, initial=state.initial.detach()) for state in prepared.program.states]
-    run = stateful(replace(prepared.program, states=states), observe=round_it)
-    return lambda inputs: run([x.clone() for x in inputs])
-
-
-def _noise_in(outputs: Iterable[OutputAccuracy]) -> float:
-    """The sum of the noise-to-signal ratios of each output's weakest part. Even a single miss counts here."""
-    total = 0.0
-    for output in outputs:
-        figure = output.weakest
-        if isinstance(figure, Agreement):
-            total += (figure.misses / figure.count) ** 2
-        elif figure is not None:
-            total += math.pow(10, -max(figure.sqnr_db, -100) / 10)
-    return total
+def _levels(start: Choice, treatments: Sequence[tuple[str, Treatment]]) -> list[Choice]:
+    """From `start` to all of the treatments, best bargains first. Each level should gain a little on the one before."""
+    levels, choice = [start], dict(start)
+    left = at_last_level = total = sum(each.noise for _, each in treatments)
+    for name, each in sorted(treatments, key=lambda pair: -pair[1].noise / pair[1].time):
+        choice[name], left = choice[name] + each.change, left - each.noise
+        if total * 10 ** (-_MOST_GAIN_DB / 10) < left < at_last_level * 10 ** (-_LEVEL_DB / 10):
+            levels.append(dict(choice))
+            at_last_level = left
+    return [*levels, choice] if choice != levels[-1] else levels

@@ -17,6 +17,8 @@ from arm_passes.ir.graph import add_call, add_constant, remove_dead_code
 from arm_passes.ir.nodes import Operator, aten, source_of
 from arm_passes.ir.operators import OnTensor
 
+_FAR_AND_NEAR = np.concatenate([-np.geomspace(64, 1e-3, 33), np.geomspace(1e-3, 64, 33)])
+
 
 @dataclass(frozen=True)
 class Earlier:
@@ -37,6 +39,13 @@ class Expression:
     def is_steep(self) -> bool:
         has_root = any(op is aten.pow.Tensor_Scalar and cast(float, args[1]) < 1 for op, args, _ in self.steps)
         return has_root or self.has_huge_constant or any(ENTRIES[target].is_steep for target, _, _ in self.steps)
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether it is x times a bounded gate that opens for large x, as SiLU, hardswish and GELU are."""
+        with np.errstate(invalid="ignore"):
+            gates = self(_FAR_AND_NEAR) / _FAR_AND_NEAR
+        return bool((np.abs(gates) <= 1.5).all() and abs(gates[0]) < 1e-6 and gates[-1] > 0.5)
 
     def __call__(self, x: Floats) -> Floats:
         return np.asarray(pointwise(torch.from_numpy(x).float(), self).double())

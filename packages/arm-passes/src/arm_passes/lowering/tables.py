@@ -8,6 +8,7 @@ import numpy as np
 from arm_passes.ir.encoding import Array, Encoding, Floats
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.operands import Quantized
+from arm_passes.quantize.ranges import EVERYTHING, Span
 from arm_passes.quantize.statistics import Statistics
 from tosa_spec import DType, Op, Value
 
@@ -28,10 +29,10 @@ _SPREAD = _logarithmic()
 def tabulate(emit: TosaBuilder, x: Quantized, function: RealFunction, out: Encoding) -> Quantized:
     """Any function as one TABLE. Input and output are equally wide."""
     source = x.encoding
-    steps = np.arange(-128.0, 128.0) if source.bits == 8 else _KNOTS
-    exact = np.clip(_without_gaps(function((steps - source.zero_point) * source.scale)), out.low, out.high)
     if source.bits == 8:
+        exact = _without_gaps(function((np.arange(-128.0, 128.0) - source.zero_point) * source.scale))
         return Quantized(emit.op(Op.TABLE, x.value, emit.const(out.quantize(exact), DType.INT8)), out)
+    exact = knot_entries(function, source, (out.low, out.high))
     if np.abs(np.diff(exact)).max() >= out.high - out.scale:  # TOSA holds each slope in 16 bits
         out = out.scaled(2.001)
     return Quantized(_interpolate(emit, x.value, out.quantize(exact)), out)
@@ -61,6 +62,25 @@ def tabulate_finely(
     ):
         return tabulate(emit, x, function, out)
     return tabulate(emit, Quantized(_interpolate(emit, x.value, _SPREAD), Encoding(16, 1.0)), on_spread, out)
+
+
+def knot_entries(function: RealFunction, operand: Encoding, span: Span = EVERYTHING) -> Floats:
+    """The real numbers between which a 16-bit table interpolates, cut to `span`."""
+    knots = _KNOTS * operand.scale
+    middles = function(knots[:-1] + operand.scale * _STEP / 2)
+    return _fitted(np.clip(_without_gaps(function(knots)), *span), np.clip(middles, *span))
+
+
+def _fitted(entries: Floats, middles: Floats) -> Floats:
+    """The chords of a curve all lie on one side of it. Moving their ends cancels that bias, which is most of the error.
+
+    Zero, and a knot beside a straight piece, stay exact.
+    """
+    with np.errstate(invalid="ignore"):
+        sags = np.pad(np.nan_to_num(middles - (entries[:-1] + entries[1:]) / 2, posinf=0, neginf=0), 1)
+    left, right = sags[:-1], sags[1:]
+    shifts = np.where((left * right > 0) & (_KNOTS != 0), np.sign(left) * np.minimum(abs(left), abs(right)), 0.0)
+    return np.asarray(np.clip(entries + shifts * 2 / 3, entries.min(), entries.max()))
 
 
 def _without_gaps(values: Floats) -> Floats:

@@ -1,14 +1,14 @@
 """What the graph says about a value's range, beyond what calibration saw: its limits, and what its users ignore."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, HUGE, Encoding
-from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, sole_user
+from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, size_of, sole_user
 from arm_passes.ir.operators import Arithmetic, Cast, Clamp, Comparison, Softmax
 from arm_passes.ir.pointwise import Pointwise
 from arm_passes.ir.staircase import Staircase
@@ -18,18 +18,20 @@ from arm_passes.quantize.masks import SOFTMAX_DEPTH, copies
 from arm_passes.quantize.powers import PowerChains
 from arm_passes.quantize.ranges import EVERYTHING, Clipping, Span
 from arm_passes.quantize.results import Results
-from arm_passes.quantize.structure import range_donor, weight_axis
+from arm_passes.quantize.structure import FEW_UNITS, range_donor, weight_axis
 
 _RUINOUS_NOISE = 0.01
 _LOST_SHARE = 0.05
 _COARSEST_REST = 1 / 16
 _SURE_ODDS = 32.0
+_MOST_WAKING = 32.0
 
 
 class Bounds:
     """Finds each value's range anchor, the node whose calibrated range it reuses, and the limits of that range.
 
     The operands of the nodes in `apart` keep ranges of their own. Those `in_float` are known to need floats.
+    `scores` has the room that some values need.
     """
 
     def __init__(
@@ -41,12 +43,13 @@ class Bounds:
         masks: Collection[Node],
         apart: Collection[Node],
         in_float: Collection[Node],
+        scores: Mapping[Node, float],
     ) -> None:
         self._calibration, self._seen, self.results = calibration, calibration.values, results
         self.anchors: dict[Node, Node] = {}
         self._limits: dict[Node, Span] = {}
         self._held: set[Node] = set()
-        self.masks, self._apart = masks, apart
+        self.masks, self._apart, self._scores = masks, apart, scores
         self._ruinous: set[Node] = set()
         for node in filter(is_float, reversed(nodes)):
             donor = range_donor(node)
@@ -99,7 +102,27 @@ class Bounds:
             reached = (0.0, high if high < HUGE else 0.0)
         if anchor in results.logits or anchor in results.leaving:
             clipping = Clipping.NEVER if anchor in results.logits else Clipping.NEVER_SEEN
-        return ranges.choose_encoding(self._seen[anchor], bits, limits, reached, clipping)
+        seen, room = self._seen[anchor], self._scores.get(anchor, 1.0)
+        if bits == 8:
+            if anchor in self._scores and anchor not in results.leaving:
+                clipping, room = Clipping.NEVER, 1.0
+        elif anchor not in self.masks:
+            is_tabulated = any(user.target in Pointwise.targets for user in anchor.users)
+            room = max(room, 1.0 if is_tabulated else ranges.spare_room(seen, limits))  # knots have none to spare
+            reached = reached[0], max(reached[1], self._reach_if_active(anchor))
+        return ranges.choose_encoding(seen, bits, limits, reached, clipping, room)
+
+    def _reach_if_active(self, node: Node) -> float:
+        """Few units may all have stayed on the flat side of their activation by chance."""
+        call = Pointwise.match(node) or Clamp.match(node)
+        if call is None or call.x not in self._seen or size_of(node) > FEW_UNITS:
+            return 0.0
+        reach = self._seen[call.x].reach
+        if isinstance(call, Pointwise):
+            if call.expression.is_steep:
+                return 0.0
+            reach = float(np.nan_to_num(np.abs(call.expression(np.array([-reach, reach]))).max()))
+        return min(reach, self._seen[node].reach * _MOST_WAKING, self._limits[node][1])
 
     def _is_too_coarse(self, node: Node) -> bool:
         """Whether even a 16-bit step ruins the steep function that reads the value, as near a logarithm's pole.

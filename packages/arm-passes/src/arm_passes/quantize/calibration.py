@@ -13,15 +13,26 @@ from arm_passes.ir.call import Call
 from arm_passes.ir.channels import channel_axis
 from arm_passes.ir.evaluation import Memory, evaluate, stateful, states_in
 from arm_passes.ir.graph import all_nodes
-from arm_passes.ir.nodes import Operator, constant_of, data_of, is_float, origin_of, rank_of, source_of, target_of
-from arm_passes.ir.operators import Cond, Layer
+from arm_passes.ir.nodes import (
+    Operator,
+    constant_of,
+    data_of,
+    is_float,
+    origin_of,
+    rank_of,
+    size_of,
+    source_of,
+    target_of,
+)
+from arm_passes.ir.operators import Clamp, Cond, Layer
 from arm_passes.ir.program import Program
 from arm_passes.quantize.gptq import Covariance, covariance_key, has_covariance
 from arm_passes.quantize.sensitivity import SAMPLES, Sensitivity, can_have_outliers, measure_sensitivity
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.steps import StepRecorder
-from arm_passes.quantize.structure import range_donor, reader_axis
+from arm_passes.quantize.structure import FEW_UNITS, range_donor, reader_axis
 from arm_passes.quantize.units import PortSamples, RawValues
+from arm_passes.quantize.weights import Filter
 
 Probe: TypeAlias = Callable[[Tensor, Node], Tensor]
 """From a call's first operand, and the call, to further values whose range its rule needs."""
@@ -40,6 +51,8 @@ class Calibration:
     """Measured only for a program that can have outliers."""
     raw: RawValues = field(default_factory=RawValues)
     notes: list[str] = field(default_factory=list)
+    filters: dict[Node, tuple[object, Filter]] = field(default_factory=dict)
+    """Each layer's latest integer weights, with what they were made for."""
 
 
 def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Mapping[Operator, Probe]) -> Calibration:
@@ -139,7 +152,8 @@ def _try_branch(branch: Cond, body: GraphModule, latest: dict[Node, Tensor], rec
 def _may_need_range(node: Node) -> bool:
     """A value with a range donor needs none, unless that mixes it with others, whose range may not suit it."""
     donor = range_donor(node)
-    return donor is None or len(Call.of(donor).data) > 1
+    is_before_few_units = donor is not None and donor.target in Clamp.targets and size_of(node) <= FEW_UNITS
+    return donor is None or len(Call.of(donor).data) > 1 or is_before_few_units
 
 
 class _Recorder:

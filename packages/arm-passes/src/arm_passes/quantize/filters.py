@@ -17,7 +17,14 @@ def planned_filter(plan: Plan, node: Node, operand: Encoding) -> Filter:
     given, covariance = layer.weight_scales, plan.calibration.covariances.get(covariance_key(layer))
     bits, means = plan.config.weight_bits_of(node) if given is None else 8, plan.channel_means(layer.x, layer.axis)
     weight, bias = as_convolution(data_of(layer.weight)), constant_of(layer.bias)
-    return quantize_filter(weight, bias, operand, bits, means, covariance, given, _coarseness(plan, node))
+    # A search lowers the program many times, and changes few layers from one time to the next.
+    made, key = plan.calibration.filters, (operand, bits, _coarseness(plan, node), covariance, id(plan.seen(layer.x)))
+    if node not in made or made[node][0] != key:
+        made[node] = (
+            key,
+            quantize_filter(weight, bias, operand, bits, means, covariance, given, _coarseness(plan, node)),
+        )
+    return made[node][1]
 
 
 def can_have_fine_weights(plan: Plan, node: Node) -> bool:

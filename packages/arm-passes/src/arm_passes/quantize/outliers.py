@@ -14,12 +14,13 @@ from torch.fx import Node
 
 from arm_passes.ir.encoding import Encoding, Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import data_of, is_float, shape_of, size_of
+from arm_passes.ir.nodes import data_of, shape_of, size_of
 from arm_passes.ir.operators import Layer, Matmul, Softmax
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.refinement import Refinement
 from arm_passes.quantize.sensitivity import Sensitivity
 from arm_passes.quantize.structure import passes_on
+from arm_passes.quantize.timing import PER_ELEMENT, time_of
 from tosa_spec import Npu
 
 _ENOUGH_DB, _POOR_DB = 28.5, 23.0
@@ -27,8 +28,6 @@ _ENOUGH_DB, _POOR_DB = 28.5, 23.0
 _BARGAIN, _BARGAIN_IF_POOR = 2.0, 0.5
 _STRENGTHS = (0.25, 0.5, 0.75)
 _GPTQ_GAIN = 0.5
-# In multiply-accumulates. With fewer rows than this, a layer waits for its weights.
-_LEAST_ROWS, _PER_ELEMENT = 32, 64
 
 
 @dataclass(frozen=True)
@@ -74,14 +73,7 @@ class _NoiseModel:
         return self._sensitivity.values.get(node, 0.0) * float(np.square(plan.encoding(node).scales).mean()) / 12
 
     def time_of(self, node: Node, width: int = 1) -> float:
-        """With operands of `width` bytes."""
-        if node in self._sensitivity.layers:
-            weight = data_of(Layer.of(node).weight)
-            return weight.numel() * max(size_of(node) / len(weight) * width, _LEAST_ROWS)
-        if (matmul := Matmul.match(node)) and is_float(node):
-            products = size_of(node) * shape_of(matmul.x)[-1]
-            return products * (width if self._npu.has_native_matmul else _PER_ELEMENT * (2 * width - 1))
-        return size_of(node) * _PER_ELEMENT if is_float(node) and node.op == "call_function" else 0
+        return time_of(node, self._npu, width)
 
     def at_layers(self, node: Node) -> list[_Treatment]:
         """The treatments of a value that layers read: a strength of SmoothQuant, 16 bits, and 15-bit weights."""
@@ -94,7 +86,7 @@ class _NoiseModel:
             found.append(replace(operand, noise=operand.noise + sum(by_weights.values())))
             for layer in sorted(layers, key=by_weights.__getitem__, reverse=True):
                 if plan.config.weight_bits_of(layer) == 8:
-                    again = self.time_of(layer, encoding.bits // 8) + size_of(layer) * _PER_ELEMENT
+                    again = self.time_of(layer, encoding.bits // 8) + size_of(layer) * PER_ELEMENT
                     last, fine = found[-1], Refinement(fine_layers=frozenset([layer]))
                     found.append(_Treatment(last.noise - by_weights[layer], last.time + again, last.change + fine))
         return found
@@ -116,7 +108,7 @@ class _NoiseModel:
                 if is_wide or produced.factors:
                     yield encoding, _Treatment(noise + made_noise * is_wide, 0.0, change)
                 else:
-                    yield encoding, _Treatment(noise, made_time + size_of(node) * _PER_ELEMENT, change + wide)
+                    yield encoding, _Treatment(noise, made_time + size_of(node) * PER_ELEMENT, change + wide)
         time = (
             0 if reads_wide else 1 + made_time + sum(self.time_of(layer, 2) - self.time_of(layer) for layer in layers)
         )
@@ -157,7 +149,7 @@ class _NoiseModel:
         """The noise of the 8-bit values that would be widened with this one, the time for that, and the change."""
         narrow = [each for each in self._narrow_before(node) if each not in self.counted]
         self.counted.update(narrow)
-        time = sum(size_of(each) for each in narrow if not passes_on(each)) * _PER_ELEMENT / 2
+        time = sum(size_of(each) for each in narrow if not passes_on(each)) * PER_ELEMENT / 2
         return sum(map(self.rounding_noise, narrow)), time, Refinement(values=frozenset([node]))
 
     def _narrow_before(self, node: Node) -> Iterator[Node]:

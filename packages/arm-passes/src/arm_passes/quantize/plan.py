@@ -16,6 +16,7 @@ from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.cells import find_cells
 from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.quantize.faint import find_faint
+from arm_passes.quantize.gates import find_gates
 from arm_passes.quantize.given import given_encoding, given_grids
 from arm_passes.quantize.masks import find_masks
 from arm_passes.quantize.parts import FLOAT, joined_widths, rare_labels, uneven_results
@@ -24,6 +25,7 @@ from arm_passes.quantize.ranges import Span
 from arm_passes.quantize.refinement import Refinement
 from arm_passes.quantize.residuals import find_residuals
 from arm_passes.quantize.results import Results
+from arm_passes.quantize.scores import find_scores
 from arm_passes.quantize.smoothing import Smoothing
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.streams import encodings_in_32_bits, find_streams
@@ -41,7 +43,7 @@ class Plan:
         calibration: Calibration,
         config: QuantizationConfig,
         kernel_bits: int,
-        for_outliers: Refinement | None = None,
+        added: Refinement | None = None,
     ) -> None:
         self.calibration = calibration
         nodes = list(all_nodes(program.module))
@@ -76,31 +78,35 @@ class Plan:
         )
         """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
         apart, in_float = self.extended - self.powers.values, {node for node, bits in joined.items() if bits == FLOAT}
-        self.bounds = Bounds(nodes, calibration, results, self.powers, masks, apart, in_float)
+        scores = {} if self._given else find_scores(nodes, program.outputs, seen)
+        self.bounds = Bounds(nodes, calibration, results, self.powers, masks, apart, in_float, scores)
         roots = [x for node in self.powers.values for x in Call.of(node).data if x not in self.powers.values]
         roots += self.bounds.float_chain_operands()
         faint = find_faint(self.bounds, self.seen_at_anchor, roots) if refines else Refinement()
         faint += find_residuals(nodes, seen) if refines else Refinement()
-        self.refinement = faint + raw.refinement + (for_outliers or Refinement())
+        self.refinement = faint + raw.refinement + (added or Refinement())
         self.config = config = replace(config, widened=config.widened | self.refinement.readers)
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}
         self.smoothing = Smoothing(calibration, self._per_tensor, not self._given, self.refinement.strengths)
         coarse = self.smoothing.worth_widening(self.bounds.own_ranges()) if kernel_bits == 16 else set()
         logits = set() if self._given else (results.logits & results.leaving) - as_integers
-        wide = {*coarse, *self.refinement.values, *joined, *uneven, *logits}
+        wide = {*coarse, *self.refinement.values, *joined, *uneven, *logits, *(scores if refines else ())}
         self.widths = Widths(
             program,
             config,
             kernel_bits,
             wide,
             self.extended - {node for node in self.in_32_bits if weight_axis(node) is not None},
+            find_gates(nodes) if refines else (),
         )
         self.cells = find_cells(program, seen) if refines else {}
         self.in_32_bits |= self.cells
         self._kernel_bits = kernel_bits
         self._settle_interface(program)
         for node in self.bounds.own_ranges():
+            if node in self.refinement.fine_tables and node not in self._fixed:
+                self._fixed |= self.smoothing.through_gate(node, self.widths)
             if node not in self._fixed:
                 self._fixed |= self.smoothing.at_producers(node, self.widths)
 
@@ -112,6 +118,8 @@ class Plan:
         """Why the node is not quantized, if it is not."""
         if self.config.override_of(node) == "float":
             return "left in float by an override"
+        if node in self.refinement.floats:
+            return "left in float, since 16 bits miss the accuracy floor"
         if node in self._angles:
             return "a table cannot follow a sine or a cosine over the range of the positions"
         layer = Layer.match(node) if self._given and weight_axis(node) is not None else None

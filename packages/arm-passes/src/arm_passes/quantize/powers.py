@@ -51,7 +51,7 @@ def power_chains(nodes: Sequence[Node], seen: Mapping[Node, Statistics]) -> Powe
     for node in calls:
         if _is_finite(seen.get(node)) and (_starts(node, positive, seen) or _keeps_positive(node, positive)):
             positive.add(node)
-            for kind, is_new in (summed, _sums(node)), (squared, _degree(node) > 1 or _is_distance(node)):
+            for kind, is_new in (summed, _sums(node)), (squared, degree_of(node) > 1 or _is_distance(node)):
                 kind.update([node] if is_new or not kind.isdisjoint(node.all_input_nodes) else [])
 
     def is_wide(value: Node) -> bool:
@@ -74,10 +74,10 @@ def power_chains(nodes: Sequence[Node], seen: Mapping[Node, Statistics]) -> Powe
 
 def is_square(node: Node) -> bool:
     """Whether it is a positive multiple of its operand's square."""
-    return _degree(node) == 2
+    return degree_of(node) == 2
 
 
-def _degree(node: Node) -> float:
+def degree_of(node: Node) -> float:
     """The p for which it is a positive multiple of |x| ** p, or else zero."""
     if (table := Pointwise.match(node)) is None:
         return 2 if node.target is aten.mul.Tensor and len(node.all_input_nodes) == 1 else 0

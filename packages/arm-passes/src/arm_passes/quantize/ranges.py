@@ -18,6 +18,12 @@ _CLIPPING_PENALTY = 3.0
 _CLIP_RATIOS = 2.0 ** -np.linspace(0, 4, 33)
 _ENOUGH_VALUES = 20_000
 _HEADROOM = 1.25
+# Samples of one kind differ this much by chance. Beyond it, a share of unseen samples is taken to be louder still.
+_USUAL_VARIATION, _LOUDER_SHARE, _MOST_STRETCH = 1.4, 0.25, 2.0
+_FEW_SAMPLES = 32
+# A typical value keeps this many steps where room is only welcome, and this many where it is needed.
+_AMPLE_STEPS, _LEAST_STEPS = 512, 24
+_MOST_SPARE_ROOM = 4.0
 _LEAST_OUTLIER = 9e3  # below this, a value is quantized whatever else its tensor holds
 
 
@@ -38,23 +44,59 @@ def choose_encoding(
     bounds: Span = EVERYTHING,
     reached: Span = (0.0, 0.0),
     clipping: Clipping = Clipping.TRADED,
+    wanted_room: float = 1.0,
 ) -> Encoding:
-    """The encoding with the least error on values like those seen. It covers `reached`, and is cut to `bounds`."""
+    """The encoding with the least error on samples like those seen. It covers `reached`, and is cut to `bounds`.
+
+    It holds `wanted_room` times the values seen, as far as that leaves them steps enough.
+    """
     low, high = (float(np.clip(end, *bounds)) for end in (seen.low, seen.high))
-    # Few values understate the range: the largest of n normal values grows as sqrt(log n).
-    room = min(math.sqrt(max(math.log(_ENOUGH_VALUES) / math.log(seen.count + 1), 1.0)), 2.0)
+    room = room_for_count(seen)
     if bits == 16:
-        needed = max(-low, high) * room * _HEADROOM * (1 if clipping is Clipping.TRADED else 2)
+        room *= stretch_of(seen) * _HEADROOM * (1 if clipping is Clipping.TRADED else 2)
+        needed = max(-low, high) * max(room, min(wanted_room, _affordable_room(seen, bounds, 2**15)))
         needed = max(min(needed, max(-bounds[0], bounds[1]) * _HEADROOM), -reached[0], reached[1])
         # A power of two wastes at most one of the 16 bits, lets layers share their 2 KiB tables, and holds 1 exactly.
         reach = 2.0 ** math.ceil(math.log2(needed)) if needed > 1e-30 else 2.0
         return Encoding(16, reach / 32768)
-    if clipping is Clipping.NEVER:
-        room = max(room, _HEADROOM)
-    elif clipping is Clipping.TRADED and room == 1.0:
+    if clipping is Clipping.TRADED and room == 1.0:
         low, high = _least_error(seen, min(low, 0.0), max(high, 0.0), bounds)
+    else:
+        room = max(room * math.sqrt(stretch_of(seen)), _HEADROOM if clipping is Clipping.NEVER else 1.0)
+    if wanted_room > room:
+        room = max(room, min(wanted_room, _affordable_room(seen, bounds, 2**8)))
     low, high = min(low * room, reached[0]), max(high * room, reached[1])
     return Encoding.covering(max(low, bounds[0]), min(high, bounds[1]), 8)
+
+
+def room_for_count(seen: Statistics) -> float:
+    """Few values understate the range: the largest of n normal values grows as sqrt(log n)."""
+    return min(math.sqrt(max(math.log(_ENOUGH_VALUES) / math.log(seen.count + 1), 1.0)), 2.0)
+
+
+def stretch_of(seen: Statistics) -> float:
+    """How far beyond all those seen another sample may reach, by how much they differ from each other."""
+    return min(max(seen.variation / _USUAL_VARIATION, 1.0) ** doubt_after(seen.samples), _MOST_STRETCH)
+
+
+def doubt_after(samples: int) -> float:
+    """The more samples were seen, the more likely the loudest kind is among them."""
+    return min(math.sqrt(_FEW_SAMPLES / max(samples, 1)), 1.0)
+
+
+def spare_room(seen: Statistics, bounds: Span) -> float:
+    """The room that 16 bits can give at no noticeable cost, even to a quiet sample."""
+    reach = max(-max(seen.low, bounds[0]), min(seen.high, bounds[1]))
+    if not 0 < reach < AS_INFINITE or seen.reach >= AS_INFINITE:
+        return 1.0
+    typical = min(math.sqrt(seen.quiet_variance), seen.quantile(0.5))
+    return min(typical / reach * 2**15 / _AMPLE_STEPS, _MOST_SPARE_ROOM)
+
+
+def _affordable_room(seen: Statistics, bounds: Span, steps: int) -> float:
+    values, shares = seen.histogram()
+    values = np.abs(np.clip(values, *bounds))
+    return math.sqrt(np.square(values / max(values.max(), 1e-30)) @ shares) * steps / _LEAST_STEPS
 
 
 def is_quantizable(seen: Statistics, bounds: Span) -> bool:
@@ -71,8 +113,10 @@ def is_quantizable(seen: Statistics, bounds: Span) -> bool:
 
 def _least_error(seen: Statistics, low: float, high: float, bounds: Span) -> Span:
     values, shares = seen.histogram()
-    values = np.clip(values, *bounds)
-    lows, highs = low * _CLIP_RATIOS, high * _CLIP_RATIOS
+    stretch = stretch_of(seen)
+    values = np.clip(np.concatenate([values, values * stretch]), *bounds)
+    shares = np.concatenate([shares * (1 - _LOUDER_SHARE), shares * _LOUDER_SHARE])
+    lows, highs = max(low * stretch, bounds[0]) * _CLIP_RATIOS, min(high * stretch, bounds[1]) * _CLIP_RATIOS
     below = np.square(np.maximum(lows[:, None] - values, 0)) @ shares
     above = np.square(np.maximum(values - highs[:, None], 0)) @ shares
     inexact = shares[np.abs(values) > 1e-30].sum()  # zero is always exact

@@ -16,7 +16,21 @@ class Refinement:
     """The layers that need more than 8 bits for each weight."""
     strengths: Mapping[Node, float] = field(default_factory=dict)
     """SmoothQuant's alpha, for the values that have their own."""
+    fine_tables: frozenset[Node] = frozenset()
+    """The functions whose small values need more than one 16-bit table gives them."""
+    floats: frozenset[Node] = frozenset()
+    """The operators for which 16 bits are too few."""
+
+    @property
+    def nodes(self) -> frozenset[Node]:
+        return self.values | self.readers | self.fine_layers | self.fine_tables | self.floats
 
     def __add__(self, other: "Refinement") -> "Refinement":
-        sets = self.values | other.values, self.readers | other.readers, self.fine_layers | other.fine_layers
-        return Refinement(*sets, {**self.strengths, **other.strengths})
+        return Refinement(
+            self.values | other.values,
+            self.readers | other.readers,
+            self.fine_layers | other.fine_layers,
+            {**self.strengths, **other.strengths},
+            self.fine_tables | other.fine_tables,
+            self.floats | other.floats,
+        )

@@ -12,11 +12,13 @@ import numpy as np
 from torch.fx import Node
 
 from arm_passes.ir.call import Call
-from arm_passes.ir.encoding import Encoding
+from arm_passes.ir.encoding import Encoding, Floats
 from arm_passes.ir.nodes import aten, data_of, shape_of, sole_user
 from arm_passes.ir.operators import Cat, ChannelAffine, Clamp, Layer
+from arm_passes.ir.pointwise import Pointwise
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.statistics import Channels
 from arm_passes.quantize.structure import weight_axis
 from arm_passes.quantize.widths import Widths
 
@@ -27,6 +29,8 @@ _LEAST_RATIO = 1 / 256
 _LEAST_COUNT = 128
 _ROOM = 3.0
 _ORDINARY_CHANNELS = 0.5
+_RECTIFIED = 1 / 8
+_GATE_TOLERANCE = 1e-4
 _COARSE_DB = 27.0
 _WORTHWHILE_DB = 4.0
 
@@ -49,6 +53,23 @@ class Smoothing:
             weight_axis(user) == encoding.axis and widths.operand_bits(user) == encoding.bits for user in node.users
         ]
         return (self.trace(node, encoding) or {}) if encoding.factors and all(readers) else {}
+
+    def through_gate(self, node: Node, widths: Widths) -> dict[Node, Encoding]:
+        """Per-channel encodings for an activation and for the layer before it, if they can have them.
+
+        One table cannot serve channels of different scales. But x times a gate of x has the scales of x.
+        """
+        table, encoding = Pointwise.of(node), self.smoothed(node, 16, _STRENGTH, floor=False)
+        is_own = sole_user(table.x) is node and table.x in self._seen and weight_axis(table.x) == encoding.axis
+        readers = [weight_axis(user) == encoding.axis and widths.operand_bits(user) == 16 for user in node.users]
+        if not (encoding.factors and is_own and all(readers) and table.expression.is_gated):
+            return {}
+        # Every channel must reach down to where the function is flat.
+        seen = self._seen[table.x]
+        flat_below = max(ranges.active_span(table.expression, seen, _GATE_TOLERANCE)[0], 2 * min(seen.low, 0.0))
+        scale = max(encoding.scale, -flat_below / 2**15)
+        factors = np.maximum(encoding.factors, -flat_below / 2**15 / scale)
+        return dict.fromkeys((node, table.x), replace(encoding, scale=scale, factors=tuple(factors.tolist())))
 
     def trace(self, node: Node, encoding: Encoding) -> dict[Node, Encoding] | None:
         """The encodings that make `node` come out in `encoding` with no extra operation, or None."""
@@ -89,25 +110,41 @@ class Smoothing:
         deviations = np.maximum(-channels.low, channels.high) / 4
         return 10 * math.log10(max(gains @ deviations**2, 1e-60) / max(gains.sum() * step**2 / 12, 1e-60))
 
-    def smoothed(self, node: Node, bits: int, strength: float | None = None) -> Encoding:
+    def smoothed(self, node: Node, bits: int, strength: float | None = None, floor: bool = True) -> Encoding:
         """A value with a strength of its own has outliers that matter, so none of them is clipped."""
         encoding, strength = self._per_tensor(node, bits), self._strengths.get(node) if strength is None else strength
         channels = self._seen[node].channels if node in self._seen else None
         if channels is None or channels.count < _LEAST_COUNT or len(channels.low) == 1 or strength == 0:
             return encoding
-        room = 1 + _ROOM / math.log(channels.count)
         limits = self._per_tensor(node, 16) if strength else encoding
         least = limits.low - limits.scale / 2  # rounding the zero point can cut off a GELU's negative part
-        low, high = (np.clip(ends * room, least, limits.high) for ends in (channels.low, channels.high))
+        low, high = (np.clip(ends, least, limits.high) for ends in _likely_ends(channels, self._seen[node].samples))
         reach = np.maximum(-low, high)
         # A unit that seldom fires may have been quiet by chance.
-        least_reach = np.quantile(reach, _ORDINARY_CHANNELS) if strength else reach.max() * _LEAST_RATIO
+        least_reach = np.quantile(reach, _ORDINARY_CHANNELS) if strength and floor else reach.max() * _LEAST_RATIO
         factors = np.clip(np.maximum(reach, least_reach) / max(reach.max(), 1e-30), 1e-6, 1.0) ** (
             strength or _STRENGTH
         )
         if bits == 8:
             encoding = Encoding.covering((low / factors).min(), (high / factors).max(), 8)
         return replace(encoding, factors=tuple(factors.tolist()), axis=channels.axis)
+
+
+def _likely_ends(channels: Channels, samples: int) -> tuple[Floats, Floats]:
+    """How low and how high each channel may go on samples that calibration did not see.
+
+    A finer scale is for a channel that is always small. One that is quiet in most samples and louder in a few detects
+    something, and is as loud as any other where it finds more of that.
+    """
+    room = 1 + _ROOM / math.log(channels.count)
+    low, high = channels.low * room, channels.high * room
+    ends = np.maximum([-channels.low, channels.high], 0)
+    variations = np.maximum(ends * samples / np.maximum(channels.peaks, 1e-30), 1.0) ** ranges.doubt_after(samples)
+    below, above = ends * room * variations
+    if -low.min() < high.max() * _RECTIFIED:  # a unit that never fired may do so at full strength
+        above = np.where(ends[1] > 0, above, np.inf)
+        above = np.maximum(above, np.median(np.minimum(above, high.max())))
+    return np.maximum(-below, min(low.min(), 0.0)), np.minimum(above, max(high.max(), 0.0))
 
 
 def _trace(node: Node, encoding: Encoding) -> dict[Node, Encoding] | None:

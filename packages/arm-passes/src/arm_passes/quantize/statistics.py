@@ -29,7 +29,9 @@ class Channels:
 
     def __add__(self, other: "Channels") -> "Channels":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Channels(self.axis, low, high, self.total + other.total, self.count + other.count, self.peaks + other.peaks)
+        return Channels(
+            self.axis, low, high, self.total + other.total, self.count + other.count, self.peaks + other.peaks
+        )
 
     @property
     def means(self) -> Floats:
@@ -113,6 +115,12 @@ class Statistics:
     def reach(self) -> float:
         """The largest magnitude."""
         return max(-self.low, self.high, 0.0)
+
+    @property
+    def variation(self) -> float:
+        """How many times further the loudest sample reached than the average one."""
+        usual = self.peaks[0 if -self.low > self.high else 1] / max(self.samples, 1)
+        return float(self.reach / usual) if 0 < usual < AS_INFINITE else 1.0
 
     @property
     def power(self) -> float:

@@ -7,6 +7,9 @@ from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import constant_of, is_float, size_of, sole_user
 from arm_passes.ir.operators import FakeQuantize, Layer
 
+FEW_UNITS = 512
+"""So few values of each sample say little about their range."""
+
 
 def passes_on(node: Node) -> bool:
     """Whether the call's float operands can have its result's encoding."""

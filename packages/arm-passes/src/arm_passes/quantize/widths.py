@@ -35,7 +35,10 @@ class _Need(IntEnum):
 
 
 class Widths:
-    """`wide` holds values that are 16-bit whatever their users ask. `extended` holds 32-bit ones, which read 16."""
+    """`wide` holds values that are 16-bit whatever their users ask. `extended` holds 32-bit ones, which read 16.
+
+    The layers in `gates` read 16 bits too, without widening the large values before them.
+    """
 
     def __init__(
         self,
@@ -44,8 +47,9 @@ class Widths:
         kernel_bits: int,
         wide: Collection[Node],
         extended: Collection[Node] = (),
+        gates: Collection[Node] = (),
     ) -> None:
-        self._config, self._kernel_bits, self._extended = config, kernel_bits, extended
+        self._config, self._kernel_bits, self._extended, self._gates = config, kernel_bits, extended, gates
         values = [node for node in all_nodes(program.module) if is_float(node) and node.op != "get_attr"]
         # A wide result is cheap as long as it does not set the peak of memory.
         limits = {_Need.WIDE_IF_SMALL: _SMALL, _Need.WIDE_IF_CHEAP: max(_SMALL, *(size_of(v) // 2 for v in values), 0)}
@@ -86,7 +90,8 @@ class Widths:
         if node in self._extended:
             return _Need.WIDE
         if role is Role.MULTIPLIES:
-            return min(least, _need_of(self._kernel_bits))
+            is_gate = node in self._gates and self._config.override_of(node) is None
+            return min(max(least, _Need.WIDE_IF_SMALL) if is_gate else least, _need_of(self._kernel_bits))
         if own is not None and passes_on(node):
             return own
         if own is None or role is not Role.COMPUTES or (table and table.expression.is_steep):

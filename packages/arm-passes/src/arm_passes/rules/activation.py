@@ -1,7 +1,11 @@
 """Functions of one operand."""
 
+import math
+
+import numpy as np
 from torch.fx import Node
 
+from arm_passes.ir.encoding import Encoding, Floats
 from arm_passes.ir.nodes import Operator, aten, source_of, target_of
 from arm_passes.ir.operators import Clamp, FakeQuantize
 from arm_passes.ir.pointwise import Pointwise, pointwise
@@ -9,15 +13,17 @@ from arm_passes.ir.staircase import Staircase
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.extended import tabulate_power
-from arm_passes.lowering.fixed_point import encode, to_int32
+from arm_passes.lowering.fixed_point import encode, multiply, to_int32
 from arm_passes.lowering.operands import Operand, Quantized, Refused
 from arm_passes.lowering.rule import lowers
 from arm_passes.lowering.staircase import climb
 from arm_passes.lowering.tables import tabulate, tabulate_finely
+from arm_passes.quantize.ranges import active_span
 from tosa_spec import DType, Op, Value
 
 # The error of one table, as a share of a typical result, beyond which a second table is worth its time.
 _STEEP_TOLERANCE, _GENTLE_TOLERANCE = 0.002, 0.1
+_GATE_TOLERANCE = 1e-4
 
 _PRIMITIVES: dict[Operator, Op] = {
     aten.abs.default: Op.ABS,
@@ -54,14 +60,32 @@ def table(lowering: Lowering, node: Node) -> Operand:
         return encode(lowering.emit, signs, 1.0, lowering.encoding(node, 16))
     if (power := lowering.finest(source)).encoding.bits == 32 and source in lowering.plan.powers.values:
         return tabulate_power(lowering.emit, power, function, lowering.encoding(node, 16), lowering.plan.seen(source))
+    if (out := lowering.plan.encoding(node)).factors:
+        return _as_gate(lowering, node, out)
     widest = max(lowering.quantized(source).encoding.bits, lowering.encoding(node).bits)
     bits = min(widest, lowering.plan.widths.operand_bits(node))
     out, seen = lowering.encoding(node, bits), lowering.plan.seen(source)
     x = lowering.narrowed_for(function, source, out)
     if bits == 16 and seen is not None:
         tolerance = _STEEP_TOLERANCE if function.is_steep else _GENTLE_TOLERANCE
-        return tabulate_finely(lowering.emit, x, function, out, seen, tolerance)
+        is_fine = node in lowering.plan.refinement.fine_tables
+        return tabulate_finely(lowering.emit, x, function, out, seen, 0.0 if is_fine else tolerance)
     return tabulate(lowering.emit, x, function, out)
+
+
+def _as_gate(lowering: Lowering, node: Node, out: Encoding) -> Quantized:
+    """The operand, in the result's scales by channel, times a table of f(x) / x that has one scale."""
+    emit, call, seen = lowering.emit, Pointwise.of(node), lowering.plan.seen(source_of(node))
+    assert seen is not None
+
+    def gate(x: Floats) -> Floats:
+        nonzero = np.where(x == 0, 1e-4, x)
+        return call.expression(nonzero) / nonzero
+
+    x, (low, high) = lowering.convert(call.x, out), active_span(gate, seen, _GATE_TOLERANCE)
+    reach = 2.0 ** math.ceil(math.log2(min(max(-low, high), out.high)))
+    gates = tabulate(emit, lowering.recode(x, Encoding(16, reach / 2**15)), gate, Encoding(16, 2.0**-14))
+    return Quantized(multiply(emit, Quantized(x.value, out.per_tensor()), gates, out.per_tensor()).value, out)
 
 
 @lowers(aten.clamp.default)

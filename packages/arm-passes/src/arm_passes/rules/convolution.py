@@ -50,17 +50,15 @@ def constants_of(layer: Layer) -> tuple[Tensor, Tensor | None]:
 
 def _with_fine_weights(lowering: Lowering, node: Node, x: Quantized) -> Quantized:
     """A second layer, whose weights are what rounding took from the first, gives them about 15 bits."""
-    (weight, bias), out = (
-        constants_of(Layer.of(node)),
-        lowering.plan.in_32_bits.get(node) or lowering.encoding(node, 16),
-    )
+    weight, bias = constants_of(Layer.of(node))
+    out = lowering.plan.in_32_bits.get(node) or lowering.plan.encoding(node, 16)
     coarse = quantize_filter(weight, bias, x.encoding)
     fine = quantize_filter(weight - coarse.real_weights(x.encoding), None, x.encoding)
     first, second = (
-        Quantized(stored(apply_filter(lowering, node, x, kernel, encoding)), encoding)
+        Quantized(stored(apply_filter(lowering, node, x, kernel, encoding)), encoding.per_tensor())
         for kernel, encoding in ((coarse, out), (fine, out.scaled(1 / 8) if out.bits == 16 else out))
     )
-    return combine(lowering.emit, Op.ADD, first, second, out)
+    return Quantized(combine(lowering.emit, Op.ADD, first, second, out.per_tensor()).value, out)
 
 
 def apply_filter(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out: Encoding | None) -> Operand:

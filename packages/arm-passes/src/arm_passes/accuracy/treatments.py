@@ -1,0 +1,143 @@
+"""The ways to make one part of a program more precise, each with the noise that it removes and the time that it adds."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.accuracy.attribution import noise_by_cause
+from arm_passes.accuracy.roundings import PlannedErrors, Rounding
+from arm_passes.ir.encoding import Role
+from arm_passes.ir.graph import all_nodes, calls_of
+from arm_passes.ir.meta import Meta
+from arm_passes.ir.nodes import is_float, size_of, sole_user, variable_inputs
+from arm_passes.ir.operators import Layer
+from arm_passes.ir.pointwise import Pointwise
+from arm_passes.prepared import PreparedProgram
+from arm_passes.quantize.filters import can_have_fine_weights
+from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.refinement import Refinement
+from arm_passes.quantize.structure import passes_on, range_donor
+from arm_passes.quantize.timing import PER_ELEMENT, time_of
+from tosa_spec import Npu
+
+_PER_OPERATION = 20_000
+_PER_TABLE = 500_000
+_ON_THE_CPU = 50
+"""How many times as long an operator takes there."""
+_MOST_PRODUCTS_IN_FLOAT = 0.25
+
+
+@dataclass(frozen=True)
+class Treatment:
+    change: Refinement
+    noise: float
+    time: float
+
+
+def widenings(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> list[Treatment]:
+    """16-bit values, 15-bit weights and finer tables. `probes` are the inputs and states of a few calls."""
+    plan, widest, npu = prepared.plan(), prepared.plan(calls_of(prepared.program.module)), Npu.for_spec(prepared.spec)
+    if plan is None or widest is None or not plan.can_refine or not probes:
+        return []
+    noise = defaultdict(float, noise_by_cause(prepared.program, probes, PlannedErrors(plan, widest)))
+    nodes = [node for node in all_nodes(prepared.program.module) if node.op != "get_attr" and plan.covers(node)]
+    return [*_wider_values(nodes, plan, noise, npu), *_finer_weights(plan, noise, npu), *_finer_tables(noise)]
+
+
+def float_fallbacks(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> list[Treatment]:
+    """Each leaves a value unrounded, by leaving its operator and its readers in float. Most products stay as they are."""
+    plan, npu = prepared.plan(), Npu.for_spec(prepared.spec)
+    if plan is None or not probes:
+        return []
+    found = []
+    for (kind, node), noise in noise_by_cause(prepared.program, probes, PlannedErrors(plan, plan)).items():
+        nodes = {node, *_readers(node), *_makers(node)} if kind == "result" else {node}
+        calls = frozenset(each for each in nodes if each.op == "call_function" and not plan.config.override_of(each))
+        time = _PER_OPERATION + sum(time_of(each, npu) for each in calls)
+        found += [Treatment(Refinement(floats=calls), noise, time * _ON_THE_CPU)] * bool(calls)
+
+    def products(nodes: frozenset[Node]) -> float:
+        return sum(time_of(node, npu) for node in nodes if Meta(node).role is Role.MULTIPLIES)
+
+    most, taken, kept = (
+        _MOST_PRODUCTS_IN_FLOAT * products(frozenset(calls_of(prepared.program.module))),
+        set[Node](),
+        [],
+    )
+    for each in best_first(found):
+        if (more := products(each.change.floats - taken)) <= most:
+            most, taken, kept = most - more, taken | each.change.floats, [*kept, each]
+    return kept
+
+
+def best_first(treatments: Sequence[Treatment]) -> list[Treatment]:
+    return sorted(treatments, key=lambda each: -each.noise / each.time)
+
+
+def _wider_values(nodes: Sequence[Node], plan: Plan, noise: Mapping[Rounding, float], npu: Npu) -> Iterator[Treatment]:
+    """A value that only leads to one other, as a layer's result leads to its activation, is widened with that."""
+    groups: dict[Node, list[Node]] = {}
+    leaders: dict[Node, Node] = {}
+    for node in reversed(nodes):
+        user = sole_user(node)
+        is_led = user in leaders and Meta(user).role is not Role.MULTIPLIES and plan.widths.of(user) == 8
+        leaders[node] = leaders[user] if is_led and user is not None else node
+        groups.setdefault(leaders[node], []).append(node)
+    for leader, members in groups.items():
+        readers = [each for each in _readers(leader) if plan.widths.operand_bits(each) == 8]
+        narrow = [each for each in members if plan.widths.of(each) == 8]
+        removed = sum(noise[Rounding("result", each)] for each in narrow)
+        removed += sum(noise[Rounding("operand", each)] for each in readers)
+        time = _PER_OPERATION + sum(time_of(each, npu, 2) - time_of(each, npu) for each in readers)
+        time += sum(size_of(each) * PER_ELEMENT / 2 for each in narrow if not passes_on(each))
+        time += sum(_PER_TABLE for each in narrow if each.target in Pointwise.targets)
+        if narrow or readers:
+            yield Treatment(
+                Refinement(frozenset(narrow), frozenset([*readers, *narrow]) - _layers(narrow)), removed, time
+            )
+
+
+def _finer_weights(plan: Plan, noise: Mapping[Rounding, float], npu: Npu) -> Iterator[Treatment]:
+    """Layers that share their weights, as the steps of a recurrence do, are treated together."""
+    sharing: dict[Node, list[Node]] = defaultdict(list)
+    for kind, node in list(noise):
+        if kind == "weights" and can_have_fine_weights(plan, node):
+            sharing[Layer.of(node).weight].append(node)
+    for layers in sharing.values():
+        time = sum(_PER_OPERATION + time_of(each, npu, 2) + 3 * size_of(each) * PER_ELEMENT for each in layers)
+        removed = sum(noise[Rounding("weights", each)] for each in layers)
+        yield Treatment(Refinement(fine_layers=frozenset(layers)), removed, time)
+
+
+def _finer_tables(noise: Mapping[Rounding, float]) -> Iterator[Treatment]:
+    for (kind, node), removed in list(noise.items()):
+        if kind == "table":
+            change = Refinement(readers=frozenset([node, *_readers(node)]), fine_tables=frozenset([node]))
+            yield Treatment(change, removed, 2 * _PER_TABLE + 4 * size_of(node) * PER_ELEMENT)
+
+
+def _layers(nodes: Sequence[Node]) -> set[Node]:
+    """Those whose operands' width has nothing to do with their result's."""
+    return {node for node in nodes if Meta(node).role is Role.MULTIPLIES or node.op != "call_function"}
+
+
+def _readers(node: Node) -> list[Node]:
+    """The operators that get the value, perhaps after it is moved."""
+    found, pending = dict[Node, None](), [node]
+    while pending:
+        for user in pending.pop().users:
+            if user not in found and user.op == "call_function":
+                found[user] = None
+                pending += [user] * passes_on(user)
+    return list(found)
+
+
+def _makers(node: Node) -> list[Node]:
+    """The operators that produce the value in its encoding, before it is moved or clamped."""
+    found = [node]
+    for each in found:
+        found += [x for x in variable_inputs(each) if is_float(x) and range_donor(x) is each]
+    return found
