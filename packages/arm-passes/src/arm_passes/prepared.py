@@ -1,6 +1,6 @@
 """The way from a canonical program to TOSA graphs, in one object, so that several lowerings share a calibration."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from torch import Tensor
@@ -68,9 +68,12 @@ class PreparedProgram:
         ranges = integer_ranges(self.program.module)
         self._setting = Setting(spec, self.rules, narrowed=narrowable(nodes, ranges), may_wrap=unbounded_int32(ranges))
 
-    def calibrate(self, samples: Iterable[Sequence[Tensor]]) -> list[str]:
-        """Runs the float graph on each sample, a flat list of input tensors. Returns what the user should know."""
-        return self.adopt(calibrate(self.program, samples, self.probes))
+    def calibrate(self, samples: Iterable[Sequence[Tensor]], spare: Collection[int] = ()) -> list[str]:
+        """Runs the float graph on each sample, a flat list of input tensors. Returns what the user should know.
+
+        `spare` has the numbers, from 1, of samples to hold out. `calibration.held_out` has those that could be.
+        """
+        return self.adopt(calibrate(self.program, samples, self.probes, spare))
 
     @property
     def probes(self) -> dict[Operator, Probe]:

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tosac.errors import AccuracyWarning, MemoryWarning, TosacError, UnusedOptionWarning
+from tosac.errors import AccuracyError, AccuracyWarning, MemoryWarning, TosacError, UnusedOptionWarning
 
 if TYPE_CHECKING:
     from arm_passes import nms
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tosac.report import Report
 
 __all__ = ["AccuracyWarning", "CompiledMethod", "CompiledModel", "MemoryWarning", "Report", "TosacError", "compile"]
-__all__ += ["UnusedOptionWarning", "nms"]
+__all__ += ["AccuracyError", "UnusedOptionWarning", "nms"]
 
 # These import torch, which takes seconds that `tosac --help` and `tosac inspect` need not spend.
 _LAZY = {

@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
-from arm_passes import ArmPass, Rule, is_prequantized
+from arm_passes import ArmPass, Rule
 from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
-from tosac.errors import AccuracyWarning, MemoryWarning, UnusedOptionWarning
+from tosac.errors import AccuracyError, AccuracyWarning, MemoryWarning, UnusedOptionWarning
 from tosac.guard import guarded, old_objects_ignored
 from tosac.inputs import Calls, Data, MethodSources, Model, ModelSource, Samples, methods_of, open_methods
 from tosac.options import MeanAndStd, Options, Sizes, options_from
@@ -18,16 +18,22 @@ from tosac.pipeline.unused import unused_options
 from tosac.progress import Tracked, show_progress
 from tosac.targets import DEFAULT_TARGET, parse_target
 
+_WAY_ROUND = (
+    "No program was made. If you only want the cycles and memory of an untrained model, give accept_loss=True "
+    "(--accept-loss)."
+)
+
 
 def compile(
     model: ModelSource | MethodSources,
     example_inputs: object = None,
     target: str = DEFAULT_TARGET,
     calibration: Data | None = None,
-    precision: str = Options.precision,
+    precision: str | None = None,
     *,
     evaluation: Data | None = None,
-    min_sqnr_db: float | None = None,
+    min_sqnr_db: float | None = Options.min_sqnr_db,
+    accept_loss: bool = False,
     weight_bits: int | str = Options.weight_bits,
     overrides: Mapping[str | type, str] | Mapping[str, str] | None = None,
     io: str | Mapping[str, str] = Options.io,
@@ -52,7 +58,7 @@ def compile(
 ) -> CompiledModel:
     """Compile a PyTorch model into an ExecuTorch program for `target`. Raises `TosacError` for a user's mistake.
 
-    Warns with `AccuracyWarning` if the program's results cannot be trusted. The model is left as it is.
+    Raises `AccuracyError` if the program's results cannot be trusted. The model is left as it is.
 
     Args:
         model: an `nn.Module`, an `ExportedProgram`, or the path of a .pt2 or of a .py file that defines `build()`.
@@ -61,8 +67,10 @@ def compile(
         target: an NPU such as "ethos-u55-128", "vgf", a TOSA specification string, or "portable".
         calibration: any iterable of input tuples, or the path of an .npz, .npy or .pt file or of a folder of them.
             For several methods, (method name, inputs) pairs in the order of real use.
-        precision: "int8", "a16w8", or "auto" with `min_sqnr_db`.
-        weight_bits: 8, 4, or "auto" with `max_flash` or `min_sqnr_db`.
+        precision: "int8" or "a16w8". By default, or with "auto", int8 is widened as far as the floor needs.
+        min_sqnr_db: the accuracy floor, for every output, part and sample.
+        accept_loss: neither widen nor refuse, but warn with `AccuracyWarning`. It is for untrained models.
+        weight_bits: 8, 4, or "auto": the finest that fit `max_flash`, or else the coarsest that hold the floor.
         evaluation: other samples than calibration's, on which the report's errors are measured.
         max_ram: the bytes that firmware may reserve in all. Layers are tiled if that is needed to fit.
         verify: whether to execute each Ethos-U payload, and repair it where it differs from its TOSA graph.
@@ -75,6 +83,7 @@ def compile(
     options = options_from(
         precision=precision,
         min_sqnr_db=min_sqnr_db,
+        accept_loss=accept_loss,
         weight_bits=weight_bits,
         overrides=overrides,
         io=io,
@@ -111,18 +120,23 @@ def compile(
             return Calls(data, methods, purpose, stack.enter_context(tempfile.TemporaryFile()))
 
         streams = read(calibration, "calibration"), read(evaluation, "evaluation")
-        outcomes = compile_methods(methods, chosen, options, *streams, display.stage)
+        outcomes = compile_methods(
+            methods, chosen, options, *streams, display, stack.enter_context(tempfile.TemporaryFile())
+        )
         for outcome in outcomes:
             outcome.notes += [note for stream in streams if stream for note in stream.notes]
     for message in unused_options(chosen, options, calibration is not None):
         for outcome in outcomes:
             outcome.notes.append(message)
         warnings.warn(message, UnusedOptionWarning, stacklevel=2)
-    has_scales = all(is_prequantized(method.model.exported) for method in methods)
-    if calibration is None and chosen.spec and not chosen.spec.support_float() and not has_scales:
-        warnings.warn("No calibration data was given, so the example inputs set every range.", stacklevel=2)
-    for message in about_each(outcomes, lambda outcome: outcome.warnings):
+    compiled, distrust = (
+        CompiledModel(outcomes, chosen, options),
+        about_each(outcomes, lambda outcome: outcome.warnings),
+    )
+    if distrust and not options.accept_loss:
+        raise AccuracyError("\n".join([*distrust, _WAY_ROUND]), compiled.report)
+    for message in distrust:
         warnings.warn(message, AccuracyWarning, stacklevel=2)
     for message in outcomes[0].memory_warnings:
         warnings.warn(message, MemoryWarning, stacklevel=2)
-    return CompiledModel(outcomes, chosen, options)
+    return compiled

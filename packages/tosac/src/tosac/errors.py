@@ -2,14 +2,29 @@
 
 import difflib
 from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tosac.report import Report
 
 
 class TosacError(Exception):
     """A user's mistake or a stated limit. The message names the cause and the remedy."""
 
 
+class AccuracyError(TosacError):
+    """The program's results could not be trusted, so there is none. `report` describes the one that was refused."""
+
+    def __init__(self, message: str, report: "Report") -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[type["AccuracyError"], tuple[str, "Report"]]:
+        return type(self), (str(self), self.report)
+
+
 class AccuracyWarning(UserWarning):
-    """The program was built, but its results cannot be trusted. The message names the cause and the remedy."""
+    """With `accept_loss`, the program was built, but its results cannot be trusted. The message says why."""
 
 
 class MemoryWarning(UserWarning):

@@ -49,7 +49,7 @@ Flag: TypeAlias = Annotated[bool, BeforeValidator(_python_scalar), Field(descrip
 Name: TypeAlias = Annotated[str | None, Field(description="a name")]
 File: TypeAlias = Annotated[Path | None, BeforeValidator(_path), Field(description="a path")]
 Decibels: TypeAlias = Annotated[
-    FiniteFloat | None, Field(title="accuracy target", description="a finite number of dB, such as 30")
+    FiniteFloat, Field(title="accuracy floor", description="a finite number of dB, such as 30")
 ]
 Seconds: TypeAlias = Annotated[
     FiniteFloat, Field(ge=0, title="tuning budget", description="a positive number of seconds, or 0 for no tuning")

@@ -45,8 +45,9 @@ class Options:
     Each field is checked against its type. `tosac.option_types` has the types that say more than Python's own.
     """
 
-    precision: str = "int8"
-    min_sqnr_db: Decibels = None
+    precision: str = "auto"
+    min_sqnr_db: Decibels = 20.0
+    accept_loss: Flag = False
     weight_bits: int | str = 8
     overrides: Overrides = field(default_factory=dict)
     io: str = "float"
@@ -73,6 +74,10 @@ class Options:
     normalize: Normalizations = field(default_factory=dict)
 
     @property
+    def widens(self) -> bool:
+        return self.precision == "auto" and not self.accept_loss
+
+    @property
     def asks_for_size(self) -> bool:
         return self.optimize == "size" or self.max_flash is not None
 
@@ -87,17 +92,6 @@ class Options:
         )
         self._set(**checked_fields(Options, vars(self)))
         self._set(overrides={key: choose(f"precision for {key}", to, OVERRIDES) for key, to in self.overrides.items()})
-        has_target, chooses_weights = self.min_sqnr_db is not None, self.weight_bits == "auto"
-        if (self.precision == "auto") != has_target and not (has_target and chooses_weights):
-            raise TosacError(
-                "Precision auto and an accuracy target go together: give both precision='auto' and min_sqnr_db "
-                "(--precision auto --min-sqnr-db N), or neither. weight_bits='auto' can take the target too."
-            )
-        if chooses_weights and not has_target and self.max_flash is None:
-            raise TosacError(
-                "weight_bits='auto' needs something to aim for. Give max_flash (--max-flash), min_sqnr_db "
-                "(--min-sqnr-db) or both."
-            )
 
     def _set(self, **values: object) -> None:
         for name, value in values.items():
@@ -105,9 +99,10 @@ class Options:
 
 
 def options_from(io: str | Mapping[str, str], **keywords: Any) -> Options:
-    """Takes the keywords as users give them: in any form that their types convert, and None for an empty one."""
+    """Takes the keywords as users give them: in any form that their types convert, and None for some defaults."""
     all_ports, single_ports = _split_io(io)
-    empty = [name for name in ("overrides", "normalize", "sizes", "passes", "rules") if keywords[name] is None]
+    optional = "precision", "min_sqnr_db", "overrides", "normalize", "sizes", "passes", "rules"
+    empty = [name for name in optional if keywords[name] is None]
     return Options(io=all_ports, ports=single_ports, **{k: v for k, v in keywords.items() if k not in empty})
 
 

@@ -40,7 +40,7 @@ class LayerError:
 
 
 def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Sequence[Tensor]]) -> list[LayerError]:
-    """For each of the user's operators that computes, by the error that it adds. `program` is the one that was lowered."""
+    """For the user's operators that compute, by the error that each adds. `program` is the one that was lowered."""
     errors, memory, calls = _LoweredErrors(program, lowered), Memory(), list[list[Tensor]]()
     before = states_in(memory, program)
     for sample, _ in float_results(program, samples, memory):

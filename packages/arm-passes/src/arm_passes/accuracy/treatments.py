@@ -1,4 +1,4 @@
-"""The ways to make one part of a program more precise, each with the noise that it removes and the time that it adds."""
+"""The ways to make one part of a program more precise, with the noise that each removes and the time that it adds."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from torch.fx import Node
 from arm_passes.accuracy.attribution import noise_by_cause
 from arm_passes.accuracy.roundings import PlannedErrors, Rounding
 from arm_passes.ir.encoding import Role
-from arm_passes.ir.graph import all_nodes, calls_of
+from arm_passes.ir.graph import all_nodes, calls_of, reachable
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import is_float, size_of, sole_user, variable_inputs
 from arm_passes.ir.operators import Layer
@@ -48,7 +48,7 @@ def widenings(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> 
 
 
 def float_fallbacks(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> list[Treatment]:
-    """Each leaves a value unrounded, by leaving its operator and its readers in float. Most products stay as they are."""
+    """Each leaves a value unrounded, with its operator and its readers in float. Most products stay as they are."""
     plan, npu = prepared.plan(), Npu.for_spec(prepared.spec)
     if plan is None or not probes:
         return []
@@ -62,11 +62,8 @@ def float_fallbacks(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]
     def products(nodes: frozenset[Node]) -> float:
         return sum(time_of(node, npu) for node in nodes if Meta(node).role is Role.MULTIPLIES)
 
-    most, taken, kept = (
-        _MOST_PRODUCTS_IN_FLOAT * products(frozenset(calls_of(prepared.program.module))),
-        set[Node](),
-        [],
-    )
+    most = _MOST_PRODUCTS_IN_FLOAT * products(frozenset(calls_of(prepared.program.module)))
+    taken, kept = set[Node](), list[Treatment]()
     for each in best_first(found):
         if (more := products(each.change.floats - taken)) <= most:
             most, taken, kept = most - more, taken | each.change.floats, [*kept, each]
@@ -126,18 +123,10 @@ def _layers(nodes: Sequence[Node]) -> set[Node]:
 
 def _readers(node: Node) -> list[Node]:
     """The operators that get the value, perhaps after it is moved."""
-    found, pending = dict[Node, None](), [node]
-    while pending:
-        for user in pending.pop().users:
-            if user not in found and user.op == "call_function":
-                found[user] = None
-                pending += [user] * passes_on(user)
-    return list(found)
+    moved = reachable([node], lambda value: filter(passes_on, value.users))
+    return list(dict.fromkeys(user for value in moved for user in value.users if user.op == "call_function"))
 
 
 def _makers(node: Node) -> list[Node]:
     """The operators that produce the value in its encoding, before it is moved or clamped."""
-    found = [node]
-    for each in found:
-        found += [x for x in variable_inputs(each) if is_float(x) and range_donor(x) is each]
-    return found
+    return reachable([node], lambda each: (x for x in variable_inputs(each) if is_float(x) and range_donor(x) is each))

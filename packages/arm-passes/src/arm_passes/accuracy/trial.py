@@ -1,7 +1,7 @@
 """Judges the choices of a search by running the integer programs that they give."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,73 +32,88 @@ class Score:
 class _Step:
     method: str
     inputs: Sequence[Tensor]
-    states: Sequence[Tensor]
     wanted: Sequence[Tensor]
     is_first: bool
+    is_held_out: bool
 
 
 @dataclass(frozen=True)
 class Trial:
     """Calibrated methods that may share state, their canonical `sources`, and the calls on which to judge them.
 
-    `settle` makes the methods agree again on what passes between them, after a choice has changed.
+    `settle` makes the methods agree again on what passes between them, after a choice has changed. The calls at the
+    places `held_out` are also judged by themselves.
     """
 
     methods: Mapping[str, PreparedProgram]
     sources: Mapping[str, Program]
-    calls: Iterable[MethodCall]
+    calls: Sequence[MethodCall]
     settle: Callable[[], None] = lambda: None
+    held_out: Collection[int] = ()
 
     def score(self) -> Score:
         """Of the methods as they would be lowered now."""
         self.settle()
         memory: Memory = {}
         runs = {name: simulated(each.lower(), memory=memory) for name, each in self.methods.items()}
-        comparisons = {name: OutputComparison(self.sources[name]) for name in self.methods}
+        comparisons, apart = ({name: OutputComparison(self.sources[name]) for name in self.methods} for _ in range(2))
         for number, step in enumerate(self._steps):
             if step.is_first:
                 memory.clear()
             try:
-                comparisons[step.method].add(step.wanted, runs[step.method](step.inputs), number)
+                given = runs[step.method](step.inputs)
             except (IndexError, RuntimeError):  # rounding has moved an index out of its range
                 return Score(-math.inf, -math.inf)
+            for each in (comparisons, apart)[: 1 + step.is_held_out]:
+                each[step.method].add(step.wanted, given, number)
         calls = {name: sum(step.method == name for step in self._steps) for name in self.methods}
-        scores = [score_of(self.sources[name], each.outputs(), calls[name]) for name, each in comparisons.items()]
+        scores = [
+            score_of(self.sources[name], comparisons[name].outputs(), calls[name], apart[name].outputs())
+            for name in calls
+        ]
         return Score(min(each.weakest_db for each in scores), min(each.assured_db for each in scores))
 
     def probes(self, method: str, most: int) -> list[list[Tensor]]:
         """The inputs and the float states of some of the method's calls, at even distances and up to the last."""
-        own = [step for step in self._steps if step.method == method]
-        return [[*step.inputs, *step.states] for step in own[:: -(math.ceil(len(own) / most) or 1)]]
+        own = [place for place, step in enumerate(self._steps) if step.method == method]
+        chosen = set(own[:: -(math.ceil(len(own) / most) or 1)])
+        if not self.methods[method].program.states:
+            return [list(self._steps[place].inputs) for place in sorted(chosen)]
+        return [[*step.inputs, *states] for place, (step, states) in enumerate(self._in_float()) if place in chosen]
 
     @cached_property
     def _steps(self) -> list[_Step]:
-        return list(self._in_float())
+        return [step for step, _ in self._in_float()]
 
-    def _in_float(self) -> Iterator[_Step]:
+    def _in_float(self) -> Iterator[tuple[_Step, list[Tensor]]]:
+        """Each call, with the states before it."""
         memory: Memory = {}
-        for number, (name, inputs) in enumerate(self.calls, 1):
+
+        def run(name: str, inputs: Sequence[Tensor], place: int) -> tuple[_Step, list[Tensor]]:
+            program, is_first = self.methods[name].program, not memory
+            states, wanted = states_in(memory, program), stateful(program, memory=memory)(inputs)
+            return _Step(name, inputs, wanted, is_first, place in self.held_out), states
+
+        for place, (name, inputs) in enumerate(self.calls):
             if name is None:
                 memory.clear()
                 continue
             try:
                 try:
-                    yield self._step(name, inputs, memory)
+                    yield run(name, inputs, place)
                 except (IndexError, RuntimeError):  # a cache may be full, so a new sequence starts
                     memory.clear()
-                    yield self._step(name, inputs, memory)
+                    yield run(name, inputs, place)
             except (IndexError, RuntimeError) as error:
-                raise ArmPassError(f"the model fails on sample {number}: {error}") from error
-
-    def _step(self, name: str, inputs: Sequence[Tensor], memory: Memory) -> _Step:
-        program, is_first = self.methods[name].program, not memory
-        return _Step(name, inputs, states_in(memory, program), stateful(program, memory=memory)(inputs), is_first)
+                raise ArmPassError(f"the model fails on sample {place + 1}: {error}") from error
 
 
-def score_of(program: Program, outputs: Sequence[OutputAccuracy], calls: int) -> Score:
-    """From the figures of the program's outputs over that many calls."""
+def score_of(
+    program: Program, outputs: Sequence[OutputAccuracy], calls: int, held_out: Sequence[OutputAccuracy] = ()
+) -> Score:
+    """From the figures of the program's outputs over that many calls, and over those of them that were held out."""
     pairs = zip(outputs, program.outputs, strict=False)
     return Score(
-        min((output.weakest_db for output in outputs), default=math.inf),
+        min((output.weakest_db for output in (*outputs, *held_out)), default=math.inf),
         min((assured_db(output, size_of(node), calls) for output, node in pairs), default=math.inf),
     )

@@ -1,7 +1,9 @@
 """Runs the float graph once for each sample, and records what quantization needs."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -27,6 +29,8 @@ from arm_passes.ir.nodes import (
 from arm_passes.ir.operators import Clamp, Cond, Layer
 from arm_passes.ir.program import Program
 from arm_passes.quantize.gptq import Covariance, covariance_key, has_covariance
+from arm_passes.quantize.growth import Growth
+from arm_passes.quantize.ranges import room_for_count
 from arm_passes.quantize.sensitivity import SAMPLES, Sensitivity, can_have_outliers, measure_sensitivity
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.steps import StepRecorder
@@ -36,6 +40,9 @@ from arm_passes.quantize.weights import Filter
 
 Probe: TypeAlias = Callable[[Tensor, Node], Tensor]
 """From a call's first operand, and the call, to further values whose range its rule needs."""
+
+_SURPRISING = 1.0
+"""A sample that goes this many widths of a range beyond it is of a kind that the others lack."""
 
 
 @dataclass
@@ -51,23 +58,50 @@ class Calibration:
     """Measured only for a program that can have outliers."""
     raw: RawValues = field(default_factory=RawValues)
     notes: list[str] = field(default_factory=list)
+    held_out: frozenset[int] = frozenset()
+    """The numbers of the samples that have set nothing here."""
+    unbounded: Collection[Node] = ()
+    """The values that a state drives beyond any range, if the calls go on."""
     filters: dict[Node, tuple[object, Filter]] = field(default_factory=dict)
     """Each layer's latest integer weights, with what they were made for."""
 
 
-def calibrate(program: Program, samples: Iterable[Sequence[Tensor]], probes: Mapping[Operator, Probe]) -> Calibration:
-    """Streams the samples in order. State carries over from one to the next."""
-    calibrator = Calibrator(program, probes, {})
+def calibrate(
+    program: Program, samples: Iterable[Sequence[Tensor]], probes: Mapping[Operator, Probe], spare: Collection[int] = ()
+) -> Calibration:
+    """Streams the samples in order. State carries over from one to the next.
+
+    The samples whose numbers, from 1, are `spare` are held out, unless they show something that no other does.
+    """
+    calibrator, waiting = Calibrator(program, probes, {}), dict[int, list[Tensor]]()
+    growth = Growth({"": program}, calibrator.memory)
     for number, sample in enumerate(samples, 1):
-        try:
+        if number in spare and not program.states:
+            waiting[number] = [x.detach().clone() for x in sample]
+            continue
+        with _about_sample(number):
             try:
+                is_first = not calibrator.memory
                 calibrator.add(sample)
             except (IndexError, RuntimeError):  # a cache may be full, so a new sequence starts
                 calibrator.memory.clear()
+                is_first = True
                 calibrator.add(sample)
-        except (IndexError, RuntimeError) as error:
-            raise ArmPassError(f"the model fails on calibration sample {number}: {error}") from error
-    return calibrator.finish()
+        growth.add("", sample, is_first)
+    for number, sample in list(waiting.items()):
+        with _about_sample(number):
+            if calibrator.is_surprised_by(sample):
+                calibrator.add(waiting.pop(number))
+    unbounded = growth.unbounded(lambda _, sample: calibrator.add(sample))
+    return replace(calibrator.finish(), held_out=frozenset(waiting), unbounded=unbounded)
+
+
+@contextmanager
+def _about_sample(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (IndexError, RuntimeError) as error:
+        raise ArmPassError(f"the model fails on calibration sample {number}: {error}") from error
 
 
 class Calibrator:
@@ -97,6 +131,23 @@ class Calibrator:
         self._count += 1
         if self._count <= self._wanted:
             self._first.append(([x.detach().clone() for x in sample], before))
+
+    def is_surprised_by(self, sample: Sequence[Tensor]) -> bool:
+        """Whether it takes a new branch, or goes far outside a range, or a little outside that of a result."""
+        seen, surprises = self._taken.calibration.values, list[Node]()
+
+        def observe(node: Node, value: Tensor) -> None:
+            if surprises or not self._taken.saw([node]):
+                surprises.append(node)
+            elif node in seen and value.numel():
+                (low, high), known = map(float, value.aminmax()), seen[node]
+                width = max(known.high, 0.0) - min(known.low, 0.0)
+                room = width * (room_for_count(known) - 1 + (_SURPRISING / 8 if node in self._results else _SURPRISING))
+                is_inside = min(known.low, 0.0) - room <= low and high <= max(known.high, 0.0) + room
+                surprises.extend([node] * (not is_inside and not (known.has_nan and math.isnan(low))))
+
+        stateful(self._program, observe=observe)(sample)
+        return bool(surprises)
 
     def finish(self) -> Calibration:
         if not self._count:

@@ -78,6 +78,7 @@ class Plan:
         )
         """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
         apart, in_float = self.extended - self.powers.values, {node for node, bits in joined.items() if bits == FLOAT}
+        in_float.update(calibration.unbounded)
         scores = {} if self._given else find_scores(nodes, program.outputs, seen)
         self.bounds = Bounds(nodes, calibration, results, self.powers, masks, apart, in_float, scores)
         roots = [x for node in self.powers.values for x in Call.of(node).data if x not in self.powers.values]
@@ -126,6 +127,8 @@ class Plan:
         if layer and layer.weight_scales is None and layer.x not in self._given:
             return "the model's own quantization left it in float"
         values = [value for value in (node, *node.all_input_nodes) if is_float(value) and value.op != "get_attr"]
+        if any(value in self.calibration.unbounded for value in values):
+            return "a state was still growing when the calibration data ended, and would outgrow any range"
         if not all(map(self.covers, values)):
             return "no one scale can hold the values that calibration saw"
         return None

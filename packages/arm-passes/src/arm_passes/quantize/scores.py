@@ -22,7 +22,7 @@ _LEAST_TERMS = 8
 
 
 def find_scores(nodes: Sequence[Node], outputs: Collection[Node], seen: Mapping[Node, Statistics]) -> dict[Node, float]:
-    """For the values from which a score is made, and the score: how many times their calibrated range they may reach."""
+    """For a score and the values that it is made from: how many times their calibrated range they may reach."""
     rooms: dict[Node, float] = {}
     scores: set[Node] = set()
     for node in (node for node in nodes if is_float(node) and node.op == "call_function"):

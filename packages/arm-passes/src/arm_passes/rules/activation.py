@@ -80,7 +80,7 @@ def _as_gate(lowering: Lowering, node: Node, out: Encoding) -> Quantized:
 
     def gate(x: Floats) -> Floats:
         nonzero = np.where(x == 0, 1e-4, x)
-        return call.expression(nonzero) / nonzero
+        return np.asarray(call.expression(nonzero) / nonzero)
 
     x, (low, high) = lowering.convert(call.x, out), active_span(gate, seen, _GATE_TOLERANCE)
     reach = 2.0 ** math.ceil(math.log2(min(max(-low, high), out.high)))

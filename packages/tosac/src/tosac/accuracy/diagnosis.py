@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from arm_passes import Encoding, LayerError, LoweredProgram, Program
-from arm_passes.accuracy import POOR_DB, Agreement, OutputAccuracy, Part, Saturation, greatest_losses, work_per_call
+from arm_passes import Encoding, LayerError, LoweredProgram, Origin, Program, origin_of
+from arm_passes.accuracy import Agreement, OutputAccuracy, Part, Saturation, greatest_losses
 from tosac.accuracy.finding import Finding, listed
 from tosac.accuracy.measurement import Measurement
 from tosac.accuracy.remedies import Remedies
@@ -13,8 +13,6 @@ from tosac.accuracy.remedies import Remedies
 _MOST_OUTPUTS = 3
 _BLAME_DB = 6.0
 """A source of noise within this much of all the noise is a cause."""
-_MOST_WORK_TO_LOCATE = 200_000_000
-"""Finding the lossiest layer takes another run of both programs. For a larger model, only the report does that."""
 _NOUNS = {
     "values": "values",
     "rare_values": "values where either differs from the commonest one",
@@ -38,9 +36,12 @@ class Diagnosis:
         kinds, outputs = {finding.kind for finding in earlier}, self.measurement.outputs
         if "nan_weights" in kinds or ("eager_mismatch" in kinds and self.quantized is None):
             return []
-        poor = sorted(
-            (i for i, output in enumerate(outputs) if output.weakest_db < POOR_DB), key=lambda i: outputs[i].weakest_db
-        )
+        poor = [index for index, output in enumerate(outputs) if output.weakest_db < self._floor_db]
+        if not poor and (with_seen := self.measurement.with_seen):
+            return replace(self, measurement=replace(self.measurement, outputs=with_seen, with_seen=[])).findings(
+                earlier
+            )
+        poor.sort(key=lambda index: outputs[index].weakest_db)
         messages = [f"{self._problem(index)}. {self._advice(index, kinds)}" for index in poor[:_MOST_OUTPUTS]]
         if others := [f"output{index}" for index in poor[_MOST_OUTPUTS:]]:
             messages[-1] += f" Also poor: {listed(others)}."
@@ -57,7 +58,7 @@ class Diagnosis:
 
     def _problem(self, index: int) -> str:
         output, name = self.measurement.outputs[index], f"output{index}"
-        figure = _reported_figure(output)
+        figure = self._figure(output)
         if isinstance(figure, Agreement):
             share = f"{figure.same / figure.count:.1%} of {figure.count:,} {_NOUNS[figure.kind]}"
             return f"{name} agrees with the float model in only {share}"
@@ -77,15 +78,17 @@ class Diagnosis:
     def _advice(self, index: int, kinds: Collection[str]) -> str:
         output = self.measurement.outputs[index]
         if "eager_mismatch" in kinds:
-            return "The export differs from the module already, as the other warning says. Mend that first."
+            return "The export differs from the module already. Mend that first."
         if self.quantized is None:
             return (
                 "Nothing is quantized, so the result is sensitive to float rounding, as when large terms cancel or "
                 "a value lies at a jump. Write that step in a form that is numerically stable."
             )
-        if "constant_calibration" in kinds or "outlier_sample" in kinds:
-            return "The calibration data is the likely cause, as the other warning says. Mend that first."
-        if (encoding := self._result_encoding(index)) and _is_too_coarse(encoding, _reported_figure(output)):
+        if not {"no_calibration", "constant_calibration", "outlier_sample"}.isdisjoint(kinds):
+            return "The calibration data is the likely cause. Mend that first."
+        if "limit_forbids_widening" in kinds:
+            return "Raise the limit."
+        if (encoding := self._result_encoding(index)) and _is_too_coarse(encoding, self._figure(output)):
             return self._about_scale(index, output, encoding)
         if clipped := self._clipped(output):
             where = f"input {clipped.input_name!r}" if clipped.input_name else clipped.origin
@@ -96,20 +99,18 @@ class Diagnosis:
         return self._about_rounding(index, self.quantized)
 
     def _about_rounding(self, index: int, quantized: Program) -> str:
-        output = self.measurement.outputs[index]
-        cause = "Rounding is the cause"
-        if isinstance(_reported_figure(output), Agreement):
-            cause = "Close values round to the same step, or swap their order"
-            if output.decided_by:
-                remedies = self.remedies.for_rounding(output.decided_by)
-                return f"{cause}, before {output.decided_by}. {_remedy(remedies)}"
-        elif _is_small(output):
-            cause = "Its values are too small for scales that larger ones set"
-        culprit = None
-        if work_per_call(quantized) <= _MOST_WORK_TO_LOCATE:
+        output, remedies = self.measurement.outputs[index], self.remedies
+        cause, culprit = "Rounding is the cause.", None
+        if isinstance(self._figure(output), Agreement):
+            culprit = output.decided_by
+            cause = f"Close values round to the same step, or swap their order{f', before {culprit}' * bool(culprit)}."
+        elif self._is_small(output):
+            cause = "Its values are too small for scales that larger ones set."
+        if culprit is None and remedies.attempt:  # finding it takes a few more runs of the model
             culprit = next(iter(greatest_losses(quantized, self.layer_errors(), index)), None)
-        where = f"Most is lost in {culprit}" if culprit else "The report's SQNR by layer shows where most is lost"
-        return f"{cause}. {where}. {_remedy(self.remedies.for_rounding(culprit))}"
+            cause += f" Most is lost in {culprit}." * bool(culprit)
+        in_the_model = ["quantize the model with 16-bit activations"] * remedies.has_given_scales
+        return f"{cause} {remedies.advice(remedies.for_rounding(_with_feeders(quantized, culprit)), in_the_model)}"
 
     def _result_encoding(self, index: int) -> Encoding | None:
         assert self.quantized is not None
@@ -118,12 +119,11 @@ class Diagnosis:
         return self.lowered.outputs[index].encoding or next((form.encoding for form in leaving), None)
 
     def _about_scale(self, index: int, output: OutputAccuracy, encoding: Encoding) -> str:
-        part = _reported_figure(output)
+        part = self._figure(output)
         assert isinstance(part, Part)
         size = f"steps of {encoding.scale:.3g} for values of about {part.rms:.3g}"
-        is_wide_enough = encoding.bits == 8 and _step_db(encoding.scale / 64, part) >= POOR_DB
-        wider = self.remedies.for_output_scale(self.lowered.outputs[index].encoding is not None, is_wide_enough)
-        apart = part.kind in ("joined", "quiet") and _is_small(output)
+        wider = self.remedies.for_output_scale(self.lowered.outputs[index].encoding is not None)
+        apart = part.kind in ("joined", "quiet") and self._is_small(output)
         if apart and output.join:
             cause = f"{output.join} joins it with larger values, and one scale cannot hold them all"
             first = "return the parts apart, as in `return a, b` in place of `return torch.cat((a, b), dim)`"
@@ -134,35 +134,36 @@ class Diagnosis:
             cause, first = "The offset takes up the output's range", "subtract it in the last layer's bias"
         else:
             cause, first = "One scale cannot hold the output's whole range", "narrow that range in the model"
-        remedies = [first, *wider] if apart else [*wider, first]
-        return f"{cause}: it has {size}. {_remedy(remedies)}"
+        return f"{cause}: it has {size}. {self.remedies.advice(wider, [first])}"
 
     def _clipped(self, output: OutputAccuracy) -> Saturation | None:
         """The first value that is clipped enough to explain the error, allowing for one bad sample among many."""
         is_one_sample = output.samples is not None and output.weakest is output.samples.worst
-        least_db = POOR_DB + _BLAME_DB + (10 * math.log10(self.measurement.calls) if is_one_sample else 0)
+        least_db = self._floor_db + _BLAME_DB + (10 * math.log10(self.measurement.calls) if is_one_sample else 0)
         return next((each for each in self.measurement.saturations or () if each.sqnr_db < least_db), None)
 
+    @property
+    def _floor_db(self) -> float:
+        return self.remedies.options.min_sqnr_db
 
-def _remedy(choices: Sequence[str]) -> str:
-    return f"To mend it, {'; or '.join(choices)}."
+    def _figure(self, output: OutputAccuracy) -> Part | Agreement | None:
+        """The weakest figure, unless the whole output is poor and no part of another range explains that."""
+        whole, figure = output.whole, output.weakest
+        if whole is None or whole.sqnr_db >= self._floor_db:
+            return figure
+        is_own_range = isinstance(figure, Part) and figure.kind in ("joined", "quiet")
+        return figure if is_own_range and output.weakest_db < whole.sqnr_db - _BLAME_DB else whole
+
+    def _is_small(self, output: OutputAccuracy) -> bool:
+        part = self._figure(output)
+        return isinstance(part, Part) and output.whole is not None and part.rms < output.whole.rms / 2
 
 
-def _reported_figure(output: OutputAccuracy) -> Part | Agreement | None:
-    """The weakest figure, unless the whole output is poor and no part of another range explains that."""
-    whole, figure = output.whole, output.weakest
-    if whole is None or whole.sqnr_db >= POOR_DB:
-        return figure
-    is_own_range = isinstance(figure, Part) and figure.kind in ("joined", "quiet")
-    return figure if is_own_range and output.weakest_db < whole.sqnr_db - _BLAME_DB else whole
-
-
-def _is_small(output: OutputAccuracy) -> bool:
-    return (
-        isinstance(part := _reported_figure(output), Part)
-        and output.whole is not None
-        and part.rms < output.whole.rms / 2
-    )
+def _with_feeders(program: Program, culprit: Origin | None) -> list[Origin]:
+    """A steep function only magnifies the rounding of its operands."""
+    own = [node for node in program.module.graph.nodes if node.op == "call_function" and origin_of(node) == culprit]
+    feeders = (origin_of(x) for node in own for x in node.all_input_nodes if x.op == "call_function")
+    return list(dict.fromkeys([culprit, *feeders])) if culprit else []
 
 
 def _is_too_coarse(encoding: Encoding, figure: Part | Agreement | None) -> bool:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-_LISTED = 3
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -13,7 +11,8 @@ class Finding:
 
     kind: Literal[
         "poor_output",
-        "missed_target",
+        "limit_forbids_widening",
+        "no_calibration",
         "constant_calibration",
         "outlier_sample",
         "nan_weights",
@@ -24,6 +23,6 @@ class Finding:
     message: str
 
 
-def listed(words: Sequence[object]) -> str:
-    *first, last = [*map(str, words[:_LISTED]), *[f"{len(words) - _LISTED} more"] * (len(words) > _LISTED)]
+def listed(words: Sequence[object], most: int = 3) -> str:
+    *first, last = [*map(str, words[:most]), *[f"{len(words) - most} more"] * (len(words) > most)]
     return f"{', '.join(first)} and {last}" if first else last

@@ -1,7 +1,7 @@
 """Runs the built program beside the reference."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -13,8 +13,9 @@ from arm_passes.accuracy import (
     OutputComparison,
     Saturation,
     SaturationCounter,
-    Widening,
+    Score,
     in_float,
+    score_of,
     work_per_call,
 )
 from arm_passes.program import Memory, value_of
@@ -38,7 +39,6 @@ class Subject:
     lowered: LoweredProgram
     runner: HostRunner
     prepared: PreparedProgram | None
-    widening: Widening | None
 
     @property
     def quantized(self) -> Program | None:
@@ -52,7 +52,7 @@ class Subject:
     def saturation_counter(self, memory: Memory) -> SaturationCounter | None:
         if not self.prepared or not self.quantized:
             return None
-        return SaturationCounter(self.prepared, self.lowered, self.widening.nodes if self.widening else (), memory)
+        return SaturationCounter(self.prepared, self.lowered, memory=memory)
 
 
 @dataclass
@@ -62,6 +62,11 @@ class Measurement:
     sqnr_db: float | None = None
     """Of the worst float output, over all its values and samples."""
     outputs: list[OutputAccuracy] = field(default_factory=list)
+    with_seen: list[OutputAccuracy] = field(default_factory=list)
+    """If `outputs` are of held-out samples: the figures with the other measured samples too, such as the quietest."""
+    is_held_out: bool = False
+    is_quantized: bool = False
+    score: Score = field(default_factory=lambda: Score(math.inf, math.inf))
     samples: int = 0
     calls: int = 0
     saturations: list[Saturation] | None = None
@@ -79,10 +84,15 @@ class Measurement:
 
 
 def measure(
-    subject: Subject, reference: Reference, samples: Iterable[NumberedSample], is_unseen: bool, has_state: bool
+    subject: Subject,
+    reference: Reference,
+    samples: Iterable[NumberedSample],
+    is_unseen: bool,
+    has_state: bool,
+    held_out: Collection[int] = (),
 ) -> Measurement:
     """With `has_state`, a very short stream is repeated, since one call cannot show what becomes of a state."""
-    meter = Meter(subject, reference, is_unseen)
+    meter = Meter(subject, reference, is_unseen, held_out=held_out)
     reference.restart()
     for sample in _repeated(samples) if has_state else samples:
         meter.add(sample)
@@ -90,12 +100,23 @@ def measure(
 
 
 class Meter:
-    """Measures one method, a call at a time. If it `takes_turns`, other methods change its state between the calls."""
+    """Measures one method, a call at a time. If it `takes_turns`, other methods change its state between the calls.
 
-    def __init__(self, subject: Subject, reference: Reference, is_unseen: bool, takes_turns: bool = False) -> None:
+    If some samples are `held_out`, the figures are theirs.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        reference: Reference,
+        is_unseen: bool,
+        takes_turns: bool = False,
+        held_out: Collection[int] = (),
+    ) -> None:
         self._runner, self._reference, self._takes_turns = subject.runner, reference, takes_turns
-        self._result = Measurement(reference.eager is not None, is_unseen)
-        self._comparison = OutputComparison(reference.program)
+        self._result = Measurement(reference.eager is not None, is_unseen, is_quantized=subject.quantized is not None)
+        self._comparison, self._held_out = OutputComparison(reference.program), held_out
+        self._apart, self._measured_apart = OutputComparison(reference.program), set[int]()
         self._run, self._worst, self._last_number = in_float(subject.lowered, subject.runner.run), math.inf, 0
         self._counted: Memory = {}
         self._counter = subject.saturation_counter(self._counted) if is_unseen else None
@@ -126,6 +147,9 @@ class Meter:
             self.restart()
             return
         score = min(self._comparison.add(wanted, given, sample.number), default=math.inf)
+        if sample.number in self._held_out:
+            self._apart.add(wanted, given, sample.number)
+            self._measured_apart.add(sample.number)
         needs_first_calls = bool(self._reference.program.states) and not self._takes_turns
         is_worst = not needs_first_calls and (score < self._worst or not result.calls)
         if is_worst:
@@ -143,6 +167,10 @@ class Meter:
     def finish(self) -> Measurement:
         result = self._result
         result.outputs = self._comparison.outputs()
+        result.score = score_of(self._reference.program, result.outputs, result.calls, apart := self._apart.outputs())
+        if self._measured_apart:
+            result.outputs, result.with_seen = apart, result.outputs
+            result.is_held_out, result.samples = True, len(self._measured_apart)
         pairs = zip(result.outputs, self._reference.program.outputs, strict=True)
         wholes = [output.whole for output, node in pairs if output.whole and value_of(node).is_floating_point()]
         result.sqnr_db = min((whole.sqnr_db for whole in wholes), default=None)

@@ -1,66 +1,111 @@
-"""The options that would make a program more accurate, leaving out those that are in use or not available."""
+"""The options that would make a program more accurate. Each is tried before it is advised."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
 
-from arm_passes import LoweredProgram, Origin
-from arm_passes.accuracy import Widening
+from arm_passes import LoweredProgram, Origin, QuantizationConfig
 from tosa_spec import DType
 from tosac.options import Options
 from tosac.targets import Target
 
+Change = Callable[[QuantizationConfig], QuantizationConfig]
+RemedyAttempt = Callable[[Change, bool], float]
+"""From a change, and whether the default search may add to it, to the weakest figure of the program."""
+
+
+class Remedy(NamedTuple):
+    text: str
+    change: Change
+    is_searched: bool = False
+
 
 @dataclass(frozen=True)
 class Remedies:
-    """With `has_given_scales`, the model's own quantization sets the widths."""
+    """With `has_given_scales`, the model's own quantization sets the widths. Without `attempt`, none is advised."""
 
     target: Target
     options: Options
     lowered: LoweredProgram
     has_given_scales: bool
-    widening: Widening | None
+    attempt: RemedyAttempt | None
 
-    def for_rounding(self, culprit: Origin | None) -> list[str]:
-        options, found = self.options, []
+    def advice(self, remedies: Sequence[Remedy], in_the_model: Sequence[str] = ()) -> str:
+        """`in_the_model` are changes that only the user can make."""
+        if self.attempt is None:
+            untried = "Without accept_loss, the compiler mends it or says what does."
+            return f"To mend it, {'; or '.join(in_the_model)}." if in_the_model else untried
+        tried = [(each.text, self.attempt(each.change, each.is_searched)) for each in remedies]
+        if len(tried) > 1 and not any(self._suffices(figure) for _, figure in tried):
+            figure = self.attempt(lambda config: reduce(lambda c, each: each.change(c), remedies, config), False)
+            tried += [(", and ".join(text for text, _ in tried), figure)] * self._suffices(figure)
+        good = [f"{text}, which gave {_figure(figure)}" for text, figure in tried if self._suffices(figure)]
+        if in_the_model or good:
+            return f"To mend it, {'; or '.join([*in_the_model, *good])}."
+        failed = "; ".join(f"{text} ({_figure(figure)})" for text, figure in tried)
+        return f"It was not enough to {failed}." if failed else "No option mends it."
+
+    def for_rounding(self, culprits: Sequence[Origin]) -> list[Remedy]:
+        """`culprits` are the operator that loses the most, and those that feed it."""
+        options, found = self.options, list[Remedy]()
         if options.weight_bits == 4:
-            found.append("use 8-bit weights")
-        if options.weight_bits == "auto":
-            found.append("allow more flash" if options.max_flash else "raise the accuracy target")
-        ports = [*self.lowered.inputs, *self.lowered.outputs]
+            found.append(Remedy("use 8-bit weights", lambda config: replace(config, weight_bits=8), self._searches))
+        if options.weight_bits == "auto" and options.max_flash:
+            found.append(Remedy("allow more flash", lambda config: replace(config, coarseness={}), self._searches))
         narrow = ("int4", "int8") if options.precision != "int8" else ("int4",)
-        found += [f"drop the override {key}={to}" for key, to in options.overrides.items() if to in narrow]
-        if any(port.encoding and port.encoding.bits == 8 for port in ports) and (
-            options.io != "float" or options.ports
-        ):
-            found.append("use io int16 or float" if self._has_int16 else "use io float")
+        for key in (key for key, to in options.overrides.items() if to in narrow):
+            found.append(Remedy(f"drop the override {key}={options.overrides[key]}", _without(key), self._searches))
+        ports = [*self.lowered.inputs, *self.lowered.outputs]
+        if any(port.encoding and port.encoding.bits == 8 for port in ports):
+            found += self._wider_ports()
         found += self._wider_values()
-        in_float = "leave the worst layers in float with overrides"
-        if culprit:  # A steep function only magnifies the rounding of its operands.
-            key = culprit.module or culprit.operator
-            in_float = f"leave that layer and those that feed it in float, with overrides such as {key}=float"
-        needs_cpu = not options.fallback and not (self.target.spec and self.target.spec.support_float())
-        return [*found, f"allow the CPU fall-back and {in_float}" if needs_cpu else in_float]
+        if culprits and not self.has_given_scales:
+            floats = {each.module or each.operator: "float" for each in culprits}
+            needs_cpu = not options.fallback and not (self.target.spec and self.target.spec.support_float())
+            overrides = ", ".join(map("=".join, floats.items()))
+            text = f"leave that layer and those that feed it in float, with the overrides {overrides}"
+            text = f"allow the CPU fall-back and {text}" if needs_cpu else text
+            found.append(Remedy(text, lambda config: replace(config, overrides={**config.overrides, **floats})))
+        return found
 
-    def for_output_scale(self, is_integer: bool, is_wide_enough: bool) -> list[str]:
-        """`is_wide_enough` says that 16 bits would hold the output."""
-        if not is_integer:
-            return list(self._wider_values()) if is_wide_enough else []
-        return ["use io int16 or float" if is_wide_enough and self._has_int16 else "use io float"]
+    def for_output_scale(self, is_integer: bool) -> list[Remedy]:
+        return list(self._wider_ports() if is_integer else self._wider_values())
+
+    @property
+    def _searches(self) -> bool:
+        return self.options.widens
 
     @property
     def _has_int16(self) -> bool:
         return self.target.spec is not None and self.target.spec.support_extension("int16")
 
-    def _wider_values(self) -> Iterator[str]:
+    def _suffices(self, figure: float) -> bool:
+        return figure >= self.options.min_sqnr_db
+
+    def _wider_ports(self) -> Iterator[Remedy]:
+        for io in ("int16", "float") if self._has_int16 else ("float",):
+            yield Remedy(f"use io {io}", _with_ports(io), self._searches)
+
+    def _wider_values(self) -> Iterator[Remedy]:
+        if self.options.widens or self.has_given_scales or not self._has_int16:
+            return
         graphs = (body for delegate in self.lowered.delegates for body in delegate.graph.nested())
         values = (value for graph in graphs for operator in graph.operators for value in operator.inputs)
-        if self.options.precision == "a16w8" or (self.widening and not self.widening.is_met):
-            return
-        if not any(value.dtype is DType.INT8 and value.data is None for value in values):
-            return
-        if self.has_given_scales:
-            yield "quantize the model with 16-bit activations"
-        elif self.options.precision == "auto":
-            yield f"raise the accuracy target from {self.options.min_sqnr_db:g} dB"
-        else:
-            yield f"{'' if self._has_int16 else 'add +int16 to the target and '}use precision a16w8 or auto"
+        if self.options.precision != "a16w8" and any(v.dtype is DType.INT8 and v.data is None for v in values):
+            yield Remedy("use precision a16w8", lambda config: replace(config, precision="a16w8"))
+        given = ["precision"] * (self.options.precision != "auto") + ["accept_loss"] * self.options.accept_loss
+        text = f"leave out {' and '.join(given)}, so that layers are widened as needed"
+        yield Remedy(text, lambda config: replace(config, precision="int8"), is_searched=True)
+
+
+def _without(key: str) -> Change:
+    return lambda config: replace(config, overrides={k: to for k, to in config.overrides.items() if k != key})
+
+
+def _with_ports(io: str) -> Change:
+    return lambda config: replace(config, io=io, interface=replace(config.interface, types={}, encodings={}))
+
+
+def _figure(decibels: float) -> str:
+    return "no difference" if decibels > 200 else f"{max(decibels, -200):.1f} dB"

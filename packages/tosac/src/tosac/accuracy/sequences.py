@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from arm_passes import Program
-from arm_passes.accuracy import work_per_call
+from arm_passes.accuracy import recurrent_states, work_per_call
 from arm_passes.program import Memory
 from tosac.accuracy.measurement import Measurement, Meter, Subject
 from tosac.accuracy.reference import Reference
@@ -41,6 +41,9 @@ def representative_calls(order: Sequence[str | None], programs: Mapping[str, Pro
     """The places of enough calls to see every method: beginnings of sequences, since no call can be left out of one."""
     work, unseen = {name: work_per_call(program) for name, program in programs.items()}, set(programs)
     own = ((place, name) for place, name in enumerate(order) if name is None or name in programs)
+    if recurrent_states(programs.values()):  # their errors add up to the end
+        yield from (place for place, _ in own)
+        return
     for is_reset, run in itertools.groupby(own, key=lambda call: call[1] is None):
         calls = [(place, name or "") for place, name in run]
         ahead = unseen.intersection(name for _, name in calls)

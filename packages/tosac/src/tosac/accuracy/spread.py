@@ -1,15 +1,14 @@
-"""Keeps a few samples that represent a whole stream."""
+"""Chooses the calibration samples that set nothing, and the others on which the program is checked too."""
 
 import itertools
 import math
-import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from arm_passes import Program
-from arm_passes.accuracy import Thinned, work_per_call
+from arm_passes.accuracy import recurrent_states, work_per_call
 from arm_passes.program import value_of
 from tosac.accuracy.survey import Survey
 
@@ -17,9 +16,11 @@ _FEWEST, _MOST = 2, 8
 _WORK = 20_000_000
 """The multiply-accumulates that measuring can always afford."""
 _SAMPLES_PER_EXTRA = 8
-"""One more sample is measured for this many in the stream, which keeps the cost a small share of calibration's."""
-_ENOUGH_VALUES, _MOST_FOR_SMALL_OUTPUTS = 32, 16
-_SEGMENT_LENGTH, _MOST_SEGMENTS = 8, 4
+"""One more sample is measured for this many in the data, which keeps the cost a small share of calibration's."""
+_SAMPLES_PER_SPARE = 4
+_ENOUGH_VALUES, _MOST_FOR_SMALL_OUTPUTS = 128, 16
+_FEWEST_WITH_STATE, _WORK_WITH_STATE = 8, 500_000_000
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,84 +34,39 @@ class NumberedSample:
         return NumberedSample(self.number, [x.detach().clone() for x in self.inputs])
 
 
-@dataclass(frozen=True, eq=False)
-class _Segment:
-    samples: list[NumberedSample]
-    loudness: float | None
-
-
+@dataclass(frozen=True)
 class Spread:
-    """Chooses segments of `length` consecutive samples: the quietest, the loudest, and others at even distances.
+    """Numbers of samples, from 1. All `measured` ones are in the data's order, and the `spare` ones are among them."""
 
-    It chooses `fewest` of them from a short stream, and up to `most` from a long one.
-    """
-
-    def __init__(self, program: Program, fewest: int, most: int, length: int = 1) -> None:
-        self.survey, self._fewest, self._most, self._length = Survey(program), fewest, most, length
-        self._even = Thinned[_Segment](2 * most)
-        self._quietest: _Segment | None = None
-        self._loudest: list[_Segment] = []
-        self._open: list[tuple[NumberedSample, float | None]] = []
-        self._seen = 0
-
-    def watch(self, stream: Iterable[Sequence[Tensor]]) -> Iterator[Sequence[Tensor]]:
-        for inputs in stream:
-            self._seen += 1
-            self._open.append((NumberedSample(self._seen, inputs).copied(), self.survey.add(inputs)))
-            if len(self._open) == self._length:
-                self._close_segment()
-            yield inputs
-
-    def first(self) -> list[Sequence[Tensor]]:
-        """The first sample, if there is one."""
-        self._close_segment()
-        return [segment.samples[0].inputs for segment in self._even.items[:1]]
-
-    def samples(self) -> list[NumberedSample]:
-        """In stream order. Outliers are left out: they would dominate the SQNR, and get a warning of their own."""
-        self._close_segment()
-        outliers = self.survey.outliers()
-        count = min(max(self._fewest, 1 + self._seen // (_SAMPLES_PER_EXTRA * self._length)), self._most)
-        usable = {
-            segment: kept
-            for segment in [*self._even.items, *filter(None, [self._quietest]), *self._loudest]
-            if (kept := [sample for sample in segment.samples if sample.number not in outliers])
-        }
-        start = self._even.items[:1] if self._length > 1 else []  # the initial state belongs to the first samples
-        wanted = [*start, self._quietest, next((segment for segment in self._loudest if segment in usable), None)]
-        chosen = list(dict.fromkeys(segment for segment in wanted if segment and segment in usable))[:count]
-        others = [segment for segment in self._even.items if segment in usable and segment not in chosen]
-        room = min(count - len(chosen), len(others))
-        chosen += [others[(2 * place + 1) * len(others) // (2 * room)] for place in range(room)]
-        return sorted(itertools.chain(*map(usable.__getitem__, chosen)), key=lambda sample: sample.number)
-
-    def _close_segment(self) -> None:
-        if not self._open:
-            return
-        levels = [loudness for _, loudness in self._open if loudness is not None]
-        segment = _Segment([sample for sample, _ in self._open], statistics.fmean(levels) if levels else None)
-        self._open = []
-        self._even.add(segment)
-        if segment.loudness is not None:
-            self._quietest = min(self._quietest or segment, segment, key=_loudness)
-            # The second loudest is kept in case the loudest is an outlier.
-            self._loudest = sorted([*self._loudest, segment], key=_loudness, reverse=True)[:2]
+    measured: Sequence[int]
+    spare: frozenset[int] = frozenset()
 
 
-def _loudness(segment: _Segment) -> float:
-    return segment.loudness or 0.0
-
-
-def spread_for(program: Program, fewest: int) -> Spread:
-    """A model that is slow to run gets fewer samples, unless its outputs have too few values to judge it by."""
-    work = max(work_per_call(program), 1)
+def spread_for(program: Program, survey: Survey) -> Spread:
+    """The quietest sample, the loudest, outliers and some others. A model with state gets a run from the start."""
+    total, work = len(survey.loudness), max(work_per_call(program), 1)
     if program.states:
-        segments = min(max(_WORK // work, 1), _MOST_SEGMENTS)
-        if all(value_of(node).is_floating_point() for node in program.inputs):
-            return Spread(program, segments, _MOST_SEGMENTS, _SEGMENT_LENGTH)
-        # Integer inputs may be positions in a cache, so no sample can be skipped.
-        return Spread(program, 1, 1, segments * _SEGMENT_LENGTH)
+        # Errors add up in a recurrent state, so only the end of the data shows them.
+        length = total if recurrent_states([program]) else max(_WORK_WITH_STATE // work, _FEWEST_WITH_STATE)
+        return Spread(range(1, min(length, total) + 1))
     smallest = min((value_of(node).numel() or _ENOUGH_VALUES for node in program.outputs), default=_ENOUGH_VALUES)
+    affordable, is_cheap = min(_WORK // work, _MOST), work <= _WORK // _FEWEST
     needed = min(math.ceil(_ENOUGH_VALUES / smallest), _MOST_FOR_SMALL_OUTPUTS)
-    count = max(min(_WORK // work, _MOST), _FEWEST, fewest, needed)
-    return Spread(program, count, max(count, _MOST))
+    count = max(affordable, _FEWEST, needed, min(1 + total // _SAMPLES_PER_EXTRA, _MOST))
+
+    outliers = sorted(survey.outliers())
+    levels = {n: level for n, level in enumerate(survey.loudness, 1) if level is not None and n not in outliers}
+    extremes = [pick(levels, key=levels.__getitem__) for pick in (min, max) if levels]
+    others = (number for number in _scattered(total) if number not in outliers and number not in extremes)
+    share = _SAMPLES_PER_SPARE if is_cheap or needed > _FEWEST else _SAMPLES_PER_EXTRA
+    spare = list(itertools.islice(others, min(count, max(total // share, total >= _SAMPLES_PER_SPARE))))
+    checked = itertools.islice(itertools.chain(extremes, others), max(count - len(spare), _FEWEST * is_cheap, 1))
+    return Spread(sorted({*spare, *checked, *outliers[:_FEWEST]}), frozenset(spare))
+
+
+def _scattered(total: int) -> Iterator[int]:
+    """All numbers, in an order whose every beginning is spread evenly. Equal distances could follow a period."""
+    step = round(total * _GOLDEN_RATIO)
+    while math.gcd(step, total) > 1:
+        step += 1
+    return (step * turn % total + 1 for turn in range(1, total + 1))

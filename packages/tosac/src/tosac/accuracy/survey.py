@@ -75,9 +75,10 @@ class Survey:
         self._inputs: list[_Input] = []
         self._first: Sequence[Tensor] = ()
         self._count, self._are_equal = 0, True
+        self.loudness: list[float | None] = []
+        """Of each sample, on a logarithmic scale. None if it has no floats that vary."""
 
-    def add(self, sample: Sequence[Tensor]) -> float | None:
-        """Returns how loud the sample is, on a logarithmic scale, or None if it has no floats that vary."""
+    def add(self, sample: Sequence[Tensor]) -> None:
         self._count += 1
         if self._count == 1:
             names, self._first = self._program.input_names, [x.clone() for x in sample]
@@ -90,7 +91,7 @@ class Survey:
             if x.numel() and not x.is_complex():
                 seen.add(span := _Span(self._count, *map(float, x.aminmax())))
                 widths += [span.width] * (seen.is_float and span.width > 0)
-        return statistics.fmean(map(math.log, widths)) if widths else None
+        self.loudness.append(statistics.fmean(map(math.log, widths)) if widths else None)
 
     def outliers(self) -> set[int]:
         return {span.number for _, far, _ in self._outliers() for span in far}

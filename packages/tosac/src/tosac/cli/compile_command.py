@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +11,7 @@ from typer import Argument, Option
 
 import tosac
 from tosac.cli.arguments import check_outputs, parse_bytes, parse_io, parse_normalizations, parse_pairs, parse_sizes
-from tosac.errors import TosacError
+from tosac.errors import AccuracyError, TosacError
 from tosac.firmware.manifest import RUNTIMES, check_firmware
 from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, Options
 from tosac.targets import DEFAULT_TARGET, parse_target
@@ -36,8 +38,14 @@ def compile_command(
     ] = None,
     dump_tosa: Annotated[Path | None, Option(metavar="DIR", help="Save each delegate's TOSA file.")] = None,
     evaluation: Annotated[Path | None, Option("--eval", metavar="DATA", help="Measure the error on these.")] = None,
-    precision: Annotated[str, Option(metavar="|".join(PRECISIONS), help="Activation width.")] = Options.precision,
-    min_sqnr_db: Annotated[float | None, Option(metavar="DB", help="The accuracy that auto aims for.")] = None,
+    precision: Annotated[
+        str,
+        Option(metavar="|".join(PRECISIONS), help="Activation width. auto is int8, widened as far as the floor needs."),
+    ] = Options.precision,
+    min_sqnr_db: Annotated[float, Option(metavar="DB", help="The accuracy floor.")] = Options.min_sqnr_db,
+    accept_loss: Annotated[
+        bool, Option("--accept-loss", help="Neither widen nor refuse. For the cycles and memory of an untrained model.")
+    ] = False,
     weight_bits: Annotated[str, Option(metavar="8|4|auto", help="Weight width.")] = str(Options.weight_bits),
     override: Annotated[
         list[str] | None,
@@ -89,8 +97,7 @@ def compile_command(
 
     for path in report or ():
         is_json_report(path)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No calibration data")  # The report says so.
+    with warnings.catch_warnings(), _reporting_a_refusal(report or ()):
         warnings.filterwarnings("ignore", category=tosac.AccuracyWarning)  # They are printed last, below.
         warnings.filterwarnings("ignore", category=tosac.MemoryWarning)
         warnings.filterwarnings("ignore", category=tosac.UnusedOptionWarning)  # The report has them as notes.
@@ -101,6 +108,7 @@ def compile_command(
             evaluation=evaluation,
             precision=precision,
             min_sqnr_db=min_sqnr_db,
+            accept_loss=accept_loss,
             weight_bits=int(weight_bits) if weight_bits.isdecimal() else weight_bits,
             overrides=parse_pairs("--override", override or (), "head=a16w8"),
             io=parse_io(io or ()),
@@ -135,3 +143,13 @@ def compile_command(
     print(f"{text}\n\nWrote {output}", flush=True)
     for warning in compiled.report.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+@contextmanager
+def _reporting_a_refusal(paths: Sequence[Path]) -> Iterator[None]:
+    try:
+        yield
+    except AccuracyError as error:
+        for path in paths:
+            error.report.save(path)
+        raise

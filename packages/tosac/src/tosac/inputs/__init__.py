@@ -8,7 +8,8 @@ from tosac.inputs.methods import Method, methods_of
 from tosac.inputs.model import MethodSources, Model, ModelSource, load_model, open_methods, open_model
 from tosac.inputs.samples import Data, Samples
 from tosac.inputs.signature import Input, Signature, signature_of
+from tosac.inputs.store import SampleStore
 
 __all__ = ["Data", "Input", "ModelSource", "Samples", "Signature", "load_model", "signature_of"]
-__all__ += ["EagerModule", "Model", "describe_error", "open_model"]
+__all__ += ["EagerModule", "Model", "SampleStore", "describe_error", "open_model"]
 __all__ += ["Call", "Calls", "Conversion", "Method", "MethodSources", "methods_of", "open_methods"]

@@ -1,17 +1,15 @@
-"""The last stage: measures the built program, and collects the warnings."""
+"""The last stage: measures the built program, and collects the reasons to distrust it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 
 from arm_passes import LayerError, Program, is_prequantized, layer_errors
 from tosac.accuracy import (
-    Diagnosis,
     Finding,
     Measurement,
     Reference,
-    Remedies,
     Subject,
     check_export,
     check_own_scales,
@@ -21,14 +19,23 @@ from tosac.accuracy import (
 from tosac.inputs import Model
 from tosac.options import Options
 from tosac.pipeline.data import Streams
-from tosac.targets import Target
+
+_FOR_THE_EXPORT_CHECK = 32
+_NO_DATA = Finding(
+    "no_calibration",
+    "No calibration data was given, so the example inputs set every range, and real inputs will not fit them. "
+    "Give samples of real inputs as calibration (--calibration).",
+)
 
 
 @dataclass(frozen=True)
 class Assessment:
+    """`findings` are those that more bits cannot mend. What the measurement says of the outputs is not among them."""
+
+    subject: Subject
     measurement: Measurement
-    warnings: list[str]
-    notes: list[str]
+    findings: Sequence[Finding]
+    notes: Sequence[str]
     layer_errors: Callable[[], list[LayerError]]
 
 
@@ -37,30 +44,31 @@ def assess(
     program: Program,
     subject: Subject,
     data: Streams,
-    target: Target,
     options: Options,
     measured: Measurement | None = None,
     mismatch: Finding | None = None,
 ) -> Assessment:
     """`program` is the canonical float program that `subject` was made from. It may have been `measured` already."""
-    has_given_scales, quantized = is_prequantized(model.exported), subject.quantized
-    findings: list[Finding] = check_weights(model.exported)
-    if quantized and not has_given_scales:
-        findings += data.spread.survey.findings(data.is_example)
-    elif quantized and subject.prepared and data.is_example:
-        findings += check_own_scales(subject.prepared)
-    reference, has_state, notes = Reference(program), bool(program.states), list[str]()
+    quantized, findings, notes = subject.quantized, check_weights(model.exported), list[str]()
+    if quantized and subject.prepared:
+        has_scales = is_prequantized(model.exported)
+        if has_scales and data.is_example:
+            findings += check_own_scales(subject.prepared)
+        elif not has_scales or subject.prepared.guessed_ranges():
+            findings += [_NO_DATA] * data.is_example + data.survey.findings(data.is_example)
+    if options.precision == "a16w8":  # which is how a user says that the outliers are real
+        notes += [finding.message for finding in findings if finding.kind == "outlier_sample"]
+        findings = [finding for finding in findings if finding.kind != "outlier_sample"]
+    reference, has_state = Reference(program), bool(program.states)
     with ExitStack() as stack:
         if model.eager:
             stack.enter_context(model.eager.borrowed())
             eager = Reference(program, model.eager, data.conversion)
-            check = check_export(eager, model.exported, data.spread.samples(), bool(options.passes))
+            check = check_export(eager, model.exported, data.typical(_FOR_THE_EXPORT_CHECK), bool(options.passes))
             reference, has_state = check.reference, has_state or check.has_state
-            findings, notes = [*findings, *(check.findings or filter(None, [mismatch]))], [*check.notes]
-        measurement = measured or measure(subject, reference, data.for_measuring(), data.has_evaluation, has_state)
-    findings += measurement.findings
-    if subject.widening and not subject.widening.is_met:
-        findings.append(Finding("missed_target", str(subject.widening)))
+            findings, notes = [*findings, *(check.findings or filter(None, [mismatch]))], [*notes, *check.notes]
+        is_unseen = data.evaluation is not None
+        measurement = measured or measure(subject, reference, data.for_measuring(), is_unseen, has_state, data.held_out)
     lowered, samples = subject.lowered, measurement.diagnostic_inputs
 
     @cache
@@ -68,6 +76,4 @@ def assess(
         start = measurement.diagnostic_state
         return layer_errors(quantized.starting_from(start), lowered.starting_from(start), samples) if quantized else []
 
-    remedies = Remedies(target, options, lowered, has_given_scales, subject.widening)
-    findings += Diagnosis(measurement, lowered, quantized, remedies, errors).findings(findings)
-    return Assessment(measurement, [finding.message for finding in findings], [*notes, *measurement.notes], errors)
+    return Assessment(subject, measurement, findings, [*notes, *measurement.notes], errors)

@@ -1,7 +1,7 @@
 """Shows and times the stages, and dumps the graph after each pass."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,22 +10,27 @@ from urllib.parse import quote
 from torch.fx import GraphModule
 
 from tosac.output import write_file
+from tosac.progress import Progress
 
 
 @dataclass
 class Clock:
-    progress: Callable[[str], None]
+    display: Progress
     dump_folder: Path | None
     timings: dict[str, float] = field(default_factory=dict)
     prefix: str = ""
+    label: str = ""
     _passes: int = 0
+
+    def progress(self, text: str) -> None:
+        self.display.stage(self.label + text)
 
     def for_method(self, name: str | None) -> "Clock":
         """One that names the method in its progress, and dumps to a folder of that name. The timings are shared."""
         if name is None:
             return self
         folder = self.dump_folder and self.dump_folder / quote(name, safe="").replace(".", "%2E")
-        return Clock(lambda text: self.progress(f"{name}: {text}"), folder, self.timings)
+        return Clock(self.display, folder, self.timings, label=f"{name}: ")
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from torch.fx import Node
-
 from arm_passes import LoweredProgram, PreparedProgram, Strategy
 from tosac.errors import TosacError
 from tosac.options import Options
@@ -49,13 +47,12 @@ class DelegateCompiler:
     clock: Clock
     delegate_inputs: Callable[[Attempt], list[Sample | None]]
     """What each delegate is given for a calibration sample, if that reaches it."""
-    widened: frozenset[Node] = frozenset()
     _rejected: dict[str, str] = field(default_factory=dict)
 
     def attempt(self, options: Options, strategy: Strategy) -> Attempt:
         for _ in range(_MOST_REJECTIONS):
             with self.clock.stage("Lowering to TOSA"):
-                lowered = self.prepared.lower(self.widened, strategy, self._rejected, keep_movers=not options.fallback)
+                lowered = self.prepared.lower((), strategy, self._rejected, keep_movers=not options.fallback)
             if not options.fallback:
                 _refuse_fallbacks(lowered)
             compiler = self.partition_compiler(lowered, options)

@@ -1,19 +1,20 @@
 """Methods that share state are calibrated and measured together, in the order of their calls."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from arm_passes import calibrate_together
-from exir_schema import Program
+from arm_passes.accuracy import Trial
 from tosac.accuracy import FloatMethod, Measurement, check_together, measure_together, representative_calls
-from tosac.errors import TosacError
 from tosac.guard import about
 from tosac.inputs import Call, Calls
+from tosac.pipeline.assessment import Assessment
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.data import Stream
 from tosac.pipeline.method import MethodCompiler
-from tosac.pipeline.outcome import Outcome
 from tosac.runtime import HostRunner
+
+_FOR_THE_JOINT_CHECK = 8
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Group:
     calibration: Calls | None
     evaluation: Calls | None
     clock: Clock
+    settle: Callable[[], None]
+    """Makes all methods agree on the encodings of what passes between them."""
 
     @property
     def _takes_turns(self) -> bool:
@@ -34,16 +37,10 @@ class Group:
     def calibrate(self, is_quantized: bool) -> None:
         first = next(iter(self.members.values()))
         if not is_quantized:
-            for each in self.members.values():
-                each.data.skim()
-        elif not self._takes_turns:
+            return
+        if not self._takes_turns:
             with about(first.label):
                 first.calibrate()
-        elif "auto" in (first.options.precision, first.options.weight_bits):
-            raise TosacError(
-                f"Precision and weight_bits cannot be auto where other calls change the state of {first.method.name}. "
-                "Choose them yourself, for all layers or with overrides."
-            )
         else:
             prepared = {name: each.prepared for name, each in self.members.items() if each.prepared}
             with self.clock.stage("Calibrating"):
@@ -51,7 +48,7 @@ class Group:
             for name, each in self.members.items():
                 each.note_calibration(notes[name])
 
-    def outcomes(self, built: Program, runners: Mapping[str, HostRunner]) -> Iterator[Outcome]:
+    def assessments(self, runners: Mapping[str, HostRunner]) -> Iterator[tuple[str, Assessment]]:
         measured: dict[str, Measurement] = {}
         if self._takes_turns:
             subjects = {name: (each.program, each.subject(runners[name])) for name, each in self.members.items()}
@@ -59,12 +56,31 @@ class Group:
                 measured = measure_together(subjects, self._measured_calls(), self.evaluation is not None)
         for name, each in self.members.items():
             with about(each.label):
-                outcome = each.outcome(built, runners[name], measured.get(name))
-            yield outcome
+                assessment = each.assess(runners[name], measured.get(name))
+            yield name, assessment
+
+    @property
+    def may_use_float(self) -> bool:
+        first = next(iter(self.members.values()))
+        return first.options.fallback or bool(first.target.spec and first.target.spec.support_float())
+
+    def trial(self, assessments: Mapping[str, Assessment]) -> Trial:
+        """On the calls that were measured, or on an affordable part of them that has the worst."""
+        methods = {name: each.prepared for name, each in self.members.items() if each.prepared}
+        sources = {name: each.program for name, each in self.members.items()}
+        if self._takes_turns:
+            return Trial(methods, sources, [call for _, call in self._measured_calls()], self.settle)
+        ((name, member),) = self.members.items()
+        outputs = assessments[name].measurement.outputs
+        samples = list(member.data.for_search(each.samples.worst_number for each in outputs if each.samples))
+        held_out = {place for place, sample in enumerate(samples) if sample.number in member.data.held_out}
+        return Trial(methods, sources, [(name, sample.inputs) for sample in samples], self.settle, held_out)
 
     def _calibration_calls(self) -> Iterator[Call]:
-        """Each member's samples come through its own stream, which converts them and keeps some."""
-        streams = {name: iter(each.data.calibration) for name, each in self.members.items()}
+        """Each member's samples come through its own stream, which has converted them."""
+        streams = {
+            name: iter(each.data.for_calibrating(self.clock.display.advance)) for name, each in self.members.items()
+        }
         for name in self.calibration.order if self.calibration else self.members:
             if name is None or name in streams:
                 yield Call(name, () if name is None else next(streams[name]))
@@ -76,7 +92,7 @@ class Group:
             programs = {name: each.program for name, each in self.members.items()}
             calls = ((place, source[place]) for place in representative_calls(source.order, programs))
         else:
-            return enumerate(Call(name, x) for name, each in self.members.items() for x in each.data.spread.first())
+            return enumerate(Call(name, x) for name, each in self.members.items() for x in each.data.first())
         return ((place, self._converted(call)) for place, call in calls)
 
     def _converted(self, call: Call) -> Call:
@@ -89,6 +105,7 @@ def groups_of(
     calibration: Stream | Calls | None,
     evaluation: Stream | Calls | None,
     clock: Clock,
+    settle: Callable[[], None],
 ) -> list[Group]:
     groups: list[tuple[set[str], list[MethodCompiler]]] = []
     for method in methods:
@@ -97,7 +114,10 @@ def groups_of(
         members = [*(each for _, others in joined for each in others), method]
         groups = [*(g for g in groups if g not in joined), (states.union(*(own for own, _ in joined)), members)]
     first, second = (data if isinstance(data, Calls) else None for data in (calibration, evaluation))
-    return [Group({m.method.name: m for m in methods if m in members}, first, second, clock) for _, members in groups]
+    return [
+        Group({m.method.name: m for m in methods if m in members}, first, second, clock, settle)
+        for _, members in groups
+    ]
 
 
 def compare_with_eager(
@@ -111,7 +131,7 @@ def compare_with_eager(
         return
     calls = next((data for data in (calibration, evaluation) if isinstance(data, Calls)), None)
     floats = {
-        m.method.name: FloatMethod(m.method.model, m.program, m.data.conversion, m.data.spread.samples())
+        m.method.name: FloatMethod(m.method.model, m.program, m.data.conversion, m.data.typical(_FOR_THE_JOINT_CHECK))
         for m in methods
     }
     with clock.stage("Measuring accuracy"):

@@ -11,18 +11,18 @@ from arm_passes import (
     PreparedProgram,
     Program,
     QuantizationConfig,
+    WeightSteps,
+    is_prequantized,
     legalize_for_host,
     on_host,
-    widen_until,
 )
-from arm_passes.accuracy import Widening
-from tosac.accuracy import Finding, Measurement, Subject
+from tosac.accuracy import Diagnosis, Finding, Measurement, Remedies, RemedyAttempt, Subject
 from tosac.build import Body, link_methods
 from tosac.build.arrays import Array
 from tosac.inputs import Method
 from tosac.names import FORWARD
 from tosac.options import Options
-from tosac.pipeline.assessment import assess
+from tosac.pipeline.assessment import Assessment, assess
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.data import Streams
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
@@ -34,6 +34,7 @@ from tosac.runtime import HostRunner, first_delegate_inputs
 from tosac.targets import Target
 
 _KEPT_SAMPLES = 2
+_FOR_WEIGHT_STEPS = 8
 
 
 class MethodCompiler:
@@ -56,19 +57,22 @@ class MethodCompiler:
         clock: Clock,
     ) -> None:
         self.method, self.label, self.program, self.data = method, label, program, data
-        self._target, self.options, self._clock = target, options, clock
+        self.target, self.options, self._clock = target, options, clock
         spec = target.spec
         self.prepared = PreparedProgram(program, spec, config, options.rules, clock.after_pass) if spec else None
         for layer in self.prepared.tied_layers if self.prepared else ():
             program.notes.append(f"To save flash, {layer} reads the embedding table, and has no weights of its own.")
-        self._widening: Widening | None = None
-        self._warnings: list[str] = []
+        self.weight_level = 0.0
+        """With `weight_bits="auto"` and no limit on flash, the level of the weights' steps."""
+        self.weight_steps = cache(self._weight_steps)
         self.body, self.alone = cache(self._body), cache(self._alone)
 
     def calibrate(self) -> None:
         assert self.prepared is not None
         with self._clock.stage("Calibrating"):
-            notes = self.prepared.calibrate(self.data.calibration)
+            notes = self.prepared.calibrate(self.data.for_calibrating(self._clock.display.advance), self.data.spare)
+        assert self.prepared.calibration is not None
+        self.data.held_out = self.prepared.calibration.held_out
         self.note_calibration(notes)
 
     def note_calibration(self, notes: Sequence[str]) -> None:
@@ -80,23 +84,16 @@ class MethodCompiler:
             which = f"the ranges of {len(guessed)} operators, such as {guessed[0]}"
             self.program.notes.append(f"No calibration data was given, so the example inputs set {which}.")
 
-    def widen(self) -> None:
-        if self.prepared and self.options.precision == "auto" and (target_db := self.options.min_sqnr_db) is not None:
-            samples = self.data.for_search()
-            self._widening = widen_until(self.prepared, target_db, samples, self._clock.progress, self.program)
-
     def search(self, options: Options) -> None:
         """Chooses the attempt that comes nearest to the limits in `options`."""
         if self.prepared is None:
             self.attempt = Attempt(on_host(self.program), [])
             return
-        widened = self._widening.nodes if self._widening else frozenset()
-        compiler = DelegateCompiler(self.prepared, self._target, self._clock, self._delegate_inputs, widened)
+        compiler = DelegateCompiler(self.prepared, self.target, self._clock, self._delegate_inputs)
         limits = Limits(options, self.alone)
         if options.weight_bits == "auto":
-            self.prepared.coarsen({})  # an earlier search may have had another limit
-            search = WeightSearch(compiler, options, limits, self.program, self.data.for_search(), self._widening)
-            self.attempt, self._widening, self._warnings = search.best(), search.widening, search.warnings
+            search = WeightSearch(compiler, options, limits, self.weight_steps)
+            self.attempt = search.within(options.max_flash) if options.max_flash else search.at(self.weight_level)
         else:
             self.attempt = best_attempt(compiler, options, limits)
 
@@ -112,16 +109,24 @@ class MethodCompiler:
         return methods
 
     def subject(self, runner: HostRunner) -> Subject:
-        return Subject(self.attempt.lowered, runner, self.prepared, self._widening)
+        return Subject(self.attempt.lowered, runner, self.prepared)
 
-    def outcome(self, built: exir_schema.Program, runner: HostRunner, measured: Measurement | None) -> Outcome:
-        """Measures the method in `built`, unless it was `measured` together with others."""
-        attempt, program, subject = self.attempt, self.program, self.subject(runner)
+    def assess(self, runner: HostRunner, measured: Measurement | None) -> Assessment:
+        """Measures the method that `runner` executes, unless it was `measured` together with others."""
+        model, subject = self.method.model, self.subject(runner)
         with self._clock.stage("Measuring accuracy"):
-            assessment = assess(
-                self.method.model, program, subject, self.data, self._target, self.options, measured, self.mismatch
-            )
-        measured = assessment.measurement
+            return assess(model, self.program, subject, self.data, self.options, measured, self.mismatch)
+
+    def outcome(
+        self, built: exir_schema.Program, attempt: Attempt, assessment: Assessment, try_remedy: RemedyAttempt | None
+    ) -> Outcome:
+        program, measured, quantized = self.program, assessment.measurement, assessment.subject.quantized
+        has_scales = is_prequantized(self.method.model.exported)
+        remedies = Remedies(self.target, self.options, attempt.lowered, has_scales, try_remedy)
+        findings = [*assessment.findings, *measured.findings]
+        findings += Diagnosis(measured, attempt.lowered, quantized, remedies, assessment.layer_errors).findings(
+            findings
+        )
         return Outcome(
             built,
             program,
@@ -132,15 +137,20 @@ class MethodCompiler:
             measured.samples,
             measured.is_unseen,
             assessment.layer_errors,
-            [*program.notes, *map(str, filter(None, [self._widening])), *attempt.notes, *assessment.notes],
+            [*program.notes, *attempt.notes, *assessment.notes],
             self._clock.timings,
             measured,
-            [*assessment.warnings, *self._warnings],
+            [finding.message for finding in findings],
             method=self.method.name,
             family=self.method.family,
             states=states_of(attempt.lowered),
-            samples=[_stored(attempt, sample.inputs) for sample in self.data.spread.samples()[:_KEPT_SAMPLES]],
+            samples=[_stored(attempt, sample.inputs) for sample in self.data.typical(_KEPT_SAMPLES)],
         )
+
+    def _weight_steps(self) -> WeightSteps:
+        assert self.prepared is not None
+        with self._clock.stage("Choosing the weights' steps"):
+            return self.prepared.weight_steps([sample.inputs for sample in self.data.typical(_FOR_WEIGHT_STEPS)])
 
     def _body(self, attempt: Attempt) -> Body:
         with self._clock.stage("Building the program"):
@@ -156,7 +166,7 @@ class MethodCompiler:
             return link_methods({FORWARD: body}, self.constant_methods(attempt, FORWARD))
 
     def _delegate_inputs(self, attempt: Attempt) -> list[list[Array] | None]:
-        stored = [_stored(attempt, sample) for sample in self.data.spread.first()]
+        stored = [_stored(attempt, sample) for sample in self.data.first()]
         return first_delegate_inputs(self.alone(attempt), [partition.graph for partition in attempt.partitions], stored)
 
 

@@ -1,9 +1,8 @@
 """Joins the five libraries: canonicalize, quantize, lower, lay out, compile, build, and measure."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-
-from torch.export import ExportedProgram
+from typing import IO
 
 from arm_passes import (
     Program,
@@ -22,33 +21,22 @@ from arm_passes import (
 from arm_passes.program import value_of
 from tosac.errors import TosacError
 from tosac.guard import about
-from tosac.inputs import Calls, Conversion, EagerModule, Method, Model, methods_of
+from tosac.inputs import Calls, Conversion, Method
 from tosac.options import Options
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.data import Stream, Streams, example_of, stream_of
+from tosac.pipeline.floor import Build, Floor
 from tosac.pipeline.groups import compare_with_eager, groups_of
 from tosac.pipeline.linking import linked
 from tosac.pipeline.method import MethodCompiler
 from tosac.pipeline.outcome import Outcome
 from tosac.pipeline.ports import PortChoices
+from tosac.pipeline.verdict import outcomes_of
+from tosac.progress import Progress
 from tosac.runtime import host_runners
 from tosac.targets import Target
 
-_QUANTIZATION_OPTIONS = ("precision", "weight_bits", "overrides", "io", "normalize")
-
-
-def run_pipeline(
-    exported: ExportedProgram,
-    target: Target,
-    options: Options,
-    calibration: Stream | None,
-    evaluation: Stream | None,
-    progress: Callable[[str], None],
-    eager: EagerModule | None = None,
-) -> Outcome:
-    """For a model with one method of one size."""
-    (method,) = methods_of(Model(exported, eager), options.sizes, options.channels_last_io)
-    return compile_methods([method], target, options, calibration, evaluation, progress)[0]
+_QUANTIZATION_OPTIONS = ("weight_bits", "overrides", "io", "normalize")
 
 
 def compile_methods(
@@ -57,9 +45,10 @@ def compile_methods(
     options: Options,
     calibration: Stream | Calls | None,
     evaluation: Stream | Calls | None,
-    progress: Callable[[str], None],
+    progress: Progress,
+    store: IO[bytes],
 ) -> list[Outcome]:
-    """An outcome for each method. They all hold the same program."""
+    """An outcome for each method. They all hold the same program. `store` is an empty file for the samples."""
     has_ranges = calibration is not None or any(is_prequantized(method.model.exported) for method in methods)
     config, clock = _quantization(target, options, has_ranges), Clock(progress, options.dump_passes)
     labels = {method: method.name if len(methods) > 1 else None for method in methods}
@@ -80,28 +69,39 @@ def compile_methods(
             if samples is None:
                 samples = example_of(method.model.exported, program, required=config is not None)
             conversion = _convert_ports(program, ports, name, options.channels_last_io)
-            data = Streams(program, own, conversion, samples, stream_of(evaluation, name), calibration is None)
+            data = Streams(
+                program,
+                conversion,
+                samples,
+                stream_of(evaluation, name),
+                calibration is None,
+                config is not None,
+                store,
+            )
             chosen = config and replace(config, overrides=own.overrides, interface=ports.interface(name))
             compilers.append(MethodCompiler(method, labels[method], program, data, chosen, target, own, clocks[method]))
 
-    groups = groups_of(compilers, calibration, evaluation, clock)
+    prepared = {each.method.name: each.prepared for each in compilers if each.prepared and config}
+    groups = groups_of(compilers, calibration, evaluation, clock, lambda: settle_interfaces(prepared, ports.ties))
     for group in groups:
         group.calibrate(is_quantized=config is not None)
     compare_with_eager(compilers, calibration, evaluation, clock)
-    if config is not None:
-        prepared = {each.method.name: each.prepared for each in compilers if each.prepared}
+
+    def build() -> Build:
         if len(prepared) > 1 and target.npu:
             with clock.stage("Finding common layers"):
                 quantize_alike(prepared.values(), at_any_cost=options.asks_for_size)
-        settle_interfaces(prepared, ports.ties)
-    for each in compilers:
-        with about(each.label):
-            each.widen()
-    built, memory_warnings = linked(compilers, options)
+        if prepared:
+            settle_interfaces(prepared, ports.ties)
+        program, memory_warnings = linked(compilers, options)
+        attempts = {each.method.name: each.attempt for each in compilers}
+        runners = host_runners(program, {name: [p.graph for p in each.partitions] for name, each in attempts.items()})
+        assessments = dict(pair for group in groups for pair in group.assessments(runners))
+        return Build(program, memory_warnings, attempts, assessments)
 
-    runners = host_runners(built, {each.method.name: [p.graph for p in each.attempt.partitions] for each in compilers})
-    outcomes = {outcome.method: outcome for group in groups for outcome in group.outcomes(built, runners)}
-    outcomes[methods[0].name].memory_warnings = memory_warnings
+    built = Floor(groups, options, build, clock.progress).held()
+    outcomes = {outcome.method: outcome for group in groups for outcome in outcomes_of(group, built, options)}
+    outcomes[methods[0].name].memory_warnings = built.memory_warnings
     return [outcomes[method.name] for method in methods]
 
 
@@ -145,6 +145,7 @@ def _convert_ports(program: Program, ports: PortChoices, method: str, channels_l
 def _quantization(target: Target, options: Options, has_ranges: bool) -> QuantizationConfig | None:
     spec, defaults = target.spec, Options()
     asked = [name for name in _QUANTIZATION_OPTIONS if getattr(options, name) != getattr(defaults, name)]
+    asked += ["precision"] * (options.precision == "a16w8")
     asked += ["io"] * any(str(io).strip().lower() != "float" for io in options.ports.values())
     if spec is None or not spec.support_integer():
         if asked:
@@ -156,7 +157,7 @@ def _quantization(target: Target, options: Options, has_ranges: bool) -> Quantiz
         )
     if spec.support_float() and not has_ranges and not asked:
         return None
-    wide = options.precision != "int8" or not {"a16w8", "a16w16"}.isdisjoint(options.overrides.values())
+    wide = options.precision == "a16w8" or not {"a16w8", "a16w16"}.isdisjoint(options.overrides.values())
     if wide and not spec.support_extension("int16"):
         raise TosacError(f"{target.name} has no 16-bit convolutions. Add +int16 to it, or use precision int8.")
     precision = "a16w8" if options.precision == "a16w8" else "int8"

@@ -60,7 +60,7 @@ class Tuner:
         """The choices that win on their small graphs: all together, and then those of equal layers, by their gain."""
         compiler, alike = self._compiler, defaultdict[tuple[str, int], set[_Choice]](set)
         delegated = (placement.name for placement in self._default.lowered.placements if placement.delegate is not None)
-        neighbourhoods = compiler.prepared.neighbourhoods(compiler.widened, delegated)
+        neighbourhoods = compiler.prepared.neighbourhoods((), delegated)
         compiler.clock.prefix = "Tuning layers: "
         for node, field in self._open_choices():
             if time.monotonic() + 2 * self._seconds > self._deadline:
@@ -78,7 +78,7 @@ class Tuner:
         for field, value in asdict(self._plain).items():
             if time.monotonic() + 2 * self._seconds > self._deadline:
                 return
-            other = _outlines(compiler.prepared.lower(compiler.widened, self._plain.everywhere(field, not value)))
+            other = _outlines(compiler.prepared.lower((), self._plain.everywhere(field, not value)))
             yield from ((node, field) for node in usual if other.get(node, usual[node]) != usual[node])
 
     def _cycles(self, graph: Graph | None) -> int | None:

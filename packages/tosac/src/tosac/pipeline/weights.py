@@ -1,13 +1,10 @@
-"""`weight_bits="auto"`: the finest weights that fit the flash, or else the coarsest that reach the accuracy target."""
+"""`weight_bits="auto"`: compiles with the finest weights that fit the flash, or with those that the floor allows."""
 
 import bisect
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from torch import Tensor
-
-from arm_passes import Program, Strategy, WeightSteps, widen_until
-from arm_passes.accuracy import Widening, coarsen_until, measure_weakest
+from arm_passes import Strategy, WeightSteps
 from tosac.options import Options
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
 from tosac.pipeline.limits import Limits
@@ -20,45 +17,30 @@ _RECORD_BYTES = 10  # an output channel's scale and bias
 _CODING_LOSS = 1.06  # Vela's stream against the entropy
 
 
-@dataclass
+@dataclass(frozen=True)
 class WeightSearch:
-    """`source` is the canonical program, and accuracy is judged on `samples`. `widening` is kept up to date."""
-
     compiler: DelegateCompiler
     options: Options
     limits: Limits
-    source: Program
-    samples: Sequence[Sequence[Tensor]]
-    widening: Widening | None
-    warnings: list[str] = field(default_factory=list)
+    steps: Callable[[], WeightSteps]
 
-    def best(self) -> Attempt:
-        limit, prepared, clock = self.options.max_flash, self.compiler.prepared, self.compiler.clock
-        with clock.stage("Choosing the weights' steps"):
-            steps = prepared.weight_steps(self.samples)
-            level = 0.0 if limit else coarsen_until(prepared, steps, self._is_accurate, clock.progress)
-        compressed = replace(self.options, fast_weights=False)
-        if not limit:
-            attempt = self._finished(compressed)
-        elif steps.entropy_bytes(0) > limit or self.limits.flash_excess(attempt := self._finished(self.options)):
-            level, attempt = self._within(limit, steps, compressed)
-        if self.options.min_sqnr_db is not None:
-            self._check(self.options.min_sqnr_db, is_coarse=bool(steps.at(level)))
-        return replace(attempt, notes=(*attempt.notes, _summary(steps, level)))
+    def at(self, level: float) -> Attempt:
+        """With steps that were chosen for their accuracy. Level 0 is that of 8 bits."""
+        return self._noted(self._finished(replace(self.options, fast_weights=False)), level)
 
-    def _within(self, limit: int, steps: WeightSteps, options: Options) -> tuple[float, Attempt]:
+    def within(self, limit: int) -> Attempt:
         """Wider values, tiling and tuning change the size, so a finished program can miss what its probe met."""
-        compiler, aim = self.compiler, limit
+        prepared, options, aim = self.compiler.prepared, replace(self.options, fast_weights=False), limit
+        prepared.coarsen({})  # an earlier search may have had another limit
+        steps = self.steps()
+        if steps.entropy_bytes(0) <= limit and not self.limits.flash_excess(attempt := self._finished(self.options)):
+            return self._noted(attempt, 0)
         while True:
             level = self._level_for(aim, steps, options)
-            compiler.prepared.coarsen(steps.at(level))
-            if self.widening and level:
-                target, progress = self.widening.target_db, compiler.clock.progress
-                self.widening = widen_until(compiler.prepared, target, self.samples, progress, self.source)
-                compiler.widened = self.widening.nodes
+            prepared.coarsen(steps.at(level))
             excess = self.limits.flash_excess(attempt := self._finished(options))
             if not excess or level == steps.top:
-                return level, attempt
+                return self._noted(attempt, level)
             aim = min(aim - excess, int(aim * _NEAR))
 
     def _level_for(self, limit: int, steps: WeightSteps, options: Options) -> float:
@@ -84,23 +66,8 @@ class WeightSearch:
         """The weights meet the limit on flash here, so the search trades no cycles for it."""
         return best_attempt(self.compiler, options, replace(self.limits, counts_flash=False))
 
-    def _weakest_db(self) -> float:
-        return measure_weakest(self.compiler.prepared, self.source, self.compiler.widened, self.samples)
-
-    def _is_accurate(self) -> bool:
-        return self.options.min_sqnr_db is None or self._weakest_db() >= self.options.min_sqnr_db
-
-    def _check(self, target_db: float, is_coarse: bool) -> None:
-        reached = self._weakest_db()
-        if self.widening:
-            self.widening = replace(self.widening, sqnr_db=reached)
-        elif reached < target_db:
-            weights = "the weights that fit the flash give" if is_coarse else "even 8-bit weights give"
-            remedies = ["allow more flash"] * is_coarse + ["use precision auto"] * (self.options.precision == "int8")
-            self.warnings.append(
-                f"The accuracy target of {target_db:g} dB is not met: {weights} {reached:.1f} dB in the worst part. "
-                f"To mend it, {'; or '.join([*remedies, 'lower the target'])}."
-            )
+    def _noted(self, attempt: Attempt, level: float) -> Attempt:
+        return replace(attempt, notes=(*attempt.notes, _summary(self.steps(), level)))
 
 
 def _summary(steps: WeightSteps, level: float) -> str:

@@ -52,8 +52,13 @@ def build_report(outcome: Outcome | Sequence[Outcome], target: Target, options: 
     def score_layers() -> list[ScoredLayer]:
         with guarded():
             errors = [(part.label, error) for part in parts for error in part.outcome.layer_errors()]
-        errors.sort(key=lambda pair: -math.inf if math.isnan(pair[1].sqnr_db) else pair[1].sqnr_db)
-        return [ScoredLayer(**asdict(e.origin), method=m, bits=e.bits, sqnr_db=_decibels(e.sqnr_db)) for m, e in errors]
+        errors.sort(key=lambda pair: pair[1].added_db)
+        return [
+            ScoredLayer(
+                **asdict(e.origin), method=m, bits=e.bits, sqnr_db=_decibels(e.sqnr_db), added_db=_decibels(e.added_db)
+            )
+            for m, e in errors
+        ]
 
     return Report(
         target=target.name,
@@ -66,6 +71,8 @@ def build_report(outcome: Outcome | Sequence[Outcome], target: Target, options: 
         sqnr_db=_decibels(min((each.sqnr_db for each in outcomes if each.sqnr_db is not None), default=None)),
         sqnr_samples=sum(each.sqnr_samples for each in outcomes),
         sqnr_unseen=outcomes[0].sqnr_unseen,
+        quantized=any(each.measurement.is_quantized for each in outcomes),
+        sqnr_held_out=all(each.measurement.is_held_out for each in outcomes),
         notes=about_each(outcomes, lambda each: each.notes),
         operators=[layer for part in parts for layer in part.operators()],
         arenas=[arena for part in parts for arena in part.arenas()],

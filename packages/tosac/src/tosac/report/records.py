@@ -33,6 +33,7 @@ class PlacedLayer(Layer):
 class ScoredLayer(Layer):
     bits: int
     sqnr_db: float | None
+    added_db: float | None = None
 
 
 @dataclass(frozen=True)
@@ -189,13 +190,15 @@ class Content:
     warnings: list[str] = field(default_factory=list)
     methods: list[Method] = field(default_factory=list)
     states: list[Port] = field(default_factory=list)
+    quantized: bool = False
+    sqnr_held_out: bool = False  # of calibration samples that set no range and no rounding
 
     def __post_init__(self, score_layers: Callable[[], list[ScoredLayer]]) -> None:
         self._score_layers = score_layers
 
     @cached_property
     def layer_errors(self) -> list[ScoredLayer]:
-        """Each layer's error against float, worst first. The first use runs the model."""
+        """The layers by the error that each adds, most first. The first use runs the model."""
         return self._score_layers()
 
     def __getstate__(self) -> dict[str, object]:

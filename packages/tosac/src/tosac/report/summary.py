@@ -68,7 +68,7 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
         stored = size(memory.weights - memory.shared_weights)
         yield "Weights", f"{stored}; the delegates would need {size(memory.weights)} if they shared none"
     if report.sqnr_db is not None:
-        yield "SQNR", f"{decibels(report.sqnr_db)} {measured_on(report)}"
+        yield "SQNR", f"{decibels(report.sqnr_db)} {measured_on(report)}{caveat(report)}"
     if parts := [(part.sqnr_db or 0, output.name, part.where) for output in report.accuracy for part in output.parts]:
         sqnr, name, where = min(parts)
         yield "Worst part", f"{decibels(sqnr)} in {name} {where}"
@@ -102,9 +102,24 @@ def cpu_kernels(report: Content) -> list[tuple[str, str, str]]:
 
 
 def measured_on(report: Content) -> str:
-    kind = "evaluation" if report.sqnr_unseen else "example or calibration"
+    kind = (
+        "evaluation"
+        if report.sqnr_unseen
+        else "held-out calibration"
+        if report.sqnr_held_out
+        else "example or calibration"
+    )
     samples = f"{report.sqnr_samples} {kind} sample{'s' * (report.sqnr_samples != 1)}"
     return f"against {_REFERENCES[report.reference]}, on {samples}"
+
+
+def caveat(report: Content) -> str:
+    """How far the figure of a quantized program holds for real inputs."""
+    if report.sqnr_unseen or not report.quantized:
+        return ""
+    if report.sqnr_held_out:
+        return ". They set no range, but come from the calibration data's own distribution: other inputs can give less"
+    return ". They also set the ranges, so other inputs can give less"
 
 
 def accuracy(report: Content, parts: int | None = None) -> Iterator[tuple[str, str, str]]:

@@ -39,8 +39,13 @@ def _sections(report: Content, rows: int | None) -> Iterator[str]:
     figures = list(summary.accuracy(report, rows))
     yield _table(f"Accuracy {summary.measured_on(report)}", figures, {2}, rows and rows * _FIGURES_PER_OUTPUT)
     yield _table("Saturated values, and the SQNR that clipping leaves", summary.saturation(report), {2, 3}, rows)
-    errors = [(e.name, e.operator, f"{e.bits} bits", summary.decibels(e.sqnr_db)) for e in report.layer_errors]
-    yield _table("SQNR by layer, worst first", errors, {2, 3}, rows)
+    errors = [
+        (e.name, e.operator, f"{e.bits} bits", *map(summary.decibels, (e.added_db, e.sqnr_db)))
+        for e in report.layer_errors
+    ]
+    yield _table(
+        "Error by layer: the SQNR that it alone leaves the results, and that of its output", errors, {2, 3, 4}, rows
+    )
     if rows is None:
         yield _table("Arenas over time", [(a.name, summary.size(a.size), _timeline(a)) for a in report.arenas], {1})
 
