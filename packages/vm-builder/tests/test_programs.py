@@ -263,3 +263,35 @@ def test_methods_share_a_state_that_the_first_call_initializes(arena):
         assert [vm[name](np.ones(4, "f4"))[0][3] for name in ("get", "set", "get")] == [7, 1, last]
     with pytest.raises(LoweringError, match="pass `shared`"):
         to_program(b.get())
+
+
+def test_kept_outputs_share_no_byte_with_any_methods_inputs(b):
+    for name, count in ("many", 3), ("none", 0), ("one", 1):
+        with b.method(name, [T] * count) as inputs:
+            value = inputs[0] if inputs else b.emit_state("total", X)
+            for _ in range(2):
+                (value,) = b.emit_kernel("np::neg.out", [value], [T])
+            b.emit_return([b.emit_view(value, (2, 2))])
+    for keep_outputs in False, True:
+        program = to_program(b.get(), shared=SharedStates(arena=1), keep_outputs=keep_outputs)
+        tensors = [each for plan in program.execution_plan for each in planned_tensors(program, plan.name)]
+        inputs, outputs = ({each.offset for each in tensors if each.kind == kind} for kind in ("input", "output"))
+        assert inputs.isdisjoint(outputs) == keep_outputs
+
+
+def test_an_input_cannot_be_kept_as_an_output(b):
+    with b.method("forward", [T]) as (x,):
+        b.emit_return([b.emit_view(x, (2, 2))])
+    with pytest.raises(LoweringError, match="return a clone"):
+        to_program(b.get(), keep_outputs=True)
+
+
+def test_a_failure_keeps_its_reason_through_a_file(b, machine):
+    with b.method("forward", [TensorType((1,), "int32")]) as (x,):
+        b.emit_unless_equal(x, 7, lambda: b.emit_fail("it is not seven"))
+        b.emit_return([1])
+    program = et.read_program(et.serialize_program(to_program(b.get())))
+    for vm in machine(b.get()), machine(from_program(program)):
+        assert vm["forward"](np.int32([7])) == (1,)
+        with pytest.raises(ExecutionError, match="it is not seven"):
+            vm["forward"](np.int32([8]))

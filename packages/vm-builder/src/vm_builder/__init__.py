@@ -16,6 +16,7 @@ from vm_builder.errors import (
     VMError,
 )
 from vm_builder.executorch.arenas import SharedStates
+from vm_builder.executorch.effects import failure_of
 from vm_builder.executorch.loading import from_program
 from vm_builder.executorch.lowering import to_program
 from vm_builder.executorch.occupancy import PlannedTensor, planned_tensors
@@ -57,6 +58,7 @@ __all__ = [
     "VMFuncScope",
     "VirtualMachine",
     "check_plan",
+    "failure_of",
     "from_program",
     "plan_memory",
     "planned_tensors",

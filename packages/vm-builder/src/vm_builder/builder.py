@@ -146,6 +146,10 @@ class ExecBuilder(Assembler):
         body()
         self.place(end)
 
+    def emit_fail(self, reason: str) -> None:
+        """Ends the call with an error. ExecuTorch's runtime returns InvalidArgument, and needs no kernel library."""
+        self.emit_call(names.FAIL, [reason])
+
     def emit_clone(self, tensor: TensorOperand) -> Register:
         clone = self.emit_alloc(self.type_of(tensor))
         self.emit_copy(clone, tensor)

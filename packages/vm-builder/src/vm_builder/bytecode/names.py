@@ -17,6 +17,7 @@ LOAD_DELEGATE = "vm.typed.load_delegate"  # (vm, index, backend, data, key, valu
 CALL_DELEGATE = "vm.typed.call_delegate"  # (delegate, *inputs, *outputs)
 PYTREES = "vm.typed.pytrees"  # (input specification, output specification)
 OUTPUTS = "vm.typed.outputs"  # (*values)
+FAIL = "vm.typed.fail"  # (reason)
 
 # A loaded program brings its own memory plan.
 ARENA = "vm.program.arena"  # (vm, name, size, offsets, *the initial bytes at each)

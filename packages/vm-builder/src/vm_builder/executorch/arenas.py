@@ -57,10 +57,7 @@ class Places:
     ) -> None:
         self._memory, self._layout, self._function = memory, layout, function.name
         self._states = states_of(executable, function)
-        # A plan puts the function's states first.
-        others = (offset for pc, offset in memory.offsets.items() if pc not in self._states)
-        own_states = min(others, default=memory.arena_size)
-        self._shift = 0 if layout is None else (layout.size if layout.arena == 1 else 0) - own_states
+        self._shift = 0 if layout is None else (layout.size if layout.arena == 1 else 0) - memory.state_size
 
     def of(self, pc: int) -> et.AllocationDetails:
         if self._layout is not None and pc in self._states:

@@ -60,6 +60,8 @@ class CallLowering:
                 self._primitive(names.ITEM, [self.flag(source)], call.dst, et.Bool(False))
             case names.FREE, []:
                 self._free(call.dst)
+            case names.FAIL, [reason] if call.dst == VOID:
+                self._primitive(names.ITEM, [self.table.add_failure(self._constant(reason, str))], VOID, et.Int(0))
             case names.RESULTS, _ if call.dst == VOID:
                 pass
             case names.PYTREES, [_, _] if call.dst == VOID:

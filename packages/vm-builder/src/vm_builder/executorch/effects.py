@@ -33,6 +33,15 @@ class KernelEffect(NamedTuple):
     results: list[int]
 
 
+def failure_of(plan: et.ExecutionPlan, call: et.InstructionArguments) -> str | None:
+    """The reason that `emit_fail` was given, if this is the instruction that it became."""
+    if isinstance(call, et.KernelCall) and call.args and str(plan.operators[call.op_index]) == names.ITEM:
+        tensor = plan.values[call.args[0]].val
+        if isinstance(tensor, et.Tensor) and not tensor.nbytes and tensor.extra_tensor_info:
+            return tensor.extra_tensor_info.fully_qualified_name
+    return None
+
+
 class Effects:
     def __init__(self, plan: et.ExecutionPlan) -> None:
         self.values = [value.val for value in plan.values]

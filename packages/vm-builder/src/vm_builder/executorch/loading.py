@@ -12,7 +12,7 @@ from vm_builder.bytecode import names
 from vm_builder.bytecode.constants import DType, Shape
 from vm_builder.bytecode.executable import Executable
 from vm_builder.bytecode.operands import VM_STATE, Operand, Register
-from vm_builder.executorch.effects import Effects, verified
+from vm_builder.executorch.effects import Effects, failure_of, verified
 from vm_builder.machine.tensor_builtins import place
 
 BYTES = np.dtype(np.uint8)
@@ -131,6 +131,8 @@ class _Loader:
     def _emit_instruction(self, call: et.InstructionArguments, pc: int, labels: Sequence[Label]) -> None:
         builder = self.builder
         match call:
+            case et.KernelCall() if reason := failure_of(self.plan, call):
+                builder.emit_fail(reason)
             case et.KernelCall():
                 self._emit_kernel(call)
             case et.DelegateCall(index, args):

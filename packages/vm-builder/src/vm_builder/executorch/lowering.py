@@ -16,7 +16,7 @@ from vm_builder.executorch.arenas import Places, SharedStates, StateLayout
 from vm_builder.executorch.calls import CallLowering
 from vm_builder.executorch.registers import Items
 from vm_builder.executorch.values import Slot, describe
-from vm_builder.memory.planner import plan_memory
+from vm_builder.memory.planner import input_size, plan_memory
 from vm_builder.memory.proof import check_plan
 from vm_builder.memory.storage import calls
 
@@ -28,21 +28,25 @@ def to_program(
     alignment: int = 16,
     *,
     shared: SharedStates | None = None,
+    keep_outputs: bool = False,
 ) -> et.Program:
     """Lowers `methods`, by default every function, each with a planned and proved arena of its own.
 
     Several methods can use one state only with `shared`, and in a runtime that gives them the same arenas.
+    With `keep_outputs`, no output shares a byte with an input of any method.
     """
     program = et.Program()
     chosen = list(executable.function_names if methods is None else dict.fromkeys(methods))
     try:
         functions = list(map(executable.function, chosen))
         layout = StateLayout(executable, functions, shared, max(alignment, 1)) if shared else None
+        sizes = (input_size(executable, function, max(alignment, 1)) for function in functions)
+        input_room = max(sizes, default=0) if keep_outputs else None
     except UsageError as error:
         raise LoweringError(str(error)) from None
     states: Counter[str] = Counter()
     for name in chosen:
-        method = _Method(executable, name, program, alignment, layout)
+        method = _Method(executable, name, program, alignment, layout, input_room)
         program.execution_plan.append(method.lower())
         states = Counter(method.calls.state_names) + (Counter() if shared else states)
         for state, count in states.most_common(1):
@@ -56,14 +60,20 @@ def to_program(
 
 class _Method:
     def __init__(
-        self, executable: Executable, name: str, program: et.Program, alignment: int, layout: StateLayout | None
+        self,
+        executable: Executable,
+        name: str,
+        program: et.Program,
+        alignment: int,
+        layout: StateLayout | None,
+        input_room: int | None,
     ) -> None:
         self.executable = executable
         self.function = function = executable.function(name)
         self.flow = FlowGraph(function.code)
         self._check_inputs()
         try:
-            self.memory = plan_memory(executable, name, alignment)
+            self.memory = plan_memory(executable, name, alignment, input_room=input_room)
         except UsageError as error:
             raise LoweringError(str(error)) from None
         self.places = Places(executable, function, self.memory, layout)

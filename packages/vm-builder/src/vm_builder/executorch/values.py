@@ -65,6 +65,11 @@ class ValueTable:
             self._program.set_tensor_data(tensor, np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
         return self.add(tensor)
 
+    def add_failure(self, reason: str) -> Slot:
+        """The schema has no instruction that fails, but reading the first element of an empty constant does."""
+        empty = np.zeros(0, np.int32)
+        return self.add_tensor(TensorType(empty.shape, empty.dtype), None, empty, reason)
+
     def add_view(self, base: et.Tensor, shape: Sequence[int], fixed: bool) -> Slot:
         view = replace(base, sizes=_sizes(shape), dim_order=list(range(len(shape))))
         if base.allocation_info is not None:

@@ -93,6 +93,10 @@ def expect(value: object, exported: object) -> None:
         raise UsageError(f"the program was exported for the input {exported!r}, and cannot take {value!r}")
 
 
+def fail(reason: str) -> None:
+    raise ExecutionError(reason)
+
+
 def place(storage: Array, offset: int, shape: Shape, dtype: DType, order: Shape) -> Array:
     """The tensor whose dimensions lie in `storage` in `order`, the outermost first."""
     stored = alloc_tensor(storage, offset, tuple(shape[axis] for axis in order), dtype)
@@ -143,6 +147,7 @@ _STATELESS: dict[str, Kernel] = {
     names.OPTIONAL_TENSORS: lambda *items: items,
     names.CALL_DELEGATE: lambda delegate, *args: delegate(*args),
     names.OUTPUTS: lambda *values: tuple(each.copy() if isinstance(each, np.ndarray) else each for each in values),
+    names.FAIL: fail,
     names.PLACE: place,
     names.SET_INPUT: set_input,
     names.EXPECT: expect,

@@ -10,11 +10,16 @@ MAX_ATTEMPTS = 60
 
 
 class Request(NamedTuple):
-    """`size` bytes, needed from instruction `first` to `last`, both included."""
+    """`size` bytes, needed from instruction `first` to `last`, both included, at the offset `floor` or above.
+
+    Those that are `pinned` lie exactly there, so they must not overlap each other.
+    """
 
     size: int
     first: int
     last: int
+    floor: int = 0
+    pinned: bool = False
 
 
 def peak(requests: Sequence[Request]) -> int:
@@ -25,7 +30,7 @@ def peak(requests: Sequence[Request]) -> int:
 
 def pack(requests: Sequence[Request]) -> list[int]:
     """The offsets of the smallest packing found. Each is a sum of sizes, so aligned sizes give aligned offsets."""
-    bound = peak(requests)
+    bound = max([peak(requests), *(each.floor + each.size for each in requests)])
     best_height, best = 0, None
     for height, offsets in _attempts(requests, bound):
         if best is None or height < best_height:
@@ -68,8 +73,8 @@ def _conflicts(requests: Sequence[Request]) -> list[list[int]]:
 def _lowest_fit(requests: Sequence[Request], conflicts: Sequence[list[int]], order: Sequence[int]) -> list[int]:
     # A block that is not yet placed counts as an empty one at offset 0.
     starts, ends = [0] * len(requests), [0] * len(requests)
-    for index in order:
-        size, offset = requests[index].size, 0
+    for index in sorted(order, key=lambda index: not requests[index].pinned):
+        size, offset = requests[index].size, requests[index].floor
         for other in sorted(conflicts[index], key=starts.__getitem__):
             if offset + size <= starts[other]:
                 break
