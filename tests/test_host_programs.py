@@ -106,17 +106,18 @@ def test_a_branch_and_a_loop_inside_a_loop(stock_runtime):
 
 def test_outputs_that_nothing_computes(stock_runtime):
     net = Net(lambda m, x, unused: (x, m.table, x.flatten(), x, m.table.flatten(), x[:0]), table=torch.rand(2, 2))
-    assert not check(stock_runtime, net, random_calls(2, (2, 3), (5,))).operators
+    plan = check(stock_runtime, net, random_calls(2, (2, 3), (5,)))
+    assert list(map(str, plan.operators)) == ["aten::copy_"]  # so that the next input does not overwrite an output
 
 
 def test_views_cost_no_instruction_and_memory_is_reused(stock_runtime):
     def body(m, x):
-        for rows in (2, 4, 8, 16, 32, 64):
+        for rows in (2, 4, 8, 16, 32, 64, 128):
             x = x.reshape(rows, -1).sin()
         return x
 
     plan = check(stock_runtime, Net(body), random_calls(1, (1024,)))
-    assert len(plan.chains[0].instructions) == 6
+    assert len(plan.chains[0].instructions) == 7
     assert plan.non_const_buffer_sizes == [0, 2 * 4096]
 
 

@@ -1,6 +1,9 @@
 """The RAM that a program needs: its true total, the limits on it, and what meeting them leaves unchanged."""
 
+import pickle
+import re
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -63,7 +66,7 @@ def test_a_ram_limit_is_met_by_tiling_with_the_same_bits(make, target, share, op
     limit = int(fastest.report.memory.ram * share)
     fitted = compiled(model, x, target, max_ram=limit, **options)
     memory, unseen = fitted.report.memory, torch.randint(-128, 128, fitted.report.inputs[0].shape, dtype=torch.int8)
-    assert sum(memory.planned_arenas) + memory.scratch + memory.fast_scratch == memory.ram <= limit
+    assert sum(memory.planned_arenas) + memory.scratch + memory.fast_scratch < memory.ram <= limit
     assert fitted.report.verified and any("tiled" in note for note in fitted.report.notes)
     assert torch.equal(fitted.simulate(unseen), fastest.run(unseen))
 
@@ -79,9 +82,70 @@ def test_a_failure_names_a_limit_that_can_be_met_and_the_layers_that_set_it():
 def test_the_total_bounds_a_program_without_an_npu_and_counts_temporary_memory():
     model, x = net(lambda m, x: x.topk(3).values), torch.randn(2, 100)
     memory = tosac.compile(model, (x,), "portable").report.memory
-    assert (memory.kernel_scratch, memory.ram) == (1600, sum(memory.planned_arenas) + 1600)
+    assert memory.kernel_scratch == 1600 < memory.ram - sum(memory.planned_arenas)
+    least = tosac.compile(model, (x,), "portable", overlap_io=True).report.memory.ram
     with pytest.raises(tosac.TosacError, match="bytes of RAM, 1 more than"):
-        tosac.compile(model, (x,), "portable", max_ram=memory.ram - 1)
+        tosac.compile(model, (x,), "portable", max_ram=least - 1)
+
+
+@pytest.mark.parametrize("io", ["float", "int8"])
+@pytest.mark.parametrize("runtime", ["executorch", "none"])
+def test_the_limit_bounds_the_firmware_of_the_runtime_that_is_asked_for(runtime, io, tmp_path):
+    model, x = Block(), torch.randn(1, 4, 24, 24)
+    limit = compiled(model, x, runtime=runtime, io=io, verify=False).report.memory.ram // 2
+    fitted = compiled(model, x, runtime=runtime, io=io, max_ram=limit)
+    manifest, memory = fitted.save_firmware(tmp_path / "kws"), fitted.report.memory
+    assert manifest.runtime == memory.runtime == runtime and manifest.ram == memory.ram <= limit
+    assert f"KWS_RAM_SIZE {memory.ram}\n" in (tmp_path / "kws" / "kws.h").read_text()
+    assert fitted.report.verified and not memory.overlap_io
+
+
+def test_firmware_for_another_runtime_is_refused_beyond_the_limit(tmp_path):
+    model, x = nn.Linear(8, 8), torch.randn(1, 8)
+    plain = compiled(model, x, runtime="none", max_ram=512)
+    for each in plain, pickle.loads(pickle.dumps(plain)):
+        with pytest.raises(tosac.TosacError, match=r"limit of 512.* runtime='executorch'"):
+            each.save_firmware(tmp_path / "kws", "executorch")
+    with pytest.raises(tosac.TosacError, match="limit of 512"):
+        plain.save_c_header(tmp_path / "kws.h")
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(tosac.TosacError, match="bytes of RAM"):
+        compiled(model, x, max_ram=512)
+
+
+def test_a_runtime_that_cannot_run_the_program_fails_the_compile():
+    with pytest.raises(tosac.TosacError, match=r"cannot run aten::exp"):
+        tosac.compile(net(lambda m, x: x.exp()), (torch.randn(4),), "portable", runtime="none")
+    with pytest.raises(tosac.TosacError, match="Firmware is for a Cortex-M"):
+        tosac.compile(nn.ReLU().eval(), (torch.randn(4),), "TOSA-1.0+FP", runtime="none")
+
+
+@pytest.mark.parametrize("runtime", ["executorch", "none"])
+def test_inputs_and_outputs_overlap_only_if_asked_or_needed_and_then_all_say_so(runtime, tmp_path):
+    model, x = nn.Sigmoid(), torch.randn(1, 4096)
+    apart, asked = (compiled(model, x, runtime=runtime, overlap_io=overlap) for overlap in (False, True))
+    roomy, tight = (compiled(model, x, runtime=runtime, max_ram=apart.report.memory.ram - less) for less in (0, 4096))
+    for number, (each, overlaps) in enumerate([(apart, False), (roomy, False), (asked, True), (tight, True)]):
+        folder = tmp_path / str(number) / "kws"
+        assert each.save_firmware(folder).overlap_io == each.report.memory.overlap_io == overlaps
+        headers = [folder / "kws.h"]
+        if runtime == "executorch":
+            each.save_c_header(folder / "pte.h")
+            headers.append(folder / "pte.h")
+        for text in map(Path.read_text, headers):
+            assert ("DESTROYS THE OUTPUTS" in text) == overlaps and f"_RAM_SIZE {each.report.memory.ram}\n" in text
+        assert ("destroys the outputs" in str(each.report)) == overlaps
+        assert each.report.verified and torch.equal(each.simulate(x), apart.run(x))
+
+
+@pytest.mark.parametrize(("target", "advises_bits"), [(U55, True), ("portable", False), ("TOSA-1.0+FP", False)])
+def test_a_flash_error_accounts_for_the_weights_and_advises_what_the_target_takes(target, advises_bits):
+    """The LSTM is one operator with many constants of one size."""
+    model, x = nn.LSTM(64, 64, 3), torch.randn(2, 64)
+    with pytest.raises(tosac.TosacError, match="bytes of flash") as error:
+        tosac.compile(model.eval(), (x,), target, torch.randn(8, 2, 64) if target == U55 else None, max_flash=1000)
+    listed = sum(int(size.replace(",", "")) for size in re.findall(r"([\d,]+) bytes for", str(error.value)))
+    assert listed >= 3 * 8 * 64 * 64 and ("--weight-bits" in str(error.value)) == advises_bits
 
 
 @pytest.mark.parametrize(("target", "memory", "words"), [(U55, "OffChipFlash", "flash"), (U85, "Sram", "SRAM too")])

@@ -13,12 +13,15 @@ from torch.export import Dim, export
 
 import tosac
 from ethosu_sim import Payload, Relocation, Simulator, SimulatorError
-from exir_schema import read_program
+from exir_schema import STOCK_KERNELS, read_program
 from tosac import TosacError
 from tosac.cli import main
 from tosac.inspection import inspect_file
+from tosac.runtime import load_runners
 from tosac_tests.generative import CachedAttention, writer_and_reader
 from tosac_tests.judging import net, sqnr_db
+from tosac_tests.stock_runtime import StockRuntimeError
+from vm_builder import ExecutionError, VirtualMachine, from_program
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
 X = torch.linspace(-1, 1, 32).reshape(4, 8)
@@ -73,10 +76,28 @@ def test_a_buffer_that_one_method_only_reads_is_state_and_starts_with_its_value(
     modules = writer_and_reader()
     tosac.compile(with_examples(modules), target="portable").save(tmp_path / "two.pte")
     calls = [("read", [X]), ("write", [X]), ("read", [X]), ("reset", []), ("read", [X])]
-    first, _, second, _, third = stock_runtime.run_methods(tmp_path / "two.pte", calls)
+    first, _, second, _, third = stock_runtime.run_methods(tmp_path / "two.pte", calls, loaded_first=["write"])
     with torch.no_grad():
         np.testing.assert_allclose([first[0], third[0]], [modules["read"](X)] * 2, atol=1e-6)
         np.testing.assert_allclose(second[0], modules["read"].layer(modules["write"].layer(X) * 2 + X), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("methods", "later"), [(["write", "read"], "read"), (["write", "read"], "reset"), (["write"], "reset")]
+)
+def test_a_method_with_arenas_of_its_own_fails(methods, later, stock_runtime, tmp_path):
+    modules, inputs = writer_and_reader(), [X] * (later != "reset")
+    tosac.compile(with_examples({name: modules[name] for name in methods}), target="portable").save(tmp_path / "m.pte")
+    program = read_program(tmp_path / "m.pte")
+    apart = VirtualMachine(from_program(program), registry=dict.fromkeys(STOCK_KERNELS, lambda *_: None))
+    apart["write"](X.numpy())
+    with pytest.raises(ExecutionError, match="has not been loaded with this method's arenas"):
+        apart[later](*map(np.asarray, inputs))
+    # This runtime always shares its arenas, so there the first method is not loaded at all.
+    with pytest.raises(StockRuntimeError, match="error 0x12"):
+        stock_runtime.run_methods(tmp_path / "m.pte", [(later, inputs)])
+    assert stock_runtime.run_methods(tmp_path / "m.pte", [(later, inputs)], loaded_first=["write"])
+    assert len(load_runners(tmp_path / "m.pte", [later])[later].run(inputs)) == len(inputs)
 
 
 @pytest.mark.parametrize("target", [U55, U85])

@@ -1,6 +1,8 @@
-"""Firmware without a runtime, built for this computer: its kernels, its memory plan, and its folder."""
+"""Firmware without a runtime, built for this computer: its kernels, its memory plan, and its self-test."""
 
+import pickle
 import random
+import re
 import subprocess
 import tarfile
 
@@ -12,9 +14,11 @@ from torch.utils._pytree import tree_leaves
 import tosac
 from tosac import TosacError
 from tosac.emulation import FirmwareError
+from tosac.firmware.self_test import sample_calls
 from tosac_tests.host_firmware import STRICT, HostFirmware
 from tosac_tests.judging import U55, U85, net
 from tosac_tests.outside import outside_file
+from vm_builder import planned_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::tosac.AccuracyWarning")
 
@@ -87,8 +91,36 @@ def test_quantizing_rounds_ties_and_clamps_as_the_stock_kernel(tmp_path):
     compiled = tosac.compile(net(lambda m, x: x.relu() - x), (x,), U55, [x], io={"output0": "int8"})
     (step,) = (v.val.double_val for v in compiled._program.method().values if hasattr(v.val, "double_val"))
     firmware = built(compiled, tmp_path)
-    for hard in torch.arange(-600, 601) * (step / 2), x * 1e30, x * 3:
+    for hard in torch.arange(-600, 601) * (step / 2), x * 1e30, x * 3, x / 0:
         assert_same(firmware.run([hard]), compiled.run(hard))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_float_that_no_integer_holds_saturates_and_a_nan_gives_zero(dtype, tmp_path):
+    x = torch.tensor([torch.nan, torch.inf, -torch.inf, 2.0**31, -(2.0**31), 2.0**63, -1e30, 300.7, -1.9], dtype=dtype)
+    model = net(lambda m, x: [x.to(to) for to in (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)])
+    compiled = tosac.compile(model, (torch.zeros_like(x),), "portable")
+    assert_same(got := built(compiled, tmp_path).run([x]), compiled.run(x))
+    high, low = 2**31 - 1, -(2**31)
+    assert got[0].tolist() == [0, high, low, high, low, high, low, 300, -1]
+    assert got[1].tolist() == [0, 2**63 - 1, -(2**63), 2**31, low, 2**63 - 1, -(2**63), 300, -1]
+    assert_same([each[-2:] for each in got], model(x[-2:]))
+
+
+def test_a_division_by_zero_and_a_bad_row_are_errors_as_in_run(tmp_path):
+    def body(m, a, b, row):
+        m.rows.index_copy_(0, row, a[None])
+        return a // b, m.rows + a
+
+    a, b, row = torch.tensor([-7, -(2**62)]), torch.tensor([2, -1]), torch.tensor([1])
+    compiled = tosac.compile(net(body, rows=torch.zeros(3, 2, dtype=torch.int64)), (a, b, row), "portable")
+    firmware = built(compiled, tmp_path)
+    assert_same(firmware.run([a, b, row]), compiled.run(a, b, row))
+    for inputs, reason in ((a, b + 1, row), "divided by zero"), ((a, b, -row), "index"), ((a, b, row + 2**32), "index"):
+        with pytest.raises(TosacError, match="failed on these inputs"):
+            compiled.run(*inputs)
+        with pytest.raises(FirmwareError, match=reason):
+            firmware.run(inputs)
 
 
 def test_an_embedding_is_looked_up_and_its_index_checked(tmp_path):
@@ -135,7 +167,40 @@ def test_no_value_is_overwritten_while_it_is_needed(seed, tmp_path):
         if turn == 3:
             compiled.reset(), firmware.call("reset")
         inputs = draw() if io == "float" else [torch.randint(-128, 128, (5, 24), dtype=torch.int8) for _ in range(2)]
-        assert_same(firmware.run(inputs), compiled.run(*inputs))
+        assert_same(firmware.run(inputs), wanted := compiled.run(*inputs))
+        firmware.write([torch.full_like(x, 77) for x in inputs])
+        assert_same(firmware.read(), wanted)
+
+
+def test_no_methods_inputs_touch_anothers_outputs(tmp_path):
+    def passing(m, x, flag):
+        return x.reshape(-1), torch.cond(flag, lambda a: a.clone(), lambda a: a * a, (x,)), flag
+
+    inputs = {
+        "large": (torch.randn(40),),
+        "small": (torch.randn(3),),
+        "passing": (torch.randn(2, 3), torch.tensor(True)),
+    }
+    bodies = {"large": lambda m, x: (x * x)[:2], "small": lambda m, x: (x * x + x).expand(9, 3), "passing": passing}
+    compiled = tosac.compile({name: (net(bodies[name]), x) for name, x in inputs.items()}, target="portable")
+    firmware = built(compiled, tmp_path)
+    for name, x in inputs.items():
+        firmware.run(x, name)
+        for other, y in inputs.items():
+            firmware.write([torch.zeros_like(each) for each in y], other)
+        assert_same(firmware.read(name), bodies[name](None, *x))
+    plans = list(map(compiled._program.method, inputs))
+    read, written = (
+        {
+            byte
+            for plan in plans
+            for t in planned_tensors(compiled._program, plan.name)
+            if t.kind == kind
+            for byte in range(t.offset, t.offset + t.size)
+        }
+        for kind in ("input", "output")
+    )
+    assert read and written and read.isdisjoint(written)
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +208,7 @@ def small():
     torch.manual_seed(0)
     images = torch.randn(4, 8, 16, 16)
     model = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.ReLU()).eval()
-    return tosac.compile(model, (images[:1],), U55, images, io="int8")
+    return tosac.compile(model, (images[:1],), U55, images, io="int8", overlap_io=True)
 
 
 def test_inputs_and_outputs_are_not_held_twice(small, tmp_path):
@@ -158,7 +223,7 @@ def test_a_state_lies_where_the_npu_reads_it(tmp_path):
 
     x = torch.randn(32, 64)
     compiled = tosac.compile(
-        net(body, layer=nn.Linear(64, 64), hidden=torch.zeros(32, 64)), (x,), U85, [x] * 3, io="int8"
+        net(body, layer=nn.Linear(64, 64), hidden=torch.zeros(32, 64)), (x,), U85, [x] * 3, io="int8", overlap_io=True
     )
     assert built(compiled, tmp_path).manifest.ram < compiled.report.memory.scratch + x.numel()
 
@@ -192,14 +257,45 @@ def test_another_cpu_operator_is_refused_by_name(tmp_path):
     assert not (tmp_path / "kws").exists()
 
 
-def test_only_earlier_firmware_is_overwritten(small, tmp_path):
-    (tmp_path / "README.md").write_text("mine")
-    with pytest.raises(TosacError, match=r"would overwrite .*README\.md"):
-        small.save_firmware(tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["README.md"]
-    for runtime in "executorch", "NONE":
-        small.save_firmware(tmp_path / "kws", runtime)
-    assert {path.suffix for path in (tmp_path / "kws").iterdir()} == {".c", ".h", ".txt", ".md", ".json"}
+@pytest.mark.parametrize("runtime", ["none", "executorch"])
+def test_calibration_samples_are_stored_only_on_request(runtime, tmp_path):
+    samples = torch.randn(8, 1, 64)
+    compiled = tosac.compile(nn.Linear(64, 64).eval(), (samples[0],), U55, samples)
+
+    def holds_a_sample(data):
+        return any(x.numpy().tobytes() in data or compiled.run(x).numpy().tobytes() in data for x in samples)
+
+    for source, options in ("synthetic", {}), ("calibration", {"self_test": "calibration"}):
+        manifest = compiled.save_firmware(tmp_path, runtime, **options)
+        size, text = re.search(r"samples\[(\d+)\][^{]*{(.*?)}", (tmp_path / manifest.source).read_text(), re.S).groups()
+        assert holds_a_sample(bytes.fromhex(re.sub("0x|,", "", text))) == (source == "calibration")
+        assert re.search(rf"{int(size):,} bytes of flash .*{source}", (tmp_path / "README.md").read_text())
+    assert not holds_a_sample(pickle.dumps(compiled))
+
+
+def test_the_synthetic_input_fills_the_range_that_the_program_quantizes():
+    samples = torch.randn(8, 1, 256) * 1e-4
+    compiled = tosac.compile(nn.Linear(256, 256, bias=False).eval(), (samples[0],), U55, samples)
+    (call,) = sample_calls(compiled._outcomes, "synthetic")
+    assert len(set(torch.frombuffer(bytearray(call.outputs[0].data), dtype=torch.float32).tolist())) > 64
+
+
+def test_the_self_test_finds_inputs_that_the_model_takes(tmp_path, monkeypatch):
+    def picky(m, x, rows, step):
+        (total,) = torch.while_loop(lambda total: total < 9, lambda total: (total + step,), (torch.tensor(0),))
+        return x.index_select(0, rows), total
+
+    def needy(m, x, rows):
+        return x.index_select(0, rows - 100)
+
+    monkeypatch.setattr("tosac.firmware.self_test._STEPS_IN_LOOPS", 1000)
+    x, rows = torch.randn(8), torch.zeros(5, dtype=torch.int64)
+    built(tosac.compile(net(picky), (x, rows, torch.tensor(2)), "portable"), tmp_path)
+    compiled = tosac.compile(net(needy), (x, rows + 100), "portable")
+    with pytest.raises(TosacError, match="--self-test calibration"):
+        compiled.save_firmware(tmp_path / "needy", "none")
+    compiled.save_firmware(tmp_path / "needy", "none", self_test="calibration")
+    HostFirmware(tmp_path / "needy").call("self_test")
 
 
 def test_a_target_without_a_cortex_m_is_refused(tmp_path):

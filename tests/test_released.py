@@ -29,6 +29,7 @@ def test_every_name_parameter_and_flag_is_still_there(release):
     [
         (["x", "y=1", "w=0", "*", "v=3", "z=2"], False),
         (["x=0", "y=1", "z=2"], False),
+        (["x", "y=None", "*", "z=2"], False),
         (["y=1", "x", "*", "z=2"], True),
         (["x", "*", "y=1", "z=2"], True),
         (["x", "y", "*", "z=2"], True),

@@ -1,5 +1,6 @@
 """Firmware with both runtimes, built by Arm's GCC and run in QEMU."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -138,11 +139,21 @@ def test_firmware_gives_the_bits_of_run_in_the_ram_that_it_states(runtime, name,
                 continue
             wanted, got = tree_leaves(compiled.methods[method](*inputs)), board.run(inputs, method).outputs
             assert all(np.array_equal(a.numpy(), b) for a, b in zip(wanted, got, strict=True))
-        spare = board.firmware.ram - board.sizes.ram - board.heap
-        assert 0 <= spare <= (1024 if runtime == "executorch" else 0)
+        assert board.firmware.ram == board.sizes.ram + board.heap
+        assert (board.firmware.ram == compiled.report.memory.ram) == (runtime == "executorch")
         if runtime == "executorch":
             room = int(re.search(r"#define KWS_METHOD_ALLOCATOR_SIZE (\d+)", (folder / "kws.cpp").read_text())[1])
             assert 0 <= room - board.method_allocator_used() <= 32 + room // 20
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_nan_an_infinity_and_a_masks_value_are_quantized_as_in_run(runtime, tools, tmp_path):
+    x, compiled = torch.randn(ROWS), scenario("state", U55)[0]
+    x[0, :5] = torch.tensor([torch.nan, torch.inf, -torch.inf, torch.finfo().max, torch.finfo().min])
+    compiled.reset()
+    with virtual_board(saved(tmp_path, runtime, "state"), **tools(runtime)) as board:
+        board.init()
+        assert np.array_equal(board.run([x]).outputs[0], compiled.run(x))
 
 
 def test_a_function_of_the_c_library_may_round_differently(tools, tmp_path):
@@ -219,9 +230,44 @@ def test_from_the_command_line(tmp_path, capsys, monkeypatch):
     )
     assert command("emulate", "a b", "--build", "the build") == 0
     assert re.search(r"Self-test: passed\nFlash: .*\nRAM: .*\nCPU: [\d,]+ instructions", capsys.readouterr().out)
-    assert command("emulate", "a b", "--build", "the build", "--inputs", "x.npy", "-o", "board.npz") == 0
-    assert command("run", "m.pte", "--inputs", "x.npy", "-o", "host.npz") == 0
-    assert np.array_equal(np.load("board.npz")["output0"], np.load("host.npz")["output0"])
+    calls = [
+        "--method",
+        "forward",
+        "--inputs",
+        "x.npy",
+        "--method",
+        "reset",
+        "--method",
+        "forward",
+        "--inputs",
+        "x.npy",
+    ]
+    assert command("emulate", "a b", "--build", "the build", *calls, "-o", "board.npz") == 0
+    assert command("run", "m.pte", *calls, "-o", "host.npz") == 0
+    board, host = (np.load(name)["forward.output0"] for name in ("board.npz", "host.npz"))
+    assert np.array_equal(board, host) and np.array_equal(board[:3], board[3:])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda methods: methods.pop(), "a method that firmware.json does not list"),
+        (lambda methods: methods[0]["inputs"][0]["shape"].append(2), "firmware.json does not describe"),
+        (lambda methods: methods[0]["outputs"].clear(), "firmware.json does not describe"),
+    ],
+)
+def test_a_manifest_that_does_not_describe_its_firmware_is_an_error(change, message, tools, tmp_path, capsys):
+    path = saved(tmp_path, "none", "two_methods") / "firmware.json"
+    change((manifest := json.loads(path.read_text()))["methods"])
+    path.write_text(json.dumps(manifest))
+    assert command("emulate", path.parent, "--build", tools("none")["build"]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_build_leaves_a_folder_with_other_files_alone(tmp_path, capsys):
+    (tmp_path / "Makefile").write_text("mine")
+    assert command("emulate", saved(tmp_path, "none"), "--build", tmp_path) == 1
+    assert "new or empty folder" in capsys.readouterr().err and (tmp_path / "Makefile").read_text() == "mine"
 
 
 def test_what_is_missing_is_named(tmp_path, capsys, monkeypatch):

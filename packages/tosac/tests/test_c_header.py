@@ -1,4 +1,6 @@
+import re
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -51,6 +53,14 @@ def test_firmware_sees_the_program_and_its_constants(program, tmp_path, language
     assert np.float32(scale) == np.float32(INPUTS[0].scale)
     assert name.decode() == AWKWARD
     assert data == ex.serialize_program(program)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems name their sections differently")
+def test_the_program_lies_in_the_npus_section_by_default(program):
+    source = render_c_header(program, name="net", inputs=[], outputs=[]) + "const uint8_t *used = net_pte;"
+    command = ["cc", "-xc", "-S", "-", "-o", "-"]
+    assembly = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    assert re.findall(r"\.section\s+([\w.]+)", assembly.partition("net_pte:")[0])[-1] == "network_model_sec"
 
 
 def test_headers_of_any_name_compile_side_by_side(program):

@@ -50,6 +50,7 @@ class HostFirmware:
         if not shutil.which("cc"):
             pytest.skip("needs a C compiler")
         self.manifest, library = read_manifest(folder), folder / "host.so"
+        self._methods = {method.name: method for method in self.manifest.methods}
         (folder / "driver.c").write_text(_DRIVER)
         sources, include = [folder / self.manifest.source, folder / "driver.c"], files("tosac.emulation") / "sources"
         subprocess.run(["cc", *STRICT, "-O2", "-shared", "-fPIC", f"-I{include}", *sources, "-o", library], check=True)
@@ -62,11 +63,16 @@ class HostFirmware:
             raise FirmwareError(function, status)
 
     def run(self, inputs: Sequence[torch.Tensor], name: str = "forward") -> list[torch.Tensor]:
-        (method,) = (each for each in self.manifest.methods if each.name == name)
-        for port, x in zip(method.inputs, inputs, strict=True):
+        self.write(inputs, name)
+        self.call("run", self._methods[name].prefix)
+        return self.read(name)
+
+    def write(self, inputs: Sequence[torch.Tensor], name: str = "forward") -> None:
+        for port, x in zip(self._methods[name].inputs, inputs, strict=True):
             ctypes.memmove(self._address(port.function), x.contiguous().numpy().tobytes(), port.size)
-        self.call("run", method.prefix)
-        results = ((port, ctypes.string_at(self._address(port.function), port.size)) for port in method.outputs)
+
+    def read(self, name: str = "forward") -> list[torch.Tensor]:
+        results = ((p, ctypes.string_at(self._address(p.function), p.size)) for p in self._methods[name].outputs)
         return [torch.from_numpy(np.frombuffer(data, p.dtype).reshape(p.shape).copy()) for p, data in results]
 
     def _address(self, name: str) -> int:

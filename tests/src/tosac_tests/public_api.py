@@ -59,8 +59,8 @@ def _takes_every_call(old: list[str] | None, new: list[str] | None) -> bool:
 
 
 def _accepts(old: str, new: str) -> bool:
-    """A parameter may gain a default, but not lose or change one."""
-    return old in (new, new.partition("=")[0])
+    """A parameter may gain a default, but not lose or change one, except to None: the other arguments then decide."""
+    return old in (new, new.partition("=")[0]) or new == f"{old.partition('=')[0]}=None"
 
 
 def _split(parameters: list[str]) -> tuple[list[str], list[str]]:

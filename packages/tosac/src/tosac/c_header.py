@@ -6,12 +6,17 @@ from typing import Protocol, TypeAlias
 
 from exir_schema import Program, ScalarType, serialize_program
 from tosac.c_text import byte_lines, identifier, string
-from tosac.host_memory import host_ram, kernel_scratch, planned_arenas, temporary_memory
+from tosac.cache_lines import whole_lines
+from tosac.host_memory import StockMemory, kernel_scratch, method_allocator, planned_arenas, temporary_memory
 from tosac.names import RESET
 
 _ALIGNMENT = 16  # What the runtime needs for constants, and the Ethos-U driver for its payload.
 _SCALES = "Where there is a scale, real = SCALE * (integer - ZERO_POINT)."
 _ABOUT_RESET = "The method that starts a new sequence. Load it with the same arenas as the others."
+_ABOUT_OUTPUTS = {
+    False: "The outputs stay valid until the next call of a method, whatever inputs are set.",
+    True: "Inputs and outputs share memory, to save RAM: SETTING ANY INPUT DESTROYS THE OUTPUTS.",
+}
 
 _Constants: TypeAlias = list[tuple[str, int | str]]
 
@@ -49,6 +54,7 @@ def render_c_header(
     methods: Sequence[Method] = (),
     scratch: int = 0,
     fast_scratch: int = 0,
+    overlap_io: bool = False,
 ) -> str:
     """A header for C11 and C++11. Every name in it starts with `name`, which may be any text.
 
@@ -70,15 +76,19 @@ def render_c_header(
             ("SCRATCH_SIZE", scratch),
             ("FAST_SCRATCH_SIZE", fast_scratch),
         ],
-        "What CPU kernels take from the temporary allocator, and all of the above together.": [
-            ("KERNEL_SCRATCH_SIZE", kernel_scratch(program)),
-            ("RAM_SIZE", host_ram(program) + scratch + fast_scratch),
+        "What CPU kernels take from the temporary allocator.": [("KERNEL_SCRATCH_SIZE", kernel_scratch(program))],
+        "The method allocator, for every method that computes, on a 32-bit CPU.": [
+            ("METHOD_ALLOCATOR_SIZE", method_allocator(plan for plan in program.execution_plan if any(plan.calls()))),
         ],
         "The temporary allocator, which delegates and kernels take turns to use, and the kernels to link.": [
             ("TEMP_ALLOCATOR_SIZE", temporary_memory(program, scratch)),
             ("KERNEL_COUNT", len(kernels)),
             *([("KERNEL_NAMES", f"{{{', '.join(map(string, kernels))}}}")] if kernels else []),
         ],
+        "All the RAM but the stack that the model's methods need on ExecuTorch's runtime.": [
+            ("RAM_SIZE", StockMemory(program, scratch).ram + whole_lines(fast_scratch)),
+        ],
+        _ABOUT_OUTPUTS[overlap_io]: [("IO_OVERLAPS", int(overlap_io))],
         **(
             dict(_methods(methods))
             if methods
@@ -95,12 +105,16 @@ def render_c_header(
     for comment, constants in sections.items():
         lines += [f"/* {comment} */", *(f"#define {prefix}_{key} {value}" for key, value in constants), ""]
     lines += [
-        '/* Define this before #include to place the array, as in __attribute__((section("network_model_sec"))). */',
-        f"#ifndef {prefix}_PTE_ATTRIBUTES",
-        f"#define {prefix}_PTE_ATTRIBUTES",
+        "/* The NPU must reach the array. Define this before #include if your linker script has another section. */",
+        f"#if !defined({prefix}_PTE_ATTRIBUTES) && !defined(__APPLE__) && !defined(_WIN32)",
+        f'#define {prefix}_PTE_ATTRIBUTES __attribute__((section("network_model_sec")))',
         "#endif",
         "",
-        f"alignas({_ALIGNMENT}) static const uint8_t {array}[{prefix}_PTE_SIZE] {prefix}_PTE_ATTRIBUTES = {{",
+        f"alignas({_ALIGNMENT}) static const uint8_t {array}[{prefix}_PTE_SIZE]",
+        f"#ifdef {prefix}_PTE_ATTRIBUTES",
+        f"{prefix}_PTE_ATTRIBUTES",
+        "#endif",
+        "= {",
     ]
     return "\n".join([*lines, *byte_lines(data), "};", "", "#endif", ""])
 

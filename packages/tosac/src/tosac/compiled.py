@@ -6,15 +6,19 @@ from pathlib import Path
 
 from exir_schema import write_program
 from tosac.c_header import render_c_header
-from tosac.errors import TosacError
+from tosac.errors import TosacError, choose
 from tosac.firmware.folder import write_firmware
+from tosac.firmware.footprint import footprint
 from tosac.firmware.manifest import Manifest
+from tosac.firmware.ownership import check_is_no_firmware_file
+from tosac.firmware.support import check_firmware
 from tosac.guard import translated
 from tosac.methods import CompiledMethod, Methods, Runners
 from tosac.names import FORWARD
-from tosac.options import Options
-from tosac.output import StrPath, write_file, writing
+from tosac.options import RUNTIMES, SELF_TESTS, Options
+from tosac.output import StrPath, all_or_nothing, expanded, write_file, writing
 from tosac.pipeline import Outcome, Partition
+from tosac.pipeline.limits import shortfall
 from tosac.report import Report, build_report
 from tosac.runtime import graph_files
 from tosac.targets import Target
@@ -26,7 +30,7 @@ class CompiledModel:
     def __init__(self, outcome: Outcome | Sequence[Outcome], target: Target, options: Options) -> None:
         self._outcomes = [outcome] if isinstance(outcome, Outcome) else list(outcome)
         self._program, self._target, self._options = self._outcomes[0].program, target, options
-        self._runners = Runners(self._outcomes)
+        self._runners, self._max_ram = Runners(self._outcomes), options.max_ram
 
     @property
     def partitions(self) -> Sequence[Partition]:
@@ -70,11 +74,14 @@ class CompiledModel:
 
     def save_tosa(self, folder: StrPath) -> None:
         """Write each delegate's TOSA file, which `tosac run` needs for a VGF program."""
-        for name, data in graph_files([partition.tosa for partition in self.partitions]).items():
-            write_file(Path(folder, name), data)
+        with all_or_nothing():
+            for name, data in graph_files([partition.tosa for partition in self.partitions]).items():
+                write_file(Path(folder, name), data)
 
     def save_c_header(self, path: StrPath) -> None:
         """Write the program as a C array, with its sizes, shapes, scales and zero points as constants."""
+        check_is_no_firmware_file(expanded(path))
+        self._ram_on("executorch")
         report = self.report
         is_plain = [method.name for method in report.methods] == [FORWARD]
         header = render_c_header(
@@ -85,20 +92,39 @@ class CompiledModel:
             methods=() if is_plain else report.methods,
             scratch=report.memory.scratch,
             fast_scratch=report.memory.fast_scratch,
+            overlap_io=report.memory.overlap_io,
         )
         write_file(path, header.encode())
 
-    def save_firmware(self, folder: StrPath, runtime: str = "executorch") -> Manifest:
+    def save_firmware(self, folder: StrPath, runtime: str | None = None, *, self_test: str = "synthetic") -> Manifest:
         """Write a folder of C with the program, its functions and a self-test. The folder's name starts their names.
 
-        `runtime` is "executorch" for the stock runtime, or "none" for plain C that needs only Arm's driver.
+        `runtime` is "executorch" for the stock runtime, or "none" for plain C that needs only Arm's driver; by default
+        the one that the model was compiled for. With `self_test="calibration"` the firmware stores real samples.
         """
+        check_firmware(self._target)
+        runtime = choose("runtime", runtime or self.report.memory.runtime, RUNTIMES)
+        self_test = choose("self-test", self_test, SELF_TESTS)
         with translated():
-            return write_firmware(Path(folder).expanduser(), runtime, self._outcomes, self.report, self._target)
+            return write_firmware(
+                expanded(folder), runtime, self._ram_on(runtime), self_test, self._outcomes, self.report
+            )
+
+    def _ram_on(self, runtime: str) -> int:
+        """The limit was met for one runtime, and holds for the other too."""
+        memory = self.report.memory
+        ram = footprint(self._program, runtime, memory.overlap_io, memory.scratch, memory.fast_scratch).ram
+        if self._max_ram and ram > self._max_ram:
+            raise TosacError(
+                f"{shortfall('RAM', ram, self._max_ram)} That is on the runtime {runtime}, and it was fitted to "
+                f"{memory.runtime}. Compile with runtime={runtime!r} (--runtime {runtime})."
+            )
+        return ram
 
     def __getstate__(self) -> dict[str, object]:
         """A copy has the finished report, and starts from the initial state."""
-        return {"_outcomes": self._outcomes, "_program": self._program, "_target": self._target, "report": self.report}
+        kept = ("_outcomes", "_program", "_target", "_max_ram", "report")
+        return {name: getattr(self, name) for name in kept}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)

@@ -9,6 +9,7 @@ from arm_passes import ArmPass, Rule
 from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
 from tosac.errors import AccuracyError, AccuracyWarning, MemoryWarning, UnusedOptionWarning
+from tosac.firmware.support import check_firmware
 from tosac.guard import guarded, old_objects_ignored
 from tosac.inputs import Calls, Data, MethodSources, Model, ModelSource, Samples, methods_of, open_methods
 from tosac.options import MeanAndStd, Options, Sizes, options_from
@@ -41,6 +42,8 @@ def compile(
     channels_last_io: bool = False,
     fallback: bool = True,
     optimize: str = Options.optimize,
+    runtime: str = Options.runtime,
+    overlap_io: bool = False,
     max_ram: int | None = None,
     max_sram: int | None = None,
     max_flash: int | None = None,
@@ -72,6 +75,7 @@ def compile(
         accept_loss: neither widen nor refuse, but warn with `AccuracyWarning`. It is for untrained models.
         weight_bits: 8, 4, or "auto": the finest that fit `max_flash`, or else the coarsest that hold the floor.
         evaluation: other samples than calibration's, on which the report's errors are measured.
+        runtime: what firmware will build on, "executorch" or "none". The RAM figure is that runtime's.
         max_ram: the bytes that firmware may reserve in all. Layers are tiled if that is needed to fit.
         verify: whether to execute each Ethos-U payload, and repair it where it differs from its TOSA graph.
         progress: whether to show progress on standard error; by default, only on a terminal.
@@ -91,6 +95,8 @@ def compile(
         channels_last_io=channels_last_io,
         fallback=fallback,
         optimize=optimize,
+        runtime=runtime,
+        overlap_io=overlap_io,
         max_ram=max_ram,
         max_sram=max_sram,
         max_flash=max_flash,
@@ -106,6 +112,8 @@ def compile(
         trust_pickle=trust_pickle,
     )
     check_backend(chosen, options)
+    if options.runtime == "none":
+        check_firmware(chosen)
     with guarded(), old_objects_ignored(), show_progress(progress) as display, ExitStack() as stack:
         display.stage("Reading the model")
         opened = stack.enter_context(open_methods(model, example_inputs, options.trust_pickle))

@@ -31,6 +31,8 @@ OVERRIDES = ("int8", "a16w8", "a16w16", "int4", "float")
 WEIGHT_BITS: tuple[int | str, ...] = (8, 4, "auto")
 IO_TYPES = ("float", "int8", "int16", "uint8")
 GOALS = ("performance", "size")
+RUNTIMES = ("executorch", "none")
+SELF_TESTS = ("synthetic", "calibration")
 ALL_PORTS = "*"
 
 Sizes: TypeAlias = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
@@ -72,6 +74,8 @@ class Options:
     ports: Ports = field(default_factory=dict)
     """What `io` says of single ports: a type, or the input to which an output is tied."""
     normalize: Normalizations = field(default_factory=dict)
+    runtime: str = "executorch"
+    overlap_io: Flag = False
 
     @property
     def widens(self) -> bool:
@@ -89,6 +93,7 @@ class Options:
             weight_bits=_weight_bits(self.weight_bits),
             io=choose("I/O type", self.io, IO_TYPES),
             optimize=choose("optimization goal", self.optimize, GOALS),
+            runtime=choose("runtime", self.runtime, RUNTIMES),
         )
         self._set(**checked_fields(Options, vars(self)))
         self._set(overrides={key: choose(f"precision for {key}", to, OVERRIDES) for key, to in self.overrides.items()})

@@ -9,11 +9,11 @@ from arm_passes.errors import ArmPassError
 def quantize_per_tensor(
     x: torch.Tensor, scale: float, zero_point: int, qmin: int, qmax: int, dtype: torch.dtype
 ) -> torch.Tensor:
-    """Quantizes `x` to the same bits as ExecuTorch's kernel of this name."""
+    """Quantizes `x` to the same bits as ExecuTorch's kernel of this name. A NaN gives 0."""
     # The kernel multiplies by a float32 reciprocal. Dividing would round some values the other way.
     reciprocal = float(np.float32(1) / np.float32(scale))
     steps = (x * reciprocal).float().round() + zero_point
-    return steps.double().clamp(qmin, qmax).to(dtype)
+    return steps.double().clamp(qmin, qmax).nan_to_num(0).to(dtype)
 
 
 def dequantize_per_tensor(

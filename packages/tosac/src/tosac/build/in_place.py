@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from arm_passes.host import call_delegate
-from arm_passes.program import COND, WHILE_LOOP, Program, value_of
+from arm_passes.program import COND, WHILE_LOOP, Program, body_of, outputs_of, placeholders_of, value_of
 from tosac.build.payload import Payload
 from tosac.targets import ETHOS_U_BACKEND
 
@@ -63,6 +63,19 @@ def aliases(nodes: Iterable[Node]) -> set[Node]:
         fresh = [user for user in pending.pop().users if user.target in _MAY_RETURN_AN_OPERAND and user not in found]
         found.update(fresh)
         pending += fresh
+    return found
+
+
+def storage_of(node: Node) -> set[Node]:
+    """The nodes of its graph whose memory it may be: a view has none of its own, and neither has a branch's result."""
+    node = _unviewed(node)
+    if node.target is not operator.getitem or (call := cast(Node, node.args[0])).target is not COND:
+        return {node}
+    found, operands = {node}, cast(Sequence[Node], call.args[3])
+    for body in map(body_of, call.args[1:3]):
+        inner = storage_of(outputs_of(body)[cast(int, node.args[1])])
+        passed = (operand for own, operand in zip(placeholders_of(body), operands, strict=True) if own in inner)
+        found.update(*map(storage_of, passed))
     return found
 
 

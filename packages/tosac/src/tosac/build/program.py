@@ -9,7 +9,7 @@ import exir_schema
 from arm_passes.program import Program, outputs_of, value_of
 from tosac.build.arrays import tensor_type
 from tosac.build.emitter import GraphEmitter
-from tosac.build.in_place import aliases, plan_in_place
+from tosac.build.in_place import aliases, plan_in_place, storage_of
 from tosac.build.payload import Payload
 from tosac.build.state import States
 from tosac.build.weight_pool import pool_weights
@@ -34,8 +34,13 @@ def build_program(
     return link_methods({FORWARD: Body(program, payloads)}, constant_methods)
 
 
-def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int | float]) -> exir_schema.Program:
-    """The verified ExecuTorch program. States of one name are one, and `reset` is added if there are any."""
+def link_methods(
+    methods: Mapping[str, Body], constant_methods: Mapping[str, int | float], overlap_io: bool = False
+) -> exir_schema.Program:
+    """The verified ExecuTorch program. States of one name are one, and `reset` is added if there are any.
+
+    Without `overlap_io`, no output shares a byte with an input of any method.
+    """
     builder, states = ExecBuilder(), States({name: body.program for name, body in methods.items()})
     if taken := methods.keys() & constant_methods:
         raise TosacError(f"The name {min(taken)} is needed for a port's scale or zero point. Rename that method.")
@@ -46,7 +51,7 @@ def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int
         methods = {name: Body(body.program, [next(pooled) for _ in body.payloads]) for name, body in methods.items()}
     try:
         for name, body in methods.items():
-            _emit_method(builder, name, body, states)
+            _emit_method(builder, name, body, states, overlap_io)
         for name, constant in constant_methods.items():
             with builder.method(name):
                 builder.emit_return([constant])
@@ -54,7 +59,7 @@ def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int
             with builder.method(RESET):
                 states.emit_reset(builder)
                 builder.emit_return([])
-        built = to_program(builder.get(), shared=states.placement)
+        built = to_program(builder.get(), shared=states.placement, keep_outputs=not overlap_io)
     except VMError as error:
         raise TosacError(f"The model cannot be written as an ExecuTorch program: {error}") from error
     if pool:
@@ -66,7 +71,7 @@ def link_methods(methods: Mapping[str, Body], constant_methods: Mapping[str, int
     return built
 
 
-def _emit_method(builder: ExecBuilder, name: str, body: Body, all_states: States) -> None:
+def _emit_method(builder: ExecBuilder, name: str, body: Body, all_states: States, overlap_io: bool) -> None:
     program, in_place = body.program, plan_in_place(body.program, body.payloads)
     delegates = [builder.declare_delegate(p.backend, p.data, p.compile_specs) for p in body.payloads]
     results, input_count, output_count = outputs_of(program.module), len(program.inputs), len(program.outputs)
@@ -82,6 +87,8 @@ def _emit_method(builder: ExecBuilder, name: str, body: Body, all_states: States
         operands = GraphEmitter(builder, delegates, in_place).emit(program.module, [*inputs, *states])
         # Whatever still lives in a state's memory must be saved before any state is overwritten.
         endangered = aliases(changed)
+        if not overlap_io:
+            endangered |= {node for node in program.outputs if not storage_of(node).isdisjoint(program.inputs)}
         operands = [
             builder.emit_clone(operand) if node in endangered else operand
             for node, operand in zip(results, operands, strict=True)

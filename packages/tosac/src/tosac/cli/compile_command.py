@@ -11,9 +11,10 @@ from typer import Argument, Option
 
 import tosac
 from tosac.cli.arguments import check_outputs, parse_bytes, parse_io, parse_normalizations, parse_pairs, parse_sizes
-from tosac.errors import AccuracyError, TosacError
-from tosac.firmware.manifest import RUNTIMES, check_firmware
-from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, Options
+from tosac.errors import AccuracyError, TosacError, choose
+from tosac.firmware.support import check_firmware
+from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, RUNTIMES, SELF_TESTS, Options
+from tosac.output import all_or_nothing
 from tosac.targets import DEFAULT_TARGET, parse_target
 
 _TUNING_SECONDS = 60.0
@@ -34,8 +35,12 @@ def compile_command(
     c_header: Annotated[Path | None, Option(metavar="FILE", help="Write the program as a C header too.")] = None,
     firmware: Annotated[Path | None, Option(metavar="DIR", help="Write a folder of C that runs the program.")] = None,
     runtime: Annotated[
-        str | None, Option(metavar="|".join(RUNTIMES), help="What that folder builds on. By default executorch.")
+        str, Option(metavar="|".join(RUNTIMES), help="What firmware builds on, and so whose RAM is counted.")
+    ] = Options.runtime,
+    self_test: Annotated[
+        str | None, Option(metavar="|".join(SELF_TESTS), help="The inputs that firmware stores. By default synthetic.")
     ] = None,
+    overlap_io: Annotated[bool, Option("--overlap-io", help="Save RAM: writing an input may destroy outputs.")] = False,
     dump_tosa: Annotated[Path | None, Option(metavar="DIR", help="Save each delegate's TOSA file.")] = None,
     evaluation: Annotated[Path | None, Option("--eval", metavar="DATA", help="Measure the error on these.")] = None,
     precision: Annotated[
@@ -85,9 +90,11 @@ def compile_command(
 ) -> None:
     """Compile a PyTorch model into an ExecuTorch program."""
     parsed = parse_target(target)  # A slip here is answered before torch is imported.
-    if runtime and not firmware:
-        raise TosacError("--runtime chooses what firmware builds on. Give --firmware DIR too, or drop it.")
-    runtime = check_firmware(parsed, runtime or RUNTIMES[0]) if firmware else None
+    if self_test and not firmware:
+        raise TosacError("--self-test chooses the inputs that firmware stores. Give --firmware DIR too, or drop it.")
+    self_test = choose("self-test", self_test or SELF_TESTS[0], SELF_TESTS)
+    if firmware:
+        check_firmware(parsed)
     output = output or Path(f"{model.stem}.pte")
     check_outputs([output, c_header, *(report or ())], [model, calibration, evaluation, vela_config])
     sizes = parse_sizes(size or ())
@@ -116,6 +123,8 @@ def compile_command(
             channels_last_io=channels_last_io,
             fallback=not no_fallback,
             optimize=optimize,
+            runtime=runtime,
+            overlap_io=overlap_io,
             max_ram=parse_bytes(max_ram),
             max_sram=parse_bytes(max_sram),
             max_flash=parse_bytes(max_flash),
@@ -130,16 +139,17 @@ def compile_command(
             trust_pickle=trust_pickle,
         )
     text = compiled.report.to_text(None) if verbose else str(compiled.report)
-    if firmware and runtime:
-        ram = compiled.save_firmware(firmware, runtime).ram
-        text += f"\n\nWrote firmware to {firmware}. It needs {ram:,} bytes of RAM, and a stack."
-    for path in report or ():
-        compiled.report.save(path)
-    if dump_tosa:
-        compiled.save_tosa(dump_tosa)
-    if c_header:
-        compiled.save_c_header(c_header)
-    compiled.save(output)  # Last, so that any failure leaves the old program in place.
+    with all_or_nothing():
+        if firmware:
+            ram = compiled.save_firmware(firmware, self_test=self_test).ram
+            text += f"\n\nWrote firmware to {firmware}. It needs {ram:,} bytes of RAM, and a stack."
+        for path in report or ():
+            compiled.report.save(path)
+        if dump_tosa:
+            compiled.save_tosa(dump_tosa)
+        if c_header:
+            compiled.save_c_header(c_header)
+        compiled.save(output)
     print(f"{text}\n\nWrote {output}", flush=True)
     for warning in compiled.report.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)

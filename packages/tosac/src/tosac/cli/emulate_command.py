@@ -11,6 +11,7 @@ from typer import Argument, Option
 from tosac.cli.arguments import check_outputs
 from tosac.cli.batches import InputsOption, MethodOption, OutputOption, run_batches
 from tosac.errors import TosacError
+from tosac.names import RESET
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,7 +44,7 @@ def emulate_command(
             names = method or [board.method().name]
             runners = {name: _BoardRunner(board, name) for name in names}
             run_batches(runners, names, inputs or [], output)
-            counts = {name: runner.instructions for name, runner in runners.items()}
+            counts = {name: runner.instructions for name, runner in runners.items() if runner.instructions}
         else:
             counts = board.self_test()
             print("Self-test: passed")
@@ -61,11 +62,16 @@ class _BoardRunner:
         from tosac.runtime.runner import TensorType
 
         self._board, self._name, self.instructions = board, name, list[int]()
-        self.inputs = [TensorType(p.name, p.shape, getattr(torch, p.dtype)) for p in board.method(name).inputs]
+        self._is_reset = name == RESET and all(method.name != RESET for method in board.firmware.methods)
+        ports = () if self._is_reset else board.method(name).inputs
+        self.inputs = [TensorType(port.name, port.shape, getattr(torch, port.dtype)) for port in ports]
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         from tosac.build.arrays import to_array, to_tensor
 
+        if self._is_reset:
+            self._board.reset()
+            return []
         call = self._board.run(list(map(to_array, inputs)), self._name)
         self.instructions.append(call.instructions)
         return list(map(to_tensor, call.outputs))

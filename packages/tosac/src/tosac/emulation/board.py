@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,19 +12,15 @@ from tosac.emulation.building import build_image
 from tosac.emulation.link import INSTRUCTIONS_PER_TICK, Link, started
 from tosac.emulation.npu import Job, SimulatedNpu
 from tosac.errors import TosacError
-from tosac.firmware.manifest import CMethod, CPort, Manifest, read_manifest
-from tosac.output import StrPath
+from tosac.firmware.manifest import MANIFEST, CMethod, CPort, Manifest, read_manifest
+from tosac.firmware.statuses import STATUSES
+from tosac.output import StrPath, expanded
 from vm_builder import TensorType
 
 _SELF_TEST, _INIT, _RESET, _ALLOCATOR_USED, _FIRST_METHOD = range(5)
 _DONE, _NPU_JOB, _MEASURED = 1, 2, 3
 _DRIVER_ALIGNMENT = 16
-_STATUSES = {
-    -1: "the program's bytes are damaged",
-    -2: "an output is wrong",
-    -3: "the NPU's driver failed",
-    -4: "an index is out of range",
-}
+_STATUSES = {status.number: status.reason for status in STATUSES}
 
 
 class FirmwareError(TosacError):
@@ -113,6 +108,8 @@ class Board:
                 self._run_job()
             else:
                 number, low, high = link.receive_words(3)
+                if number >= len(self.firmware.methods):
+                    raise TosacError(f"The firmware has a method that {MANIFEST} does not list. Write a new folder.")
                 self._measured.setdefault(self.firmware.methods[number].name, []).append(_instructions(low, high))
         if kind != _DONE:
             raise TosacError(f"The firmware aborted or crashed, with the fault status {link.receive_words(1)[0]:#x}.")
@@ -151,12 +148,12 @@ def virtual_board(
     npu: Callable[[Job], bytes] | None = None,
 ) -> Iterator[Board]:
     """Builds the folder that `save_firmware` wrote, and starts it. The options are those of `tosac emulate`."""
-    source = Path(folder).expanduser()
-    checkout, compiler = (Path(path).expanduser() if path else None for path in (executorch, flatc))
+    source = expanded(folder)
+    checkout, compiler = (expanded(path) if path else None for path in (executorch, flatc))
     firmware = read_manifest(source)
     if not timeout > 0:
         raise TosacError(f"The timeout is {timeout} seconds. Give a positive number.")
     with ExitStack() as stack:
-        place = Path(build or stack.enter_context(tempfile.TemporaryDirectory(prefix="tosac-"))).expanduser()
+        place = expanded(build or stack.enter_context(tempfile.TemporaryDirectory(prefix="tosac-")))
         image = build_image(source, firmware, place, checkout, compiler)
         yield Board(firmware, stack.enter_context(started(image, timeout)), npu or SimulatedNpu())

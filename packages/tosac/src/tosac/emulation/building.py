@@ -14,6 +14,7 @@ QEMU = "qemu-system-arm"
 _SOURCES = Path(__file__).with_name("sources")
 _GCC = "gcc-arm-none-eabi libnewlib-arm-none-eabi libstdc++-arm-none-eabi-newlib"
 _PACKAGES = {"arm-none-eabi-g++": _GCC, QEMU: QEMU, "cmake": "cmake", "make": "make"}
+_COMMANDS = "board_commands.c"
 _SHOWN_LINES = 12
 
 
@@ -30,7 +31,9 @@ def build_image(folder: Path, firmware: Manifest, build: Path, executorch: Path 
     settings = {"FIRMWARE": str(folder.resolve()), "FIRMWARE_TARGET": f"{firmware.name}_firmware"}
     if firmware.runtime != "none":
         settings |= _runtime_settings(executorch, flatc)
-    write_file(build / "board_commands.c", render("board_commands.c", firmware=firmware).encode())
+    if build.is_dir() and any(build.iterdir()) and not (build / _COMMANDS).exists():
+        raise TosacError(f"Building in {build} could overwrite the files there. Give --build a new or empty folder.")
+    write_file(build / _COMMANDS, render("board_commands.c", firmware=firmware).encode())
     _run("cmake", "-G", "Unix Makefiles", "-S", _SOURCES, "-B", build, *(f"-D{k}={v}" for k, v in settings.items()))
     _run("cmake", "--build", build, "--parallel", str(os.cpu_count() or 1))
     return build.resolve() / "board.elf"

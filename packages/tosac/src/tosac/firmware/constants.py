@@ -4,7 +4,7 @@ import hashlib
 import zlib
 
 from tosac.c_text import byte_lines
-from tosac.firmware.cache_lines import CACHE_LINE
+from tosac.cache_lines import CACHE_LINE
 
 
 class Constants:

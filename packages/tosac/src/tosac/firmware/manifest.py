@@ -3,20 +3,22 @@
 import json
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints, TypeAdapter, ValidationError
 
 from exir_schema import ScalarType
 from tosac.c_header import Method, method_keys
 from tosac.c_text import identifier
-from tosac.errors import TosacError, choose
+from tosac.errors import TosacError
 from tosac.names import FORWARD
-from tosac.targets import Target
+from tosac.options import RUNTIMES
 
 MANIFEST = "firmware.json"
-RUNTIMES = ("executorch", "none")
-_VERSION = 1
+_VERSION = 2
 # With one of these names, the folder's header would hide one of the C library's, or its functions the driver's.
 _TAKEN = re.compile(
     r"assert|complex|ctype|endian|errno|et|ethosu(_.*)?|executorch|features|fenv|float|inttypes|limits|locale|malloc"
@@ -24,6 +26,12 @@ _TAKEN = re.compile(
 )
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "bool", "float16": "uint16_t", "bfloat16": "uint16_t"}
 _C_TYPES |= {"complex64": "float", "complex128": "double"}
+_DTYPES = r"bool|u?int(8|16|32|64)|b?float16|float32|float64|complex64|complex128"
+
+_Identifier: TypeAlias = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
+_FileName: TypeAlias = Annotated[str, StringConstraints(pattern=r"^\w+\.\w+$")]
+_Dtype: TypeAlias = Annotated[str, StringConstraints(pattern=f"^({_DTYPES})$")]
+_Runtime: TypeAlias = Annotated[str, StringConstraints(pattern=f"^({'|'.join(RUNTIMES)})$")]
 
 
 @dataclass(frozen=True)
@@ -31,11 +39,11 @@ class CPort:
     """`function` gives its address."""
 
     name: str
-    shape: tuple[int, ...]
-    dtype: str
+    shape: tuple[NonNegativeInt, ...]
+    dtype: _Dtype
     scale: float | None
     zero_point: int | None
-    function: str
+    function: _Identifier
 
     @property
     def size(self) -> int:
@@ -51,7 +59,7 @@ class CMethod:
     """`prefix` starts the names of its functions and constants."""
 
     name: str
-    prefix: str
+    prefix: _Identifier
     inputs: tuple[CPort, ...]
     outputs: tuple[CPort, ...]
 
@@ -60,11 +68,15 @@ class CMethod:
 class Manifest:
     """`name` starts every C name. `ram` is all that the firmware needs, but for its stack."""
 
-    name: str
-    runtime: str
+    name: _Identifier
+    runtime: _Runtime
     target: str
-    methods: tuple[CMethod, ...]
-    ram: int = 0
+    methods: Annotated[tuple[CMethod, ...], Field(min_length=1)]
+    ram: NonNegativeInt = 0
+    overlap_io: bool = True
+    """Whether writing an input may destroy an output."""
+    files: Mapping[_FileName, str | None] = field(default_factory=dict)
+    """What tosac wrote beside the manifest, with the SHA-256 of each where it is known."""
 
     @property
     def main(self) -> CMethod:
@@ -75,15 +87,26 @@ class Manifest:
     def source(self) -> str:
         return f"{self.name}.c" if self.runtime == "none" else f"{self.name}.cpp"
 
+    @property
+    def templates(self) -> dict[str, str]:
+        """The files that such a firmware has, each with the template that it is made from."""
+        common = {f"{self.name}.h": "api.h", "CMakeLists.txt": "CMakeLists.txt", "README.md": "README.md"}
+        stock = {
+            self.source: "executorch.cpp",
+            "executorch.cmake": "executorch.cmake",
+            "tosac_unboxing.h": "unboxing.h",
+        }
+        return common | ({self.source: "plain.c"} if self.runtime == "none" else stock)
+
     def to_json(self) -> str:
         return json.dumps({"version": _VERSION, **asdict(self)}, indent=2) + "\n"
 
 
-def check_firmware(target: Target, runtime: str) -> str:
-    """The runtime's own spelling."""
-    if target.backend and not target.npu:
-        raise TosacError(f"Firmware is for a Cortex-M, which cannot run {target.name}. Pick an Ethos-U, or portable.")
-    return choose("runtime", runtime, RUNTIMES)
+class _Versioned(BaseModel):
+    version: Literal[1, 2]
+
+
+_SCHEMA = TypeAdapter(Manifest)
 
 
 def c_type(dtype: str) -> str:
@@ -108,26 +131,15 @@ def describe(folder_name: str, runtime: str, target: str, methods: Sequence[Meth
     return Manifest(name, runtime, target, tuple(described))
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path, remedy: str = "Name a folder that --firmware wrote, or write a new one") -> Manifest:
     path = folder / MANIFEST
     try:
-        fields = json.loads(path.read_bytes())
-        if fields.pop("version") != _VERSION:
-            raise ValueError("a newer tosac wrote it")
-        methods = []
-        for method in fields.pop("methods"):
-            inputs, outputs = (
-                tuple(CPort(**port | {"shape": tuple(port["shape"])}) for port in method[side])
-                for side in ("inputs", "outputs")
-            )
-            methods.append(CMethod(method["name"], method["prefix"], inputs, outputs))
-        manifest = Manifest(**fields, methods=tuple(methods))
-        ports = [port for method in methods for port in (*method.inputs, *method.outputs)]
-        names = [manifest.name, manifest.main.prefix, *(m.prefix for m in methods), *(port.function for port in ports)]
-        if any(name != identifier(name) for name in names) or any(port.size < 0 for port in ports):
-            raise ValueError("it has a name that is no C identifier, or a negative size")
+        text = path.read_bytes()
+        version, manifest = _Versioned.model_validate_json(text).version, _SCHEMA.validate_json(text, strict=True)
     except OSError as error:
-        raise TosacError(f"Cannot read {path}: {error.strerror}. Name a folder that --firmware wrote.") from error
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise TosacError(f"Cannot use {path}: {error}. Write the folder again with --firmware.") from error
-    return manifest
+        raise TosacError(f"Cannot read {path}: {error.strerror}. {remedy}.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = f"{'.'.join(map(str, first['loc']))!a}: " if first["loc"] else ""
+        raise TosacError(f"{path} is damaged, or from a newer tosac ({where}{first['msg']}). {remedy}.") from error
+    return replace(manifest, files=dict.fromkeys(manifest.templates)) if version == 1 else manifest

@@ -1,7 +1,9 @@
 """The calls of the self-test, with the results that the TOSA graphs give for them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
+from typing import TypeAlias
 
 from torch import Tensor
 
@@ -9,10 +11,12 @@ from exir_schema import ExecutionPlan, KernelCall
 from exir_schema import Tensor as PlannedTensor
 from tosac.build.arrays import dtype_name, to_array
 from tosac.errors import TosacError
+from tosac.firmware.synthetic import STYLES, synthetic_inputs
 from tosac.pipeline import Outcome
-from tosac.runtime import host_runners
+from tosac.runtime.runner import HostMachine, HostRunner
 
 _TOLERANCE = 0.02  # of an output's largest value
+_STEPS_IN_LOOPS, _STEPS_PER_INSTRUCTION = 200_000, 100  # a made-up input may keep a loop going for ever
 # These only move or choose floats, or round them as IEEE 754 prescribes, so that every CPU gives the same bits.
 _EXACT = """
     _to_copy abs amax amin as_strided_copy cat ceil clamp constant_pad_nd copy_ cummin dequantize_per_tensor
@@ -20,6 +24,8 @@ _EXACT = """
     max_pool2d_with_indices maximum min minimum mul neg permute_copy round scatter sign slice_copy slice_scatter topk
     trunc unfold_copy upsample_nearest2d view_as_real_copy where
 """
+
+_Calls: TypeAlias = list[tuple[int, Sequence[Tensor]]]
 
 
 @dataclass(frozen=True)
@@ -37,31 +43,72 @@ class SampleCall:
     outputs: list[Expected]
 
 
-def sample_calls(outcomes: Sequence[Outcome]) -> Iterator[SampleCall]:
+@dataclass
+class _Trial:
+    """Each call is a method's number and its inputs. `results` end before the one that met the `failure`."""
+
+    calls: _Calls
+    results: list[list[Tensor]] = field(default_factory=list)
+    failure: str = ""
+
+    @property
+    def is_finite(self) -> bool:
+        return all(bool(result.isfinite().all()) for results in self.results for result in results)
+
+
+def sample_calls(outcomes: Sequence[Outcome], source: str) -> list[SampleCall]:
     """One call of each method from the initial state, and a second round if there is state for it to read."""
     program = outcomes[0].program
     if any(str(op).startswith("aten::rand") for plan in program.execution_plan for op in plan.operators):
         raise TosacError("The model draws random numbers, so firmware could not test itself. Pass them as an input.")
-    if lacking := [outcome.method for outcome in outcomes if not outcome.samples]:
-        raise TosacError(f"The self-test needs a sample for {lacking[0]}. Compile with calibration data.")
+    turns = list(product(range(2 if any(outcome.states for outcome in outcomes) else 1), range(len(outcomes))))
+    machine = HostMachine(program, {o.method: [p.graph for p in o.partitions] for o in outcomes})
+    trials = []
+    for calls in _synthetic(outcomes, turns) if source == "synthetic" else _calibration(outcomes, turns):
+        trials.append(trial := _tried(machine, outcomes, calls))
+        if len(trial.results) == len(turns) and trial.is_finite:
+            break
+    best = max(trials, key=lambda trial: (len(trial.results), trial.is_finite))
+    if not best.results:
+        remedy = " Use self_test='calibration' (--self-test calibration), which stores real samples in the firmware."
+        raise TosacError(
+            f"The self-test has no input that the model takes. {best.failure}.{remedy * (len(trials) > 1)}"
+        )
     is_exact = all(map(_is_exact, program.execution_plan))
-    rounds = range(2 if any(outcome.states for outcome in outcomes) else 1)
-    calls = [(index, o.samples[turn % len(o.samples)]) for turn in rounds for index, o in enumerate(outcomes)]
-    for (index, inputs), results in zip(calls, _results(outcomes, calls), strict=False):
-        expected = [Expected(_bytes(result), 0.0 if is_exact else _tolerance(result)) for result in results]
-        yield SampleCall(index, list(map(_bytes, inputs)), expected)
+    return [
+        SampleCall(
+            index, list(map(_bytes, inputs)), [Expected(_bytes(y), 0.0 if is_exact else _tolerance(y)) for y in results]
+        )
+        for (index, inputs), results in zip(best.calls, best.results, strict=False)
+    ]
 
 
-def _results(outcomes: Sequence[Outcome], calls: Sequence[tuple[int, Sequence[Tensor]]]) -> Iterator[list[Tensor]]:
-    """Ends early at a call that the state before it does not allow, as when a cache is full."""
-    runners = host_runners(outcomes[0].program, {o.method: [p.graph for p in o.partitions] for o in outcomes})
-    for number, (index, inputs) in enumerate(calls):
-        try:
-            yield runners[outcomes[index].method].run(inputs)
-        except TosacError:
-            if not number:
-                raise
-            return
+def _synthetic(outcomes: Sequence[Outcome], turns: Sequence[tuple[int, int]]) -> Iterator[_Calls]:
+    methods = [(outcome.program.method(outcome.method), outcome.inputs) for outcome in outcomes]
+    for style in STYLES:
+        yield [(index, list(synthetic_inputs(*methods[index], style, seed))) for seed, (_, index) in enumerate(turns)]
+
+
+def _calibration(outcomes: Sequence[Outcome], turns: Sequence[tuple[int, int]]) -> Iterator[_Calls]:
+    if lacking := [outcome.method for outcome in outcomes if not outcome.samples]:
+        raise TosacError(
+            f"There is no calibration sample for {lacking[0]}: none was given, or the compiled model is a copy. "
+            "Use the synthetic self-test."
+        )
+    yield [(index, (samples := outcomes[index].samples)[turn % len(samples)]) for turn, index in turns]
+
+
+def _tried(machine: HostMachine, outcomes: Sequence[Outcome], calls: _Calls) -> _Trial:
+    """Ends early at a call that its inputs or the state before it do not allow, as when a cache is full."""
+    program, trial = outcomes[0].program, _Trial(calls)
+    size = sum(1 for plan in program.execution_plan for _ in plan.calls())
+    machine.restart(most_steps=_STEPS_IN_LOOPS + _STEPS_PER_INSTRUCTION * size)
+    try:
+        for index, inputs in calls:
+            trial.results.append(HostRunner(program, method=outcomes[index].method, machine=machine).run(inputs))
+    except TosacError as error:
+        trial.failure = str(error).rstrip(".")
+    return trial
 
 
 def _is_exact(plan: ExecutionPlan) -> bool:

@@ -8,13 +8,15 @@ from arm_passes import Tiler, Tiling
 from tosa_spec import Value
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
+from tosac.cache_lines import whole_lines
 from tosac.options import Options
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
+from tosac.pipeline.limits import Limits
 from tosac.pipeline.outcome import Partition
 from tosac.pipeline.partitions import PartitionCompiler
 from tosac.verification import Fault, Sample, have_equal_results, samples_for
 
-_MOST_TILINGS = 6
+_MOST_TILINGS, _MOST_ROUNDS = 6, 3
 # Vela's allocator leaves gaps between tensors, and more among thousands of them, where another try is also slow.
 _HEADROOM, _HEADROOM_IF_LARGE, _LARGE = 1 / 128, 1 / 16, 5000
 _SLOW = 1.15
@@ -48,6 +50,20 @@ class _Trial:
         return self.partition.estimate
 
 
+def within(limits: Limits, attempt: Attempt, compiler: DelegateCompiler, options: Options) -> Attempt:
+    """The attempt within the limits on RAM, or else its smallest.
+
+    Without a runtime, tensors lie inside the scratch while it is idle. A smaller one hides fewer, and leaves less room.
+    """
+    best, room = attempt, None
+    for turn in range(_MOST_ROUNDS):
+        if not limits.ram_excess(best) or (turn and (limits.room(best) or 0) >= (room or 0)):
+            break
+        room = limits.room(best)
+        best = min(fitted(attempt, compiler, options, room), best, key=limits.ram_excess)
+    return best
+
+
 def fitted(attempt: Attempt, compiler: DelegateCompiler, options: Options, total: int | None) -> Attempt:
     """The attempt within `max_sram`, and with at most `total` bytes of both kinds of scratch; or else its smallest."""
     room = _room(attempt, options, total, vela_config(compiler.target, options).has_fast_scratch)
@@ -63,7 +79,7 @@ def _room(attempt: Attempt, options: Options, total: int | None, has_fast_scratc
     if total is None:
         return _Room(None, options.max_sram)
     cache = min(attempt.fast_scratch, max(total - attempt.scratch, int(total * _CACHE_SHARE), 1))
-    return _Room(total - cache, cache)
+    return _Room(total - whole_lines(cache), cache)
 
 
 class _Fitter:
@@ -76,7 +92,9 @@ class _Fitter:
         """The fastest that fits, or else the smallest."""
         best = self._improved(self._original, self._rescheduled())
         is_slow = best.estimate.cycles > _SLOW * self._original.estimate.cycles
-        return self._improved(best, self._tiled(), even_if_it_fits=is_slow)
+        best = self._improved(best, self._tiled(), even_if_it_fits=is_slow)
+        # One that misses its room may still be used, as when inputs and outputs then share memory.
+        return best if best is self._original or self._is_usable(best) else self._verified(best) or self._original
 
     def _improved(self, best: _Trial, trials: Iterator[_Trial], even_if_it_fits: bool = False) -> _Trial:
         """Takes trials until one fits."""
@@ -138,12 +156,18 @@ class _Fitter:
             else:
                 budget -= 2 * overrun
 
+    def _is_usable(self, trial: _Trial) -> bool:
+        return not self._room.excess(trial.estimate) or self._room.fast_scratch is not None
+
     def _checked(self, trial: _Trial) -> _Trial | None:
-        """Verified, if it may be used. A payload is compared with its own graph, and so that with the untiled one."""
+        """One that does not fit will probably be replaced, so verifying it can wait."""
+        return self._verified(trial) if self._is_usable(trial) else trial
+
+    def _verified(self, trial: _Trial) -> _Trial | None:
+        """None if it is wrong. A payload is compared with its own graph, and so that with the untiled one."""
         original, compiler = self._original.partition, trial.compiler
-        is_usable = not self._room.excess(trial.estimate) or self._room.fast_scratch is not None
         partition = replace(trial.partition, repairs=original.repairs)
-        if compiler.options.verify and is_usable:
+        if compiler.options.verify:
             with compiler.clock.stage("Verifying delegates"):
                 if isinstance(verified := compiler.verified(partition, self._seen), Fault):
                     return None

@@ -1,12 +1,15 @@
 """The user's limits on memory: how far an attempt exceeds them, and what to say about that."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from arm_passes import Origin
+from arm_passes import Origin, origin_of
+from arm_passes.program import constant_of
 from exir_schema import Program, serialize_program
+from tosac.cache_lines import CACHE_LINE
 from tosac.errors import TosacError
-from tosac.host_memory import host_ram
+from tosac.firmware.footprint import Footprint, footprint
 from tosac.options import Options
 from tosac.pipeline.delegates import Attempt
 from tosac.pipeline.outcome import node_behind
@@ -19,18 +22,27 @@ _STOCK_FAST_SCRATCH = 384 * 1024
 @dataclass(frozen=True)
 class Limits:
     options: Options
-    build: Callable[[Attempt], Program]
+    build: Callable[[Attempt, bool], Program]
+    """Makes an attempt's program, in which inputs and outputs may share memory or not."""
     counts_flash: bool = True
 
     def ram(self, attempt: Attempt) -> int:
-        return host_ram(self.build(attempt)) + attempt.scratch + attempt.fast_scratch
+        return self._footprint(attempt).ram
 
     def flash(self, attempt: Attempt) -> int:
-        return len(serialize_program(self.build(attempt), verify=False))
+        return len(serialize_program(self._program(attempt), verify=False))
 
     def room(self, attempt: Attempt) -> int | None:
-        """What `max_ram` leaves for the delegates."""
-        return self.options.max_ram and max(self.options.max_ram - host_ram(self.build(attempt)), 0)
+        """What `max_ram` leaves for the delegates, in whole cache lines."""
+        limit = self.options.max_ram
+        return limit and max(limit - self._footprint(attempt).others, 0) // CACHE_LINE * CACHE_LINE
+
+    def _program(self, attempt: Attempt) -> Program:
+        return self.build(attempt, self.options.overlap_io)
+
+    def _footprint(self, attempt: Attempt) -> Footprint:
+        runtime, overlap_io = self.options.runtime, self.options.overlap_io
+        return footprint(self._program(attempt), runtime, overlap_io, attempt.scratch, attempt.fast_scratch)
 
     def ram_excess(self, attempt: Attempt) -> int:
         total, sram = self.options.max_ram, self.options.max_sram
@@ -39,6 +51,9 @@ class Limits:
     def flash_excess(self, attempt: Attempt) -> int:
         limit = self.options.max_flash
         return max(self.flash(attempt) - limit, 0) if limit and self.counts_flash else 0
+
+    def is_exceeded(self, attempt: Attempt) -> bool:
+        return bool(self.ram_excess(attempt) or self.flash_excess(attempt))
 
     def check(self, attempt: Attempt) -> None:
         """Raises `TosacError` if a limit is exceeded."""
@@ -51,24 +66,8 @@ class Limits:
         if options.max_ram and (ram := self.ram(attempt)) > options.max_ram:
             raise TosacError(f"{shortfall('RAM', ram, options.max_ram)} {' '.join(self._advice_on_ram(attempt))}")
         if options.max_flash and (flash := self.flash(attempt)) > options.max_flash:
-            largest = _largest(
-                attempt,
-                (
-                    (operator.location, value.data.nbytes)
-                    for partition in attempt.partitions
-                    for operator in partition.graph.operators
-                    for value in operator.inputs
-                    if value.data is not None
-                ),
-            )
-            advice = (
-                "The weights are as coarse as they can be, so use a smaller model."
-                if options.weight_bits == "auto"
-                else "Try coarser weights (--weight-bits auto or --weight-bits 4), or a smaller model."
-            )
             raise TosacError(
-                f"{shortfall('flash', flash, options.max_flash)} The largest tensors are {largest or 'on the CPU'}. "
-                f"{advice}"
+                f"{shortfall('flash', flash, options.max_flash)} {' '.join(self._advice_on_flash(attempt))}"
             )
 
     def warnings(self, attempt: Attempt) -> Iterator[str]:
@@ -85,6 +84,20 @@ class Limits:
                 f"The program needs {attempt.fast_scratch:,} bytes of fast scratch, but ExecuTorch's stock firmware "
                 f"supplies {_STOCK_FAST_SCRATCH:,} and does not check. Supply more, or use Dedicated_Sram_384KB."
             )
+
+    def _advice_on_flash(self, attempt: Attempt) -> Iterator[str]:
+        owned = Counter[Origin | str]()
+        for owner, size in _constants(attempt):
+            owned[owner] += size
+        if owned:
+            largest = "; ".join(f"{size:,} bytes for {owner}" for owner, size in owned.most_common(_NAMED))
+            yield f"Before compression, the largest constants are {largest}."
+        if not any(partition.estimate for partition in attempt.partitions):
+            yield "Use a smaller model, or compile for an Ethos-U, whose weights are quantized and compressed."
+        elif self.options.weight_bits == "auto":
+            yield "The weights are as coarse as they can be, so use a smaller model."
+        else:
+            yield "Try coarser weights (--weight-bits auto or --weight-bits 4), or a smaller model."
 
     def _advice_on_ram(self, attempt: Attempt) -> Iterator[str]:
         if npu := attempt.scratch + attempt.fast_scratch:
@@ -111,6 +124,19 @@ def _peak(attempt: Attempt) -> str:
     largest = _largest(attempt, ((node_behind(use.name), use.size) for use in estimate.tensors))
     setters = f" Its peak is set by {'; '.join(layers)}." if layers else ""
     return f"The largest tensors are {largest}. That is the least of all schedules and tilings tried.{setters}"
+
+
+def _constants(attempt: Attempt) -> Iterator[tuple[Origin | str, int]]:
+    """The size of each, with an operator that reads it."""
+    origins = _origins(attempt)
+    for partition in attempt.partitions:
+        readers = {value: operator.location for operator in partition.graph.operators for value in operator.inputs}
+        yield from (
+            (origins.get(node, node), value.data.nbytes) for value, node in readers.items() if value.data is not None
+        )
+    for node in attempt.lowered.program.module.graph.nodes:
+        if node.users and (data := constant_of(node)) is not None:
+            yield origin_of(next(iter(node.users))), data.nbytes
 
 
 def _origins(attempt: Attempt) -> dict[str, Origin]:

@@ -17,23 +17,36 @@ _MOST_RETRIES = 2
 
 
 def linked(methods: Sequence[MethodCompiler], options: Options) -> tuple[Program, list[str]]:
-    """The program, and the warnings about its memory. Raises `TosacError` if it exceeds a limit."""
+    """The program, and the warnings about its memory. Raises `TosacError` if it exceeds a limit.
+
+    Inputs and outputs share memory only if the user asks for that, or if nothing else meets `max_ram`.
+    """
+    whole = _nearest(methods, options)
+    if options.max_ram and not options.overlap_io and whole.ram > options.max_ram:
+        overlapping = replace(options, overlap_io=True)
+        if _Whole(methods, overlapping).ram < whole.ram:
+            whole = _nearest(methods, overlapping)
+    whole.check()
+    return whole.program, list(whole.limits.warnings(whole.attempt))
+
+
+def _nearest(methods: Sequence[MethodCompiler], options: Options) -> "_Whole":
+    """As near to the limits as the search gets."""
     for each in methods:
         with about(each.label):
-            each.search(each.options)
-            Limits(options, each.alone).check(each.attempt)
+            each.search(replace(each.options, overlap_io=options.overlap_io))
     whole = _Whole(methods, options)
+    if any(Limits(options, each.alone).is_exceeded(each.attempt) for each in methods):
+        return whole
     for _ in range(_MOST_RETRIES):  # coarser weights may have less in common, so one more try can be needed
-        if not whole.limits.ram_excess(whole.attempt) and not whole.limits.flash_excess(whole.attempt):
+        if not whole.limits.is_exceeded(whole.attempt):
             break
         for each, share in [(each, whole.share_of(each)) for each in methods]:
-            limits = Limits(share, each.alone)
-            if limits.ram_excess(each.attempt) or limits.flash_excess(each.attempt):
+            if Limits(share, each.alone).is_exceeded(each.attempt):
                 with about(each.label):
                     each.search(share)
         whole = _Whole(methods, options)
-    whole.check()
-    return whole.program, list(whole.limits.warnings(whole.attempt))
+    return whole
 
 
 class _Whole:
@@ -42,19 +55,22 @@ class _Whole:
     def __init__(self, methods: Sequence[MethodCompiler], options: Options) -> None:
         self._methods, self._options, first = methods, options, methods[0]
         if [each.method.name for each in methods] == [FORWARD]:
-            self.program = first.alone(first.attempt)
+            self.program = first.alone(first.attempt, options.overlap_io)
         else:
             constants = [each.constant_methods(each.attempt, each.method.name) for each in methods]
             bodies = {each.method.name: each.body(each.attempt) for each in methods}
-            self.program = link_methods(bodies, {name: value for own in constants for name, value in own.items()})
+            numbers = {name: value for own in constants for name, value in own.items()}
+            self.program = link_methods(bodies, numbers, options.overlap_io)
         self.attempt = Attempt(first.attempt.lowered, [p for each in methods for p in each.attempt.partitions])
-        self.limits = Limits(options, lambda _: self.program)
+        self.limits = Limits(options, lambda *_: self.program)
+        self.ram = self.limits.ram(self.attempt)  # This also refuses a program that the runtime cannot run.
 
     def share_of(self, method: MethodCompiler) -> Options:
         """Limits that would let the whole fit, if each method kept to its own."""
-        options, attempt, alone = method.options, method.attempt, Limits(self._options, method.alone)
+        options = replace(method.options, overlap_io=self._options.overlap_io)
+        attempt, alone = method.attempt, Limits(self._options, method.alone)
         if options.max_ram:
-            others = self.limits.ram(self.attempt) - self.attempt.scratch - (alone.ram(attempt) - attempt.scratch)
+            others = self.ram - self.attempt.scratch - (alone.ram(attempt) - attempt.scratch)
             options = replace(options, max_ram=max(options.max_ram - others, 1))
         if options.max_flash:
             share = alone.flash(attempt) * options.max_flash // self.limits.flash(self.attempt)
@@ -63,6 +79,9 @@ class _Whole:
 
     def check(self) -> None:
         options = self._options
+        for method in self._methods:
+            with about(method.label):
+                Limits(options, method.alone).check(method.attempt)
         for memory, limit, measure in (
             ("SRAM", options.max_sram, lambda _, attempt: attempt.sram),
             ("RAM", options.max_ram, Limits.ram),

@@ -44,6 +44,8 @@ class MethodCompiler:
     """The one that `search` chose."""
     mismatch: Finding | None = None
     """How it disagrees with its eager module when the methods take turns."""
+    overlap_io: bool
+    """Whether that search let inputs and outputs share memory."""
 
     def __init__(
         self,
@@ -86,6 +88,7 @@ class MethodCompiler:
 
     def search(self, options: Options) -> None:
         """Chooses the attempt that comes nearest to the limits in `options`."""
+        self.overlap_io = options.overlap_io
         if self.prepared is None:
             self.attempt = Attempt(on_host(self.program), [])
             return
@@ -145,6 +148,7 @@ class MethodCompiler:
             family=self.method.family,
             states=states_of(attempt.lowered),
             samples=[_stored(attempt, sample.inputs) for sample in self.data.typical(_KEPT_SAMPLES)],
+            overlap_io=self.overlap_io,
         )
 
     def _weight_steps(self) -> WeightSteps:
@@ -159,15 +163,16 @@ class MethodCompiler:
             is_tied = bool(self.prepared and self.prepared.tied_layers)
             return Body(lowered, [partition.payload for partition in attempt.partitions], is_tied)
 
-    def _alone(self, attempt: Attempt) -> exir_schema.Program:
+    def _alone(self, attempt: Attempt, overlap_io: bool) -> exir_schema.Program:
         """A program that has only this method, as its `forward`."""
         body = self.body(attempt)
         with self._clock.stage("Building the program"):
-            return link_methods({FORWARD: body}, self.constant_methods(attempt, FORWARD))
+            return link_methods({FORWARD: body}, self.constant_methods(attempt, FORWARD), overlap_io)
 
     def _delegate_inputs(self, attempt: Attempt) -> list[list[Array] | None]:
         stored = [_stored(attempt, sample) for sample in self.data.first()]
-        return first_delegate_inputs(self.alone(attempt), [partition.graph for partition in attempt.partitions], stored)
+        program = self.alone(attempt, self.overlap_io)
+        return first_delegate_inputs(program, [partition.graph for partition in attempt.partitions], stored)
 
 
 def _stored(attempt: Attempt, sample: Sequence[Tensor]) -> list[Tensor]:

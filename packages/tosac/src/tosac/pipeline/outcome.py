@@ -85,14 +85,17 @@ class Outcome:
     states: list[Port] = field(default_factory=list)
     samples: list[list[Tensor]] = field(default_factory=list)
     """A few calibration samples, as the program takes them."""
+    overlap_io: bool = False
+    """Whether the program's inputs and outputs may share memory."""
 
     @cached_property
     def convention(self) -> CallingConvention:
         return self.source.convention
 
     def __getstate__(self) -> dict[str, object]:
-        """Without the float model and its measurement, which only a report is made from."""
-        return vars(self) | {"convention": self.convention, "source": None, "layer_errors": None, "measurement": None}
+        """Without the float model and its measurement, which only a report is made from, and without anyone's data."""
+        dropped = {"source": None, "layer_errors": None, "measurement": None, "samples": list[list[Tensor]]()}
+        return {**vars(self), "convention": self.convention, **dropped}
 
 
 def ports_of(lowered: LoweredProgram) -> tuple[list[Port], list[Port]]:

@@ -8,7 +8,7 @@ from tosac.backends.vela_config import vela_config
 from tosac.options import Options
 from tosac.pipeline.conversions import sram_without_conversions
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
-from tosac.pipeline.fitting import fitted
+from tosac.pipeline.fitting import fitted, within
 from tosac.pipeline.limits import Limits
 from tosac.pipeline.tuning import Tuner
 
@@ -22,9 +22,6 @@ def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -
         excess = limits.ram_excess(attempt) + limits.flash_excess(attempt)
         return on_host, excess, attempt.sram if options.optimize == "size" else 0, attempt.cycles
 
-    def fit(attempt: Attempt, chosen: Options) -> Attempt:
-        return fitted(attempt, compiler, chosen, limits.room(attempt)) if limits.ram_excess(attempt) else attempt
-
     # Where SRAM is only a cache, speed depends on cascades, and those stop at paired pixels.
     is_cached = compiler.target.npu is not None and vela_config(compiler.target, options).has_fast_scratch
     strategy = Strategy(rows_as_height=options.optimize == "size", pair_pixels=not is_cached)
@@ -35,16 +32,16 @@ def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -
     if options.tune:
         best, strategy = Tuner(compiler, options, cost, best, strategy, time.monotonic() - start).best()
 
-    tried, best = [partition.tosa for partition in best.partitions], fit(best, options)
+    tried, best = [partition.tosa for partition in best.partitions], within(limits, best, compiler, options)
     compressed = replace(options, fast_weights=False)
     for fallback in options, compressed, replace(compressed, optimize="size"):
         if limits.flash_excess(best) or (limits.ram_excess(best) and fallback is options):
             other = compiler.attempt(fallback, strategy.everywhere("rows_as_height", True))
             if fallback is not options or [partition.tosa for partition in other.partitions] != tried:
-                best = min(best, fit(other, fallback), key=cost)
+                best = min(best, within(limits, other, compiler, fallback), key=cost)
 
     is_untiled_in_sram = not best.notes and not best.fast_scratch
     if options.optimize == "size" and is_untiled_in_sram and (sram := sram_without_conversions(best)):
         tiled = fitted(best, compiler, replace(options, max_sram=sram), None)
-        best = min(best, tiled, key=cost) if tiled.scratch <= sram else best  # one that does not fit is not verified
+        best = min(best, tiled, key=cost) if tiled.scratch <= sram else best
     return best

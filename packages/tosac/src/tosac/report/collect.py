@@ -12,8 +12,9 @@ from ethosu_sim import read_blocks
 from exir_schema import Program, serialize_program
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
+from tosac.firmware.footprint import footprint
 from tosac.guard import guarded
-from tosac.host_memory import host_ram, kernel_scratch, planned_arenas
+from tosac.host_memory import kernel_scratch, planned_arenas
 from tosac.options import Options
 from tosac.pipeline import Outcome, Partition, Port, about_each
 from tosac.report.cpu_share import cpu_share
@@ -67,7 +68,7 @@ def build_report(outcome: Outcome | Sequence[Outcome], target: Target, options: 
         delegates=list(map(_delegate, partitions)),
         cpu_kernels=sorted({str(operator) for plan in program.execution_plan for operator in plan.operators}),
         speed=_speed(outcomes, estimates, target, options),
-        memory=_memory(program, partitions, target, options),
+        memory=_memory(program, partitions, target, options, outcomes[0].overlap_io),
         sqnr_db=_decibels(min((each.sqnr_db for each in outcomes if each.sqnr_db is not None), default=None)),
         sqnr_samples=sum(each.sqnr_samples for each in outcomes),
         sqnr_unseen=outcomes[0].sqnr_unseen,
@@ -189,7 +190,9 @@ def _stored_weights(program: Program) -> int:
     )
 
 
-def _memory(program: Program, partitions: Sequence[Partition], target: Target, options: Options) -> Memory:
+def _memory(
+    program: Program, partitions: Sequence[Partition], target: Target, options: Options, overlap_io: bool
+) -> Memory:
     estimates = [partition.estimate for partition in partitions if partition.estimate]
     weights = sum(
         len(NpuPayload.read(partition.payload.data).weights) for partition in partitions if partition.estimate
@@ -203,7 +206,9 @@ def _memory(program: Program, partitions: Sequence[Partition], target: Target, o
         npu_sram=max((estimate.sram for estimate in estimates), default=0),
         flash=len(serialize_program(program, verify=False)),
         kernel_scratch=kernel_scratch(program),
-        ram=host_ram(program) + scratch + fast_scratch,
+        ram=footprint(program, options.runtime, overlap_io, scratch, fast_scratch).ram,
+        runtime=options.runtime,
+        overlap_io=overlap_io,
         weights=weights,
         shared_weights=weights - _stored_weights(program),
         weights_in=vela_config(target, options).weights_memory if estimates else None,

@@ -105,10 +105,12 @@ class Memory:
     npu_sram: int  # the part of the two scratch areas that lies in SRAM
     flash: int  # the whole .pte
     kernel_scratch: int = 0  # what CPU kernels take from the temporary allocator
-    ram: int = 0  # the arenas and the three kinds of scratch together
+    ram: int = 0  # all that firmware on `runtime` needs, but for its stack
     weights: int = 0  # the encoded weights and other constants of all Ethos-U payloads, each counted by itself
     shared_weights: int = 0  # how much of those the file does not hold again, since payloads have it in common
     weights_in: str | None = None  # the memory from which the NPU reads the .pte's weights
+    runtime: str = "executorch"
+    overlap_io: bool = False  # whether writing an input may destroy an output
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ _WEIGHTS = {
     "OnChipFlash": "; the weights are read from flash",
     "OffChipFlash": "; the weights are read from flash",
 }
+_FIRMWARE = {"executorch": "on ExecuTorch", "none": "in plain C"}
 _NOT_VERIFIED = "not verified: they have not been executed"
 _REFERENCES = {"eager": "the eager float model", "export": "the exported float model"}
 _PARTS = {"joined": "joined part", "quiet": "small channels", "noisy": "noisy channels", "centered": "values"}
@@ -50,7 +51,10 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
     speed = report.speed
     on_cpu = sum(layer.delegate is None for layer in report.operators)
     yield "Target", report.target + (f" ({speed.system_config}, {speed.memory_mode})" if speed else "")
-    yield "RAM", f"{size(report.memory.ram)} for firmware to reserve{_WEIGHTS.get(report.memory.weights_in or '', '')}"
+    firmware = _FIRMWARE[report.memory.runtime] + _WEIGHTS.get(report.memory.weights_in or "", "")
+    yield "RAM", f"{size(report.memory.ram)} for firmware {firmware}"
+    if report.memory.overlap_io:
+        yield "Overlap", "to save RAM, inputs and outputs share memory: writing an input destroys the outputs"
     yield "Delegates", str(len(report.delegates))
     if report.verified is not None:
         yield "Payloads", _VERIFIED if report.verified else _NOT_VERIFIED
@@ -153,12 +157,15 @@ def saturation(report: Content) -> list[tuple[str, str, str, str]]:
 
 def reservations(report: Content) -> Iterator[tuple[str, int]]:
     memory = report.memory
-    yield from ((f"Planned arena {number}", arena) for number, arena in enumerate(memory.planned_arenas, 1))
-    if report.speed:
-        yield "Vela's scratch", memory.scratch
-        yield "Vela's fast scratch", memory.fast_scratch
-    if memory.kernel_scratch:
-        yield "Kernels' temporary memory", memory.kernel_scratch
+    parts = {"Vela's scratch": memory.scratch, "Vela's fast scratch": memory.fast_scratch} if report.speed else {}
+    rest = "Tensors beside the scratch"
+    if memory.runtime != "none":
+        arenas = {f"Planned arena {number}": arena for number, arena in enumerate(memory.planned_arenas, 1)}
+        parts, rest = arenas | parts, "The runtime's own memory"
+        if memory.kernel_scratch > memory.scratch:  # kernels and delegates take turns in one allocator
+            parts["Kernels' temporary memory"] = memory.kernel_scratch - memory.scratch
+    yield from parts.items()
+    yield rest, memory.ram - sum(parts.values())
     yield "RAM in all", memory.ram
     yield "Flash (the .pte)", memory.flash
 

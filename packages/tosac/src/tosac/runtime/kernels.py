@@ -89,6 +89,16 @@ def _dequantize(x: torch.Tensor, scale: float, zero: int, low: int, high: int, *
     return [dequantize_per_tensor(x, scale, zero, low, high, x.dtype)]
 
 
+def _cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """PyTorch leaves it to the CPU what becomes of a float that no integer holds. This does as a Cortex-M does."""
+    if not x.is_floating_point() or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+        return x.to(dtype)
+    wide = torch.int64 if dtype == torch.int64 else torch.int32
+    limits, exact = torch.iinfo(wide), x.double().nan_to_num(0)
+    is_high = exact >= -float(limits.min)
+    return exact.masked_fill(is_high, 0).clamp(min=limits.min).to(wide).masked_fill(is_high, limits.max).to(dtype)
+
+
 def _write_rows(
     x: torch.Tensor, indices: list[torch.Tensor | None], rows: torch.Tensor, accumulate: bool
 ) -> list[torch.Tensor]:
@@ -102,10 +112,11 @@ def _write_rows(
 
 _SPECIAL: dict[str, _Compute] = {
     "aten::index_put_": _write_rows,
+    "aten::_to_copy.out": lambda x, _blocking, _format, out: [_cast(x, out.dtype)],
     "quantized_decomposed::quantize_per_tensor.out": _quantize,
     "quantized_decomposed::dequantize_per_tensor.out": _dequantize,
     # An output array already has the strides of its dimension order.
-    "dim_order_ops::_to_dim_order_copy.out": lambda x, _blocking, _order, out: [x.to(out.dtype)],
+    "dim_order_ops::_to_dim_order_copy.out": lambda x, _blocking, _order, out: [_cast(x, out.dtype)],
     "dim_order_ops::_clone_dim_order.out": lambda x, _blocking, _order, _out: [x],
     "dim_order_ops::_empty_dim_order.out": lambda size, _order, out: [out.new_zeros(size)],
 }

@@ -1,5 +1,6 @@
 """Runs an ExecuTorch program on the host."""
 
+import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import tosa_spec
 from ethosu_sim import Payload, Simulator, SimulatorError
 from tosac.build.arrays import Array, dtype_name, to_array, to_tensor
 from tosac.errors import TosacError
-from tosac.names import FORWARD
+from tosac.names import FORWARD, TOKEN
 from tosac.runtime.delegates import Delegate, InterpretedDelegate, SimulatedDelegate
 from tosac.runtime.kernels import host_kernel, torch_dtype
 from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
@@ -42,11 +43,23 @@ class HostMachine:
             kernels = {name: host_kernel(name, self.is_static) for plan in plans for name in map(str, plan.operators)}
             # Each method numbers its own delegates, so each gets a back end of its own.
             plans = [replace(plan, delegates=[replace(d, id=plan.name) for d in plan.delegates]) for plan in plans]
+            plans += [_only_token(plan) for plan in program.execution_plan if plan.name not in graphs]
             self.machine = VirtualMachine(
                 from_program(replace(program, execution_plan=plans), share_arenas=True),
                 registry={name: kernel for name, kernel in kernels.items() if kernel},
                 backends=dict.fromkeys(delegates, lambda loaded: delegates[loaded.backend][loaded.index]),
             )
+
+    def restart(self, most_steps: int) -> None:
+        """Resets the state, and lets the calls from now on take only that many steps together."""
+        steps = itertools.count()
+
+        def count(*_: object) -> None:
+            if next(steps) > most_steps:
+                raise TosacError("A loop of the program does not come to an end.")
+
+        self.machine.reset()
+        self.machine.set_instrument(count)
 
 
 class HostRunner:
@@ -103,6 +116,20 @@ def host_runners(program: exir_schema.Program, graphs: Mapping[str, Graphs]) -> 
     return {name: HostRunner(program, method=name, machine=machine) for name in graphs}
 
 
+def _only_token(plan: exir_schema.ExecutionPlan) -> exir_schema.ExecutionPlan:
+    """Stands for a method that will not be called. Loading it may be what lets the others run."""
+    tensors = ((value, value.val) for value in plan.values if isinstance(value.val, exir_schema.Tensor))
+    values = [value for value, tensor in tensors if _name_of(tensor) == TOKEN]
+    sizes = plan.non_const_buffer_sizes if values else [0]
+    return exir_schema.ExecutionPlan(
+        plan.name, values=values, chains=[exir_schema.Chain()], non_const_buffer_sizes=sizes
+    )
+
+
+def _name_of(tensor: exir_schema.Tensor) -> str:
+    return (tensor.extra_tensor_info and tensor.extra_tensor_info.fully_qualified_name) or ""
+
+
 def _delegates(program: exir_schema.Program, plan: exir_schema.ExecutionPlan, graphs: Graphs) -> list[Delegate]:
     given = [InterpretedDelegate(each) if isinstance(each, tosa_spec.Graph) else each for each in graphs]
     return given + [payload_delegate(program, delegate) for delegate in plan.delegates[len(graphs) :]]
@@ -122,8 +149,7 @@ def _tensor_type(value: exir_schema.KernelTypes) -> TensorType:
         raise TosacError(
             f"The program returns a value of type {type(value).__name__}; only tensors can be returned here."
         )
-    name = value.extra_tensor_info.fully_qualified_name if value.extra_tensor_info else None
-    return TensorType(name or "", tuple(value.sizes), torch_dtype(value.scalar_type))
+    return TensorType(_name_of(value), tuple(value.sizes), torch_dtype(value.scalar_type))
 
 
 @contextmanager

@@ -8,6 +8,8 @@ import numpy as np
 
 from exir_schema import ScalarType
 from tosac.firmware.plain.loops import View, assign
+from tosac.firmware.statuses import fail
+from tosac.names import BAD_INDEX, DIVISION_BY_ZERO
 
 Code = list[str]
 IN_PLACE = ("aten::index_put_",)
@@ -28,7 +30,7 @@ def _quantize(x: View, scale: float, zero: int, low: int, high: int, _dtype: int
     if out.dtype.itemsize > 2:
         raise Unsupported("to 32 bits")
     factor = c_float(float(np.float32(1) / np.float32(scale)))
-    return assign(out, [x], lambda value: f"nearest({value} * {factor}, {low - zero}, {high - zero}) + {zero}")
+    return assign(out, [x], lambda value: f"nearest({value} * {factor}, {low}, {high}, {zero})")
 
 
 def _dequantize(x: View, scale: float, zero: int, *rest: View) -> Code:
@@ -36,7 +38,12 @@ def _dequantize(x: View, scale: float, zero: int, *rest: View) -> Code:
 
 
 def _cast(x: View, out: View) -> Code:
-    return assign(out, [x], "{} != 0".format if out.dtype is ScalarType.BOOL and x.dtype != out.dtype else str)
+    if out.dtype is ScalarType.BOOL and x.dtype != out.dtype:
+        return assign(out, [x], "{} != 0".format)
+    if "float" in x.dtype.dtype_name and "int" in out.dtype.dtype_name:
+        function = f"{x.dtype.dtype_name}_to_int{max(8 * out.dtype.itemsize, 32)}"
+        return assign(out, [x], lambda value: f"{function}({value})")
+    return assign(out, [x])
 
 
 def _elementwise(symbol: str, x: View, y: View, *rest: View | int) -> Code:
@@ -56,7 +63,9 @@ def _divide(x: View, y: View, mode: str | None, out: View) -> Code:
     """As for the position in a ring."""
     if "int" not in out.dtype.dtype_name or mode != "floor":
         raise Unsupported("unless it floors a quotient of integers")
-    return assign(out, [x, y], "floored_quotient({}, {})".format)
+    count = math.prod(y.shape) if math.prod(out.shape) else 0
+    check = [f"for (size_t n = 0; n < {count}; n++)", f"    if ({y.element('n')} == 0) {fail(DIVISION_BY_ZERO)}"]
+    return [*check * bool(count), *assign(out, [x, y], "floored_quotient({}, {})".format)]
 
 
 def _any(x: View, axes: Sequence[int] | None, _keeps: bool, out: View) -> Code:
@@ -90,7 +99,7 @@ def _for_each_row(index: View, extent: int, body: Code, wraps: bool) -> Code:
         f"for (size_t n = 0; n < {math.prod(index.shape)}; n++) {{",
         f"    int64_t index = {index.element('n')};",
         *[f"    if (index < 0) index += {extent};"] * wraps,
-        f"    if (index < 0 || index >= {extent}) return BAD_INDEX;",
+        f"    if (index < 0 || index >= {extent}) {fail(BAD_INDEX)}",
         "    const size_t row = (size_t)index;",
         "    (void)row;",
         *(f"    {line}" for line in body),
@@ -104,13 +113,14 @@ def _index_select(x: View, axis: int, index: View, out: View) -> Code:
     return _for_each_row(index, x.shape[axis], _cast(x.narrowed(axis, "row", 1), out.narrowed(axis, "n", 1)), False)
 
 
-def _put_rows(x: View, indices: Sequence[View | None], rows: View, accumulate: bool) -> Code:
+def _put_rows(x: View, indices: Sequence[View | None], rows: View, accumulate: bool, wraps: bool = False) -> Code:
+    """Of ExecuTorch's two kernels, only the one that copies takes negative positions."""
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if accumulate or len(given) != 1 or len(given[0][1].shape) != 1 or given[0][1].dtype.itemsize < 4:
         raise Unsupported("unless it assigns the rows that one list of integers names")
     ((axis, index),) = given
     rows = rows.broadcast([*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]])
-    return _for_each_row(index, x.shape[axis], _cast(rows.narrowed(axis, "n", 1), x.narrowed(axis, "row", 1)), True)
+    return _for_each_row(index, x.shape[axis], _cast(rows.narrowed(axis, "n", 1), x.narrowed(axis, "row", 1)), wraps)
 
 
 _SYMBOLS = {"add.out": "+", "sub.out": "-", "mul.out": "*", "logical_and.out": "&&", "logical_or.out": "||"}
@@ -131,7 +141,7 @@ KERNELS: dict[str, Callable[..., Code]] = {
     "aten::cat.out": _cat,
     "aten::index_select.out": _index_select,
     "aten::index_put_": _put_rows,
-    "aten::index_put.out": lambda x, at, rows, adds, out: [*_cast(x, out), *_put_rows(out, at, rows, adds)],
+    "aten::index_put.out": lambda x, at, rows, adds, out: [*_cast(x, out), *_put_rows(out, at, rows, adds, True)],
     "aten::div.out_mode": _divide,
     "aten::any.dims_out": _any,
     "aten::logical_not.out": lambda x, out: assign(out, [x], "!{}".format),

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tosac.firmware.cache_lines import CACHE_LINE, whole_lines
+from tosac.cache_lines import CACHE_LINE, whole_lines
 from tosac.firmware.plain.liveness import lifetimes
 from tosac.firmware.plain.steps import Body, Buffer
 
@@ -29,9 +29,9 @@ class Layout:
     size: int
 
 
-def plan_layout(bodies: Sequence[Body], states: Collection[Buffer]) -> Layout:
+def plan_layout(bodies: Sequence[Body], states: Collection[Buffer], overlap_io: bool) -> Layout:
     """A state inside one scratch pushes every other scratch aside, so it is also tried with the states apart."""
-    times = lifetimes(bodies, states)
+    times = lifetimes(bodies, states, overlap_io)
     return min((_placed(_groups(bodies, times, apart)) for apart in ((), states)), key=lambda layout: layout.size)
 
 

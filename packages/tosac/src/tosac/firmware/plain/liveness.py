@@ -4,15 +4,17 @@ A step has three moments: it reads, it works, and it writes. The methods follow 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from tosac.firmware.plain.steps import Body, Buffer
 
 
-def lifetimes(bodies: Iterable[Body], states: Collection[Buffer]) -> dict[Buffer, int]:
+def lifetimes(bodies: Sequence[Body], states: Collection[Buffer], overlap_io: bool) -> dict[Buffer, int]:
     found: dict[Buffer, int] = defaultdict(int)
     moments = (moment for body in bodies for moment in _moments(body, states))
-    for time, buffers in enumerate([set(states), *moments]):
+    # Between two runs, the user may write any method's inputs and still read the last one's outputs.
+    between = [] if overlap_io else [{*last.outputs, *other.inputs} for last in bodies for other in bodies]
+    for time, buffers in enumerate([set(states), *moments, *between]):
         for buffer in buffers:
             found[buffer] |= 1 << time
     return dict(found)

@@ -10,6 +10,8 @@ from tosac.firmware.plain.kernels import IN_PLACE, KERNELS, Unsupported
 from tosac.firmware.plain.loops import View
 from tosac.firmware.plain.steps import Body, Buffer, Step
 from tosac.firmware.states import Place
+from tosac.firmware.statuses import NPU_FAILED, fail
+from vm_builder import failure_of
 
 _ITEM, _EQUAL, _VIEW = "aten::_local_scalar_dense", "executorch_prim::eq.Scalar", "executorch_prim::et_view.default"
 _ELEMENT_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64")
@@ -58,6 +60,8 @@ class MethodTranslator:
                     yield Step([f"if (!{self.scalars[index]}) {jump}"], jump=destination)
                 elif value == et.Bool(False):
                     yield Step([jump], jump=destination)
+            case et.KernelCall() if reason := failure_of(self._plan, call):
+                yield Step([fail(reason)])
             case et.KernelCall():
                 try:
                     yield self._kernel(self._name(call), call.args)
@@ -74,7 +78,7 @@ class MethodTranslator:
             yield _copy(port, view)
         commands, weights = (self._constants.add(data) for data in (payload.commands, payload.weights))
         operands = f"{commands}, {len(payload.commands)}, {weights}, {len(payload.weights)}"
-        code = f"if (invoke({operands}, {scratch.name}, {scratch.size}) != 0) return NPU_FAILED;"
+        code = f"if (invoke({operands}, {scratch.name}, {scratch.size}) != 0) {fail(NPU_FAILED)}"
         yield Step([code], ports[:count], ports[count:], scratch=scratch)
         for port, view in zip(ports[count:], views[count:], strict=True):
             yield _copy(view, port)

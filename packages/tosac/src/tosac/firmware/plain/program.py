@@ -1,6 +1,6 @@
 """All methods of a program as C, over one pool of memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from exir_schema import Program
 from tosac.errors import TosacError
@@ -9,22 +9,23 @@ from tosac.firmware.plain.layout import plan_layout
 from tosac.firmware.plain.method import MethodTranslator
 from tosac.firmware.plain.steps import Buffer, Step
 from tosac.firmware.states import initial_states, restore
+from tosac.host_memory import model_methods
 
 
 class PlainProgram:
-    """`methods` are the translations of those in `names`. Their read-only data is added to `constants`."""
+    """`methods` are the translations of the model's. Their read-only data is added to `constants`."""
 
-    def __init__(self, program: Program, names: Sequence[str], constants: Constants) -> None:
+    def __init__(self, program: Program, constants: Constants, overlap_io: bool) -> None:
         self._count, initial = 0, initial_states(program)
         states = {place: self._new_buffer(place.size) for place in initial}
-        plans = list(map(program.method, names))
+        plans = model_methods(program)
         self.methods = [MethodTranslator(program, plan, states, constants, self._new_buffer) for plan in plans]
         if lacking := list(dict.fromkeys(name for method in self.methods for name in method.unsupported)):
             raise TosacError(
                 f"Without a runtime, the CPU cannot run {'; '.join(lacking)}. Use the runtime executorch, or take that "
                 "work out of the model: the report says where it is."
             )
-        self.layout = plan_layout([method.body for method in self.methods], list(states.values()))
+        self.layout = plan_layout([method.body for method in self.methods], list(states.values()), overlap_io)
         self.ram = self.layout.size
         self.reset = [restore(states[p].name, data, constants) for p, data in initial.items() if data is not None]
         self.has_delegates = any(plan.delegates for plan in plans)
