@@ -195,3 +195,43 @@ def test_io_tells_parameters_apart_by_their_case():
     samples = [(torch.randn(4, 8), torch.randn(4, 8)) for _ in range(8)]
     report = tosac.compile(Twins(), samples[0], "TOSA-1.0+INT", samples, io={"h": "int8"}).report
     assert [(port.name, port.dtype) for port in report.inputs] == [("H", "float32"), ("h", "int8")]
+
+
+STORES = {
+    "whole": lambda cache, x: cache.copy_(cache / 2 + x),
+    "row": lambda cache, x: cache.__setitem__(1, x[0]),
+    "indexed": lambda cache, x: cache.index_copy_(0, torch.tensor([2]), x[:1]),
+}
+
+
+@pytest.mark.parametrize("store", STORES.values(), ids=STORES)
+def test_an_input_that_serves_as_a_cache_must_be_returned(store):
+    def body(_, cache, x):
+        store(cache, x)
+        return cache.sum(0), cache
+
+    with pytest.raises(TosacError, match=r"stores values in its input inputs_0.*make it a buffer, or return it"):
+        tosac.compile(net(lambda *args: body(*args)[0]), (X, -X), "portable")
+    torch.testing.assert_close(
+        tosac.compile(net(body), (X, -X), "portable").run(X, 2 * X), body(None, X.clone(), 2 * X)
+    )
+
+
+def test_an_input_may_be_preprocessed_in_place():
+    def body(_, x, mask):
+        x[mask > 0] = 0
+        x[:, 0] *= 2
+        return x.sum(0)
+
+    torch.testing.assert_close(tosac.compile(net(body), (X, -X), "portable").run(X, X), body(None, X.clone(), X))
+
+
+def test_a_counter_that_matters_late_is_named():
+    def warm_up(model, x):
+        model.steps += 1
+        return x * (model.steps > 300)
+
+    model = net(warm_up)
+    model.steps = 0
+    with pytest.raises((tosac.AccuracyWarning, TosacError), match=r"call 301.*changes steps"):
+        compile_methods({"forward": model})

@@ -16,12 +16,17 @@ from arm_passes.canonical.overlap import place_of, refuse_overlaps
 from arm_passes.canonical.schemas import working_type
 from arm_passes.canonical.sizes import Sizes
 from arm_passes.errors import ArmPassError
-from arm_passes.ir.graph import outputs_of, placeholders_of, remove_dead_code
+from arm_passes.ir.graph import outputs_of, placeholders_of, reachable, remove_dead_code
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import data_of, dtype_of, is_tensor
+from arm_passes.ir.nodes import aten, data_of, dtype_of, is_float, is_tensor, source_of
 from arm_passes.ir.program import Program, State
+from arm_passes.ir.registry import overloads_of
 
 MAX_OPERATORS = 50_000
+_STORES = overloads_of(
+    aten.copy, aten.index_copy, aten.index_put, aten.scatter, aten.slice_scatter, aten.select_scatter
+)
+_KEEPS_VALUES = overloads_of(aten.reshape, aten.view, aten.permute, aten.transpose, aten._to_copy)
 
 
 def stored_tensors(exported: ExportedProgram) -> dict[str, Tensor]:
@@ -75,6 +80,9 @@ def import_program(
     program.module.graph.output([*outputs, *(importer.memory.read(node) for _, node in states.values())])
     for constant, (name, _) in states.items():
         _make_state(program, importer, name, constant)
+    for each in sizes.inputs:
+        if each.node in changed and (new := cast(Node, importer.memory.read(each.node))) not in outputs:
+            _refuse_stored_result(each.name, new, cast(Node, before[each.node]))
     program.notes += [
         f"the model changes its input {node.name} in place; the program only reads it, so return it if you need it"
         for node in inputs
@@ -84,6 +92,20 @@ def import_program(
         program.notes.append(f"{' and '.join(sorted(others))} values are computed in float32")
     remove_dead_code(program.module)
     return program
+
+
+def _refuse_stored_result(name: str, new: Node, old: Node) -> None:
+    """An input into which the model stores what it made of other inputs is a cache or a result, not scratch."""
+    while new.target in _KEEPS_VALUES:
+        new = source_of(new)
+    if new.target not in _STORES:
+        return
+    sources = reachable([new], lambda node: () if node is old else filter(is_float, node.all_input_nodes))
+    if any(node.op == "placeholder" and node is not old for node in sources):
+        raise ArmPassError(
+            f"the model stores values in its input {name}, but a program only reads its inputs, so the caller would "
+            "never see them: make it a buffer, or return it. If it is only scratch, clone it first"
+        )
 
 
 def _is_other_float(node: Node) -> bool:

@@ -16,7 +16,7 @@ from tosac.accuracy.reference import OtherResults, Reference
 from tosac.accuracy.spread import NumberedSample
 from tosac.inputs import describe_error
 
-_CALLS, _MOST_CALLS = 3, 64
+_CALLS, _MOST_CALLS = 3, 512
 _CHEAP_WORK = 100_000_000
 """A model with more multiply-accumulates than this is called only once, unless the call changes it."""
 _WORK = 2_000_000_000

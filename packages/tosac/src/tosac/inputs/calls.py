@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from typing import IO, NamedTuple
 
 import torch
@@ -79,7 +78,7 @@ class Calls:
             for index, item in enumerate(as_items(data, self._purpose)):
                 yield self._named(f"item {index} of the {self._purpose} data", item, self._only_family)
             return
-        for file in list_files(Path(data).expanduser()):
+        for file in list_files(data):
             stem = re.sub(r"^\d+[-_. ]", "", file.stem)
             name = next((each for each in (file.stem, stem) if each in (*self._names, RESET)), self._only_family)
             content, where = read_file(file), f"the {self._purpose} data in {file}"

@@ -1,5 +1,6 @@
 """Reads .npz, .npy and .pt files, and folders of them. None of them can run code."""
 
+import os
 import re
 import zipfile
 from pathlib import Path
@@ -14,8 +15,9 @@ _SUFFIXES = (".npz", ".npy", *_TORCH_SUFFIXES)
 _REMEDY = "Save the samples with numpy.savez, numpy.save or torch.save, as plain arrays or tensors."
 
 
-def list_files(path: Path) -> list[Path]:
+def list_files(given: str | os.PathLike[str]) -> list[Path]:
     """The file itself, or a folder's data files in the order of their numbers: 2.npy before 10.npy."""
+    path = Path(os.path.expanduser(given))
     if path.is_file():
         return [path]
     if not path.is_dir():

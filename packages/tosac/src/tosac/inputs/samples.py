@@ -14,6 +14,8 @@ from tosac.inputs.signature import ARRAYS, Array, Input, Signature
 
 Data = Iterable[object] | str | os.PathLike[str]
 
+_RAW = {torch.uint8: "pixels", torch.int8: "pixels", torch.int16: "sound", torch.uint16: "readings"}
+
 
 class Samples:
     """Reads `data` as it is iterated, so memory does not grow with the number of samples.
@@ -28,7 +30,7 @@ class Samples:
         self._files: list[Path] = []
         self._data: Iterable[object] = ()
         if isinstance(data, str | os.PathLike):
-            self._files = list_files(Path(data).expanduser())
+            self._files = list_files(data)
         else:
             self._data = [data] if isinstance(data, (*ARRAYS, Mapping)) else data
         self.done: float | None = None
@@ -139,16 +141,18 @@ def _convert(wanted: Input, array: Array, start: int, end: int) -> torch.Tensor:
     rows = array[start:end]
     where = f"row {start} of {wanted.name}" if end == start + 1 else f"{wanted.name}, in rows {start} to {end - 1},"
     if isinstance(rows, np.ndarray):
-        if rows.dtype.kind not in "biuf":
+        if rows.dtype.kind not in "biuf" + "c" * wanted.dtype.is_complex:
             raise TosacError(f"{wanted.name} holds {rows.dtype} values. Give real numbers.")
         rows = torch.from_numpy(np.array(rows, dtype=rows.dtype.newbyteorder("="), order="C"))
-    if wanted.dtype.is_floating_point and rows.dtype in (torch.uint8, torch.int8):
+    if rows.is_complex() and not wanted.dtype.is_complex:
+        raise TosacError(f"{wanted.name} holds {rows.dtype} values. Give real numbers.")
+    if wanted.dtype.is_floating_point and rows.dtype in _RAW:
         raise TosacError(
-            f"{wanted.name} holds {rows.dtype}, like raw pixels, but the model takes {wanted.dtype}. "
+            f"{wanted.name} holds {rows.dtype}, like raw {_RAW[rows.dtype]}, but the model takes {wanted.dtype}. "
             "Preprocess the samples as in training, and save them as floats."
         )
     converted = rows.detach().to("cpu", wanted.dtype)
-    if not wanted.dtype.is_floating_point:
+    if not (wanted.dtype.is_floating_point or wanted.dtype.is_complex):
         if not torch.equal(converted.double(), rows.cpu().double()):
             raise TosacError(f"{where} holds values that {wanted.dtype} cannot. Convert them.")
     elif not converted.sum().isfinite() and (converted.isnan() if wanted.infinite else ~converted.isfinite()).any():
