@@ -1,7 +1,6 @@
 """Models from torch.ao's eager quantization-aware training keep their scales."""
 
 import copy
-import warnings
 
 import pytest
 import torch
@@ -88,8 +87,7 @@ UNQUANTIZED = {
 def test_ranges_that_the_model_lacks_come_from_its_scales_and_not_from_the_example(body):
     torch.manual_seed(0)
     model, x = net(lambda _, x: body(rounded(x))), 2 * torch.randn(SHAPE)
-    with warnings.catch_warnings(action="error", category=tosac.AccuracyWarning):
-        blank, other = (tosac.compile(model, example, U55) for example in (torch.zeros(SHAPE), torch.randn(SHAPE)))
+    blank, other = (tosac.compile(model, example, U55) for example in (torch.zeros(SHAPE), torch.randn(SHAPE)))
     assert [each.tosa for each in blank.partitions] == [each.tosa for each in other.partitions]
     assert on_cpu(blank) == {} and sqnr_db(model(x), run_both(blank, x)) > 35
 
@@ -112,10 +110,9 @@ def test_a_classifier_that_pools_needs_no_calibration():
 )
 def test_a_range_that_no_scale_bounds_needs_calibration_data(body, named):
     model, samples = net(body, layer=nn.Linear(12, 12)), torch.randn(16, *SHAPE)
-    with warnings.catch_warnings(action="error", category=tosac.AccuracyWarning):
-        with pytest.raises((tosac.AccuracyWarning, tosac.TosacError), match=f"range of .*{named}.*calibration data"):
-            tosac.compile(model, torch.zeros(SHAPE), U55)
-        compiled = tosac.compile(model, torch.zeros(SHAPE), U55, samples)
+    with pytest.raises(tosac.AccuracyError, match=f"range of .*{named}.*calibration data"):
+        tosac.compile(model, torch.zeros(SHAPE), U55)
+    compiled = tosac.compile(model, torch.zeros(SHAPE), U55, samples)
     assert sqnr_db(model(samples[0]).detach(), compiled.run(samples[0])) > 25
 
 

@@ -1,7 +1,6 @@
 """A program computes what the eager modules do when their methods take turns, or it is refused."""
 
 import copy
-import warnings
 
 import numpy as np
 import pytest
@@ -34,8 +33,7 @@ def turns(names, rounds=4):
 
 def compile_methods(modules, calls=None, target="portable"):
     data = {"evaluation" if target == "portable" else "calibration": calls}
-    with warnings.catch_warnings(action="error", category=tosac.AccuracyWarning):
-        return tosac.compile({name: (module, (X,)) for name, module in modules.items()}, target=target, **data)
+    return tosac.compile({name: (module, (X,)) for name, module in modules.items()}, target=target, **data)
 
 
 def assert_as_eager(compiled, modules, least_db=100):
@@ -76,7 +74,7 @@ def test_an_attribute_that_another_method_changes_is_named(start, calls):
     core = net(None)
     core.seen = 0
     modules = around(core, encode=encode, decode=lambda core, x: x * (1 + (core.seen > start)))
-    with pytest.raises((tosac.AccuracyWarning, TosacError), match=r"take turns.*changes core\.seen .*register_buffer"):
+    with pytest.raises(tosac.AccuracyError, match=r"take turns.*changes core\.seen .*register_buffer"):
         compile_methods(modules, calls and turns(modules, calls))
     assert core.seen == 0
 
@@ -233,5 +231,5 @@ def test_a_counter_that_matters_late_is_named():
 
     model = net(warm_up)
     model.steps = 0
-    with pytest.raises((tosac.AccuracyWarning, TosacError), match=r"call 301.*changes steps"):
+    with pytest.raises(tosac.AccuracyError, match=r"call 301.*changes steps"):
         compile_methods({"forward": model})
