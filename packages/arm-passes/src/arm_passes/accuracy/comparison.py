@@ -73,6 +73,8 @@ class _Output:
                 return decibels(count**2, (count - same) ** 2)
         dtype = torch.float64 if want.numel() <= _MOST_IN_DOUBLE else torch.float32
         wanted, given = (np.atleast_1d(x.detach().to(dtype).numpy()) for x in (want, got))
+        if period := self.structure.period:  # the two ends of its range are one point
+            given = given - period * np.rint((given - wanted) / period)
         if self.structure.ranking:
             given, same, count = align_entries(wanted, given, self.structure.ranking)
             self._count(Agreement("set", same, count, count - same))

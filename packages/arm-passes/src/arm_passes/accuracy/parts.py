@@ -1,7 +1,8 @@
 """Finds the parts of an output that a figure for the whole would hide.
 
-A part is a tensor that was joined into the output, a group of channels far smaller than the rest, or a group far
-noisier. A group must be statistically significant: among 1,000 logits, some are always near zero by chance.
+A part is a tensor that was joined into the output, a group of channels far smaller than the rest, a group far
+noisier, a channel that barely leaves its offset, or rare labels that are rounded away.
+A group must be statistically significant: among 1,000 logits, some are always near zero by chance.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy as np
 from arm_passes.accuracy.figures import Part, decibels
 from arm_passes.accuracy.structure import OutputStructure, Piece
 from arm_passes.ir.encoding import Array, Floats
+from arm_passes.quantize.parts import RARE
 
 # Power ratios. A group is quiet or noisy by the first two, joined tensors differ in range by the third, and the last
 # marks a channel that is zero but for float rounding.
@@ -21,6 +23,10 @@ _QUIETER = 10.0
 _NOISIER = 30.0
 _OTHER_RANGE = 16.0
 _DEAD = 1e-10
+
+# Further ratios of power: of an offset to the variation about it, and of the noise to a probability that is lost.
+_OFFSET, _LOST = 1000.0, 0.25
+_LEAST_PROBABILITY, _LEAST_LABELS = 1e-7, 1 / 32
 
 _LEAST_SHARE = 1 / 64
 _LEAST_VALUES = 8
@@ -111,6 +117,7 @@ def find_parts(sums: Sums, structure: OutputStructure) -> tuple[list[Part], Part
                 continue
             groups = [] if piece.is_gated else list(_quiet_groups(channels))
             parts += [Part("quiet", *channels.figures(group, channels.power)) for group in groups]
+            parts += _on_offsets(channels, piece) + (_lost_labels(channels) if axis == piece.label_axis else [])
             if (noisy := _noisy_group(channels)).any():
                 parts.append(Part("noisy", *channels.figures(noisy, channels.floored_power([]))))
             power = channels.floored_power(groups)
@@ -119,6 +126,35 @@ def find_parts(sums: Sums, structure: OutputStructure) -> tuple[list[Part], Part
                 worst_share, chosen = float(shares.max()), np.arange(len(shares)) == shares.argmax()
                 worst = Part("channel", *channels.figures(chosen, power))
     return parts, worst
+
+
+def _on_offsets(channels: _Channels, piece: Piece) -> list[Part]:
+    """The worst of the channels that barely leave their means, measured against how far they do.
+
+    An untrained network's results barely vary either. So the model must add offsets, or other channels vary far more.
+    """
+    count = np.maximum(channels.count, 1)
+    squared_mean = np.square(channels.total / count)
+    variance = channels.power / count - squared_mean
+    is_offset = (_DEAD * squared_mean < variance) & (_OFFSET * variance < squared_mean) & (count >= _LEAST_VALUES)
+    if not piece.is_shifted:
+        is_offset &= (_OFFSET * variance < variance.mean()) & (not piece.is_gated)
+    if not is_offset.any():
+        return []
+    shares = np.where(is_offset, channels.noise / np.maximum(variance * count, _TINY), -1)
+    where, sqnr_db, rms = channels.figures(np.arange(len(shares)) == shares.argmax(), variance * count)
+    return [Part("centered", f"{where} less its mean", sqnr_db, rms)]
+
+
+def _lost_labels(channels: _Channels) -> list[Part]:
+    """The labels that stay near zero, if they are rounded away. Each counts alike, however rare it is.
+
+    Short of that they are not measured: a harmless error of 0.1 in a logit is one of 10% in such a probability.
+    """
+    is_rare = (channels.level > _LEAST_PROBABILITY**2) & (channels.power < RARE**2)
+    is_lost = is_rare & (channels.noise > _LOST * channels.power)
+    is_group = is_lost.sum() >= max(is_rare.sum() / 2, len(is_lost) * _LEAST_LABELS, 2)
+    return [Part("quiet", *channels.figures(is_lost, channels.power))] if is_group else []
 
 
 def _pieces(sums: Sums, structure: OutputStructure) -> Iterator[tuple[Piece, Array]]:

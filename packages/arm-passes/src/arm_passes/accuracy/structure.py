@@ -31,6 +31,7 @@ from arm_passes.ir.nodes import (
 )
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
+from arm_passes.quantize.parts import MOST_LABELS, has_offsets
 from arm_passes.quantize.structure import work_of
 
 _PROBABILITIES = {aten.sigmoid.default, aten.hardsigmoid.default, *ops.Softmax.targets}
@@ -53,6 +54,10 @@ class Piece:
     is_probability: bool
     is_gated: bool
     """Whether it follows a gate or a selection. A channel of small values is then inactive, not another quantity."""
+    is_shifted: bool = False
+    """Whether it ends in the addition of offsets, as when results are brought back to their units."""
+    label_axis: int | None = None
+    """For a layer's sigmoids, where each is the probability of one label: the output's axis along which they lie."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,8 @@ class OutputStructure:
     ranking: Ranking | None
     is_quantity: bool
     """Whether it holds floats or rounded floats, as opposed to labels, positions or truth values."""
+    period: float | None = None
+    """For an angle, the size of a whole turn."""
 
 
 def output_structures(program: Program) -> list[OutputStructure]:
@@ -120,14 +127,24 @@ def _structure(output: Node, ranking: Ranking | None, order: dict[Node, int]) ->
     is_rounded = dtype_of(output) != torch.bool and any(dtype_of(node).is_floating_point for node in carriers)
     axis = None if labels is not None or ranking else _class_axis(output)
     return OutputStructure(
-        list(map(_piece, sources)),
+        [_piece(source, axis) for source in sources],
         labels,
         origin_of(join) if join else None,
         _decided_by(output),
         axis,
         ranking,
         is_rounded,
+        _period(output),
     )
+
+
+def _period(node: Node) -> float | None:
+    if node.target in ops.Angle.targets:
+        return math.tau
+    if len(carried := _carried(node)) != 1 or not is_float(node) or (period := _period(carried[0])) is None:
+        return None
+    factor = abs(scalar_of(node.args[1]) or 1) if node.target in (aten.mul.Tensor, aten.div.Tensor) else 1
+    return period / factor if node.target is aten.div.Tensor else period * factor
 
 
 def _decided_by(output: Node) -> Origin | None:
@@ -185,7 +202,7 @@ def _labelled(carriers: list[Node]) -> tuple[list[Node], Array]:
     return list(sources), labels[carriers[-1]].contiguous().numpy()
 
 
-def _piece(node: Node) -> Piece:
+def _piece(node: Node, class_axis: int | None) -> Piece:
     def before_moves(each: Node) -> list[Node]:
         return Call.of(each).data if each.target in ops.Mover.targets | ops.Cast.targets else []
 
@@ -194,7 +211,24 @@ def _piece(node: Node) -> Piece:
     starts = variable_inputs(source) if source.target in ops.Clamp.targets else [source]
     before = _reachable(starts, lambda each: () if _rescales_channels(each) else variable_inputs(each))
     is_gated = any(each.target in _GATES or each.target in _SELECTIONS for each in before)
-    return Piece(origin_of(source), source.target in _PROBABILITIES, is_gated)
+    has_labels = source.target is aten.sigmoid.default and size_of(node) <= MOST_LABELS
+    is_probability = source.target in _PROBABILITIES
+    return Piece(origin_of(source), is_probability, is_gated, _is_shifted(source), class_axis if has_labels else None)
+
+
+def _is_shifted(node: Node) -> bool:
+    """Whether it adds a constant or a broadcast value, or is a layer whose biases dwarf its weights."""
+    if node.target not in (aten.add.Tensor, aten.sub.Tensor):
+        return has_offsets(node)
+    terms = ops.Arithmetic.of(node).data
+    is_norm = any(x.target in ops.Norm.targets for x in _reachable([node], _before_scaling))
+    return not is_norm and any(constant_of(x) is not None or size_of(x) < size_of(node) for x in terms)
+
+
+def _before_scaling(node: Node) -> list[Node]:
+    """The operand of a move, or of arithmetic with a constant."""
+    sources = variable_inputs(node)
+    return sources if len(sources) == 1 and node.target in ops.Arithmetic.targets | ops.Mover.targets else []
 
 
 def _rescales_channels(node: Node) -> bool:

@@ -1,5 +1,7 @@
 """Forms that keep an order or a whole number from being blurred."""
 
+from dataclasses import replace
+
 import torch
 from torch.fx import Node
 
@@ -7,11 +9,12 @@ from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.ir.graph import reachable
-from arm_passes.ir.nodes import aten, constant_of, dtype_of, is_float, scalar_of, source_of
-from arm_passes.ir.operators import ArgMax, Binary, Cast, Quotient, Softmax
+from arm_passes.ir.nodes import aten, constant_of, dtype_of, is_float, scalar_of, shape_of, size_of, source_of
+from arm_passes.ir.operators import ArgMax, Binary, Cast, Nearest, Quotient, Resize, Softmax
 from arm_passes.ir.staircase import JUMPS, LINEAR
 
 _RISING = {aten.sigmoid.default, aten.tanh.default, aten.exp.default}
+_LEAST_GROWTH = 16
 
 
 class RankLogitsPass(FormPass):
@@ -26,6 +29,35 @@ class RankLogitsPass(FormPass):
         while x.target in _RISING or ((softmax := Softmax.match(x)) and softmax.axis == call.axis):
             x = source_of(x)
         return None if x is call.x else make.keep(call.target, x, *node.args[1:])
+
+
+class RankBeforeResizePass(FormPass):
+    """An argmax over the channels of an enlarged image does what it can at the small size."""
+
+    target_ops = ArgMax.targets
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
+        call = ArgMax.of(node)
+        resize = Resize.match(call.x)
+        if resize is None or call.axis != 1 or not is_float(call.x) or not _only_feeds(call.x, node):
+            return None
+        (batch, _, height, width), factor = shape_of(resize.x), resize.factor
+        if isinstance(resize, Nearest) and factor:
+            labels = make.reshape(make.keep_call(replace(call, x=resize.x)), [batch * height, 1, width, 1])
+            return make.reshape(make.expand(labels, [batch * height, factor, width, factor]), shape_of(node))
+        if self.npu.has_native_argmax or size_of(call.x) < _LEAST_GROWTH * size_of(resize.x):
+            return None
+        # This NPU ranks 8-bit values. With each pixel's best at zero, those can be spent on the few that come close.
+        behind = make(aten.sub.Tensor, resize.x, make(aten.amax.default, resize.x, [1], True))
+        make.credit(call.x)
+        enlarged = make.keep_call(replace(resize, x=behind))
+        make.credit(node)
+        return make.keep_call(replace(call, x=enlarged))
+
+
+def _only_feeds(value: Node, node: Node) -> bool:
+    """A softmax that was skipped is still a user, but has none of its own."""
+    return all(user is node or (user.op != "output" and not user.users) for user in value.users)
 
 
 class TruncateBeforeCastPass(FormPass):

@@ -6,7 +6,7 @@ from arm_passes.forms.centring import CentreWeightsPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.forms.distances import ExtremeBeforeRootPass, PairwiseDistancesPass
 from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass, UnitVectorsPass
-from arm_passes.forms.order import DivisionToProductPass, RankLogitsPass, TruncateBeforeCastPass
+from arm_passes.forms.order import DivisionToProductPass, RankBeforeResizePass, RankLogitsPass, TruncateBeforeCastPass
 from arm_passes.forms.pointwise import FusePointwisePass
 from arm_passes.forms.resizing import ResizeByPhasesPass, ResizeByProductsPass, SelectByProductsPass
 from arm_passes.forms.space_to_depth import FoldSpaceToDepthPass
@@ -25,10 +25,11 @@ from tosa_spec import TosaSpecification
 def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
     is_integer = quantized and not spec.support_float()
     passes = [RunTimeWeightsPass(), TransposedConvolutionPass(), UnevenPoolsPass()]
+    passes += [RankLogitsPass(tfa_pass=True), RankBeforeResizePass(tfa_pass=True)] if quantized else []
     passes += [ResizeByPhasesPass(tfa_pass=True), ResizeByProductsPass()] if is_integer else [ResizeByProductsPass()]
     kinds: list[type[ArmPass]] = [FoldSpaceToDepthPass, ShorterWindowsPass, LongStridesPass] if is_integer else []
     kinds += [SelectByProductsPass, CentreWeightsPass, PairwiseDistancesPass, ExtremeBeforeRootPass]
-    kinds += [RankLogitsPass, TruncateBeforeCastPass, DivisionToProductPass]
+    kinds += [TruncateBeforeCastPass, DivisionToProductPass]
     kinds += [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []
     kinds += [SplitProductsPass, FoldShufflesPass, SkipUnreadRowsPass, SplitAttentionPass, ByteEmbeddingsPass]
     kinds += [ProductToQuotientPass, UnitVectorsPass, FusePointwisePass]

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Encoding, Role
-from arm_passes.ir.nodes import Operator, data_of, dtype_of, is_float, is_tensor, shape_of, target_of
+from arm_passes.ir.nodes import Operator, data_of, dtype_of, is_float, is_tensor, shape_of, source_of, target_of
 from arm_passes.ir.operators import Cast
 from arm_passes.ir.pointwise import Expression
 from arm_passes.ir.registry import Registry
@@ -30,6 +30,7 @@ Lower: TypeAlias = Callable[["Lowering", Node], Operand | list[Operand]]
 EXTENDED_RULES = Registry[Operand]()
 """How operators that compute give a 32-bit result. Those that only move data need no other rule for that."""
 
+_WIDE_INTEGERS = (torch.int32, torch.int64)
 _WORTH_CUTTING = 0.75
 _TYPES = {
     torch.float32: DType.FP32,
@@ -237,6 +238,7 @@ def kernel_bits_of(spec: TosaSpecification) -> int:
 
 
 def _computes_on_bytes(node: Node) -> bool:
-    """TOSA can move uint8 values as int8, and convert them to float."""
+    """TOSA can move uint8 values as int8, convert them to float, and make them from an integer's lowest bits."""
     has_bytes = any(is_tensor(value, torch.uint8) for value in (node, *node.all_input_nodes))
-    return has_bytes and Call.of(node).role is not Role.MOVES and not (node.target in Cast.targets and is_float(node))
+    converts = node.target in Cast.targets and (is_float(node) or dtype_of(source_of(node)) in _WIDE_INTEGERS)
+    return has_bytes and Call.of(node).role is not Role.MOVES and not converts

@@ -3,18 +3,22 @@
 import math
 from collections.abc import Iterator
 
+from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.ir.channels import channel_axis
+from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import Operator, aten, is_float, shape_of, source_of, target_of
 from arm_passes.ir.operators import ArgMax, Extreme, Reduction
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
-from arm_passes.lowering.rule import lowers
+from arm_passes.lowering.rule import lowers, probes
 from arm_passes.lowering.sums import sum_axis, sum_pixels, sum_steps
 from tosa_spec import DType, Op, Value
+
+_MANY_WINNERS, _ROOM_BELOW = 4096, 1.5
 
 
 @lowers(aten.sum.dim_IntList, aten.mean.dim)
@@ -72,11 +76,23 @@ def halves(emit: TosaBuilder, x: Value, axis: int) -> Iterator[Value]:
     return (emit.slice(x, axis, start, start + half) for start in (0, length - half))
 
 
+@probes(aten.argmax.default)
+def _winners(x: Tensor, node: Node) -> Tensor:
+    return x.amax(ArgMax.of(node).axis)
+
+
 @lowers(aten.argmax.default)
 def argmax(lowering: Lowering, node: Node) -> Operand:
     emit, source = lowering.emit, source_of(node)
     x = lowering.operand(source)
     if isinstance(x, Quantized):
-        x = lowering.quantized(source, min(x.encoding.bits, lowering.kernel_bits if emit.npu.has_native_argmax else 8))
+        bits = min(x.encoding.bits, lowering.kernel_bits if emit.npu.has_native_argmax else 8)
+        winners = lowering.plan.calibration.probes.get(node)
+        if bits < x.encoding.bits and winners and winners.high <= 0 and winners.count >= _MANY_WINNERS:
+            # Scores that are measured from the best matter only as far down as a winner goes.
+            least = max(winners.low * _ROOM_BELOW, lowering.encoding(source, bits).low)
+            x = lowering.convert(source, Encoding.covering(min(least, -255 * x.encoding.scale), 0, bits))
+        else:
+            x = lowering.quantized(source, bits)
     rows = emit.move_axis(stored(x), ArgMax.of(node).axis, -1)
     return emit.reshape(emit.op(Op.ARGMAX, emit.reshape(rows, (-1, rows.shape[-1])), axis=1), shape_of(node))
