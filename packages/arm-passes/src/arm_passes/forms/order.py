@@ -42,15 +42,17 @@ class RankBeforeResizePass(FormPass):
         if resize is None or call.axis != 1 or not is_float(call.x) or not _only_feeds(call.x, node):
             return None
         (batch, _, height, width), factor = shape_of(resize.x), resize.factor
-        if isinstance(resize, Nearest) and factor:
-            labels = make.reshape(make.keep_call(replace(call, x=resize.x)), [batch * height, 1, width, 1])
-            return make.reshape(make.expand(labels, [batch * height, factor, width, factor]), shape_of(node))
-        if self.npu.has_native_argmax or size_of(call.x) < _LEAST_GROWTH * size_of(resize.x):
+        is_copied, small = isinstance(resize, Nearest) and factor, resize.x
+        if not is_copied and (self.npu.has_native_argmax or size_of(call.x) < _LEAST_GROWTH * size_of(small)):
             return None
-        # This NPU ranks 8-bit values. With each pixel's best at zero, those can be spent on the few that come close.
-        behind = make(aten.sub.Tensor, resize.x, make(aten.amax.default, resize.x, [1], True))
+        if not self.npu.has_native_argmax:
+            # This NPU ranks 8-bit values. With each pixel's best at zero, those are spent on the few that come close.
+            small = make(aten.sub.Tensor, small, make(aten.amax.default, small, [1], True))
+        if is_copied and factor:
+            labels = make.reshape(make.keep_call(replace(call, x=small)), [batch * height, 1, width, 1])
+            return make.reshape(make.expand(labels, [batch * height, factor, width, factor]), shape_of(node))
         make.credit(call.x)
-        enlarged = make.keep_call(replace(resize, x=behind))
+        enlarged = make.keep_call(replace(resize, x=small))
         make.credit(node)
         return make.keep_call(replace(call, x=enlarged))
 

@@ -1,9 +1,11 @@
 """Lets Vela's estimates choose: between forms for speed, and between schedules and tilings to fit the memory."""
 
+import math
 import time
 from dataclasses import replace
 
 from arm_passes import Strategy
+from tosa_spec import Op
 from tosac.backends.vela_config import vela_config
 from tosac.options import Options
 from tosac.pipeline.conversions import sram_without_conversions
@@ -11,6 +13,10 @@ from tosac.pipeline.delegates import Attempt, DelegateCompiler
 from tosac.pipeline.fitting import fitted, within
 from tosac.pipeline.limits import Limits
 from tosac.pipeline.tuning import Tuner
+
+# Enlarged scores are tiled if there are this many, and this many for each byte of scratch.
+_LEAST_SCORES, _LEAST_SHARE = 1 << 16, 1 / 8
+_SHARES_TRIED, _MOST_SLOWDOWN = (0.3, 0.6), 1.08
 
 
 def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -> Attempt:
@@ -44,4 +50,19 @@ def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -
     if options.optimize == "size" and is_untiled_in_sram and (sram := sram_without_conversions(best)):
         tiled = fitted(best, compiler, replace(options, max_sram=sram), None)
         best = min(best, tiled, key=cost) if tiled.scratch <= sram else best
-    return best
+    return _with_tiled_scores(best, compiler, options) if not best.notes and not best.fast_scratch else best
+
+
+def _with_tiled_scores(attempt: Attempt, compiler: DelegateCompiler, options: Options) -> Attempt:
+    """Scores that are enlarged only to be ranked need never be whole, and tiling them costs few cycles."""
+    resized = {each.name for each in attempt.lowered.placements if each.origin.operator.startswith("upsample")}
+    operators = [operator for partition in attempt.partitions for operator in partition.graph.operators]
+    enlarged = {math.prod(value.shape) for each in operators if each.location in resized for value in each.outputs}
+    ranked = {math.prod(each.inputs[0].shape) for each in operators if each.op is Op.ARGMAX}
+    if max(enlarged & ranked, default=0) < max(_LEAST_SCORES, attempt.scratch * _LEAST_SHARE):
+        return attempt
+    for share in _SHARES_TRIED:
+        tiled = fitted(attempt, compiler, replace(options, max_sram=(sram := int(attempt.scratch * share))), None)
+        if tiled.scratch <= sram and tiled.cycles <= attempt.cycles * _MOST_SLOWDOWN:
+            return tiled
+    return attempt
