@@ -111,13 +111,15 @@ def find_parts(sums: Sums, structure: OutputStructure) -> tuple[list[Part], Part
         if not mask.all():
             rms = math.sqrt(signal / (int(mask.sum()) * sums.samples))
             parts.append(Part("joined", describe(mask), decibels(signal, noise), rms, piece.origin))
+        on_offsets: list[Part] = []
         for axis in (axis for axis in reversed(range(mask.ndim)) if mask.shape[axis] > 1):
             channels = _Channels.of(sums, axis, mask)
+            on_offsets += _on_offsets(channels, piece)
             if np.count_nonzero(channels.count) < 2:
                 continue
             groups = [] if piece.is_gated else list(_quiet_groups(channels))
             parts += [Part("quiet", *channels.figures(group, channels.power)) for group in groups]
-            parts += _on_offsets(channels, piece) + (_lost_labels(channels) if axis == piece.label_axis else [])
+            parts += _lost_labels(channels) if axis == piece.label_axis else []
             if (noisy := _noisy_group(channels)).any():
                 parts.append(Part("noisy", *channels.figures(noisy, channels.floored_power([]))))
             power = channels.floored_power(groups)
@@ -125,6 +127,7 @@ def find_parts(sums: Sums, structure: OutputStructure) -> tuple[list[Part], Part
             if shares.max() > worst_share:
                 worst_share, chosen = float(shares.max()), np.arange(len(shares)) == shares.argmax()
                 worst = Part("channel", *channels.figures(chosen, power))
+        parts += sorted(on_offsets, key=lambda part: part.sqnr_db)[:1]
     return parts, worst
 
 

@@ -31,7 +31,7 @@ from arm_passes.ir.nodes import (
 )
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
-from arm_passes.quantize.parts import MOST_LABELS, has_offsets
+from arm_passes.quantize.parts import MOST_LABELS, POOLS_LABELS, has_offsets
 from arm_passes.quantize.structure import work_of
 
 _PROBABILITIES = {aten.sigmoid.default, aten.hardsigmoid.default, *ops.Softmax.targets}
@@ -211,7 +211,8 @@ def _piece(node: Node, class_axis: int | None) -> Piece:
     starts = variable_inputs(source) if source.target in ops.Clamp.targets else [source]
     before = _reachable(starts, lambda each: () if _rescales_channels(each) else variable_inputs(each))
     is_gated = any(each.target in _GATES or each.target in _SELECTIONS for each in before)
-    has_labels = source.target is aten.sigmoid.default and size_of(node) <= MOST_LABELS
+    pooled = _reachable([node], lambda each: Call.of(each).data if each.target in POOLS_LABELS else before_moves(each))
+    has_labels = pooled[-1].target is aten.sigmoid.default and size_of(pooled[-1]) <= MOST_LABELS
     is_probability = source.target in _PROBABILITIES
     return Piece(origin_of(source), is_probability, is_gated, _is_shifted(source), class_axis if has_labels else None)
 

@@ -183,7 +183,7 @@ class Bounds:
     def _relevant_to(self, user: Node, node: Node) -> Span:
         if user.target is aten._softmax.default and user in self._calibration.probes:
             least_maximum = self._calibration.probes[user].low
-            return least_maximum - SOFTMAX_DEPTH - abs(least_maximum) / 2, math.inf
+            return least_maximum - SOFTMAX_DEPTH * (1 + (user in self._apart)) - abs(least_maximum) / 2, math.inf
         if node not in self.masks or not self.holds(user):
             return EVERYTHING
         # A mask that takes its user past these bounds saturates it, so larger values change nothing.

@@ -9,7 +9,7 @@ from torch.fx import Node
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import constant_of, data_of, is_float, scalar_of, size_of, source_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, data_of, is_float, scalar_of, size_of, source_of
 from arm_passes.ir.operators import (
     Arithmetic,
     Cat,
@@ -20,6 +20,7 @@ from arm_passes.ir.operators import (
     Permute,
     Reshape,
     Slice,
+    Softmax,
     Where,
 )
 from arm_passes.ir.pointwise import Pointwise
@@ -34,8 +35,9 @@ _LEAST_RATIO = 3.0
 _UNEVEN_RATIO, _QUIET_CHANNELS, _LEAST_COUNT = 32.0, 0.1, 8
 _CREST = 2.0
 _OFFSET_RATIO = 32.0
-RARE, MOST_LABELS = 1 / 128, 1 << 14
+RARE, MOST_LABELS = 1 / 16, 1 << 14
 """A label is rare if its probability stays below the first. A result larger than the second is a map, not labels."""
+POOLS_LABELS = (aten.mean.dim, aten.amax.default)
 _ROOM = {8: 1.0, 16: 4.0, 32: 64.0}
 FLOAT = 64
 """In place of a width, where not even 32 bits are enough."""
@@ -102,16 +104,32 @@ def uneven_results(results: Mapping[Node, Statistics]) -> dict[Node, int]:
     return widths
 
 
-def rare_labels(results: Mapping[Node, Statistics], probabilities: Collection[Node]) -> set[Node]:
-    """The sigmoids that the model returns with channels that stay near zero, and what moves them there.
+def joined_offsets(results: Collection[Node], seen: Mapping[Node, Statistics]) -> dict[Node, int]:
+    """The outputs that need 32 bits to join a layer's result, which barely leaves its offset, to far larger ones."""
+    found: list[Node] = []
+    for chain in map(_moved, results):
+        if (cat := Cat.match(chain[-1])) and all(part in seen for part in cat.parts):
+            reach = max(seen[part].reach for part in cat.parts)
+            for part in cat.parts:
+                swing, makers = (seen[part].high - seen[part].low) / 2, _moved(part)
+                is_shifted = makers[-1].target not in Pointwise.targets and has_offsets(makers[-1])
+                if is_shifted and swing and _least_width(reach, (swing / _CREST) ** 2, _ENOUGH_FOR_RESULTS_DB) > 16:
+                    found += *chain, *makers
+    return dict.fromkeys(found, 32)
+
+
+def rare_labels(results: Mapping[Node, Statistics]) -> set[Node]:
+    """The probabilities that the model returns with channels that stay near zero, and what pools or moves them there.
 
     Such labels are told apart by their ranks, so they get 32 bits.
     """
     found: set[Node] = set()
     for node, seen in results.items():
-        chain = _moved(node)
-        is_sigmoid = chain[-1] in probabilities and chain[-1].target in Pointwise.targets
-        if is_sigmoid and size_of(node) <= MOST_LABELS and seen.channels and seen.channels.high.min() < RARE:
+        chain = _moved(node, POOLS_LABELS)
+        table = Pointwise.match(chain[-1])
+        is_sigmoid = table is not None and table.expression.steps[-1][0] is aten.sigmoid.default
+        is_probability = is_sigmoid or chain[-1].target in Softmax.targets
+        if is_probability and size_of(chain[-1]) <= MOST_LABELS and seen.channels and seen.channels.high.min() < RARE:
             found.update(chain)
     return found
 
@@ -127,10 +145,10 @@ def has_offsets(node: Node) -> bool:
     return bool(affine and (data_of(affine.offsets).abs() > _OFFSET_RATIO * data_of(affine.gains).abs()).any())
 
 
-def _moved(node: Node) -> list[Node]:
-    """The value, and those that it is a rearrangement of."""
+def _moved(node: Node, through: Collection[Operator] = ()) -> list[Node]:
+    """The value, and those that it is a rearrangement of, or is made from by an operator in `through`."""
     chain = [node]
-    while chain[-1].target in Reshape.targets | Permute.targets:
+    while chain[-1].target in {*Reshape.targets, *Permute.targets, *through}:
         chain.append(source_of(chain[-1]))
     return chain
 

@@ -19,7 +19,7 @@ from arm_passes.quantize.faint import find_faint
 from arm_passes.quantize.gates import find_gates
 from arm_passes.quantize.given import given_encoding, given_grids
 from arm_passes.quantize.masks import find_masks
-from arm_passes.quantize.parts import FLOAT, joined_widths, rare_labels, uneven_results
+from arm_passes.quantize.parts import FLOAT, joined_offsets, joined_widths, rare_labels, uneven_results
 from arm_passes.quantize.powers import PowerChains, power_chains
 from arm_passes.quantize.ranges import Span
 from arm_passes.quantize.refinement import Refinement
@@ -63,8 +63,8 @@ class Plan:
             self.powers = power_chains([node for node in nodes if node not in raw.in_float], seen)
         joined |= dict.fromkeys(raw.in_float, FLOAT)
         in_float_ports = {node: each for node, each in calibration.results.items() if node not in as_integers}
-        uneven = uneven_results(in_float_ports) if refines else {}
-        self.rare = rare_labels(in_float_ports, results.probabilities) if refines else set()
+        uneven = uneven_results(in_float_ports) | joined_offsets(in_float_ports, seen) if refines else {}
+        self.rare = rare_labels(in_float_ports) if refines else set()
         widest = (
             {n for n, bits in uneven.items() if bits == 32} | find_streams(nodes, calibration) if refines else set()
         )

@@ -30,10 +30,10 @@ _PREPARES |= ops.Extremum.targets | Pointwise.targets
 _MOST_SAMPLES, _LARGEST_PORT, _MOST_TRIED = 32, 1 << 16, 64
 _LEAST_VALUES = 8
 _FLOAT_NOISE = 1e-6
-# A value is as uneven as its reach is times its quietest channel's deviation. These leave it 30 dB and 40 dB.
-_UNEVEN_FOR_8_BITS, _UNEVEN_FOR_16_BITS = 24.0, 256.0
-_STEPS_IN_8_BITS, _STEPS_IN_16_BITS = 128, 8192  # up to the reach, so with room to spare in the second
-_ENOUGH_DB = 33.0
+# A value is as uneven as its reach is times its quietest channel's deviation. Below these, it keeps enough.
+_UNEVEN_FOR_8_BITS, _UNEVEN_FOR_16_BITS = 12.0, 256.0
+_STEPS_IN_8_BITS, _STEPS_IN_16_BITS = 255, 8192  # over the span seen, so with room to spare in the second
+_ENOUGH_DB = 35.0
 _OFFSET = 16.0
 
 
@@ -103,7 +103,8 @@ class _Front:
 
     def rounded_db(self, start: Node, steps: int) -> float:
         """The least SQNR among the values that the rest of the model reads, if `start` has so many steps."""
-        step = float(torch.stack([*self.values[start]]).abs().max()) / steps
+        low, high = map(float, torch.stack([*self.values[start]]).aminmax())
+        step = (max(high, 0) - min(low, 0)) / steps
         changed: dict[Node, Sequence[Tensor]] = {start: [(x / step).round() * step for x in self.values[start]]}
         for node in self.values:
             if any(source in changed for source in node.all_input_nodes):

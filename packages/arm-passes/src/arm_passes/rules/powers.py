@@ -42,8 +42,7 @@ def function(lowering: Lowering, node: Node) -> Quantized:
     def root(values: Floats) -> Floats:
         return np.asarray(np.sqrt(np.maximum(expression(values), 0)))
 
-    reach = 1.0 if node in plan.rare else _reach(lowering, node)
-    out, seen = Encoding.covering(0, math.sqrt(reach), 16), plan.seen_at_anchor(source)
+    out, seen = Encoding.covering(0, math.sqrt(_reach(lowering, node)), 16), plan.seen_at_anchor(source)
     assert seen is not None
     if x.encoding.bits == 32:
         return extended.square(emit, extended.tabulate_power(emit, x, root, out, seen))
@@ -132,7 +131,7 @@ def _holding(x: Quantized, gain: float) -> Encoding:
 def _reach(lowering: Lowering, node: Node) -> float:
     seen = lowering.plan.seen_at_anchor(node)
     assert seen is not None
-    return seen.reach * _HEADROOM
+    return 1.0 if node in lowering.plan.rare else seen.reach * _HEADROOM
 
 
 def _summand(lowering: Lowering, node: Node) -> Quantized:

@@ -12,10 +12,12 @@ from arm_passes.ir.nodes import aten, source_of
 from arm_passes.ir.operators import Softmax
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
+from arm_passes.lowering.extended import PEAK, square
 from arm_passes.lowering.fixed_point import combine, to_int32
 from arm_passes.lowering.inverse import inverse_root, scale_rows
 from arm_passes.lowering.operands import Operand, Quantized, Refused
-from arm_passes.lowering.rule import lowers, probes
+from arm_passes.lowering.rule import extends, lowers, probes
+from arm_passes.lowering.sums import sum_axis
 from arm_passes.lowering.tables import tabulate
 from arm_passes.rules.reduction import fold_axis
 from tosa_spec import Op, Value
@@ -43,11 +45,26 @@ def softmax(lowering: Lowering, node: Node) -> Operand:
     return scale_rows(emit, to_int32(emit, powers), *factors, out)
 
 
+@extends(aten._softmax.default)
+def fine_softmax(lowering: Lowering, node: Node) -> Quantized:
+    """Each probability is the square of its root, so 16-bit roots resolve twice the decibels."""
+    emit, axis, unit = lowering.emit, Softmax.of(node).axis, _POWERS[16]
+    roots = tabulate(emit, _below_maxima(lowering, node, _EXPONENTS[16].scaled(2)), lambda x: np.exp(x / 2), unit)
+    shift = math.ceil(math.log2(roots.value.shape[axis]))
+    sums = sum_axis(emit, emit.mul(to_int32(emit, roots), to_int32(emit, roots), shift), axis)
+    factors = inverse_root(emit, sums, 2, 2 ** (-shift / 2) / unit.scale, (PEAK // 2 >> shift, PEAK))
+    return square(emit, scale_rows(emit, to_int32(emit, roots), *factors, unit))
+
+
 def exponentials(lowering: Lowering, node: Node, bits: int) -> Quantized:
     """exp(x - max(x)) for a softmax node."""
-    emit, x, axis = lowering.emit, lowering.quantized(source_of(node)), Softmax.of(node).axis
+    return tabulate(lowering.emit, _below_maxima(lowering, node, _EXPONENTS[bits]), np.exp, _POWERS[bits])
+
+
+def _below_maxima(lowering: Lowering, node: Node, out: Encoding) -> Quantized:
+    x, axis = lowering.quantized(source_of(node)), Softmax.of(node).axis
     maxima = Quantized(fold_axis(lowering, Op.REDUCE_MAX, x.value, axis, channel_axis(node)), x.encoding)
-    return tabulate(emit, combine(emit, Op.SUB, x, maxima, _EXPONENTS[bits]), np.exp, _POWERS[bits])
+    return combine(lowering.emit, Op.SUB, x, maxima, out)
 
 
 def reciprocal_sums(emit: TosaBuilder, powers: Quantized, axis: int, unit: float) -> tuple[Value, int]:
