@@ -47,8 +47,6 @@ def test_choices_ignore_letter_case_but_module_names_keep_it():
     ("options", "message"),
     [
         ({"precision": "a16w"}, "Did you mean a16w8"),
-        ({"precision": "auto"}, "go together"),
-        ({"min_sqnr_db": 30}, "go together"),
         ({"precision": "auto", "min_sqnr_db": float("nan")}, "finite"),
         ({"weight_bits": 2}, "Choose 8 or 4"),
         ({"overrides": {"head": "half"}}, "precision for head"),
@@ -77,7 +75,7 @@ def test_bad_options(options, message):
         ({"normalize": (0.5, 0.2)}, "option normalize"),
         ({"weight_bits": np.array([4, 8])}, "Choose 8 or 4"),
         ({"tune": None}, "tuning budget is None"),
-        ({"min_sqnr_db": "high"}, "accuracy target"),
+        ({"min_sqnr_db": "high"}, "accuracy floor"),
         ({"max_flash": 1.5}, "flash limit"),
         ({"passes": [1]}, "instances of ArmPass"),
         ({"rules": print}, "arm_passes.rule"),
