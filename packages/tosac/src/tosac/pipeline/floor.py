@@ -32,6 +32,7 @@ class Build:
     memory_warnings: list[str]
     attempts: Mapping[str, Attempt]
     assessments: Mapping[str, Assessment]
+    overlap_io: bool
 
     def weakest_db(self, methods: Iterable[str]) -> float:
         return min(self.assessments[name].measurement.score.weakest_db for name in methods)

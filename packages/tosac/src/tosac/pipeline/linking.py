@@ -16,10 +16,10 @@ from tosac.pipeline.method import MethodCompiler
 _MOST_RETRIES = 2
 
 
-def linked(methods: Sequence[MethodCompiler], options: Options) -> tuple[Program, list[str]]:
-    """The program, and the warnings about its memory. Raises `TosacError` if it exceeds a limit.
+def linked(methods: Sequence[MethodCompiler], options: Options) -> tuple[Program, list[str], bool]:
+    """The program, the warnings about its memory, and whether its inputs and outputs may share memory.
 
-    Inputs and outputs share memory only if the user asks for that, or if nothing else meets `max_ram`.
+    They do only if the user asks for that, or if nothing else meets `max_ram`. Raises `TosacError` beyond a limit.
     """
     whole = _nearest(methods, options)
     if options.max_ram and not options.overlap_io and whole.ram > options.max_ram:
@@ -27,7 +27,7 @@ def linked(methods: Sequence[MethodCompiler], options: Options) -> tuple[Program
         if _Whole(methods, overlapping).ram < whole.ram:
             whole = _nearest(methods, overlapping)
     whole.check()
-    return whole.program, list(whole.limits.warnings(whole.attempt))
+    return whole.program, list(whole.limits.warnings(whole.attempt)), whole.limits.options.overlap_io
 
 
 def _nearest(methods: Sequence[MethodCompiler], options: Options) -> "_Whole":

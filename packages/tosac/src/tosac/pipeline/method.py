@@ -44,8 +44,6 @@ class MethodCompiler:
     """The one that `search` chose."""
     mismatch: Finding | None = None
     """How it disagrees with its eager module when the methods take turns."""
-    overlap_io: bool
-    """Whether that search let inputs and outputs share memory."""
 
     def __init__(
         self,
@@ -88,7 +86,6 @@ class MethodCompiler:
 
     def search(self, options: Options) -> None:
         """Chooses the attempt that comes nearest to the limits in `options`."""
-        self.overlap_io = options.overlap_io
         if self.prepared is None:
             self.attempt = Attempt(on_host(self.program), [])
             return
@@ -148,7 +145,6 @@ class MethodCompiler:
             family=self.method.family,
             states=states_of(attempt.lowered),
             samples=[_stored(attempt, sample.inputs) for sample in self.data.typical(_KEPT_SAMPLES)],
-            overlap_io=self.overlap_io,
         )
 
     def _weight_steps(self) -> WeightSteps:
@@ -171,7 +167,7 @@ class MethodCompiler:
 
     def _delegate_inputs(self, attempt: Attempt) -> list[list[Array] | None]:
         stored = [_stored(attempt, sample) for sample in self.data.first()]
-        program = self.alone(attempt, self.overlap_io)
+        program = self.alone(attempt, self.options.overlap_io)
         return first_delegate_inputs(program, [partition.graph for partition in attempt.partitions], stored)
 
 

@@ -93,16 +93,16 @@ def compile_methods(
                 quantize_alike(prepared.values(), at_any_cost=options.asks_for_size)
         if prepared:
             settle_interfaces(prepared, ports.ties)
-        program, memory_warnings = linked(compilers, options)
+        program, memory_warnings, overlap_io = linked(compilers, options)
         attempts = {each.method.name: each.attempt for each in compilers}
         runners = host_runners(program, {name: [p.graph for p in each.partitions] for name, each in attempts.items()})
         assessments = dict(pair for group in groups for pair in group.assessments(runners))
-        return Build(program, memory_warnings, attempts, assessments)
+        return Build(program, memory_warnings, attempts, assessments, overlap_io)
 
     built = Floor(groups, options, build, clock.progress).held()
     outcomes = {outcome.method: outcome for group in groups for outcome in outcomes_of(group, built, options)}
     outcomes[methods[0].name].memory_warnings = built.memory_warnings
-    return [outcomes[method.name] for method in methods]
+    return [replace(outcomes[method.name], overlap_io=built.overlap_io) for method in methods]
 
 
 def _canonical(
