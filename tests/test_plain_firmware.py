@@ -161,7 +161,9 @@ def test_no_value_is_overwritten_while_it_is_needed(seed, tmp_path):
         return torch.rand(5, 24), torch.rand(5, 24)
 
     io, target = ("float", "int8")[seed % 2], (U55, U85)[seed // 2 % 2]
-    compiled = tosac.compile(random_model(seed), draw(), target, [draw(), draw()], io=io, overrides={"host": "float"})
+    compiled = tosac.compile(
+        random_model(seed), draw(), target, [draw(), draw()], io=io, overrides={"host": "float"}, accept_loss=True
+    )
     firmware = built(compiled, tmp_path)
     for turn in range(5):
         if turn == 3:
@@ -223,7 +225,12 @@ def test_a_state_lies_where_the_npu_reads_it(tmp_path):
 
     x = torch.randn(32, 64)
     compiled = tosac.compile(
-        net(body, layer=nn.Linear(64, 64), hidden=torch.zeros(32, 64)), (x,), U85, [x] * 3, io="int8", overlap_io=True
+        net(body, layer=nn.Linear(64, 64), hidden=torch.zeros(32, 64)),
+        (x,),
+        U85,
+        torch.randn(3, 32, 64),
+        io="int8",
+        overlap_io=True,
     )
     assert built(compiled, tmp_path).manifest.ram < compiled.report.memory.scratch + x.numel()
 

@@ -66,7 +66,10 @@ class PreparedProgram:
             names.add(node.name)
             Meta(node).role = found.role if (found := self.rules.get(target_of(node))) else None
         ranges = integer_ranges(self.program.module)
-        self._setting = Setting(spec, self.rules, narrowed=narrowable(nodes, ranges), may_wrap=unbounded_int32(ranges))
+        narrowed, may_alias = narrowable(nodes, ranges)
+        self._setting = Setting(
+            spec, self.rules, narrowed=narrowed, may_wrap=unbounded_int32(ranges), ranges=ranges, may_alias=may_alias
+        )
 
     def calibrate(self, samples: Iterable[Sequence[Tensor]], spare: Collection[int] = ()) -> list[str]:
         """Runs the float graph on each sample, a flat list of input tensors. Returns what the user should know.

@@ -1,7 +1,10 @@
 """The calls that stand around a delegate in a lowered program."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
+from torch.fx.node import has_side_effect
 
 from arm_passes.errors import ArmPassError
 
@@ -21,6 +24,16 @@ def dequantize_per_tensor(
 ) -> torch.Tensor:
     """Gives the float32 values that `x` stands for. As in ExecuTorch, the last three arguments only describe `x`."""
     return (x.int() - zero_point).float() * scale
+
+
+@has_side_effect
+def check_values(x: torch.Tensor, bounds: Sequence[int] | None) -> torch.Tensor:
+    """Ends the call unless the indices in `x` are within `bounds`. Without bounds they are divisors, and not zero."""
+    if bounds is None and not x.all():
+        raise ArmPassError("an integer is divided by zero")
+    if bounds is not None and not bounds[0] <= int(x.min()) <= int(x.max()) <= bounds[1]:
+        raise ArmPassError(f"an index is out of range: it must be from {bounds[0]} to {bounds[1]}")
+    return x
 
 
 def call_delegate(index: int, *inputs: torch.Tensor) -> list[torch.Tensor]:

@@ -8,14 +8,14 @@ from arm_passes.canonical.builder_pass import BuilderPass
 from arm_passes.canonical.suppression import NMS
 from arm_passes.errors import ArmPassError
 from arm_passes.host.adapters import ADAPTERS
-from arm_passes.host.calls import call_delegate
+from arm_passes.host.calls import call_delegate, check_values
 from arm_passes.host.kernels import Kernel, kernel_for
 from arm_passes.host.suppression import suppression_loop
 from arm_passes.ir.nodes import COND, WHILE_LOOP, aten, dtype_of, nodes_in, origin_of, target_of
 from arm_passes.ir.program import Program
 from arm_passes.passes.base import Result
 
-_NEEDS_NO_KERNEL = (aten.reshape.default, call_delegate, COND, WHILE_LOOP)
+_NEEDS_NO_KERNEL = (aten.reshape.default, call_delegate, check_values, COND, WHILE_LOOP)
 _SELECTORS = frozenset({"index", "indices", "mask", "condition"})
 _MAX_ROUNDS = 16
 _REMEDY = "Express it with other operators, or move it out of the model"

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.ir.call import Call
+from arm_passes.ir.call import Call, Range
 from arm_passes.ir.encoding import AS_INFINITE, Encoding, Role
 from arm_passes.ir.nodes import Operator, data_of, dtype_of, is_float, is_tensor, shape_of, source_of, target_of
 from arm_passes.ir.operators import Cast
@@ -18,6 +18,7 @@ from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import requantize
 from arm_passes.lowering.kernel import scale_channels
 from arm_passes.lowering.operands import Operand, Quantized, Refused, stored
+from arm_passes.lowering.requirements import Requirement
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.quantize.calibration import Probe
 from arm_passes.quantize.plan import Plan
@@ -62,11 +63,15 @@ class Setting:
     plan: Plan | None = None
     strategy: Strategy = field(default_factory=Strategy)
     narrowed: Collection[Node] = ()
-    """The int64 values that provably fit in int32."""
+    """The int64 values that provably fit in int32, and the indices, which are checked."""
     refusals: Mapping[str, str] = field(default_factory=dict)
     """Nodes to leave on the CPU, by name, with the reason."""
     may_wrap: Collection[Node] = ()
     """The int32 values whose arithmetic is not proven to stay in range."""
+    ranges: Mapping[Node, Range] = field(default_factory=dict)
+    """The proven bounds of integer values."""
+    may_alias: Collection[Node] = ()
+    """The int64 indices that 32-bit arithmetic could wrap around to a valid position."""
 
     def encoding_of(self, node: Node) -> Encoding | None:
         """How a float value enters a TOSA graph from outside."""
@@ -96,6 +101,7 @@ class Lowering:
         self.emit = TosaBuilder(setting.spec)
         self.inputs: dict[Node, Operand] = {}
         self.results: dict[Node, Operand | list[Operand]] = {}
+        self.requirements: list[Requirement] = []
         self.quantizing = False
         """Whether the node being lowered computes on quantized values."""
         self.extending = False
@@ -131,6 +137,8 @@ class Lowering:
                 self.setting.dtype_of(node)
             if dtype_of(node) == torch.bool and not self.npu.has_bool and found.role is not Role.MOVES:
                 raise Refused("the NPU cannot compute truth values")
+        if node in self.setting.may_alias:
+            raise Refused("TOSA has no int64, and this index could wrap around in int32")
         if _computes_on_bytes(node):
             raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location = node.name
@@ -149,6 +157,19 @@ class Lowering:
             known = self.operand(node) if node.op == "get_attr" else self.declare_input(node, self._arrives_as(node))
         assert not isinstance(known, list)
         return known
+
+    def require(self, node: Node, bounds: Range | None) -> bool:
+        """Has the CPU check that an integer operand is within `bounds`, or without them that it is not zero.
+
+        Returns whether the graph may meet other values, since the check can only come after the delegate.
+        """
+        wanted = Requirement(node, bounds)
+        if node in self.setting.ranges and wanted.holds_for(self.setting.ranges[node]):
+            return False
+        while wanted.node in self.results and (earlier := wanted.before()):
+            wanted = earlier
+        self.requirements += [wanted] * (wanted not in self.requirements)
+        return wanted.node in self.results
 
     def declare_input(self, node: Node, encoding: Encoding | None) -> Operand:
         if 0 in shape_of(node):

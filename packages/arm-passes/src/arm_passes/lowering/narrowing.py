@@ -12,9 +12,14 @@ from arm_passes.ir.nodes import is_tensor, origin_of
 from arm_passes.ir.operators import Indexed
 from arm_passes.ir.origin import Origin
 
+_WRAPS_NEAR_ZERO = 3 << 30  # Less than that wraps to a magnitude above 2**30, which is no position.
 
-def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, Range]) -> set[Node]:
-    """The values with proven bounds, and those that end up as indices: PyTorch refuses an index out of bounds."""
+
+def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, Range]) -> tuple[set[Node], set[Node]]:
+    """The values with proven bounds, and those that end up as indices, which the CPU checks.
+
+    Then those indices that the model computes from integers, and that could wrap around to a valid one.
+    """
     found = {node for node, (low, high) in ranges.items() if low >= -(2**31) and high < 2**31}
     positions: set[Node] = set()
     within: dict[Node, Origin] = {}  # positions, by the indexing operator that they are for
@@ -30,7 +35,14 @@ def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, Range]) -> set[Node]
                 within[node] = within[user]
         if node in within or (node.users and all(user in positions and _moves(user) for user in node.users)):
             positions.add(node)
-    return found | positions
+    computed = (node for node, user in within.items() if node.op == "call_function" and origin_of(node) != user)
+    return found | positions, {node for node in computed if _may_alias(node, ranges)}
+
+
+def _may_alias(node: Node, ranges: Mapping[Node, Range]) -> bool:
+    call = Call.of(node)
+    is_arithmetic = not call.copies and bool(call.data) and all(source in ranges for source in call.data)
+    return is_arithmetic and max(map(abs, ranges[node])) >= _WRAPS_NEAR_ZERO
 
 
 def _moves(node: Node) -> bool:

@@ -1,14 +1,14 @@
 """Builds the lowered program: delegates, the calls left on the CPU, and the conversions between them."""
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from arm_passes.errors import ArmPassError
-from arm_passes.host.calls import call_delegate
+from arm_passes.host.calls import call_delegate, check_values
 from arm_passes.ir.caches import row_writes
 from arm_passes.ir.call import Call
 from arm_passes.ir.graph import calls_of, copy_module, copy_node, new_module, outputs_of, placeholders_of
@@ -19,6 +19,7 @@ from arm_passes.ir.origin import Origin
 from arm_passes.ir.pointwise import unfuse_chains
 from arm_passes.ir.program import Program, State
 from arm_passes.lowering.context import Setting
+from arm_passes.lowering.requirements import Requirement
 from arm_passes.partition.boundary import Format, Holdings, native_format
 from arm_passes.partition.caches import READS_ROWS, WRITES_ROWS, host_reads, host_writes, keeps_format, written_rows
 from arm_passes.partition.delegate import Delegate, lower_delegate
@@ -159,7 +160,14 @@ class _Assembly:
         if len(self.refusals) > known:
             return False
 
+        def check(requirements: Iterable[Requirement]) -> None:
+            for node, bounds in requirements:
+                holder = held.get(node, held.first(node))
+                made = module.graph.create_node("call_function", check_values, (holder, bounds))
+                Meta(made).origin, Meta(made).value = origin_of(node), Meta(holder).value
+
         index = len(self.delegates)
+        check(each for each in delegate.requirements if each.node not in members)
         inputs = [held.get(node, fmt) for node, fmt in delegate.inputs]
         call = module.graph.create_node("call_function", call_delegate, (index, *inputs))
         Meta(call).value = types = [meta_tensor(shape_of(node), fmt.dtype) for node, fmt in delegate.outputs]
@@ -167,6 +175,7 @@ class _Assembly:
             result = module.graph.create_node("call_function", operator.getitem, (call, position))
             Meta(result).origin, Meta(result).value = origin_of(node), types[position]
             held.add(node, fmt, result)
+        check(each for each in delegate.requirements if each.node in members)
         self.delegates.append(delegate)
         self.placements += [NodePlacement(node.name, origin_of(node), index) for node in nodes]
         return True

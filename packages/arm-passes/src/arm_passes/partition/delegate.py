@@ -1,7 +1,7 @@
 """One delegate: its TOSA graph, and the formats of the values that enter and leave it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -10,8 +10,11 @@ from torch.fx import Node
 from arm_passes.ir.nodes import dtype_of
 from arm_passes.lowering.context import Lowering, Setting
 from arm_passes.lowering.operands import Operand, Quantized, Refused, as_int8, stored
+from arm_passes.lowering.requirements import Requirement
 from arm_passes.partition.boundary import Format
 from tosa_spec import DType, Graph, Value
+
+_INT32 = (-(2**31), 2**31 - 1)
 
 
 @dataclass
@@ -21,6 +24,8 @@ class Delegate:
     outputs: list[tuple[Node, Format]]
     results: dict[Node, Operand]
     """What each lowered node became."""
+    requirements: list[Requirement] = field(default_factory=list)
+    """What the CPU must check: of values that the delegate reads before its call, and of its outputs after it."""
 
 
 def lower_delegate(
@@ -50,13 +55,24 @@ def lower_delegate(
             refusals[node] = str(refusal)
             lowering.results.pop(node, None)
 
+    for node in dict.fromkeys(each.node for each in lowering.requirements if each.node in lowering.results):
+        if all(node is not output for output, _, _ in outputs):
+            outputs.append((node, *_leave(lowering, node, None)))
+
     graph = lowering.emit.finish([value for _, _, value in outputs])
     used = {value for operator in graph.operators for value in operator.inputs}
     inputs = [(node, value) for node, value in zip(lowering.inputs, graph.inputs, strict=True) if value in used]
     graph.inputs = [value for _, value in inputs]  # Vela drops an unused input, and the rest would bind wrongly
     formats = [(node, arrival(node) or _format_of(node, lowering.inputs[node])) for node, _ in inputs]
     results = {node: result for node, result in lowering.results.items() if not isinstance(result, list)}
-    return Delegate(graph, formats, [(node, fmt) for node, fmt, _ in outputs], results)
+    return Delegate(graph, formats, [(node, fmt) for node, fmt, _ in outputs], results, _checks(lowering, formats))
+
+
+def _checks(lowering: Lowering, inputs: Sequence[tuple[Node, Format]]) -> list[Requirement]:
+    """An int64 index that the delegate takes as int32 must fit that, unless it has tighter bounds to keep anyway."""
+    bounded, ranges = {each.node for each in lowering.requirements if each.bounds}, lowering.setting.ranges
+    fitting = (Requirement(node, _INT32) for node, _ in inputs if dtype_of(node) == torch.int64 and node not in bounded)
+    return [*lowering.requirements, *(each for each in fitting if not each.holds_for(ranges.get(each.node, _INT32)))]
 
 
 def _format_of(node: Node, operand: Operand) -> Format:

@@ -145,6 +145,10 @@ def integer_division(lowering: Lowering, node: Node) -> Operand:
     if is_float(node):
         raise Refused("rounded division of floats is not exact on the NPU")
     emit, (a, b) = lowering.emit, plain_pair(lowering, node)
+    if b.data is not None and not b.data.all():
+        raise Refused("it divides by zero")
+    if b.data is None and lowering.require(Binary.of(node).data[1], None):  # until the check, any other divisor does
+        b = emit.op(Op.SELECT, emit.binary(Op.EQUAL, b, 0), emit.scalar(1, b), b)
     quotient = emit.op(Op.INTDIV, a, b)
     if node.kwargs.get("rounding_mode") == "trunc":
         return quotient

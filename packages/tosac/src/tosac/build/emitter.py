@@ -4,16 +4,18 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import cast
 
+import numpy as np
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import Argument
 
 from arm_passes import origin_of
-from arm_passes.host import call_delegate, kernel_for
+from arm_passes.host import call_delegate, check_values, kernel_for
 from arm_passes.program import COND, WHILE_LOOP, body_of, constant_of, outputs_of, placeholders_of, value_of
 from tosac.build.arrays import dtype_name, tensor_type, to_array
 from tosac.build.in_place import InPlace
 from tosac.errors import TosacError
+from tosac.names import BAD_INDEX, DIVISION_BY_ZERO
 from vm_builder import DelegateRef, ExecBuilder, Operand, OptionalTensors, Register, TensorType
 
 
@@ -41,6 +43,8 @@ class GraphEmitter:
         if node.target is call_delegate:
             delegate = self._delegates[cast(int, args[0])]
             return builder.emit_delegate(delegate, self._operands(args[1:]), list(self._delegate_results(node)))
+        if node.target is check_values:
+            return [self._checked(self._operand(args[0]), cast(Sequence[int] | None, args[1]))]
         if node in self._in_place.writes:
             target, indices = self._operand(args[0]), self._argument("List[Optional[Tensor]]", args[1])
             builder.emit_kernel("aten::index_put_", [target, indices, self._operand(args[2]), False], [])
@@ -67,6 +71,30 @@ class GraphEmitter:
         bound = zip(kernel.parameters, kernel.bind(node).values(), strict=True)
         arguments = [self._argument(str(parameter.type), value) for parameter, value in bound]
         return builder.emit_kernel(kernel.name, arguments, _result_types(node))
+
+    def _checked(self, x: Operand, bounds: Sequence[int] | None) -> Operand:
+        dtype = self._builder.type_of(x).dtype
+        if bounds is None:
+            self._fail_if("aten::eq.Tensor_out", [x, np.zeros((), dtype)], x, DIVISION_BY_ZERO)
+            return x
+        (low, high), limits = bounds, np.iinfo(dtype.name)
+        if low > limits.min:
+            self._fail_if("aten::lt.Tensor_out", [x, np.array(low, dtype)], x, BAD_INDEX)
+        if high < limits.max:
+            self._fail_if("aten::lt.Tensor_out", [np.array(high, dtype), x], x, BAD_INDEX)
+        return x
+
+    def _fail_if(self, comparison: str, operands: Sequence[object], like: Operand, reason: str) -> None:
+        builder, given = self._builder, self._builder.type_of(like)
+        (flags,) = builder.emit_kernel(comparison, operands, [TensorType(given.shape, bool)])
+        if given.size > 1:
+            (flags,) = builder.emit_kernel("aten::any.dims_out", [flags, None, False], [TensorType((), bool)])
+
+        def fail() -> list[Operand]:
+            builder.emit_fail(reason)
+            return []
+
+        builder.emit_cond(flags, fail, list)
 
     def _delegate_results(self, call: Node) -> Iterator[TensorType | Register]:
         for place, wanted in enumerate(_result_types(call)):

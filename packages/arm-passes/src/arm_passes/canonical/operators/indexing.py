@@ -1,5 +1,6 @@
 """Reading and writing by index. Regular constant indices become slices, which every NPU has."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -106,11 +107,12 @@ class _Indexed:
         self.dim = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0  # torch puts separated indices first
         self.order = [*others[: self.dim], *axes, *others[self.dim :]]
         self.x = x.permute(self.order).flatten(self.dim, self.dim + len(axes) - 1)
-        positions = [
-            torch.where(index < 0, index + x.shape[axis], index) * math.prod(x.shape[a] for a in axes if a > axis)
-            for axis, index in given.items()
-        ]
+        wrapped = {axis: torch.where(index < 0, index + x.shape[axis], index) for axis, index in given.items()}
+        positions = [index * math.prod(x.shape[a] for a in axes if a > axis) for axis, index in wrapped.items()]
         position = sum(positions[1:], positions[0])
+        if len(axes) > 1:  # An index beyond its own axis would name a row of the next. It must fail instead.
+            outside = [(index < 0) | (index >= x.shape[axis]) for axis, index in wrapped.items()]
+            position = torch.where(functools.reduce(torch.logical_or, outside), self.x.shape[self.dim], position)
         self.index = position.flatten()
         self.shape = [*self.x.shape[: self.dim], *position.shape, *self.x.shape[self.dim + 1 :]]
 
