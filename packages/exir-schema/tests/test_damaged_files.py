@@ -4,14 +4,18 @@ EXIR_FUZZ_ROUNDS sets the length of the random search.
 """
 
 import contextlib
+import copy
 import os
 import random
 import struct
+from dataclasses import make_dataclass
 
 import flatbuffers
 import pytest
 
 import exir_schema as ex
+from exir_schema.encoder import _Encoder
+from exir_schema.ptd import NamedData
 
 pytestmark = pytest.mark.filterwarnings("ignore:the file has fields of a newer schema")
 
@@ -123,11 +127,36 @@ def test_an_absurd_rank_is_refused_before_its_size_is_computed(holding):
         ex.read_program(ex.serialize_program(holding(tensor), verify=False))
 
 
-def test_a_newer_schemas_fields_are_not_dropped_in_silence():
+def test_a_newer_schemas_fields_are_not_dropped(tmp_path):
     builder = flatbuffers.Builder()
     data = finished(builder, table_of(builder, 8, builder.CreateString("new")))
     with pytest.warns(UserWarning, match="newer schema in Program"):
-        assert ex.read_program(data) == ex.Program()
+        program = ex.read_program(data)
+    assert program == ex.Program() and "newer-schema" in {finding.rule for finding in ex.verify_file(data)}
+    (path := tmp_path / "new.pte").write_bytes(data)
+    for each in program, copy.deepcopy(program), ex.program_from_json(ex.program_to_json(program)):
+        with pytest.raises(ex.ExirError, match=r"would drop .* in Program"):
+            ex.write_program(each, path, verify=False)
+    assert path.read_bytes() == data
+    program.newer_tables = ()
+    assert ex.read_program(ex.serialize_program(program, verify=False)).newer_tables == ()
+
+
+def test_nor_are_those_of_external_data(program, monkeypatch, tmp_path):
+    newer = make_dataclass("NamedData", [("added", bool, True)], bases=(NamedData,))
+    encode_table = _Encoder.table
+    with monkeypatch.context() as patch:
+        patch.setattr("exir_schema.ptd.NamedData", newer)
+        patch.setattr(
+            "exir_schema.encoder._Encoder.table", lambda self, _, table: encode_table(self, type(table), table)
+        )
+        ex.write_external_data(ex.extract_external_data(program), tmp_path / "new.ptd")
+    entries = ex.read_external_data(tmp_path / "new.ptd")
+    with pytest.raises(ex.ExirError, match=r"would drop .* in NamedData"):
+        ex.write_external_data(entries, tmp_path / "new.ptd")
+    ex.embed_external_data(program, entries)
+    with pytest.raises(ex.ExirError, match=r"would drop .* in NamedData"):
+        ex.serialize_program(program)
 
 
 def test_another_kind_of_file_is_named(ptd):

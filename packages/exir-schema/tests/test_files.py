@@ -20,6 +20,37 @@ def test_a_file_can_be_rewritten_from_its_own_mapping(program, tmp_path):
     assert ex.read_program(path).method("question").outputs == [0]
 
 
+def test_a_program_outlasts_its_file_being_overwritten(program, tmp_path):
+    ex.write_program(program, path := tmp_path / "model.pte")
+    opened = ex.read_program(path)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert ex.serialize_program(opened) == ex.serialize_program(program)
+
+
+def test_a_buffer_may_be_used_again_once_it_is_given(program):
+    buffer = bytearray(b"first")
+    program.set_named_blob("a", memoryview(buffer))
+    buffer[:] = b"other"
+    assert program.named_blobs()["a"] == b"first"
+
+
+def test_an_edited_file_keeps_its_larger_alignments(tmp_path):
+    tensors = [ex.Tensor.contiguous(ex.ScalarType.BYTE, [size]) for size in (3, 300, 5)]
+    plan = ex.ExecutionPlan(
+        "forward", values=list(map(ex.EValue, tensors)), chains=[ex.Chain()], non_const_buffer_sizes=[0]
+    )
+    program, alignments = ex.Program(execution_plan=[plan]), {"segment_alignment": 4096, "tensor_alignment": 256}
+    for tensor in tensors:
+        program.set_tensor_data(tensor, bytes(tensor.nbytes))
+    opened = ex.read_program(ex.serialize_program(program, **alignments))
+    for each in program, opened:
+        each.set_named_blob("added", b"data")
+    assert ex.serialize_program(opened) == ex.serialize_program(program, **alignments)
+    ex.write_external_data(ex.extract_external_data(program), tmp_path / "a.ptd", segment_alignment=4096)
+    ex.write_external_data(ex.read_external_data(tmp_path / "a.ptd"), tmp_path / "b.ptd")
+    assert (tmp_path / "a.ptd").read_bytes() == (tmp_path / "b.ptd").read_bytes()
+
+
 def test_weights_are_never_copied(holding, tmp_path):
     program = holding(bytes(8 << 20), b"\1" * (8 << 20))
     tracemalloc.start()

@@ -29,11 +29,11 @@ class Decoder:
 
     def __init__(self, data: memoryview) -> None:
         self.omitted: set[tuple[type, str]] = set()
+        self.newer_tables: set[str] = set()
         self.blob_positions: list[int] = []
         self._data = data
         self._budget = _UNITS_PER_BYTE * len(data)
         self._vtables: dict[tuple[int, type], tuple[int, ...]] = {}
-        self._extended: set[str] = set()
 
     def root(self, cls: type[T]) -> T:
         try:
@@ -42,9 +42,9 @@ class Decoder:
             raise FormatError("an offset points outside the file's tables") from None
         except ValueError as error:  # An unknown enum number, or text that is not UTF-8.
             raise FormatError(str(error)) from None
-        if self._extended:
-            names = ", ".join(sorted(self._extended))
-            warnings.warn(f"the file has fields of a newer schema in {names}; writing drops them", stacklevel=2)
+        if self.newer_tables:
+            names = ", ".join(sorted(self.newer_tables))
+            warnings.warn(f"the file has fields of a newer schema in {names}, which are not read", stacklevel=2)
         return root
 
     def _follow(self, position: int) -> int:
@@ -70,7 +70,7 @@ class Decoder:
         offsets = struct.unpack_from(f"<{count}H", self._data, position + 4)
         slots = definition_of(cls).slots
         if any(offsets[slots:]):
-            self._extended.add(cls.__name__)
+            self.newer_tables.add(cls.__name__)
         self._vtables[position, cls] = offsets[:slots] + (0,) * (slots - count)
         return self._vtables[position, cls]
 

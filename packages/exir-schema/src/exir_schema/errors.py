@@ -36,3 +36,12 @@ class VerificationError(ExirError):
         if len(self.findings) > len(shown):
             shown.append(f"  and {len(self.findings) - len(shown)} more")
         return "\n".join(["the program is not valid:", *shown])
+
+
+def check_is_whole(newer_tables: Sequence[str]) -> None:
+    """A field's type is not in the file, so one that the schema does not know cannot be carried over."""
+    if newer_tables:
+        raise ExirError(
+            f"writing would drop the fields of a newer schema that the file has in {', '.join(newer_tables)}; "
+            "use a newer exir-schema, or set newer_tables to () to give them up"
+        )

@@ -9,7 +9,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, TypeAlias, get_args, get_origin, get_type_hints
 
-from exir_schema.wire import AtMost, Blob, Detached, Packed
+from exir_schema.wire import AtMost, Blob, Detached, Packed, Remark
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +76,8 @@ def _define(cls: type) -> Definition:
     slot = 0
     for declared in dataclasses.fields(cls):
         hint = hints[declared.name]
+        if Remark in get_args(hint):
+            continue
         optional = isinstance(hint, UnionType) and NoneType in get_args(hint)
         kind = _kind_of(get_args(hint)[0] if optional else hint)
         detached = Detached in get_args(hint)

@@ -42,6 +42,8 @@ def verify_parsed(file: pte_file.ProgramFile, kernels: Kernels) -> list[Finding]
 
 def _check_storage(file: pte_file.ProgramFile) -> Iterator[tuple[str, str]]:
     program = file.program
+    for table in program.newer_tables:
+        yield "newer-schema", f"{table} has fields of a newer schema, which cannot be checked or written again"
     for cls, names in _REQUIRED.items():
         for name in names:
             if (cls, name) in file.omitted:

@@ -15,14 +15,22 @@ from exir_schema.wire import Blob, byte_view
 StrPath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = bytes | bytearray | memoryview | StrPath
 
+_MOST_COPIED = 64 << 20
+
 
 def view_of(source: Source) -> memoryview:
-    """A read-only view of the bytes or of the mapped file. The mapping lasts as long as any view of it."""
+    """A read-only view of the bytes or of the file. A mapping lasts as long as any view of it.
+
+    A view of a mapped file changes, or kills the process, if anyone overwrites that file. So only a huge one is mapped.
+    """
     if not isinstance(source, str | os.PathLike):
         return byte_view(memoryview(source)).toreadonly()
     with open(source, "rb") as file:
-        if os.fstat(file.fileno()).st_size == 0:  # Neither an empty file nor a pipe can be mapped.
+        if (size := os.fstat(file.fileno()).st_size) == 0:  # Neither an empty file nor a pipe can be mapped.
             return memoryview(file.read())
+        if size <= _MOST_COPIED:
+            copy = mmap.mmap(-1, size)  # It starts a page, as the file does.
+            return memoryview(copy)[: file.readinto(copy)].toreadonly()
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 

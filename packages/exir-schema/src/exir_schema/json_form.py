@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import struct
+from dataclasses import replace
 from enum import IntEnum
 from typing import TypeAlias, TypeVar
 
@@ -11,13 +12,15 @@ from exir_schema.errors import ExirError, FormatError
 from exir_schema.fields import Bytes, Kind, OneOf, Scalar, Scalars, Table, Tables, Text, definition_of
 from exir_schema.program import Program
 
+_NEWER = "newer_tables"
 T = TypeVar("T")
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 
 
 def program_to_json(program: Program, *, indent: int | None = None) -> str:
-    """The whole program, its data included."""
-    return json.dumps(_dump_table(program), indent=indent, allow_nan=False)
+    """The whole program, its data included. One that lacks fields of its file says so, and stays unfit to write."""
+    remarks = {_NEWER: list(program.newer_tables)} if program.newer_tables else {}
+    return json.dumps({**_dump_table(program), **remarks}, indent=indent, allow_nan=False)
 
 
 def program_from_json(text: str | bytes) -> Program:
@@ -26,7 +29,10 @@ def program_from_json(text: str | bytes) -> Program:
         document = json.loads(text.encode() if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"the text is not JSON: {error}") from None
-    return _load_table(Program, document, "program")
+    newer = document.pop(_NEWER, []) if isinstance(document, dict) else []
+    if not isinstance(newer, list) or not all(isinstance(name, str) for name in newer):
+        raise FormatError(f"program.{_NEWER} must be a list of names")
+    return replace(_load_table(Program, document, "program"), newer_tables=tuple(newer))
 
 
 def _dump_table(table: object) -> dict[str, Json]:

@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 from exir_schema.errors import ExirError
 from exir_schema.plan import BackendDelegate, BackendDelegateDataReference, DataLocation, ExecutionPlan
 from exir_schema.values import ExtraTensorInfo, Tensor, TensorDataLocation
-from exir_schema.wire import U32, U64, Blob, Detached, HoldsBlob, byte_view
+from exir_schema.wire import U32, U64, Blob, Detached, HoldsBlob, Remark, byte_view, lasting_view
 
 T = TypeVar("T")
 
@@ -61,6 +61,10 @@ class Program:
     constant_segment: SubsegmentOffsets = field(default_factory=SubsegmentOffsets)
     mutable_data_segments: list[SubsegmentOffsets] = field(default_factory=list)
     named_data: list[NamedData] = field(default_factory=list)
+    newer_tables: Annotated[tuple[str, ...], Remark] = field(default=(), compare=False, repr=False)
+    """The tables in which its file has fields of a newer schema. Writing is refused while there are any."""
+    alignments: Annotated[tuple[int, int], Remark] = field(default=(1, 1), compare=False, repr=False)
+    """Those of its file's segments and constants, which writing keeps."""
 
     def method(self, name: str = "forward") -> ExecutionPlan:
         for plan in self.execution_plan:
@@ -94,9 +98,9 @@ class Program:
     def set_tensor_data(self, tensor: Tensor, data: Blob) -> None:
         """Makes `tensor` a constant or, if it has `allocation_info`, gives it an initial value.
 
-        The data is not copied. Other tensors that shared the old data keep it.
+        Read-only data is not copied. Other tensors that shared the old data keep it.
         """
-        view = byte_view(data)
+        view = lasting_view(data)
         if len(view) != tensor.nbytes:
             raise ExirError(f"the tensor needs {tensor.nbytes} bytes, but the data has {len(view)}")
         extra = tensor.extra_tensor_info
@@ -120,7 +124,7 @@ class Program:
 
     def add_delegate_data(self, data: Blob) -> BackendDelegateDataReference:
         """Keeps a back end's payload, and returns what `BackendDelegate.processed` needs to refer to it."""
-        return BackendDelegateDataReference(DataLocation.SEGMENT, self._add_segment(byte_view(data)))
+        return BackendDelegateDataReference(DataLocation.SEGMENT, self._add_segment(lasting_view(data)))
 
     def named_blobs(self) -> dict[str, memoryview]:
         """The data that delegates look up by key."""
@@ -128,7 +132,7 @@ class Program:
 
     def set_named_blob(self, key: str, data: Blob) -> None:
         self.named_data = [entry for entry in self.named_data if entry.key != key]
-        self.named_data.append(NamedData(key, self._add_segment(byte_view(data))))
+        self.named_data.append(NamedData(key, self._add_segment(lasting_view(data))))
 
     def _segment(self, index: int) -> memoryview:
         return byte_view(_entry(self.segments, index, "segment").data)

@@ -4,10 +4,11 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 from exir_schema.decoder import Decoder
 from exir_schema.encoder import encode
-from exir_schema.errors import ExirError, FormatError
+from exir_schema.errors import ExirError, FormatError, check_is_whole
 from exir_schema.files import Source, StrPath, naming, replace_file, view_of
 from exir_schema.program import DataSegment, Program
 from exir_schema.segments import (
@@ -15,15 +16,16 @@ from exir_schema.segments import (
     SEGMENT_ALIGNMENT,
     Pool,
     align,
+    alignment_to_keep,
     assemble,
     attach_data,
-    check_alignment,
     check_identifier,
     check_length,
     lay_out,
+    segment_alignment_of,
 )
 from exir_schema.values import ExtraTensorInfo, ScalarType, Tensor, TensorDataLocation
-from exir_schema.wire import U8, U32, Blob, HoldsBlob, Sizes, byte_view
+from exir_schema.wire import U8, U32, Blob, HoldsBlob, Remark, Sizes, byte_view
 
 IDENTIFIER = b"FT01"
 
@@ -49,6 +51,10 @@ class ExternalData(HoldsBlob):
 
     data: Blob = field(repr=False)
     layout: TensorLayout | None = None
+    newer_tables: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The tables in which its file has fields of a newer schema. Writing is refused while there are any."""
+    alignment: int = field(default=1, compare=False, repr=False)
+    """That of its file's segments, which writing keeps."""
 
 
 @dataclass(slots=True)
@@ -63,10 +69,14 @@ class FlatTensor:
     version: U32
     segments: list[DataSegment]
     named_data: list[NamedData]
+    newer_tables: Annotated[tuple[str, ...], Remark] = ()
+    alignment: Annotated[int, Remark] = 1
 
     def entries(self) -> dict[str, ExternalData]:
         return {
-            entry.key: ExternalData(self.segments[entry.segment_index].data, entry.tensor_layout)
+            entry.key: ExternalData(
+                self.segments[entry.segment_index].data, entry.tensor_layout, self.newer_tables, self.alignment
+            )
             for entry in self.named_data
         }
 
@@ -79,7 +89,9 @@ def parse(data: memoryview) -> tuple[FlatTensor, int]:
     if magic != _MAGIC or length < _HEADER.size or (segments_size and base < start + size):
         raise FormatError("its header is missing or damaged")
     check_length(data, max(start + size, base + segments_size if segments_size else 0))
-    tables = Decoder(data[: start + size]).root(FlatTensor)
+    tables = (decoder := Decoder(data[: start + size])).root(FlatTensor)
+    tables.newer_tables = tuple(sorted(decoder.newer_tables))
+    tables.alignment = segment_alignment_of(tables.segments, base)
     if tables.version != 0:
         raise FormatError(f"its version is {tables.version}, and only 0 is known")
     attach_data(tables.segments, data, base)
@@ -112,10 +124,13 @@ def read_external_data(source: Source) -> dict[str, ExternalData]:
 
 
 def write_external_data(
-    entries: Mapping[str, ExternalData], path: StrPath, *, segment_alignment: int = SEGMENT_ALIGNMENT
+    entries: Mapping[str, ExternalData], path: StrPath, *, segment_alignment: int | None = None
 ) -> None:
     """Streams the entries to `path`, which is replaced only once the whole file is on disk."""
-    check_alignment(segment_alignment)
+    check_is_whole(_newer_tables(entries))
+    segment_alignment = alignment_to_keep(
+        segment_alignment, SEGMENT_ALIGNMENT, *(e.alignment for e in entries.values())
+    )
     pool = Pool()
     named = []
     for key, entry in entries.items():
@@ -128,6 +143,10 @@ def write_external_data(
     base = align(_PADDED_HEADER_LENGTH + len(flatbuffer), segment_alignment)
     header = _HEADER.pack(_MAGIC, _HEADER.size, _PADDED_HEADER_LENGTH, len(flatbuffer), base, len(body))
     replace_file(path, assemble(flatbuffer, header.ljust(_PADDED_HEADER_LENGTH, b"\0"), body, base).pieces)
+
+
+def _newer_tables(entries: Mapping[str, ExternalData]) -> tuple[str, ...]:
+    return tuple(sorted({table for entry in entries.values() for table in entry.newer_tables}))
 
 
 def embed_external_data(program: Program, entries: Mapping[str, ExternalData]) -> None:
@@ -146,6 +165,7 @@ def embed_external_data(program: Program, entries: Mapping[str, ExternalData]) -
             raise ExirError(problem)
     for key, tensor in tensors:
         program.set_tensor_data(tensor, byte_view(entries[key].data)[: tensor.nbytes])
+    program.newer_tables += _newer_tables(entries)
     used = {key for key, _ in tensors}
     for key, entry in entries.items():
         if key not in used and entry.layout is None:

@@ -1,6 +1,7 @@
 """What `.pte` and `.ptd` files share: a flatbuffer with a header spliced in at byte 8, and then aligned segments."""
 
 import hashlib
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ HEADER_START = 8
 TENSOR_ALIGNMENT = 16
 SEGMENT_ALIGNMENT = 128
 
+_LARGEST_FOUND = 2**16
 _SAMPLE_BYTES = 256
 
 
@@ -23,6 +25,18 @@ def align(offset: int, alignment: int) -> int:
 def check_alignment(alignment: int) -> None:
     if not TENSOR_ALIGNMENT <= alignment <= 2**24 or alignment.bit_count() != 1:
         raise ExirError(f"an alignment must be a power of two from {TENSOR_ALIGNMENT} to 2**24, not {alignment}")
+
+
+def alignment_to_keep(given: int | None, default: int, *found: int) -> int:
+    alignment = max([default, *found]) if given is None else given
+    check_alignment(alignment)
+    return alignment
+
+
+def segment_alignment_of(segments: Sequence[DataSegment], base: int) -> int:
+    """The largest that the file keeps. If that is by chance, it costs a little padding for each segment."""
+    starts = [base + each.offset for each in segments if each.size]
+    return math.gcd(*starts, _LARGEST_FOUND) if starts else 1
 
 
 @dataclass

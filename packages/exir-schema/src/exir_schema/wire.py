@@ -22,6 +22,10 @@ class Detached:
     """Marks bytes that belong to a table but lie outside the flatbuffer."""
 
 
+class Remark:
+    """Marks what reading found out about a file. It is no field of the schema."""
+
+
 I8: TypeAlias = Annotated[int, Packed("b")]
 U8: TypeAlias = Annotated[int, Packed("B")]
 I32: TypeAlias = Annotated[int, Packed("i")]
@@ -39,6 +43,12 @@ def byte_view(data: Blob) -> memoryview:
     """The data as flat bytes in row-major order, copied only when it is not contiguous."""
     view = memoryview(data)
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+
+
+def lasting_view(data: Blob) -> memoryview:
+    """Like `byte_view`, but a buffer that can still be written to is copied, since its owner may use it again."""
+    view = byte_view(data)
+    return view if view.readonly else memoryview(view.tobytes())
 
 
 @dataclass(slots=True)
