@@ -91,7 +91,7 @@ def test_a_method_with_arenas_of_its_own_fails(methods, later, stock_runtime, tm
     program = read_program(tmp_path / "m.pte")
     apart = VirtualMachine(from_program(program), registry=dict.fromkeys(STOCK_KERNELS, lambda *_: None))
     apart["write"](X.numpy())
-    with pytest.raises(ExecutionError, match="has not been loaded with this method's arenas"):
+    with pytest.raises(ExecutionError, match="load the first method with this method's arenas"):
         apart[later](*map(np.asarray, inputs))
     # This runtime always shares its arenas, so there the first method is not loaded at all.
     with pytest.raises(StockRuntimeError, match="error 0x12"):

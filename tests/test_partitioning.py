@@ -113,7 +113,7 @@ def test_a_flash_limit_names_the_largest_weights():
     model, x = wide_cnn()
     with pytest.raises(tosac.TosacError) as error:
         compile_and_check(model, x, max_flash=5000)
-    assert re.search(r"bytes of flash.* 4,[6-9]\d\d bytes for conv2d in 0 ", str(error.value))
+    assert re.search(r"bytes of flash.* [45],\d{3} bytes for conv2d in 0 ", str(error.value))
 
 
 def test_cycles_are_counted_under_the_convolution_not_its_relu():

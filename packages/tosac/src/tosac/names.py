@@ -1,5 +1,7 @@
 """Names in a compiled program that the user does not choose."""
 
+from exir_schema import Tensor
+
 FORWARD = "forward"
 """The method of a model that has only one."""
 RESET = "reset"
@@ -12,4 +14,9 @@ TOKEN = "tosac:loaded"
 # Why a program ends a call with an error.
 BAD_INDEX = "an index is out of range"
 DIVISION_BY_ZERO = "an integer is divided by zero"
-NOT_LOADED = "the program's first method with state has not been loaded with this method's arenas"
+NOT_LOADED = "the state is not set up: initialize the firmware, or load the first method with this method's arenas"
+
+
+def tensor_name(tensor: Tensor) -> str:
+    """Empty unless it is an input or a state."""
+    return (tensor.extra_tensor_info and tensor.extra_tensor_info.fully_qualified_name) or ""

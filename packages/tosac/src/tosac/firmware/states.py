@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from exir_schema import Program, Tensor
 from tosac.firmware.constants import Constants
-from tosac.names import MARK
+from tosac.names import MARK, TOKEN, tensor_name
 
 
 class Place(NamedTuple):
@@ -26,12 +26,17 @@ def initial_states(program: Program) -> dict[Place, bytes | None]:
         for index, tensor in enumerate(value.val for value in plan.values):
             if not isinstance(tensor, Tensor) or index in plan.inputs or (place := Place.of(tensor)) is None:
                 continue
-            name = tensor.extra_tensor_info and tensor.extra_tensor_info.fully_qualified_name
+            name = tensor_name(tensor)
             if tensor.has_data or name == MARK:
                 found[place] = bytes(program.tensor_data(tensor) or place.size)
             elif name:
                 found.setdefault(place, None)
     return found
+
+
+def token_of(program: Program) -> Place | None:
+    """The state that shows that the others are in use, if there are any."""
+    return next((Place.of(tensor) for tensor in program.tensors() if tensor_name(tensor) == TOKEN), None)
 
 
 def restore(address: str, data: bytes, constants: Constants) -> str:

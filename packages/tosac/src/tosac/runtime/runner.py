@@ -14,7 +14,7 @@ import tosa_spec
 from ethosu_sim import Payload, Simulator, SimulatorError
 from tosac.build.arrays import Array, dtype_name, to_array, to_tensor
 from tosac.errors import TosacError
-from tosac.names import FORWARD, TOKEN
+from tosac.names import FORWARD, TOKEN, tensor_name
 from tosac.runtime.delegates import Delegate, InterpretedDelegate, SimulatedDelegate
 from tosac.runtime.kernels import host_kernel, torch_dtype
 from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
@@ -119,15 +119,11 @@ def host_runners(program: exir_schema.Program, graphs: Mapping[str, Graphs]) -> 
 def _only_token(plan: exir_schema.ExecutionPlan) -> exir_schema.ExecutionPlan:
     """Stands for a method that will not be called. Loading it may be what lets the others run."""
     tensors = ((value, value.val) for value in plan.values if isinstance(value.val, exir_schema.Tensor))
-    values = [value for value, tensor in tensors if _name_of(tensor) == TOKEN]
+    values = [value for value, tensor in tensors if tensor_name(tensor) == TOKEN]
     sizes = plan.non_const_buffer_sizes if values else [0]
     return exir_schema.ExecutionPlan(
         plan.name, values=values, chains=[exir_schema.Chain()], non_const_buffer_sizes=sizes
     )
-
-
-def _name_of(tensor: exir_schema.Tensor) -> str:
-    return (tensor.extra_tensor_info and tensor.extra_tensor_info.fully_qualified_name) or ""
 
 
 def _delegates(program: exir_schema.Program, plan: exir_schema.ExecutionPlan, graphs: Graphs) -> list[Delegate]:
@@ -149,7 +145,7 @@ def _tensor_type(value: exir_schema.KernelTypes) -> TensorType:
         raise TosacError(
             f"The program returns a value of type {type(value).__name__}; only tensors can be returned here."
         )
-    return TensorType(_name_of(value), tuple(value.sizes), torch_dtype(value.scalar_type))
+    return TensorType(tensor_name(value), tuple(value.sizes), torch_dtype(value.scalar_type))
 
 
 @contextmanager

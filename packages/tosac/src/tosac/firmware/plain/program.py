@@ -8,8 +8,10 @@ from tosac.firmware.constants import Constants
 from tosac.firmware.plain.layout import plan_layout
 from tosac.firmware.plain.method import MethodTranslator
 from tosac.firmware.plain.steps import Buffer, Step
-from tosac.firmware.states import initial_states, restore
+from tosac.firmware.states import initial_states, restore, token_of
+from tosac.firmware.statuses import fail
 from tosac.host_memory import model_methods
+from tosac.names import NOT_LOADED
 
 
 class PlainProgram:
@@ -28,6 +30,10 @@ class PlainProgram:
         self.layout = plan_layout([method.body for method in self.methods], list(states.values()), overlap_io)
         self.ram = self.layout.size
         self.reset = [restore(states[p].name, data, constants) for p, data in initial.items() if data is not None]
+        self._guard = []
+        if token := token_of(program):  # RAM that no reset has written holds no state
+            written = f"memcmp({states[token].name}, {constants.add(initial[token] or b'')}, {token.size})"
+            self._guard.append(f"if ({written} != 0) {fail(NOT_LOADED)}")
         self.has_delegates = any(plan.delegates for plan in plans)
 
     def code(self, method: MethodTranslator) -> Iterator[str]:
@@ -35,6 +41,7 @@ class PlainProgram:
         steps, starts = method.body.steps, method.body.starts
         targets = sorted({step.jump for step in steps if step.jump is not None})
         yield from (f"int64_t {name};" for name in method.scalars.values())
+        yield from self._guard
         for number, step in enumerate([*steps, Step(["return 0;"])]):
             yield from (f"step_{target}:;" for target in targets if starts[target] == number)
             if not step.is_copy or self.layout.offsets[step.reads[0]] != self.layout.offsets[step.writes[0]]:
