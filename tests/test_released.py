@@ -1,21 +1,24 @@
 """Programs written against a release still work, and the files that it wrote still open and run."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import torch
 
 from tosa_spec import Interpreter, parse_graph, read_graph
+from tosac import TosacError
 from tosac.cli import main
+from tosac.firmware.manifest import read_manifest
 from tosac.inspection import inspect_file
 from tosac_tests.judging import sqnr_db
 from tosac_tests.public_api import broken_promises, current_api
-from tosac_tests.release import PROGRAMS, VM_KERNELS, compile_stored
-from tosac_tests.workspace import RELEASES
+from tosac_tests.release import PROGRAMS, RUNTIMES, VM_KERNELS, compile_for_firmware, compile_stored
+from tosac_tests.workspace import RELEASED_FIRMWARE, RELEASES
 from vm_builder import Executable, VirtualMachine
 
-assert RELEASES
+assert RELEASES and RELEASED_FIRMWARE
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 
 
@@ -87,6 +90,25 @@ def test_the_stored_text_is_the_stored_graph(release):
     read = read_graph((release / "u55/delegate_0.tosa").read_bytes())
     arrays = [np.random.default_rng(0).integers(-128, 128, port.shape, port.dtype.numpy) for port in read.inputs]
     np.testing.assert_equal(Interpreter(parsed).run(arrays), Interpreter(read).run(arrays))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize(
+    "stored", RELEASED_FIRMWARE, ids=lambda folder: f"{folder.parents[2].name}-{folder.parent.name}"
+)
+def test_stored_firmware_is_written_over_without_losing_a_users_file(stored, runtime, tmp_path):
+    folder, compiled = shutil.copytree(stored, tmp_path / "kws"), compile_for_firmware()[0]
+    old = read_manifest(folder)
+    assert {*old.files, "firmware.json"} == {file.name for file in stored.iterdir()}
+    for name in "main.c", "README.md":
+        (folder / name).write_text("mine")
+    with pytest.raises(TosacError, match=r"would overwrite .*README\.md"):
+        compiled.save_firmware(folder, runtime)
+    assert (folder / old.source).read_bytes() == (stored / old.source).read_bytes()
+    (folder / "README.md").rename(folder / "NOTES.md")
+    new = compiled.save_firmware(folder, runtime)
+    assert {file.name for file in folder.iterdir()} == {*new.files, "firmware.json", "main.c", "NOTES.md"}
+    assert (folder / "main.c").read_text() == (folder / "NOTES.md").read_text() == "mine"
 
 
 @each_release

@@ -23,6 +23,7 @@ from tosac_tests.generative import CachedAttention
 from tosac_tests.host_firmware import STRICT, uses_board
 from tosac_tests.judging import U55, U85, as_stored, net
 from tosac_tests.outside import outside_file
+from tosac_tests.workspace import RELEASED_FIRMWARE
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::tosac.AccuracyWarning"),
@@ -152,8 +153,20 @@ def test_a_nan_an_infinity_and_a_masks_value_are_quantized_as_in_run(runtime, to
     x[0, :5] = torch.tensor([torch.nan, torch.inf, -torch.inf, torch.finfo().max, torch.finfo().min])
     compiled.reset()
     with virtual_board(saved(tmp_path, runtime, "state"), **tools(runtime)) as board:
+        with pytest.raises(FirmwareError, match=r"initialize the firmware|ExecuTorch error 0x2"):
+            board.run([x])
         board.init()
         assert np.array_equal(board.run([x]).outputs[0], compiled.run(x))
+
+
+@pytest.mark.parametrize(
+    "stored", RELEASED_FIRMWARE, ids=lambda folder: f"{folder.parents[2].name}-{folder.parent.name}"
+)
+def test_a_releases_firmware_gives_its_stored_results(stored, tools):
+    calls = np.load(stored.parents[1] / "calls.npz")
+    with virtual_board(stored, **tools(stored.parent.name)) as board:
+        assert board.self_test()
+        assert np.array_equal([board.run([x]).outputs[0] for x in calls["inputs"]], calls["outputs"])
 
 
 def test_a_function_of_the_c_library_may_round_differently(tools, tmp_path):

@@ -24,6 +24,7 @@ PROGRAMS = {
     "u85": "ethos-u85-256",
     "vgf": "vgf",
 }
+RUNTIMES = ("none", "executorch")
 VM_KERNELS = {"sub": operator.sub, "mul": operator.mul}
 
 
@@ -65,6 +66,25 @@ def _write_programs(folder: Path) -> None:
     exir_schema.write_program(program, folder / "external.pte")
 
 
+def compile_for_firmware() -> tuple[tosac.CompiledModel, torch.Tensor]:
+    """A model with state that both runtimes can run, and inputs that calibration did not see."""
+
+    def body(m, x):
+        m.hidden.copy_((m.layer(x) + m.hidden / 2).tanh())
+        return m.hidden * 2
+
+    torch.manual_seed(0)
+    model, samples = net(body, layer=nn.Linear(4, 4), hidden=torch.zeros(1, 4)), torch.randn(67, 1, 4)
+    return tosac.compile(model, (samples[0],), PROGRAMS["u55"], samples[:64]), samples[64:]
+
+
+def _write_firmware(folder: Path) -> None:
+    compiled, inputs = compile_for_firmware()
+    for runtime in RUNTIMES:
+        compiled.save_firmware(folder / runtime / "kws", runtime)
+    np.savez(folder / "calls.npz", inputs=inputs, outputs=torch.stack([compiled.run(x) for x in inputs]))
+
+
 def _write_executable(folder: Path) -> None:
     """`scaled_factorial(n)` is n! times [1, 2, 3]."""
     builder, done = ExecBuilder(), Label()
@@ -85,6 +105,7 @@ def record(folder: Path) -> None:
     entries = (f"{json.dumps(name)}: {json.dumps(parameters)}" for name, parameters in sorted(current_api().items()))
     (folder / "api.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
     _write_programs(folder)
+    _write_firmware(folder / "firmware")
     _write_executable(folder)
 
 

@@ -12,6 +12,8 @@ from packaging.version import Version
 
 RELEASES = sorted(path.parent for path in (Path(__file__).parents[2] / "released").glob("*/api.json"))
 """One folder for each release, named after its commit."""
+RELEASED_FIRMWARE = sorted(folder for release in RELEASES for folder in release.glob("firmware/*/kws"))
+"""The firmware that they wrote, in folders that are named after its runtime."""
 
 
 @dataclass(frozen=True)
