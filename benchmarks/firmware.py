@@ -1,6 +1,7 @@
 """Code, RAM and CPU instructions of firmware on the virtual board. Its results must have the bits of `compiled.run`.
 
 The rows for the stock runtime need an ExecuTorch checkout and flatc, as `tosac emulate` does.
+The models are untrained, so all are compiled with `accept_loss`.
 """
 
 import argparse
@@ -29,20 +30,22 @@ def main():
     parser.add_argument("--flatc", type=Path)
     tools = vars(parser.parse_args())
     warnings.simplefilter("ignore")
-    print("| Model and I/O | Runtime | Code | Program | Static RAM | Stack | Instructions | Same bits |")
+    print("| Model and I/O | Runtime | Code | Program | RAM | Stack | Instructions | Same bits |")
     print("|---|---|--:|--:|--:|--:|--:|---|")
     with tempfile.TemporaryDirectory() as temporary:
         for title, (name, options) in ROWS.items():
             model, inputs = models.build(name)
             *samples, (unseen,) = models.samples(name, inputs, 9, seed=1)
-            compiled = tosac.compile(model, inputs, TARGET, samples, **options)
+            compiled = tosac.compile(model, inputs, TARGET, samples, accept_loss=True, **options)
             x = as_stored(unseen, compiled.report.inputs[0], "channels_last_io" in options)
             for runtime in ["none", "executorch"] if tools["executorch"] else ["none"]:
-                compiled.save_firmware(folder := Path(temporary, name), runtime)
+                ram = compiled.save_firmware(folder := Path(temporary, name), runtime).ram
                 with virtual_board(folder, build=Path(temporary, runtime), **tools) as board:
                     board.self_test()
                     call, sizes = board.run([x]), board.sizes
-                figures = (f"{n:,}" for n in (sizes.code, sizes.program, sizes.ram, board.stack, call.instructions))
+                if ram != sizes.ram + board.heap:
+                    raise SystemExit(f"{title} states {ram:,} bytes of RAM, and takes {sizes.ram + board.heap:,}")
+                figures = (f"{n:,}" for n in (sizes.code, sizes.program, ram, board.stack, call.instructions))
                 is_same = torch.equal(torch.from_numpy(call.outputs[0]), compiled.run(x))
                 print("|", " | ".join([title, runtime, *figures, "yes" if is_same else "NO"]), "|", flush=True)
 

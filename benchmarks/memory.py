@@ -1,5 +1,7 @@
 """What it costs to fit a model into little RAM. Each program is executed, and compared with the fastest one.
 
+The models are untrained, so all are compiled with `accept_loss`.
+
 uv run benchmarks/memory.py
 uv run benchmarks/memory.py resnet18:640 convnext_atto:1024 --target ethos-u85-256
 """
@@ -30,7 +32,7 @@ def row(name, target, **limit):
     models.MODELS.setdefault(name, whisper_tiny_encoder if name == WHISPER else lambda: models._timm(name))
     model, inputs = models.build(name)
     samples = models.samples(name, inputs, 2, seed=0)
-    options = {"io": "int8", "channels_last_io": True}
+    options = {"io": "int8", "channels_last_io": True, "accept_loss": True}
     fastest = tosac.compile(model, inputs, target, samples, **options, verify=False)
     start = time.perf_counter()
     try:

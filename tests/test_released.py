@@ -13,7 +13,7 @@ from tosac.cli import main
 from tosac.firmware.manifest import read_manifest
 from tosac.inspection import inspect_file
 from tosac_tests.judging import sqnr_db
-from tosac_tests.public_api import broken_promises, current_api
+from tosac_tests.public_api import broken_promises, current_api, without
 from tosac_tests.release import PROGRAMS, RUNTIMES, VM_KERNELS, compile_for_firmware, compile_stored
 from tosac_tests.workspace import RELEASED_FIRMWARE, RELEASES
 from vm_builder import Executable, VirtualMachine
@@ -24,7 +24,13 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: 
 
 @each_release
 def test_every_name_parameter_and_flag_is_still_there(release):
-    assert broken_promises(json.loads((release / "api.json").read_text()), current_api()) == []
+    withdrawn = (release.parent / "withdrawn.txt").read_text().splitlines()
+    assert broken_promises(without(json.loads((release / "api.json").read_text()), withdrawn), current_api()) == []
+
+
+def test_a_withdrawal_covers_no_more_than_it_names():
+    released = {"f": ["x=1", "y=2"], "g": None, "g.h": [], "gh": None}
+    assert without(released, ["f(x)", "g"]) == {"f": ["x", "y=2"], "gh": None}
 
 
 @pytest.mark.parametrize(
@@ -32,7 +38,6 @@ def test_every_name_parameter_and_flag_is_still_there(release):
     [
         (["x", "y=1", "w=0", "*", "v=3", "z=2"], False),
         (["x=0", "y=1", "z=2"], False),
-        (["x", "y=None", "*", "z=2"], False),
         (["y=1", "x", "*", "z=2"], True),
         (["x", "*", "y=1", "z=2"], True),
         (["x", "y", "*", "z=2"], True),

@@ -7,7 +7,7 @@ import enum
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import ModuleType
 
 import torch
@@ -39,6 +39,20 @@ def current_api() -> Api:
     return api | dict.fromkeys(_command_line())
 
 
+def without(released: Api, withdrawn: Collection[str]) -> Api:
+    """What is still promised. `NAME` takes all that is inside it away, and `NAME(PARAMETER)` only that default."""
+
+    def promised(name: str, parameter: str) -> str:
+        bare = parameter.partition("=")[0]
+        return bare if f"{name}({bare})" in withdrawn else parameter
+
+    return {
+        name: parameters and [promised(name, parameter) for parameter in parameters]
+        for name, parameters in released.items()
+        if not any(f"{name}.".startswith(f"{each}.") for each in withdrawn)
+    }
+
+
 def broken_promises(released: Api, current: Api) -> list[str]:
     """The released names that are gone, or that no longer take every call that they took."""
     return [
@@ -59,8 +73,8 @@ def _takes_every_call(old: list[str] | None, new: list[str] | None) -> bool:
 
 
 def _accepts(old: str, new: str) -> bool:
-    """A parameter may gain a default, but not lose or change one, except to None: the other arguments then decide."""
-    return old in (new, new.partition("=")[0]) or new == f"{old.partition('=')[0]}=None"
+    """A parameter may gain a default, but not lose or change one."""
+    return old in (new, new.partition("=")[0])
 
 
 def _split(parameters: list[str]) -> tuple[list[str], list[str]]:
@@ -130,7 +144,7 @@ def _handed_to_users() -> dict[str, object]:
 
     x, spec = torch.ones(4), parse_target("TOSA-1.0+INT").spec
     exported = torch.export.export(torch.nn.Softplus(), (x,))
-    compiled = tosac.compile(exported, None, str(spec), [(x,)], rules=[keep_lowering])
+    compiled = tosac.compile(exported, None, str(spec), [(x,)], rules=[keep_lowering], accept_loss=True)
     program = arm_passes.canonicalize(exported, spec, quantized=True)
     prepared = arm_passes.PreparedProgram(program, spec, arm_passes.QuantizationConfig())
     prepared.calibrate([(x,)])
