@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import tosac
+from tosac_tests.host_firmware import HostFirmware
 from tosac_tests.judging import U55, U85, cycles_of, net, on_cpu, on_unseen, scores
 from tosac_tests.sensors import (
     MAINS_LEVELS,
@@ -76,6 +77,14 @@ def test_mildly_uneven_readings_stay_on_the_npu():
     model = with_statistics(nn.Sequential(nn.BatchNorm1d(4), *halving(1, 4, 16)), draw)
     compiled, parts = measured(Sensor(model, draw, calls=2), U55)
     assert min(parts.values()) > 33 and not on_cpu(compiled)
+
+
+def test_a_spiky_signal_that_goes_straight_to_a_layer_costs_nothing_more():
+    def draw():
+        return (torch.randn(1, 4, 1024) ** 5,)
+
+    compiled = compiled_for(Sensor(nn.Conv1d(4, 8, 5), draw), U55, accept_loss=True)
+    assert [value.dtype.bits for value in compiled.partitions[0].graph.inputs] == [8]
 
 
 def in_mains_units():
@@ -175,6 +184,16 @@ def test_cells_grow_within_one_call_too():
     never_forgetting(lstm.bias_ih_l0, 3)
     model = net(lambda m, x: m.lstm(x)[0][:, -1, 3:], lstm=lstm)
     assert least_db(Sensor(model, lambda: (torch.randn(1, 32, 8),), calibration=16, calls=4)) > 25
+
+
+def test_firmware_keeps_cells_of_32_bits(tmp_path):
+    sensor = replace(SENSORS["lstm_cell_grows"](), calibration=40)
+    compiled = compiled_for(sensor, U55)
+    assert "int32" in [state.dtype for state in compiled.report.states]
+    compiled.save_firmware(tmp_path / "cells", "none")
+    firmware = HostFirmware(tmp_path / "cells")
+    for call in (sensor.draw() for _ in range(5)):
+        assert torch.equal(firmware.run(call)[0], compiled.run(*call))
 
 
 def test_labels_are_found_before_a_nearest_resize():

@@ -33,7 +33,7 @@ _FLOAT_NOISE = 1e-6
 # A value is as uneven as its reach is times its quietest channel's deviation. Below these, it keeps enough.
 _UNEVEN_FOR_8_BITS, _UNEVEN_FOR_16_BITS = 12.0, 256.0
 _STEPS_IN_8_BITS, _STEPS_IN_16_BITS = 255, 8192  # over the span seen, so with room to spare in the second
-_ENOUGH_DB = 35.0
+_ENOUGH_DB, _MAGNIFIED_DB = 35.0, 3.0
 _OFFSET = 16.0
 
 
@@ -102,7 +102,10 @@ class _Front:
                 self.values[node] = _computed(node, self.values)
 
     def rounded_db(self, start: Node, steps: int) -> float:
-        """The least SQNR among the values that the rest of the model reads, if `start` has so many steps."""
+        """The least SQNR among the values that the rest of the model reads, if `start` has so many steps.
+
+        Noise that is only passed on does not count: those values have it from their own rounding too.
+        """
         low, high = map(float, torch.stack([*self.values[start]]).aminmax())
         step = (max(high, 0) - min(low, 0)) / steps
         changed: dict[Node, Sequence[Tensor]] = {start: [(x / step).round() * step for x in self.values[start]]}
@@ -110,7 +113,8 @@ class _Front:
             if any(source in changed for source in node.all_input_nodes):
                 changed[node] = _computed(node, self.values | changed)
         read = (node for node in changed if any(user not in self.values for user in node.users))
-        return min((_sqnr_db(self.values[node], changed[node]) for node in read), default=math.inf)
+        least = min((_sqnr_db(self.values[node], changed[node]) for node in read), default=math.inf)
+        return least if least < _sqnr_db(self.values[start], changed[start]) - _MAGNIFIED_DB else math.inf
 
 
 def _computed(node: Node, values: Mapping[Node, Sequence[Tensor]]) -> list[Tensor]:
@@ -141,7 +145,7 @@ def _unevenness(samples: Sequence[Tensor], least_offset: float = 0.0) -> float:
 
 def _restoring(output: Node, front: Collection[Node]) -> Iterator[Node]:
     """The values at the model's end that are scaled and shifted by constants, or by statistics of the inputs."""
-    node, moves = output, []
+    node, moves = output, list[Node]()
     if node.target in ops.ChannelAffine.targets and ops.ChannelAffine.of(node).x not in front:
         return  # it can give 32 bits
     while node not in front:
