@@ -457,16 +457,18 @@ _op("no_grad_autocast", _without_gradients, ROWS)
 
 
 # Angles, distances and bags
-def _bags(mode: str, codes: Tensor, offsets: Tensor, weights: Tensor) -> object:
-    table, each = _wave(6, 8), weights if mode == "sum" else None
-    return (
-        F.embedding_bag(codes, table, mode=mode, per_sample_weights=each, padding_idx=0),
-        F.embedding_bag(codes.flatten(), table, offsets, mode=mode, include_last_offset=True),
-    )
+def _equal_bags(codes: Tensor, weights: Tensor) -> object:
+    bags = partial(F.embedding_bag, codes, _wave(6, 8), padding_idx=0)
+    return bags(mode="sum", per_sample_weights=weights), bags(mode="mean"), bags(mode="max")
+
+
+def _bags_at(codes: Tensor, offsets: Tensor) -> object:
+    bags = partial(F.embedding_bag, codes, _wave(6, 8), offsets, include_last_offset=True)
+    return bags(mode="sum", padding_idx=-1), bags(mode="mean"), bags(mode="max")
 
 
 _op("atan2", torch.atan2, POSITIVE, WIDE)
 _op("cdist", torch.cdist, (16, 16), (18, 16))
 _op("cdist_to_constants", lambda x: torch.cdist(x, _wave(40, 8)).amin(1), (16, 8))
-for _mode in "sum", "mean", "max":
-    _op(f"embedding_bag_{_mode}", partial(_bags, _mode), _ints(0, 6, ROWS, torch.int64), _values(0, 9, 9, 24), ROWS)
+_op("embedding_bag", _equal_bags, _ints(0, 6, ROWS), ROWS)
+_op("embedding_bag_offsets", _bags_at, _ints(0, 6, (24,), torch.int64), _values(0, 9, 9, 24))

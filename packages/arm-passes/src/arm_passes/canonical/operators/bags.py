@@ -3,14 +3,24 @@
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.node import Argument
 
 from arm_passes.canonical.builder import CoreBuilder, reducer
-from arm_passes.ir.nodes import aten, constant_of, dtype_of, size_of
+from arm_passes.ir.nodes import aten, constant_of, dtype_of, shape_of, size_of
 
 _SUM, _MEAN, _MAX = range(3)
 
 
-@reducer(aten.embedding_bag, aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+@reducer(aten.embedding_bag.padding_idx)
+def _with_padding(b: CoreBuilder, table: Node, *args: Argument) -> Node:
+    """In this spelling a negative row counts from the end. In the others it stands for none."""
+    *options, padding = args
+    return b(
+        aten._embedding_bag.default, table, *options, padding % shape_of(table)[0] if isinstance(padding, int) else -1
+    )
+
+
+@reducer(aten.embedding_bag.default, aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
 def _embedding_bag(
     b: CoreBuilder,
     table: Node,
