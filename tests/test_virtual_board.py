@@ -169,6 +169,19 @@ def test_a_releases_firmware_gives_its_stored_results(stored, tools):
         assert np.array_equal([board.run([x]).outputs[0] for x in calls["inputs"]], calls["outputs"])
 
 
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_an_index_that_int32_would_wrap_to_a_row_is_an_error(runtime, tools, tmp_path):
+    torch.manual_seed(0)
+    model, tokens = nn.Sequential(nn.Embedding(64, 16), nn.Linear(16, 8)).eval(), torch.randint(64, (16, 1, 6))
+    compiled = tosac.compile(model, (tokens[0],), U85, tokens, runtime=runtime, fallback=False)
+    compiled.save_firmware(tmp_path / "kws")
+    with virtual_board(tmp_path / "kws", **tools(runtime)) as board:
+        assert board.self_test() and board.sizes.ram + board.heap == compiled.report.memory.ram
+        with pytest.raises(FirmwareError, match=r"index is out of range|error 0x12"):
+            board.run([tokens[0] + 2**32])
+        assert np.array_equal(board.run([tokens[1]]).outputs[0], compiled.run(tokens[1]))
+
+
 def test_a_function_of_the_c_library_may_round_differently(tools, tmp_path):
     folder = saved(tmp_path, "executorch", "inexact")
     with virtual_board(folder, **tools("executorch")) as board:
