@@ -64,7 +64,7 @@ MODELS = {
     "two_delegates": (lambda: around(net(lambda m, x: x * x[:1])), ROWS, IN_FLOAT),
     "cached": (spotter, FEATURES, {"memory_mode": "Dedicated_Sram_384KB"}),
     "topk": (ranking, (1, 16), {}),
-    "inexact": (lambda: around(net(lambda m, x: x.exp())), ROWS, IN_FLOAT),
+    "inexact": (lambda: around(net(lambda m, x: x.exp().sqrt())), ROWS, IN_FLOAT),
 }
 
 
@@ -185,7 +185,7 @@ def test_an_index_that_int32_would_wrap_to_a_row_is_an_error(runtime, tools, tmp
 def test_a_function_of_the_c_library_may_round_differently(tools, tmp_path):
     folder = saved(tmp_path, "executorch", "inexact")
     with virtual_board(folder, **tools("executorch")) as board:
-        assert board.self_test()
+        assert board.self_test() and 0 <= board.firmware.ram - board.sizes.ram - board.heap <= 8
     with virtual_board(folder, **tools("executorch"), npu=lambda job: job.scratch) as board:
         assert_self_test_fails(board, FirmwareError, "an output is wrong")
 

@@ -6,6 +6,7 @@ from itertools import accumulate, zip_longest
 import exir_schema as et
 from exir_schema import Int, KernelCall, Program, Tensor
 from tosac.cache_lines import CACHE_LINE, whole_lines
+from tosac.exactness import is_exact
 
 _TOPK_ENTRY = 16  # a value and an int64 index
 _LOOKUP_ENTRY = 28  # what loading takes for each argument of a kernel, on a 32-bit CPU
@@ -13,6 +14,7 @@ _LOOKUP_ENTRY = 28  # what loading takes for each argument of a kernel, on a 32-
 _POINTER, _EVALUE, _TENSOR, _LIST, _DELEGATE, _CHAIN, _SPEC = 4, 16, 32, 12, 40, 16, 12
 # What GCC's linker shows of its statics with newlib's, and what each delegate takes from the heap.
 _RUNTIME, _METHOD, _ARENA, _ETHOS_U, _PRIMITIVES, _PRIMITIVE, _HANDLE = 672, 80, 8, 28, 8, 12, 44
+_MATHEMATICS = 8  # at most, for the globals that some of newlib's functions bring
 
 
 class StockMemory:
@@ -25,6 +27,7 @@ class StockMemory:
         self.allocator_size = method_allocator(plans)
         self.ram = self.arenas_size + self.temporary_size + self.allocator_size
         self.ram += _RUNTIME + _METHOD * len(plans) + _ARENA * max(len(self.arenas), 1)
+        self.ram += 0 if all(map(is_exact, plans)) else _MATHEMATICS
         if delegates := sum(len(plan.delegates) for plan in plans):
             self.ram += _ETHOS_U + _HANDLE * delegates
         if primitives := {name for plan in plans for name in map(str, plan.operators) if is_primitive(name)}:

@@ -7,23 +7,15 @@ from typing import TypeAlias
 
 from torch import Tensor
 
-from exir_schema import ExecutionPlan, KernelCall
-from exir_schema import Tensor as PlannedTensor
 from tosac.build.arrays import dtype_name, to_array
 from tosac.errors import TosacError
+from tosac.exactness import is_exact
 from tosac.firmware.synthetic import STYLES, synthetic_inputs
 from tosac.pipeline import Outcome
 from tosac.runtime.runner import HostMachine, HostRunner
 
 _TOLERANCE = 0.02  # of an output's largest value
 _STEPS_IN_LOOPS, _STEPS_PER_INSTRUCTION = 200_000, 100  # a made-up input may keep a loop going for ever
-# These only move or choose floats, or round them as IEEE 754 prescribes, so that every CPU gives the same bits.
-_EXACT = """
-    _to_copy abs amax amin as_strided_copy cat ceil clamp constant_pad_nd copy_ cummin dequantize_per_tensor
-    diagonal_copy et_view expand_copy flip floor gather index index_put index_put_ index_select masked_scatter max
-    max_pool2d_with_indices maximum min minimum mul neg permute_copy round scatter sign slice_copy slice_scatter topk
-    trunc unfold_copy upsample_nearest2d view_as_real_copy where
-"""
 
 _Calls: TypeAlias = list[tuple[int, Sequence[Tensor]]]
 
@@ -74,10 +66,12 @@ def sample_calls(outcomes: Sequence[Outcome], source: str) -> list[SampleCall]:
         raise TosacError(
             f"The self-test has no input that the model takes. {best.failure}.{remedy * (len(trials) > 1)}"
         )
-    is_exact = all(map(_is_exact, program.execution_plan))
+    same_bits = all(map(is_exact, program.execution_plan))
     return [
         SampleCall(
-            index, list(map(_bytes, inputs)), [Expected(_bytes(y), 0.0 if is_exact else _tolerance(y)) for y in results]
+            index,
+            list(map(_bytes, inputs)),
+            [Expected(_bytes(y), 0.0 if same_bits else _tolerance(y)) for y in results],
         )
         for (index, inputs), results in zip(best.calls, best.results, strict=False)
     ]
@@ -109,16 +103,6 @@ def _tried(machine: HostMachine, outcomes: Sequence[Outcome], calls: _Calls) -> 
     except TosacError as error:
         trial.failure = str(error).rstrip(".")
     return trial
-
-
-def _is_exact(plan: ExecutionPlan) -> bool:
-    for call in plan.calls():
-        if isinstance(call, KernelCall) and plan.operators[call.op_index].name.split("::")[1] not in _EXACT.split():
-            # Each kernel's last result stands just before its return value.
-            result = plan.values[call.args[-2]].val
-            if isinstance(result, PlannedTensor) and result.scalar_type.dtype_name.startswith(("float", "complex")):
-                return False
-    return True
 
 
 def _tolerance(result: Tensor) -> float:

@@ -1,0 +1,21 @@
+"""Whether a method gives the same bits on every CPU, which it may not if it calls the C library's mathematics."""
+
+from exir_schema import ExecutionPlan, KernelCall, Tensor
+
+# These only move or choose floats, or round them as IEEE 754 prescribes, so that every CPU gives the same bits.
+_EXACT = """
+    _to_copy abs amax amin as_strided_copy cat ceil clamp constant_pad_nd copy_ cummin dequantize_per_tensor
+    diagonal_copy et_view expand_copy flip floor gather index index_put index_put_ index_select masked_scatter max
+    max_pool2d_with_indices maximum min minimum mul neg permute_copy round scatter sign slice_copy slice_scatter topk
+    trunc unfold_copy upsample_nearest2d view_as_real_copy where
+"""
+
+
+def is_exact(plan: ExecutionPlan) -> bool:
+    for call in plan.calls():
+        if isinstance(call, KernelCall) and plan.operators[call.op_index].name.split("::")[1] not in _EXACT.split():
+            # Each kernel's last result stands just before its return value.
+            result = plan.values[call.args[-2]].val
+            if isinstance(result, Tensor) and result.scalar_type.dtype_name.startswith(("float", "complex")):
+                return False
+    return True
