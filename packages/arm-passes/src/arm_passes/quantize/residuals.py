@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Role
+from arm_passes.ir.graph import reachable
 from arm_passes.ir.nodes import aten, is_float, variable_inputs
 from arm_passes.ir.pointwise import Pointwise
 from arm_passes.quantize.powers import is_square
@@ -42,12 +43,13 @@ def find_residuals(nodes: Sequence[Node], seen: Mapping[Node, Statistics]) -> Re
 
 def _is_measured(node: Node) -> bool:
     """Whether something takes its size, whatever its sign."""
-    for user in node.users:
-        table = Pointwise.match(user)
-        is_even = table is not None and np.allclose(table.expression(_POINTS), table.expression(-_POINTS))
-        if is_even or is_square(user) or (Call.of(user).role is Role.MOVES and _is_measured(user)):
-            return True
-    return False
+    moved = reachable([node], lambda each: (user for user in each.users if Call.of(user).role is Role.MOVES))
+    return any(map(_is_even, (user for each in moved for user in each.users)))
+
+
+def _is_even(node: Node) -> bool:
+    table = Pointwise.match(node)
+    return is_square(node) or (table is not None and np.allclose(table.expression(_POINTS), table.expression(-_POINTS)))
 
 
 def _variance(seen: Statistics) -> float:
@@ -55,9 +57,4 @@ def _variance(seen: Statistics) -> float:
 
 
 def _ancestors(node: Node) -> set[Node]:
-    found, pending = {node}, [node]
-    while pending:
-        fresh = [source for source in variable_inputs(pending.pop()) if is_float(source) and source not in found]
-        found.update(fresh)
-        pending += fresh
-    return found
+    return set(reachable([node], lambda each: filter(is_float, variable_inputs(each))))

@@ -16,6 +16,7 @@ from torch.fx.node import map_arg
 from arm_passes.ir import operators as ops
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE
+from arm_passes.ir.graph import reachable
 from arm_passes.ir.nodes import aten, constant_of, data_of, is_float, size_of, source_of, target_of, variable_inputs
 from arm_passes.ir.pointwise import Pointwise
 from arm_passes.ir.program import Program
@@ -85,8 +86,8 @@ class PortSamples:
             chain = list(_restoring(output, front.values))
             is_shifted = any(node.target in _SHIFTS for node in chain)
             if is_shifted and (ratio := _unevenness(self._kept[output], _OFFSET)) > _UNEVEN_FOR_8_BITS:
-                wide.update(chain, _behind(chain, tried))
-                in_float.update([*chain, *_behind(chain, extreme)] if ratio > _UNEVEN_FOR_16_BITS else [])
+                wide.update(_with_sources(chain, tried))
+                in_float.update(_with_sources(chain, extreme) if ratio > _UNEVEN_FOR_16_BITS else [])
         return RawValues(frozenset(wide), frozenset(in_float))
 
 
@@ -161,11 +162,6 @@ def _restoring(output: Node, front: Collection[Node]) -> Iterator[Node]:
     yield from (*moves, node)
 
 
-def _behind(starts: Sequence[Node], among: Collection[Node]) -> set[Node]:
-    """Those of `among` that lead to one of `starts` through no others."""
-    found, pending = set[Node](), list(starts)
-    while pending:
-        fresh = [source for source in pending.pop().all_input_nodes if source in among and source not in found]
-        found.update(fresh)
-        pending += fresh
-    return found
+def _with_sources(starts: Sequence[Node], among: Collection[Node]) -> list[Node]:
+    """With those of `among` that lead to one of them through no others."""
+    return reachable(starts, lambda node: (source for source in node.all_input_nodes if source in among))
