@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -14,11 +14,13 @@ from arm_passes.canonical.builder import CoreBuilder, decomposition, reducer
 from arm_passes.canonical.operators.creation import TRAINING_MODE
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import Operator, aten, constant_of, size_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, shape_of, size_of
 
 MAX_UNROLLED_STEPS = 2048
 """For one operator: time steps, times layers, times directions."""
-_MOST_JOINED_WEIGHTS = 2048  # beyond this, reading the zeros between two directions' weights takes more than it saves
+# Beyond the first, reading the zeros between two directions' weights costs cycles. Up to the second it is a fifth
+# more, which is worth it for so many steps.
+_FREE_TO_JOIN, _CHEAP_TO_JOIN, _MANY_STEPS = 2048, 4096, 64
 
 
 def check_unrolling(steps: int) -> None:
@@ -160,7 +162,9 @@ def _recurrence(step: _Step, b: CoreBuilder, x: Node, initial: Argument, weights
     """A small step's commands take more flash than its weights, so on an NPU each serves both directions."""
     are_plain = all(constant_of(each) is not None and Meta(each).element_scales is None for each in weights)
     is_for_npu = b.spec is not None and not b.spec.support_float()
-    joins = are_plain and is_for_npu and size_of(weights[1]) <= _MOST_JOINED_WEIGHTS
+    _, layers, *_, batch_first = args
+    is_long = 2 * cast(int, layers) * shape_of(x)[bool(batch_first)] >= _MANY_STEPS
+    joins = are_plain and is_for_npu and size_of(weights[1]) <= (_CHEAP_TO_JOIN if is_long else _FREE_TO_JOIN)
     return b.trace(_traced(step, joins), x, initial, weights, *args)
 
 
