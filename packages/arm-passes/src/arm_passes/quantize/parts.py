@@ -9,11 +9,12 @@ from torch.fx import Node
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import Operator, aten, constant_of, data_of, is_float, scalar_of, size_of, source_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, is_float, scalar_of, size_of, source_of
 from arm_passes.ir.operators import (
     Arithmetic,
     Cat,
     ChannelAffine,
+    Conv,
     IndexCopy,
     Indexed,
     Layer,
@@ -139,10 +140,15 @@ def has_offsets(node: Node) -> bool:
     if table := Pointwise.match(node):
         values = table.expression(np.linspace(-2, 2, 9))
         return bool(abs(values.mean()) > _OFFSET_RATIO * values.std() > 0)
-    if (layer := Layer.match(node)) and layer.constants and (bias := layer.constants[1]) is not None:
-        return bool((bias.abs() > _OFFSET_RATIO * layer.constants[0].flatten(1).norm(dim=1)).any())
-    affine = ChannelAffine.match(node)
-    return bool(affine and (data_of(affine.offsets).abs() > _OFFSET_RATIO * data_of(affine.gains).abs()).any())
+    gains = offsets = None
+    if (layer := Layer.match(node)) and layer.constants:
+        weight, offsets = layer.constants
+        is_transposed = isinstance(layer, Conv) and layer.transposed  # its first axis is that of the inputs
+        gains = weight.flatten(1).norm(dim=1)
+        gains = gains.max() if is_transposed else gains
+    elif affine := ChannelAffine.match(node):
+        gains, offsets = constant_of(affine.gains), constant_of(affine.offsets)
+    return gains is not None and offsets is not None and bool((offsets.abs() > _OFFSET_RATIO * gains.abs()).any())
 
 
 def _moved(node: Node, through: Collection[Operator] = ()) -> list[Node]:

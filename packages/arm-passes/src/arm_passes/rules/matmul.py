@@ -7,8 +7,8 @@ import torch
 from torch.fx import Node
 
 from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.nodes import aten, constant_of
-from arm_passes.ir.operators import Matmul, Softmax
+from arm_passes.ir.nodes import aten, constant_of, dtype_of, source_of
+from arm_passes.ir.operators import Cast, Matmul, Softmax
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, requantize
@@ -29,14 +29,20 @@ def matmul(lowering: Lowering, node: Node) -> Operand:
     bits, out = max(lowering.plan.operand_bits(source, node) for source in (left, right)), lowering.encoding(node)
     if lowering.plan.config.ties_embeddings and (table := _exact_bytes(emit, right)) is not None:
         return encode(emit, *_accumulate_with_bytes(emit, lowering.quantized(left, bits), table), out)
-    b = lowering.quantized(right, bits)
+    b = _factor(lowering, right, bits)
     if (softmax := Softmax.match(left)) and softmax.axis == 2 and isinstance(lowering.results.get(left), Quantized):
         # Dividing after the matmul keeps each row's largest weight at full scale, and divides fewer values.
         weights = exponentials(lowering, left, bits)
         sums, step = accumulate(emit, weights, b, int32=True)
         factors = reciprocal_sums(emit, weights, 2, unit=step / weights.encoding.scale / out.scale)
         return scale_rows(emit, sums, *factors, out)
-    return encode(emit, *accumulate(emit, lowering.quantized(left, bits), b, int32=False), out)
+    return encode(emit, *accumulate(emit, _factor(lowering, left, bits), b, int32=False), out)
+
+
+def _factor(lowering: Lowering, node: Node, bits: int) -> Quantized:
+    """Zeros and ones go in the high byte, since a product of two low bytes may be left out."""
+    is_flags = node.target in Cast.targets and dtype_of(source_of(node)) == torch.bool
+    return lowering.convert(node, Encoding(16, 2.0**-14)) if is_flags and bits == 16 else lowering.quantized(node, bits)
 
 
 def _matmul(emit: TosaBuilder, a: Value, b: Value, zero_a: int, zero_b: int) -> Value:
