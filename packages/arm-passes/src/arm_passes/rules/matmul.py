@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, constant_of, dtype_of, source_of
-from arm_passes.ir.operators import Cast, Matmul, Softmax
+from arm_passes.ir.operators import Cast, Matmul, Permute, Reshape, Softmax
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine, encode, requantize
@@ -41,7 +41,10 @@ def matmul(lowering: Lowering, node: Node) -> Operand:
 
 def _factor(lowering: Lowering, node: Node, bits: int) -> Quantized:
     """Zeros and ones go in the high byte, since a product of two low bytes may be left out."""
-    is_flags = node.target in Cast.targets and dtype_of(source_of(node)) == torch.bool
+    maker = node
+    while maker.target in Reshape.targets | Permute.targets:
+        maker = source_of(maker)
+    is_flags = maker.target in Cast.targets and dtype_of(source_of(maker)) == torch.bool
     return lowering.convert(node, Encoding(16, 2.0**-14)) if is_flags and bits == 16 else lowering.quantized(node, bits)
 
 
