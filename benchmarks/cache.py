@@ -21,7 +21,7 @@ def main():
     model.out = torch.nn.Linear(WIDTH, WIDTH)
     samples = [(torch.randn(1, 1, WIDTH), torch.tensor([position])) for position in range(12)]
     for target, mode in SETTINGS:
-        report = tosac.compile(model.eval(), samples[0], target, samples, memory_mode=mode).report
+        report = tosac.compile(model.eval(), samples[0], target, samples, accept_loss=True, memory_mode=mode).report
         arena = sum(report.memory.planned_arenas) / (2 * WIDTH * slots)
         print(
             f"{target} {report.speed.memory_mode}: {report.speed.cycles:,} cycles, an arena of {arena:.2f} times the "

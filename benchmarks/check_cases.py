@@ -28,7 +28,7 @@ def main():
     warnings.simplefilter("ignore")
     count = 0
     for target, precision in itertools.product((U55, U65, U85), ("int8", "a16w8")):
-        for name, compiled, unseen in programs(target=target, precision=precision, verify=False):
+        for name, compiled, unseen in programs(target=target, precision=precision, accept_loss=True, verify=False):
             with checked_by_reference(compiled):
                 run_both(compiled, *unseen)
             count += 1

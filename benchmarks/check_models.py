@@ -26,13 +26,13 @@ def check(name, target, precision, simulator_only):
     exported, calibration = torch.export.export(model, inputs), models.samples(name, inputs, 8, seed=1)
     (unseen,) = models.samples(name, inputs, 1, seed=2)
     if simulator_only:
-        compiled = tosac.compile(exported, None, target, calibration, precision, verify=False)
+        compiled = tosac.compile(exported, None, target, calibration, precision, accept_loss=True, verify=False)
         with torch.no_grad():
             return min(scores(model(*unseen), run_both(compiled, *unseen))), sorted(on_cpu(compiled))
     with tempfile.TemporaryDirectory() as folder:
         files = Path(folder, "first.pte"), Path(folder, "second.pte")
         for file, verify in zip(files, (False, True), strict=True):
-            compiled = tosac.compile(exported, None, target, calibration, precision, verify=verify)
+            compiled = tosac.compile(exported, None, target, calibration, precision, accept_loss=True, verify=verify)
             compiled.save(file)
         assert files[0].read_bytes() == files[1].read_bytes(), "two compiles differ"
         payloads = deserialize_pte_binary(files[0].read_bytes()).program.backend_delegate_data

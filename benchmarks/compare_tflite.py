@@ -36,7 +36,7 @@ def tflite_cycles(file, target):
 def tosac_cycles(name, target):
     model, inputs = models.build(name)
     calibration = models.samples(name, inputs, 8, seed=1)
-    options = {"io": "int8", "channels_last_io": True, "fallback": False, "progress": False}
+    options = {"io": "int8", "channels_last_io": True, "fallback": False, "accept_loss": True}
     return cycles_of(tosac.compile(model, inputs, target, calibration, **options))
 
 

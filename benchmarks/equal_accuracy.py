@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import models
-import torch
-from measure import CALIBRATION_SAMPLES, sqnr_db
+from measure import CALIBRATION_SAMPLES, UNSEEN_SAMPLES
+from task import predictions, sqnr_db
 
 import tosac
 
@@ -19,12 +19,11 @@ import tosac
 def measured(peer):
     name = peer["model"]
     model, inputs = models.build(name)
-    counts = {1: CALIBRATION_SAMPLES, 2: 1, 3: 2}
-    calibration, (unseen,), evaluation = (models.samples(name, inputs, n, seed=seed) for seed, n in counts.items())
-    options = {"evaluation": evaluation, "weight_bits": "auto", "min_sqnr_db": peer["sqnr_db"]}
+    counts = {1: CALIBRATION_SAMPLES, 2: UNSEEN_SAMPLES, 3: UNSEEN_SAMPLES}
+    calibration, unseen, evaluation = (models.samples(name, inputs, n, seed=seed) for seed, n in counts.items())
+    options = {"evaluation": evaluation, "weight_bits": "auto", "min_sqnr_db": peer["sqnr_db"], "accept_loss": True}
     compiled = tosac.compile(model, inputs, peer["target"], calibration, **options)
-    with torch.no_grad():
-        sqnr = sqnr_db(model(*unseen), compiled.simulate(*unseen))
+    sqnr = sqnr_db(predictions(model, unseen), predictions(compiled.simulate, unseen))
     return compiled.report.speed.cycles / peer["cycles"], compiled.report.memory.flash / 1024 / peer["pte_kib"], sqnr
 
 

@@ -29,7 +29,7 @@ def compiled_models(target: str) -> Iterator[tuple[str, bytes, bytes | None]]:
 
     for name in ("ds_cnn", "mobilenet_v2", "resnet18"):
         model, inputs = models.build(name)
-        (partition,) = tosac.compile(model, inputs, target=target, calibration=[inputs]).partitions
+        (partition,) = tosac.compile(model, inputs, target=target, calibration=[inputs], accept_loss=True).partitions
         yield name, partition.tosa, partition.payload.data
 
 

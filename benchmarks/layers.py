@@ -95,7 +95,7 @@ def bound(layer, x, y, target):
 def measure(layer, shape, target):
     """The cycles, their ratio to the bound, and the SQNR on an input that calibration did not see."""
     unseen, *samples = torch.randn(5, *shape)
-    options = {"io": "int8", "channels_last_io": True, "fallback": False, "progress": False}
+    options = {"io": "int8", "channels_last_io": True, "fallback": False, "accept_loss": True}
     compiled = tosac.compile(layer.eval(), (unseen,), target, samples, **options)
     assert compiled.report.verified and not compiled.report.repairs, compiled.report.repairs
     (source,), (result,) = compiled.report.inputs, compiled.report.outputs

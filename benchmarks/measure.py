@@ -10,11 +10,12 @@ from pathlib import Path
 
 import models
 import torch
+from task import predictions, sqnr_db
 
 import exir_schema
 from tosac.targets import parse_target
 
-CALIBRATION_SAMPLES = 8
+CALIBRATION_SAMPLES, UNSEEN_SAMPLES = 8, 4
 
 
 def cpu_seconds():
@@ -23,15 +24,12 @@ def cpu_seconds():
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
-def sqnr_db(expected, actual):
-    return float(10 * torch.log10(expected.double().square().sum() / (expected - actual).double().square().sum()))
-
-
 def compile_with_tosac(exported, target, precision, calibration, path):
     """Returns a function that runs the program, each delegate's cycles, MACs and SRAM, and each payload's TOSA file."""
     import tosac
 
-    compiled = tosac.compile(exported, target=target, calibration=calibration, precision=precision, progress=False)
+    # The peer never widens or refuses, so neither may we here. trained.py has the figures of the default.
+    compiled = tosac.compile(exported, None, target, calibration, precision, accept_loss=True, progress=False)
     compiled.save(path)
     estimates = [(p.estimate.cycles, p.estimate.macs, p.estimate.sram) for p in compiled.partitions]
     return compiled.simulate, estimates, {p.payload.data: p.tosa for p in compiled.partitions}
@@ -92,7 +90,7 @@ def main(compiler, name, target, precision, output):
         compile_program = compile_with_tosac
     model, inputs = models.build(name)
     calibration = models.samples(name, inputs, CALIBRATION_SAMPLES, seed=1)
-    (unseen,) = models.samples(name, inputs, 1, seed=2)
+    unseen = models.samples(name, inputs, UNSEEN_SAMPLES, seed=2)
     exported = torch.export.export(model, inputs)
 
     start = cpu_seconds()
@@ -102,7 +100,7 @@ def main(compiler, name, target, precision, output):
 
     cycles, macs, sram = zip(*estimates, strict=True) if estimates else ((0,),) * 3
     with torch.no_grad():
-        sqnr = sqnr_db(model(*unseen), run(*unseen))
+        sqnr = sqnr_db(predictions(model, unseen), predictions(run, unseen))
     figures = {
         "seconds": seconds,
         "peak_mib": peak_mib,
@@ -110,7 +108,7 @@ def main(compiler, name, target, precision, output):
         "mac_bound": sum(macs) / parse_target(target).macs_per_cycle,
         "sram_kib": max(sram) / 1024,
         "sqnr_db": sqnr,
-        "bits": payload_bits(output, graphs, unseen),
+        "bits": payload_bits(output, graphs, unseen[0]),
     }
     Path(output).with_suffix(".json").write_text(json.dumps(figures | file_figures(Path(output))))
 

@@ -59,8 +59,8 @@ def compile_one(exported, samples, target, precision):
 
     start = sum(os.times()[:4])
     try:
-        goal = AUTO_DB if precision == "auto" else None
-        compiled = tosac.compile(exported, None, target, samples, precision, min_sqnr_db=goal, progress=False)
+        options = {"min_sqnr_db": AUTO_DB} if precision == "auto" else {"accept_loss": True}
+        compiled = tosac.compile(exported, None, target, samples, precision, progress=False, **options)
     except Exception as error:
         return {"output": {"error": repr(error)}, "seconds": 0}
     seconds = sum(os.times()[:4]) - start

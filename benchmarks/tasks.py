@@ -35,19 +35,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--target", default="ethos-u85-256")
-    parser.add_argument("--precision", choices=["int8", "a16w8"], default="int8")
+    parser.add_argument("--precision", choices=["int8", "a16w8"], help="by default, auto and the peer's int8")
     parser.add_argument("--ours-only", action="store_true")
     arguments = parser.parse_args()
     target, precision = arguments.target, arguments.precision
 
-    print(f"| Task | float | tosac {precision} | peer {precision} | tosac's CPU operators |\n|---|--:|--:|--:|---|")
+    print("| Task | float | tosac | peer | tosac's CPU operators |\n|---|--:|--:|--:|---|")
     for name in arguments.tasks:
         task = TASKS[name]()
         exported = torch.export.export(task.model, task.calibration[0])
         ours = tosac.compile(exported, target=target, calibration=task.calibration, precision=precision)
         on_cpu = sorted({layer.operator for layer in ours.report.operators if layer.delegate is None})
         cells = [task.title, task.score(task.model), task.score(ours.run)]
-        cells.append("not run" if arguments.ours_only else peer_score(task, exported, target, precision))
+        cells.append("not run" if arguments.ours_only else peer_score(task, exported, target, precision or "int8"))
         print("|", " | ".join([*cells, ", ".join(on_cpu) or "none"]), "|", flush=True)
 
 

@@ -1,6 +1,6 @@
 """Tasks on images."""
 
-import models
+import photographs
 import timm
 import torch
 from sklearn.datasets import load_digits
@@ -37,13 +37,12 @@ def digits():
 
 
 def _on_crops(title, model, count, measure):
-    crops = list(models.photo_crops(CALIBRATION_SAMPLES + count, torch.Generator().manual_seed(1)))
-    scored = crops[CALIBRATION_SAMPLES:]
+    scored = photographs.crops(count, is_unseen=True)
     expected = predictions(model, scored)
     return Task(
-        f"{title} on {count} photo crops (SQNR)",
+        f"{title} on {count} crops of other photographs (SQNR)",
         model,
-        crops[:CALIBRATION_SAMPLES],
+        photographs.crops(CALIBRATION_SAMPLES, is_unseen=False),
         lambda predict: (
             f"{measure(expected, given := predictions(predict, scored))} ({sqnr_db(expected, given):.1f} dB)"
         ),

@@ -37,7 +37,7 @@ def main():
         print(f"\n| {target} | .pte KiB | Cycles | {task.title} |\n|---|--:|--:|--:|")
         print(f"| float | | | {task.score(task.model)} |", flush=True)
         for title, options in rows.items():
-            compiled = tosac.compile(exported, target=target, calibration=task.calibration, **options)
+            compiled = tosac.compile(exported, target=target, calibration=task.calibration, accept_loss=True, **options)
             size, cycles = compiled.report.memory.flash / 1024, compiled.report.speed.cycles
             print(f"| {title} | {size:,.0f} | {cycles:,} | {task.score(compiled.run)} |", flush=True)
 
