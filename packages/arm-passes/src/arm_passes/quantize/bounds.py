@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, HUGE, Encoding
-from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, size_of, sole_user
+from arm_passes.ir.nodes import aten, constant_of, is_float, scalar_of, sole_user
 from arm_passes.ir.operators import Arithmetic, Cast, Clamp, Comparison, Softmax
 from arm_passes.ir.pointwise import Pointwise
 from arm_passes.ir.staircase import Staircase
@@ -18,13 +18,12 @@ from arm_passes.quantize.masks import SOFTMAX_DEPTH, copies
 from arm_passes.quantize.powers import PowerChains
 from arm_passes.quantize.ranges import EVERYTHING, Clipping, Span
 from arm_passes.quantize.results import Results
-from arm_passes.quantize.structure import FEW_UNITS, range_donor, weight_axis
+from arm_passes.quantize.structure import can_wake, range_donor, weight_axis
 
 _RUINOUS_NOISE = 0.01
 _LOST_SHARE = 0.05
 _COARSEST_REST = 1 / 16
 _SURE_ODDS = 32.0
-_MOST_WAKING = 32.0
 
 
 class Bounds:
@@ -107,22 +106,21 @@ class Bounds:
             if anchor in self._scores and anchor not in results.leaving:
                 clipping, room = Clipping.NEVER, 1.0
         elif anchor not in self.masks:
-            is_tabulated = any(user.target in Pointwise.targets for user in anchor.users)
-            room = max(room, 1.0 if is_tabulated else ranges.spare_room(seen, limits))  # knots have none to spare
+            functions = [table.expression for user in anchor.users if (table := Pointwise.match(user))]
+            room = max(room, ranges.spare_room(seen, limits, functions))
             reached = reached[0], max(reached[1], self._reach_if_active(anchor))
         return ranges.choose_encoding(seen, bits, limits, reached, clipping, room)
 
     def _reach_if_active(self, node: Node) -> float:
-        """Few units may all have stayed on the flat side of their activation by chance."""
         call = Pointwise.match(node) or Clamp.match(node)
-        if call is None or call.x not in self._seen or size_of(node) > FEW_UNITS:
+        if call is None or call.x not in self._seen or not can_wake(node):
             return 0.0
         reach = self._seen[call.x].reach
         if isinstance(call, Pointwise):
             if call.expression.is_steep:
                 return 0.0
             reach = float(np.nan_to_num(np.abs(call.expression(np.array([-reach, reach]))).max()))
-        return min(reach, self._seen[node].reach * _MOST_WAKING, self._limits[node][1])
+        return min(reach, self._seen[node].reach * ranges.MOST_WAKING, self._limits[node][1])
 
     def _is_too_coarse(self, node: Node) -> bool:
         """Whether even a 16-bit step ruins the steep function that reads the value, as near a logarithm's pole.

@@ -1,6 +1,7 @@
 """Runs the float graph once for each sample, and records what quantization needs."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,11 +23,10 @@ from arm_passes.ir.nodes import (
     is_float,
     origin_of,
     rank_of,
-    size_of,
     source_of,
     target_of,
 )
-from arm_passes.ir.operators import Clamp, Cond, Layer
+from arm_passes.ir.operators import Cond, Layer
 from arm_passes.ir.program import Program
 from arm_passes.quantize.gptq import Covariance, covariance_key, has_covariance
 from arm_passes.quantize.growth import Growth
@@ -34,7 +34,7 @@ from arm_passes.quantize.ranges import room_for_count
 from arm_passes.quantize.sensitivity import SAMPLES, Sensitivity, can_have_outliers, measure_sensitivity
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.steps import StepRecorder
-from arm_passes.quantize.structure import FEW_UNITS, range_donor, reader_axis
+from arm_passes.quantize.structure import can_wake, range_donor, reader_axis
 from arm_passes.quantize.units import PortSamples, RawValues
 from arm_passes.quantize.weights import Filter
 
@@ -64,6 +64,12 @@ class Calibration:
     """The values that a state drives beyond any range, if the calls go on."""
     filters: dict[Node, tuple[object, Filter]] = field(default_factory=dict)
     """Each layer's latest integer weights, with what they were made for."""
+
+    @property
+    def diversity_db(self) -> float | None:
+        """How much the samples differ in the level of a typical value. Samples of one noise hardly do."""
+        known = [each for seen in self.values.values() if (each := seen.diversity_db) is not None]
+        return statistics.median(known) if known else None
 
 
 def calibrate(
@@ -203,8 +209,7 @@ def _try_branch(branch: Cond, body: GraphModule, latest: dict[Node, Tensor], rec
 def _may_need_range(node: Node) -> bool:
     """A value with a range donor needs none, unless that mixes it with others, whose range may not suit it."""
     donor = range_donor(node)
-    is_before_few_units = donor is not None and donor.target in Clamp.targets and size_of(node) <= FEW_UNITS
-    return donor is None or len(Call.of(donor).data) > 1 or is_before_few_units
+    return donor is None or len(Call.of(donor).data) > 1 or can_wake(donor)
 
 
 class _Recorder:

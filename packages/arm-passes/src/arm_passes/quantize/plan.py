@@ -68,7 +68,10 @@ class Plan:
         widest = (
             {n for n, bits in uneven.items() if bits == 32} | find_streams(nodes, calibration) if refines else set()
         )
-        self.in_32_bits = encodings_in_32_bits((n for n in nodes if n in widest and n not in self.powers.values), seen)
+        scores = {} if self._given else find_scores(nodes, program.outputs, seen)
+        self.in_32_bits = encodings_in_32_bits(
+            (n for n in nodes if n in widest and n not in self.powers.values), seen, scores
+        )
         """The layers, sums and products that give 32 bits in an encoding planned for them."""
         self.extended = (
             self.powers.values
@@ -79,7 +82,6 @@ class Plan:
         """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
         apart, in_float = self.extended - self.powers.values, {node for node, bits in joined.items() if bits == FLOAT}
         in_float.update(calibration.unbounded)
-        scores = {} if self._given else find_scores(nodes, program.outputs, seen)
         self.bounds = Bounds(nodes, calibration, results, self.powers, masks, apart, in_float, scores)
         roots = [x for node in self.powers.values for x in Call.of(node).data if x not in self.powers.values]
         roots += self.bounds.float_chain_operands()

@@ -1,7 +1,7 @@
 """From what calibration saw to the range that an encoding covers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 
 import numpy as np
@@ -12,6 +12,8 @@ from arm_passes.quantize.statistics import Statistics
 Span = tuple[float, float]
 
 EVERYTHING: Span = (-math.inf, math.inf)
+MOST_ROOM, MOST_WAKING = 8.0, 32.0
+"""How many times the values seen a 16-bit range may be asked to hold: in general, and for units that stayed quiet."""
 
 # Clipping costs more than its squared error says: it has one sign, and hits the features that matter most.
 _CLIPPING_PENALTY = 3.0
@@ -21,8 +23,9 @@ _HEADROOM = 1.25
 # Samples of one kind differ this much by chance. Beyond it, a share of unseen samples is taken to be louder still.
 _USUAL_VARIATION, _LOUDER_SHARE, _MOST_STRETCH = 1.4, 0.25, 2.0
 _FEW_SAMPLES = 32
-# A typical value keeps this many steps where room is only welcome, and this many where it is needed.
-_AMPLE_STEPS, _LEAST_STEPS = 512, 24
+# A typical value keeps this many steps where room is merely welcome, where samples vary, and where it is needed.
+_AMPLE_STEPS, _FEW_STEPS, _LEAST_STEPS = 512, 64, 24
+_KNOTS_ON_A_SIDE, _TABLE_TOLERANCE = 256, 1e-3
 _MOST_SPARE_ROOM = 4.0
 _LEAST_OUTLIER = 9e3  # below this, a value is quantized whatever else its tensor holds
 
@@ -53,7 +56,8 @@ def choose_encoding(
     low, high = (float(np.clip(end, *bounds)) for end in (seen.low, seen.high))
     room = room_for_count(seen)
     if bits == 16:
-        room *= stretch_of(seen) * _HEADROOM * (1 if clipping is Clipping.TRADED else 2)
+        room *= _HEADROOM * (1 if clipping is Clipping.TRADED else 2)
+        room = max(room, min(room * stretch_of(seen), _typical_steps(seen, bounds) / _FEW_STEPS, MOST_ROOM))
         needed = max(-low, high) * max(room, min(wanted_room, _affordable_room(seen, bounds, 2**15)))
         needed = max(min(needed, max(-bounds[0], bounds[1]) * _HEADROOM), -reached[0], reached[1])
         # A power of two wastes at most one of the 16 bits, lets layers share their 2 KiB tables, and holds 1 exactly.
@@ -84,13 +88,27 @@ def doubt_after(samples: int) -> float:
     return min(math.sqrt(_FEW_SAMPLES / max(samples, 1)), 1.0)
 
 
-def spare_room(seen: Statistics, bounds: Span) -> float:
-    """The room that 16 bits can give at no noticeable cost, even to a quiet sample."""
+def spare_room(seen: Statistics, bounds: Span, functions: Sequence[Callable[[Floats], Floats]]) -> float:
+    """The room that 16 bits can give at no noticeable cost to a quiet sample, or to tables of these functions."""
+    room = min(_typical_steps(seen, bounds) / _AMPLE_STEPS, _MOST_SPARE_ROOM)
+    values, shares = seen.histogram()
+    values = np.clip(values, *bounds)
+    for function in functions if room > 1 else ():
+        # The error between knots grows with the square of their distance, which rounding the range may double.
+        half = np.abs(values).max() * room / _KNOTS_ON_A_SIDE
+        before, exact, after = np.split(function(np.concatenate([values - half, values, values + half])), 3)
+        with np.errstate(all="ignore"):
+            error = np.sqrt(np.square(exact - (before + after) / 2) @ shares / (np.square(exact) @ shares))
+        room /= math.sqrt(max(np.nan_to_num(error, nan=math.inf) / _TABLE_TOLERANCE, 1.0))
+    return room
+
+
+def _typical_steps(seen: Statistics, bounds: Span) -> float:
+    """The 16-bit steps of a typical value in a quiet sample, without any room."""
     reach = max(-max(seen.low, bounds[0]), min(seen.high, bounds[1]))
     if not 0 < reach < AS_INFINITE or seen.reach >= AS_INFINITE:
-        return 1.0
-    typical = min(math.sqrt(seen.quiet_variance), seen.quantile(0.5))
-    return min(typical / reach * 2**15 / _AMPLE_STEPS, _MOST_SPARE_ROOM)
+        return 0.0
+    return min(math.sqrt(seen.quiet_variance), seen.quantile(0.5)) / reach * 2**15
 
 
 def _affordable_room(seen: Statistics, bounds: Span, steps: int) -> float:

@@ -15,6 +15,7 @@ _DROPPED_BITS = 19
 _BINS = 1 << (32 - _DROPPED_BITS)
 _MOST_BINNED = 1 << 15
 _LEAST_FOR_VARIANCE, _QUIET_SHARE = 16, 0.1
+_CHANCE_IN_ONE_VALUE = 2 * (10 / math.log(10)) ** 2  # the variance of a normal sample's level in dB, times its size
 
 
 @dataclass
@@ -55,6 +56,8 @@ class Statistics:
     _counts: Floats = field(default_factory=lambda: np.zeros(0))
     _variances: Counter[int] = field(default_factory=Counter)
     """How many samples had a variance of about each power of two."""
+    _levels: Floats = field(default_factory=lambda: np.zeros(4))
+    """Summed over those samples: one, the variance in dB, its square, and the share of that square that is chance."""
 
     def record(self, x: Tensor) -> None:
         if not x.numel():
@@ -76,7 +79,10 @@ class Statistics:
         stride = _stride(flat.size)
         spread = np.ascontiguousarray(flat[::stride])
         if len(spread) >= _LEAST_FOR_VARIANCE and -AS_INFINITE < extremes.min() < extremes.max() < AS_INFINITE:
-            self._variances[round(math.log2(max(spread.var(dtype=np.float64), 1e-60)))] += 1
+            variance = max(spread.var(dtype=np.float64), 1e-60)
+            self._variances[round(math.log2(variance))] += 1
+            level = 10 * math.log10(variance)
+            self._levels = self._levels + np.array([1, level, level**2, _CHANCE_IN_ONE_VALUE / len(spread)])
         counts = np.bincount(_bin_of(spread), minlength=_BINS) * float(stride)
         counts[self._bins] += self._counts
         if stride > 1:  # a rare outlier that the stride steps over still counts once
@@ -102,6 +108,7 @@ class Statistics:
             bins,
             counts[bins],
             self._variances + other._variances,
+            self._levels + other._levels,
         )
 
     def histogram(self) -> tuple[Floats, Floats]:
@@ -121,6 +128,12 @@ class Statistics:
         """How many times further the loudest sample reached than the average one."""
         usual = self.peaks[0 if -self.low > self.high else 1] / max(self.samples, 1)
         return float(self.reach / usual) if 0 < usual < AS_INFINITE else 1.0
+
+    @property
+    def diversity_db(self) -> float | None:
+        """The deviation of the samples' levels, beyond chance. None if the samples are too few or too small to tell."""
+        count, total, squares, chance = self._levels
+        return math.sqrt(max((squares - total**2 / count) / (count - 1) - chance / count, 0.0)) if count > 2 else None
 
     @property
     def power(self) -> float:

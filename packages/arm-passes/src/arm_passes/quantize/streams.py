@@ -15,15 +15,15 @@ from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, constant_of, source_of
 from arm_passes.ir.operators import Layer, Norm, Permute, Reshape, Slice
 from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.ranges import MOST_ROOM, MOST_WAKING
 from arm_passes.quantize.statistics import Statistics
-from arm_passes.quantize.structure import range_donor, weight_axis
+from arm_passes.quantize.structure import can_wake, range_donor, weight_axis
 
 # 16 bits leave a row this far below the stream's largest value about 42 dB, and each sum adds as much noise again.
 _WIDEST_RATIO = 512.0
 _QUIET_ROWS = 0.25
 _CREST = 4.0  # a deviation further above the median is that of outlier channels
 _CARRIERS = {aten.add.Tensor, aten.sub.Tensor, *Reshape.targets, *Permute.targets, *Slice.targets}
-_OPERAND_ROOM = 8.0  # no encoding reaches further beyond what calibration saw
 _WEIGHT_GROWTH = 2.0  # a weight of half a step can round to a whole one
 
 
@@ -50,8 +50,15 @@ def _is_quantized(node: Node) -> bool:
     return Meta(node).role is not None and not Meta(node).stays_float
 
 
-def encodings_in_32_bits(members: Iterable[Node], seen: Mapping[Node, Statistics]) -> dict[Node, Encoding]:
+def encodings_in_32_bits(
+    members: Iterable[Node], seen: Mapping[Node, Statistics], scores: Mapping[Node, float]
+) -> dict[Node, Encoding]:
     """For values in graph order. Those that are added to each other share one, which holds any input's sum."""
+
+    def furthest(node: Node) -> float:
+        """Rounding a range up may double this, which the encoding's spare bit holds."""
+        return _reach(node, seen) * max(scores.get(node, 0.0), MOST_WAKING if can_wake(node) else MOST_ROOM)
+
     bounds: dict[Node, float] = {}
     streams: dict[Node, set[Node]] = {}
     for node in filter(_is_quantized, members):
@@ -60,11 +67,11 @@ def encodings_in_32_bits(members: Iterable[Node], seen: Mapping[Node, Statistics
             weight, bias = layer.constants
             gain = float(weight.detach().abs().flatten(1).sum(1).max()) * _WEIGHT_GROWTH
             offset = 0 if bias is None else float(bias.abs().max())
-            bounds[node], sources = gain * _OPERAND_ROOM * _reach(layer.x, seen) + offset, []
+            bounds[node], sources = gain * furthest(layer.x) + offset, []
         elif node.target not in _CARRIERS:
-            bounds[node], sources = _OPERAND_ROOM * _reach(node, seen), []
+            bounds[node], sources = furthest(node), []
         else:
-            bounds[node] = sum(bounds.get(source) or _OPERAND_ROOM * _reach(source, seen) for source in sources)
+            bounds[node] = sum(bounds.get(source) or furthest(source) for source in sources)
         joined = {node}.union(*(streams.get(source, ()) for source in sources))
         streams |= dict.fromkeys(joined, joined)
     largest = {node: max(map(bounds.__getitem__, stream)) for node, stream in streams.items()}

@@ -5,10 +5,10 @@ from torch.fx import Node
 from arm_passes.ir.encoding import Role
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import constant_of, is_float, size_of, sole_user
-from arm_passes.ir.operators import FakeQuantize, Layer
+from arm_passes.ir.operators import Clamp, FakeQuantize, Layer
+from arm_passes.ir.pointwise import Pointwise
 
-FEW_UNITS = 512
-"""So few values of each sample say little about their range."""
+_FEW_UNITS = 512
 
 
 def passes_on(node: Node) -> bool:
@@ -20,6 +20,11 @@ def range_donor(node: Node) -> Node | None:
     """The value's only user, if that passes it on. The value is then produced directly in that user's encoding."""
     user = sole_user(node)  # a PT2E quantization has an encoding of its own
     return user if user is not None and passes_on(user) and node.target not in FakeQuantize.targets else None
+
+
+def can_wake(node: Node) -> bool:
+    """Whether it is an activation of so few units that all may have stayed on its flat side by chance."""
+    return node.target in Clamp.targets | Pointwise.targets and size_of(node) <= _FEW_UNITS
 
 
 def weight_axis(node: Node) -> int | None:

@@ -16,11 +16,10 @@ from tosac.pipeline.assessment import Assessment
 from tosac.pipeline.delegates import Attempt
 from tosac.pipeline.groups import Group
 
-# Calibration samples resemble each other more than real inputs resemble them: other photographs cost trained networks
-# 2 to 4 dB. Evaluation data is what the user expects. Either way the allowance for chance comes on top.
-_MARGIN_DB, _MARGIN_WITH_EVALUATION_DB = 2.0, 0.5
-# A search stops at the first choice that passes, and so at one that was lucky on its samples.
-_MARGIN_FOR_SEARCH_DB = 2.0
+# Calibration samples resemble each other more than real inputs resemble them, and the more so the more they vary:
+# crops of five photographs differ by 0.5 dB in a typical value's level, and other photographs then cost 2 to 4 dB.
+_MARGIN_PER_DIVERSITY, _MOST_MARGIN_DB, _BLIND_MARGIN_DB = 6.0, 4.0, 2.5
+_LEAST_MARGIN_DB = 0.5
 _RETREAT_DB = 3.0
 
 
@@ -71,20 +70,25 @@ class Floor:
         return build
 
     def _margin_db(self, group: Group) -> float:
-        has_evaluation = all(each.data.evaluation is not None for each in group.members.values())
-        return _MARGIN_WITH_EVALUATION_DB if has_evaluation else _MARGIN_DB
+        """What a search aims for above the floor, beside the allowance for chance. Evaluation data needs little."""
+        members = [each for each in group.members.values() if each.data.evaluation is None]
+        seen = [each.prepared.calibration for each in members if each.prepared and each.prepared.calibration]
+        diversities = (each.diversity_db for each in seen)
+        margins = (_BLIND_MARGIN_DB if each is None else each * _MARGIN_PER_DIVERSITY for each in diversities)
+        return _LEAST_MARGIN_DB + min(max(margins, default=0.0), _MOST_MARGIN_DB)
 
     def _is_doubtful(self, group: Group, build: Build) -> bool:
+        """Half the margin will do for a program that no search has picked for being lucky on its samples."""
         scores = [build.assessments[name].measurement.score for name in group.members]
         is_quantized = any(build.assessments[name].subject.quantized for name in group.members)
-        floor, margin = self.options.min_sqnr_db, self._margin_db(group)
+        floor, margin = self.options.min_sqnr_db, self._margin_db(group) / 2
         return is_quantized and any(each.weakest_db < floor or each.assured_db < floor + margin for each in scores)
 
     def _widened(self, groups: Sequence[Group], plain: Build) -> tuple[Build, list[tuple[Group, str]]]:
         floor, found = self.options.min_sqnr_db, list[tuple[Group, Widening]]()
         for group in groups:
             with group.clock.stage("Widening"):
-                trial, margin = group.trial(plain.assessments), self._margin_db(group) + _MARGIN_FOR_SEARCH_DB
+                trial, margin = group.trial(plain.assessments), self._margin_db(group)
                 widening = widen_together(trial, floor, margin, self.progress, group.may_use_float)
             found += [(group, widening)] * any(change.nodes for change in widening.changes.values())
         if not found:
@@ -120,7 +124,7 @@ class Floor:
     def _coarsened(self, build: Build) -> Build:
         """The search sees only some of the evaluation data, so the rest may send it back."""
         floor = self.options.min_sqnr_db
-        aims = {id(group): floor + self._margin_db(group) + _MARGIN_FOR_SEARCH_DB / 2 for group in self.groups}
+        aims = {id(group): floor + self._margin_db(group) for group in self.groups}
         pending = [group for group in self.groups if build.weakest_db(group.members) >= floor]
         while pending:
             for group in pending:
