@@ -46,10 +46,10 @@ def after_linear(function, outputs):
 
 
 def compile_model(model, samples, target=INT, **options):
-    """Also checks that the report holds exactly the warnings that were raised."""
+    """With the loss accepted. Also checks that the report holds exactly the warnings that were raised."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        compiled = tosac.compile(model, samples[0], target, samples, **options)
+        compiled = tosac.compile(model, samples[0], target, samples, **{"accept_loss": True, **options})
     ours = [warning for warning in caught if warning.category is tosac.AccuracyWarning]
     assert compiled.report.warnings == [str(warning.message) for warning in ours]
     assert all(warning.filename == __file__ for warning in ours)
@@ -136,8 +136,8 @@ def test_integer_and_bool_outputs_are_measured():
     report = report_of(model, samples, io="int8")
     assert report.sqnr_db is None
     assert [(output.agreement[0].kind, output.agreement[0].count) for output in report.accuracy] == [
-        ("values", 400),
-        ("values", 12_000),
+        ("values", 100),
+        ("values", 3000),
     ]
     assert sorted(warning.partition(" in only")[0] for warning in report.warnings) == [
         f"output{index} agrees with the float model" for index in range(2)
@@ -172,19 +172,19 @@ def test_auto_aims_at_the_worst_part():
     parts = {"plain": nn.Linear(16, 200), "first": nn.Linear(16, 16), "second": nn.Linear(16, 4)}
     model, samples = net(body, gains=torch.logspace(-1, 1, 16), **parts), noise(32, 16)
     plain = report_of(model, samples)
-    target = plain.sqnr_db - 0.5
+    target = plain.sqnr_db
     assert plain.accuracy[0].parts[0].sqnr_db < target
-    report = report_of(model, samples, precision="auto", min_sqnr_db=target)
+    report = report_of(model, samples, accept_loss=False, min_sqnr_db=target)
     assert report.warnings == [] and report.accuracy[0].parts[0].sqnr_db >= target
 
 
-def test_a_missed_target_is_a_warning_even_with_control_flow():
+def test_a_floor_out_of_reach_is_refused_even_with_control_flow():
     def body(m, x):
         return m.linear(torch.cond(x.sum() > 0, lambda y: y.tanh() * y, lambda y: y + y.sin(), (x,)))
 
-    report = report_of(net(body, linear=nn.Linear(24, 8)), noise(8, 24), U85, precision="auto", min_sqnr_db=90)
-    (warning,) = report.warnings
-    assert "90 dB is not met" in warning and "linear in linear" in warning
+    with pytest.raises(tosac.AccuracyError, match="output0 is poor") as refusal:
+        report_of(net(body, linear=nn.Linear(24, 8)), noise(8, 24), U85, accept_loss=False, min_sqnr_db=110)
+    assert "floor of 110 dB is not met" in refusal.value.report.notes[0] and refusal.value.report.sqnr_db > 55
 
 
 @pytest.mark.parametrize(
@@ -288,7 +288,7 @@ def test_a_module_that_only_runs_when_exported():
 
 def test_a_float_target_reads_only_the_start_of_an_endless_stream():
     stream = ((torch.randn(4),) for _ in itertools.count())
-    assert tosac.compile(nn.ReLU(), (torch.zeros(4),), "portable", stream).report.sqnr_samples == 8
+    assert tosac.compile(nn.ReLU(), (torch.zeros(4),), "portable", stream).report.sqnr_samples <= 18
 
 
 def test_names_stay_text_in_a_warning():

@@ -96,9 +96,11 @@ def test_channels_last_programs_calibrate_on_either_layout(exported, tmp_path):
     assert_near(first.run(nhwc[:1]), network()(*EXAMPLE).permute(0, 2, 3, 1))
 
 
-def test_only_a_quantized_program_warns_of_missing_calibration(exported):
-    with pytest.warns(UserWarning, match="No calibration data"):
+def test_only_a_quantized_program_needs_calibration(exported):
+    with pytest.raises(tosac.AccuracyError, match="No calibration data"):
         tosac.compile(exported)
+    with pytest.warns(tosac.AccuracyWarning, match="No calibration data"):
+        tosac.compile(exported, accept_loss=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "No calibration data")
         tosac.compile(exported, target="TOSA-1.0+FP")

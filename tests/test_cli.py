@@ -101,14 +101,15 @@ def test_flags_become_keywords(command, monkeypatch):
         f"{COMPILE} --eval e.npz --precision auto --min-sqnr-db 30 --weight-bits 4 --override conv=float --io uint8 "
         "--channels-last-io --no-fallback --optimize size --max-sram 1k --max-flash 2MiB --tune --size image=2x3 "
         "--max-ram 3K --runtime none --overlap-io --normalize x=1/2 "
-        "--system-config S --memory-mode M --vela-config v.ini --dump-passes d --no-verify -q --trust-pickle"
+        "--system-config S --memory-mode M --vela-config v.ini --dump-passes d --no-verify -q --trust-pickle "
+        "--accept-loss"
     )
     assert seen == {
         **{"target": "ethos-u85-256", "calibration": Path("données.npz"), "evaluation": Path("e.npz"), "verify": False},
         **{"precision": "auto", "min_sqnr_db": 30, "weight_bits": 4, "overrides": {"conv": "float"}},
         **{"io": {"*": "uint8"}, "normalize": {"x": ([1], [2])}},
         **{"max_ram": 3072, "runtime": "none", "overlap_io": True},
-        "trust_pickle": True,
+        **{"trust_pickle": True, "accept_loss": True},
         **{"channels_last_io": True, "fallback": False, "optimize": "size", "max_sram": 1024, "max_flash": 2 << 20},
         **{"tune": 60, "sizes": {"image": [(2, 3)]}, "dump_passes": Path("d"), "progress": False},
         **{"system_config": "S", "memory_mode": "M", "vela_config": Path("v.ini")},
@@ -179,9 +180,20 @@ def test_a_quantized_archive_loads_in_a_new_process(tmp_path):
     assert "scale 0.125, zero point 3" in result.stdout
 
 
+def test_a_refusal_writes_the_report_and_no_program(command):
+    np.savez("zeros.npz", **{name: array * 0 for name, array in DATA.items()})
+    Path("old.pte").write_text("the last good program")
+    outputs = "-o old.pte --firmware kws --c-header m.h --dump-tosa graphs --report r.json"
+    status, _, errors = command(f"compile 'mon modèle.py' --calibration zeros.npz {outputs} --quiet")
+    (warning,) = json.loads(Path("r.json").read_text())["warnings"]
+    assert status == 1 and errors.startswith(f"error: {warning}") and "--accept-loss" in errors
+    assert Path("old.pte").read_text() == "the last good program"
+    assert not any(Path(name).exists() for name in ("kws", "m.h", "graphs"))
+
+
 def test_a_warning_is_printed_and_kept(command):
     np.savez("zeros.npz", **{name: array * 0 for name, array in DATA.items()})
-    status, _, errors = command("compile 'mon modèle.py' --calibration zeros.npz --report r.json --quiet")
+    status, _, errors = command("compile 'mon modèle.py' --calibration zeros.npz --report r.json --quiet --accept-loss")
     (warning,) = json.loads(Path("r.json").read_text())["warnings"]
     assert warning.startswith("The calibration data is constant")
     assert (status, errors) == (0, f"warning: {warning}\n")

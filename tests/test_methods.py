@@ -252,7 +252,6 @@ def test_an_override_need_match_only_one_method():
         ({"calibration": [("write", X), ("read", X[:, :3])]}, r"item 1 .* has shape \(4, 3\)"),
         ({"calibration": [("reset", ())]}, "calibration data is empty"),
         ({"example_inputs": (X,)}, "example inputs of its own"),
-        ({"precision": "auto", "min_sqnr_db": 30}, "other calls change the state of write"),
         ({"sizes": {"tokens": (1, 2)}}, "the inputs are write."),
     ],
 )

@@ -85,7 +85,7 @@ def test_a_users_rule_lowers_or_refuses_an_operator():
         return lowering.quantized(node.args[0])
 
     model, x = nn.Sequential(nn.Linear(8, 8), nn.Softplus()).eval(), torch.randn(5, 8)
-    compiled = tosac.compile(model, (x,), U85, [(x,)], rules=[as_is])
+    compiled = tosac.compile(model, (x,), U85, [(x,)], rules=[as_is], accept_loss=True)
     assert min(scores(model[0](x), compiled.run(x))) > 30
     assert on_cpu(compile_and_check(model, torch.randn(50, 8), rules=[as_is])) == {
         "softplus": "too large for this rule"

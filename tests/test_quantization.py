@@ -197,9 +197,9 @@ def test_auto_precision_widens_only_what_the_target_needs():
     assert DType.INT8 in [activations for activations, _ in convolution_types(compiled).values()]
     assert "is met" in compiled.report.notes[0]
 
-    compiled, score = judge(model, IMAGE, precision="auto", min_sqnr_db=90)
-    assert score > wide - 1
-    assert "is not met" in compiled.report.notes[0] and "lost in conv2d in" in compiled.report.notes[0]
+    with pytest.raises(tosac.AccuracyError) as refusal:
+        judge(model, IMAGE, min_sqnr_db=90, fallback=False)
+    assert refusal.value.report.sqnr_db > wide and "is not met" in refusal.value.report.notes[0]
 
 
 def test_every_layer_has_an_error():

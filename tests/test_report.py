@@ -68,7 +68,7 @@ def test_json(compiled, tmp_path):
     assert report["operators"][1]["source"].startswith("test_report.py:")
     assert "aten::topk.values" in report["cpu_kernels"]
     assert sum(layer["cycles"] for layer in report["operators"]) == pytest.approx(report["speed"]["cycles"], abs=3)
-    scores = [layer["sqnr_db"] for layer in report["layer_errors"]]
+    scores = [layer["added_db"] for layer in report["layer_errors"]]
     assert scores == sorted(scores)
     assert {ODD_NAME, "head"} <= {layer["module"] for layer in report["layer_errors"]}
 

@@ -16,6 +16,7 @@ from tosac.ethos_u_payload import pack_blocks
 from tosac.options import Options
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.partitions import PartitionCompiler
+from tosac.progress import Progress
 from tosac.targets import TARGETS
 from tosac.verification import samples_for
 from tosac_tests.cases import CASES
@@ -57,7 +58,7 @@ def test_without_verification_a_fault_gets_through(no_workarounds):
 
 def test_a_fault_with_no_workaround_is_repaired():
     (graph,) = (fault.example() for fault in VELA_FAULTS if not fault.avoid)
-    compiler = PartitionCompiler(TARGETS[U55], Options(), Clock(lambda stage: None, None), {})
+    compiler = PartitionCompiler(TARGETS[U55], Options(), Clock(Progress(), None), {})
     partition = compiler.verified(compiler.compile(graph), None)
     assert "without waiting" in partition.repairs[0]
 

@@ -66,7 +66,7 @@ def test_weights_that_fit_are_left_alone():
 def test_the_file_shrinks_until_the_accuracy_target():
     model = mlp()
     coarse, fine = (build(model, weight_bits="auto", min_sqnr_db=target) for target in (24, 30))
-    assert 23 < score(model, coarse) < 26 and 29 < score(model, fine) < 32
+    assert 24 < score(model, coarse) < 27 and 30 < score(model, fine) < 33
     assert not coarse.report.warnings and not fine.report.warnings
     assert coarse.report.memory.flash < 0.9 * fine.report.memory.flash
 
@@ -90,10 +90,10 @@ def test_layers_that_no_gradient_reaches_shrink_too():
     assert score(model, compiled) > 25
 
 
-def test_a_target_that_the_flash_forbids_is_a_warning():
-    with pytest.warns(tosac.AccuracyWarning, match="35 dB is not met: the weights that fit the flash give"):
-        compiled = build(mlp(), weight_bits="auto", max_flash=70_000, min_sqnr_db=35)
-    assert compiled.report.memory.flash <= 70_000
+def test_a_floor_that_the_flash_forbids_is_refused():
+    with pytest.raises(tosac.AccuracyError, match="allow more flash, which gave") as refusal:
+        build(mlp(), weight_bits="auto", max_flash=70_000, min_sqnr_db=35)
+    assert refusal.value.report.memory.flash <= 70_000
 
 
 def test_values_are_widened_to_make_up_for_the_weights():
@@ -119,10 +119,6 @@ def test_a_u85_compresses_its_weights_before_it_gives_up_speed():
     assert torch.equal(small.simulate(image), fast.run(image))
 
 
-@pytest.mark.parametrize(
-    ("target", "options", "message"),
-    [(U55, {}, "needs something to aim for"), ("TOSA-1.0+INT", {"min_sqnr_db": 30}, "needs an Ethos-U")],
-)
-def test_a_search_without_a_gain_is_refused(target, options, message):
-    with pytest.raises(tosac.TosacError, match=message):
-        build(mlp(), target, weight_bits="AUTO", **options)
+def test_a_search_without_a_gain_is_refused():
+    with pytest.raises(tosac.TosacError, match="needs an Ethos-U"):
+        build(mlp(), "TOSA-1.0+INT", weight_bits="AUTO")

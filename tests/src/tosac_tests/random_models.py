@@ -127,7 +127,7 @@ def judge(job: Job, exported: torch.export.ExportedProgram | None = None) -> Ver
     try:
         with warnings.catch_warnings(action="ignore"):
             source = exported or torch.export.export(model, calibration[0])
-            compiled = tosac.compile(source, None, job.target, calibration, progress=False, **job.options)
+            compiled = tosac.compile(source, None, job.target, calibration, accept_loss=True, **job.options)
     except tosac.TosacError as error:
         return Verdict(f"compile: {error}")
     report = compiled.report

@@ -24,8 +24,8 @@ class VelaCase:
     def compile(self, **changes: object) -> tosac.CompiledModel:
         torch.manual_seed(0)
         model, samples = self.build().eval(), [tuple(map(self.draw, self.shapes)) for _ in range(4)]
-        options = {"target": self.target, "progress": False} | self.options | changes
-        return tosac.compile(model, samples[0], calibration=samples, **options)
+        options = {"target": self.target, "accept_loss": True} | self.options | changes
+        return tosac.compile(model, samples[0], calibration=samples, evaluation=samples[:1], **options)
 
     def unseen(self, compiled: tosac.CompiledModel) -> list[torch.Tensor]:
         """New inputs, in the types and layouts that the program takes."""
