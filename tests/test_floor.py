@@ -63,8 +63,10 @@ def test_a_named_precision_is_kept_and_the_advice_has_been_tried(poor):
     with pytest.raises(tosac.AccuracyError, match="accept_loss=True") as refusal:
         compile_deep(network, precision="int8")
     assert refusal.value.report.speed.cycles == cycles_of(plain)
-    promised = float(re.search(r"use precision a16w8, which gave ([\d.]+) dB", str(refusal.value))[1])
-    assert network.unseen_db(compile_deep(network, precision="a16w8").run) == pytest.approx(promised, abs=3)
+    promised = float(re.search(r"leave out precision, .* which gave ([\d.]+) dB", str(refusal.value))[1])
+    assert network.unseen_db(compile_deep(network).run) > promised - 2 > 18
+    wide = compile_deep(network, precision="a16w8", accept_loss=True).report
+    assert ("use precision a16w8, which gave" in str(refusal.value)) == (not wide.warnings)
     again = pickle.loads(pickle.dumps(refusal.value))
     assert (str(again), again.report.sqnr_db) == (str(refusal.value), refusal.value.report.sqnr_db)
 

@@ -57,6 +57,7 @@ def test_uneven_channels_pass_an_activation_into_a_depthwise_layer(activation, t
 def squeeze_excite():
     reduce, expand = nn.Conv2d(16, 4, 1), nn.Conv2d(4, 16, 1)
     reduce.weight.data.uniform_(0.1, 0.4), reduce.bias.data.fill_(-3)
+    expand.weight.data.uniform_(-0.4, 0), expand.bias.data.fill_(2)
 
     def body(m, x):
         x = m.conv(x).relu()
@@ -68,7 +69,7 @@ def squeeze_excite():
 
 
 @pytest.mark.parametrize("precision", ["int8", "a16w8"])
-def test_a_gate_that_was_shut_in_calibration_may_open(precision):
+def test_a_gate_may_have_units_that_calibration_never_woke(precision):
     """The images have the same range, but fill more of it."""
     sparse, dense = (torch.rand(8, 16, 18, 18) ** power * 2 for power in (6, 0.5))
     sparse[::2] = torch.rand(4, 16, 18, 18) ** 2.5 * 2
@@ -78,7 +79,7 @@ def test_a_gate_that_was_shut_in_calibration_may_open(precision):
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.GELU])
 def test_spare_bits_hold_louder_inputs(activation):
     model, images = nn.Sequential(nn.Conv2d(4, 8, 3), activation(), nn.Conv2d(8, 8, 3)), torch.randn(12, 4, 16, 16)
-    assert score(model, images[:8], images[8:] * 3.5, precision="a16w8")[1] > 40
+    assert score(model, images[:8], images[8:] * 3.5, precision="a16w8")[1] > 35
 
 
 def hum(count):

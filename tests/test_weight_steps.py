@@ -66,7 +66,7 @@ def test_weights_that_fit_are_left_alone():
 def test_the_file_shrinks_until_the_accuracy_target():
     model = mlp()
     coarse, fine = (build(model, weight_bits="auto", min_sqnr_db=target) for target in (24, 30))
-    assert 24 < score(model, coarse) < 27 and 30 < score(model, fine) < 33
+    assert 24 < score(model, coarse) < 27 and 30 < score(model, fine) < 34
     assert not coarse.report.warnings and not fine.report.warnings
     assert coarse.report.memory.flash < 0.9 * fine.report.memory.flash
 

@@ -115,7 +115,7 @@ class Bounds:
         call = Pointwise.match(node) or Clamp.match(node)
         if call is None or call.x not in self._seen or not can_wake(node):
             return 0.0
-        reach = self._seen[call.x].reach
+        reach = 2 * self._seen[call.x].reach
         if isinstance(call, Pointwise):
             if call.expression.is_steep:
                 return 0.0
@@ -162,8 +162,8 @@ class Bounds:
             case Softmax():
                 low, high = 0.0, 1.0
             case Pointwise(x=x, expression=expression) if x in self._seen:
-                is_probability = node in self.results.probabilities
-                low, high = (0.0, 1.0) if is_probability else ranges.image_span(expression, self._seen[x])
+                is_probability, room = node in self.results.probabilities, self._scores.get(x, 1.0)
+                low, high = (0.0, 1.0) if is_probability else ranges.image_span(expression, self._seen[x], room)
         floor, ceiling = self._relevant_span(node)
         low, high = max(low, floor), min(high, ceiling)
         return min(low, high, 0.0), max(low, high, 0.0)

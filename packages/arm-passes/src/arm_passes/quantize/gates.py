@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from torch.fx import Node
 
 from arm_passes.ir.nodes import aten, is_float, size_of, variable_inputs
-from arm_passes.quantize.structure import weight_axis
 
 _LEAST_SPREAD = 16
 
 
 def find_gates(nodes: Sequence[Node]) -> set[Node]:
-    """The layers from each pooling to the product that its gate enters."""
+    """The operators from each pooling to the product that its gate enters."""
     scaled: dict[Node, int] = {}
     for node in reversed([node for node in nodes if is_float(node) and node.op == "call_function"]):
         sizes = [size_of(user) if user.target is aten.mul.Tensor else 0 for user in node.users]
@@ -26,4 +25,4 @@ def find_gates(nodes: Sequence[Node]) -> set[Node]:
     for node in reversed(scaled):
         if any(x in pooled or size_of(x) >= _LEAST_SPREAD * size_of(node) for x in variable_inputs(node)):
             pooled.add(node)
-    return {node for node in pooled if weight_axis(node) is not None}
+    return pooled

@@ -68,7 +68,7 @@ class Plan:
         widest = (
             {n for n, bits in uneven.items() if bits == 32} | find_streams(nodes, calibration) if refines else set()
         )
-        scores = {} if self._given else find_scores(nodes, program.outputs, seen)
+        self.scores = scores = {} if self._given else find_scores(nodes, program.outputs, seen)
         self.in_32_bits = encodings_in_32_bits(
             (n for n in nodes if n in widest and n not in self.powers.values), seen, scores
         )

@@ -164,9 +164,9 @@ def active_span(function: Callable[[Floats], Floats], seen: Statistics, toleranc
     return grid[first] if first > 0 else -math.inf, grid[last] if last < len(grid) - 1 else math.inf
 
 
-def image_span(function: Callable[[Floats], Floats], seen: Statistics) -> Span:
-    """The values that the function takes on and well beyond those seen."""
-    results = function(_grid(4 * seen.reach))
+def image_span(function: Callable[[Floats], Floats], seen: Statistics, room: float) -> Span:
+    """The values that the function takes on and well beyond those seen, at least `room` times as far."""
+    results = function(_grid(max(4, room) * seen.reach))
     results = results[~np.isnan(results)]
     return (float(results.min()), float(results.max())) if len(results) else EVERYTHING
 

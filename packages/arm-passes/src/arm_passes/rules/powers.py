@@ -131,7 +131,7 @@ def _holding(x: Quantized, gain: float) -> Encoding:
 def _reach(lowering: Lowering, node: Node) -> float:
     seen = lowering.plan.seen_at_anchor(node)
     assert seen is not None
-    return 1.0 if node in lowering.plan.rare else seen.reach * _HEADROOM
+    return 1.0 if node in lowering.plan.rare else seen.reach * max(_HEADROOM, lowering.plan.scores.get(node, 0.0))
 
 
 def _summand(lowering: Lowering, node: Node) -> Quantized:

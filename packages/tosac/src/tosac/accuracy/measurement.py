@@ -26,6 +26,7 @@ from tosac.errors import TosacError
 from tosac.inputs import describe_error
 from tosac.runtime import HostRunner
 
+_HIDDEN_DB = 10.0
 _FEWEST_CALLS_WITH_STATE = 3
 _DIAGNOSTIC_CALLS_WITH_STATE = 4
 _SATURATION_WORK = 10_000_000_000
@@ -168,7 +169,9 @@ class Meter:
         result = self._result
         result.outputs = self._comparison.outputs()
         result.score = score_of(self._reference.program, result.outputs, result.calls, apart := self._apart.outputs())
-        if self._measured_apart:
+        # A kind of sample that the held-out ones lack must not hide behind them.
+        weakest = [min((each.weakest_db for each in side), default=math.inf) for side in (result.outputs, apart)]
+        if self._measured_apart and not weakest[0] < weakest[1] - _HIDDEN_DB:
             result.outputs, result.with_seen = apart, result.outputs
             result.is_held_out, result.samples = True, len(self._measured_apart)
         pairs = zip(result.outputs, self._reference.program.outputs, strict=True)
