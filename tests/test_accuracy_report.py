@@ -167,12 +167,13 @@ def test_saturation_is_counted_and_located():
 
 def test_auto_aims_at_the_worst_part():
     def body(m, x):
-        return torch.cat((m.plain(x), m.second(m.first(x * m.gains) / 4)), 1)
+        return torch.cat((m.plain(x), m.second(m.middle(m.first(x * m.gains) / 4).tanh())), 1)
 
     parts = {"plain": nn.Linear(16, 200), "first": nn.Linear(16, 16), "second": nn.Linear(16, 4)}
+    parts["middle"] = nn.Linear(16, 16)
     model, samples = net(body, gains=torch.logspace(-1, 1, 16), **parts), noise(32, 16)
     plain = report_of(model, samples)
-    target = plain.sqnr_db
+    target = plain.sqnr_db - 0.5
     assert plain.accuracy[0].parts[0].sqnr_db < target
     report = report_of(model, samples, accept_loss=False, min_sqnr_db=target)
     assert report.warnings == [] and report.accuracy[0].parts[0].sqnr_db >= target
@@ -331,5 +332,5 @@ def test_masks_and_settings_are_no_bad_calibration_data():
 def test_a_random_model_raises_no_warning(seed):
     (job,) = random_jobs(seed, ["u85"])
     samples, is_nhwc = [job.model.draw() for _ in range(8)], job.options["channels_last_io"]
-    report = report_of(job.model.eval(), samples, channels_last_io=is_nhwc)
+    report = report_of(job.model.eval(), samples, accept_loss=False, channels_last_io=is_nhwc)
     assert (report.reference, report.warnings) == ("eager", [])

@@ -51,6 +51,12 @@ def _causal_encoder():
     return net(lambda m, x: m.layer(x, src_mask=m.mask, is_causal=True), layer=_encoder(), mask=mask)
 
 
+def _one_weight_two_biases():
+    first, second = nn.Linear(16, 16), nn.Linear(16, 16)
+    second.weight = first.weight
+    return net(lambda m, x: (m.first(x), m.second(x)), first=first, second=second)
+
+
 def _of(body):
     return lambda: net(lambda _, *inputs: body(*inputs))
 
@@ -60,9 +66,7 @@ _IMAGE, _ROWS = (1, 8, 8, 8), (4, 16)
 
 VELA_CASES = {
     "add_scale_mode": VelaCase(_of(lambda x, y: x + 0.4 * y.relu()), [(1, 16, 32, 32)] * 2, U55, {"io": "int8"}),
-    "weight_cache_bias": VelaCase(
-        lambda: net(lambda m, x: m.rnn(x)[0], rnn=nn.GRU(8, 16, batch_first=True)), [(1, 8, 8)], U85, _WIDE
-    ),
+    "weight_cache_bias": VelaCase(_one_weight_two_biases, [_ROWS], U85, _WIDE),
     "slice_lost": VelaCase(_causal_encoder, [(1, 16, 32)], U55),
     "chained_tables": VelaCase(_of(lambda a, b: (a.abs() + 0.5) ** b), [(3, 40)] * 2, U85),
     "brick_overrun": VelaCase(lambda: nn.AdaptiveAvgPool2d((3, 4)), [(1, 4, 9, 10)], U85),
@@ -84,7 +88,7 @@ VELA_CASES = {
         torch.rand,
     ),
     "widening_through_concat": VelaCase(
-        _of(lambda x, y: torch.cat((F.max_pool2d(x, 2), F.max_pool2d(y, 2)), 1) > 5.0),
+        _of(lambda x, y: torch.cat((F.max_pool2d(x, 2), F.max_pool2d(y, 2)), 1) > 20.0),
         [(1, 8, 16, 16)] * 2,
         U85,
         _WIDE | _NHWC,

@@ -58,16 +58,15 @@ class Plan:
         self.powers = power_chains(nodes, seen) if refines else PowerChains()
         ports = zip(program.input_names, program.inputs, strict=True)
         integer_ports = as_integers | {node for name, node in ports if config.io_of(name) != "float"}
-        raw = calibration.raw.beside(integer_ports, self.powers.values) if refines else RawValues()
+        streams = find_streams(nodes, calibration) if refines else set()
+        raw = calibration.raw.beside(integer_ports, self.powers.values | streams) if refines else RawValues()
         if not raw.in_float.isdisjoint(self.powers.values):
             self.powers = power_chains([node for node in nodes if node not in raw.in_float], seen)
         joined |= dict.fromkeys(raw.in_float, FLOAT)
         in_float_ports = {node: each for node, each in calibration.results.items() if node not in as_integers}
         uneven = uneven_results(in_float_ports) | joined_offsets(in_float_ports, seen) if refines else {}
         self.rare = rare_labels(in_float_ports) if refines else set()
-        widest = (
-            {n for n, bits in uneven.items() if bits == 32} | find_streams(nodes, calibration) if refines else set()
-        )
+        widest = {node for node, bits in uneven.items() if bits == 32} | (streams - raw.in_float)
         self.scores = scores = {} if self._given else find_scores(nodes, program.outputs, seen)
         self.in_32_bits = encodings_in_32_bits(
             (n for n in nodes if n in widest and n not in self.powers.values), seen, scores
