@@ -122,7 +122,7 @@ def test_a_runtime_that_cannot_run_the_program_fails_the_compile():
 
 @pytest.mark.parametrize("runtime", ["executorch", "none"])
 def test_inputs_and_outputs_overlap_only_if_asked_or_needed_and_then_all_say_so(runtime, tmp_path):
-    model, x = nn.Sigmoid(), torch.randn(1, 4096)
+    model, x = nn.Linear(16, 16), torch.randn(256, 16)
     apart, asked = (compiled(model, x, runtime=runtime, overlap_io=overlap) for overlap in (False, True))
     roomy, tight = (compiled(model, x, runtime=runtime, max_ram=apart.report.memory.ram - less) for less in (0, 4096))
     for number, (each, overlaps) in enumerate([(apart, False), (roomy, False), (asked, True), (tight, True)]):
