@@ -16,7 +16,8 @@ from tosac.pipeline.tuning import Tuner
 
 # Enlarged scores are tiled if there are this many, and this many for each byte of scratch.
 _LEAST_SCORES, _LEAST_SHARE = 1 << 16, 1 / 8
-_SHARES_TRIED, _MOST_SLOWDOWN = (0.3, 0.6), 1.08
+# The shares of the scratch to aim at, and the share of cycles that it is worth to save all of it.
+_SHARES_TRIED, _WORTH = (0.3, 0.45, 0.6), 0.25
 
 
 def best_attempt(compiler: DelegateCompiler, options: Options, limits: Limits) -> Attempt:
@@ -63,6 +64,6 @@ def _with_tiled_scores(attempt: Attempt, compiler: DelegateCompiler, options: Op
         return attempt
     for share in _SHARES_TRIED:
         tiled = fitted(attempt, compiler, replace(options, max_sram=(sram := int(attempt.scratch * share))), None)
-        if tiled.scratch <= sram and tiled.cycles <= attempt.cycles * _MOST_SLOWDOWN:
+        if tiled.scratch <= sram and tiled.cycles <= attempt.cycles * (1 + _WORTH * (1 - share)):
             return tiled
     return attempt
