@@ -90,7 +90,7 @@ class Trial:
         memory: Memory = {}
 
         def run(name: str, inputs: Sequence[Tensor], place: int) -> tuple[_Step, list[Tensor]]:
-            program, is_first = self.methods[name].program, not memory
+            program, is_first = self.sources[name], not memory
             states, wanted = states_in(memory, program), stateful(program, memory=memory)(inputs)
             return _Step(name, inputs, wanted, is_first, place in self.held_out), states
 
