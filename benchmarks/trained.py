@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--split", choices=photographs.SPLITS, default="usual")
     parser.add_argument("--ours-only", action="store_true")
     arguments = parser.parse_args()
-    print("| Model | SQNR dB, same top class | The report's dB | Cycles | Against int8 | The peer's dB, same top class |")
+    print("| Model | dB, same top class | The report's dB | Cycles | Against int8 | The peer's dB, same top class |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in arguments.models:
         print("|", " | ".join(row(name, arguments)), "|", flush=True)

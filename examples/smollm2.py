@@ -53,7 +53,7 @@ def generate(compiled, prompt, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--precision", default="int8")
+    parser.add_argument("--precision")
     parser.add_argument("--positions", type=int, default=200, help="how many to compare with the float model")
     arguments = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)

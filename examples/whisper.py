@@ -143,7 +143,7 @@ def main():
     parser.add_argument("waves", nargs="+", help="WAV files of English speech, of up to 30 seconds")
     parser.add_argument("--calibration", nargs="+", required=True, help="a few other such files")
     parser.add_argument("--model", default="openai/whisper-tiny")
-    parser.add_argument("--precision", default="int8")
+    parser.add_argument("--precision")
     parser.add_argument("--layers", help="the precision of every layer with weights, such as a16w16")
     arguments = parser.parse_args()
     processor = WhisperProcessor.from_pretrained(arguments.model)

@@ -133,7 +133,7 @@ def test_layers_are_ranked_by_the_error_that_they_add():
 def test_real_outliers_are_taken_at_a16w8():
     model, samples = nn.Linear(32, 32).eval(), noise(16, 4, 32)
     samples[5] = (samples[5][0] * 30,)
-    with pytest.raises(tosac.AccuracyError, match="sample 6 lies far outside.*use precision a16w8"):
+    with pytest.raises(tosac.AccuracyError, match=r"sample 6 lies far outside.*use precision a16w8"):
         tosac.compile(model, samples[0], U55, samples)
     compiled = tosac.compile(model, samples[0], U55, samples, "a16w8")
     assert all(sqnr_db(model(x), compiled.run(x)) > 35 for x in (torch.randn(4, 32), torch.randn(4, 32) * 30))

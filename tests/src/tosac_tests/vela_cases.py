@@ -53,7 +53,7 @@ def _causal_encoder():
 
 def _one_weight_two_biases():
     first, second = nn.Linear(16, 16), nn.Linear(16, 16)
-    second.weight = first.weight
+    second.weight, second.bias.data = first.weight, first.bias.data + 0.01
     return net(lambda m, x: (m.first(x), m.second(x)), first=first, second=second)
 
 

@@ -16,6 +16,7 @@ from arm_passes.ir.program import Program
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.calibration import Calibrator
 from arm_passes.quantize.config import matches
+from arm_passes.quantize.feedback import Feedback
 from arm_passes.quantize.growth import Growth
 from arm_passes.quantize.plan import Plan
 
@@ -46,22 +47,25 @@ def calibrate_together(
     memory: Memory = {}
     calibrators = {name: Calibrator(each.program, each.probes, memory) for name, each in methods.items()}
     growth = Growth({name: each.program for name, each in methods.items()}, memory)
+    feedback = Feedback()
     for number, (name, sample) in enumerate(calls, 1):
         if name is None:
             memory.clear()
             continue
         try:
             is_first = not memory
-            calibrators[name].add(sample)
+            outputs = calibrators[name].add(sample)
         except (IndexError, RuntimeError) as error:
             raise ArmPassError(
                 f"{name} fails on calibration call {number}: {error}. "
                 "If a cache is full, start each sequence with the call ('reset', ())"
             ) from error
         growth.add(name, sample, is_first)
+        feedback.add(sample, outputs, is_first)
     unbounded = growth.unbounded(lambda name, sample: calibrators[name].add(sample))
     return {
-        name: methods[name].adopt(replace(each.finish(), unbounded=unbounded)) for name, each in calibrators.items()
+        name: methods[name].adopt(replace(each.finish(), unbounded=unbounded, decoding_db=feedback.wanted_db))
+        for name, each in calibrators.items()
     }
 
 

@@ -12,7 +12,7 @@ POOR_DB = 20.0
 # For each kind of discrete result, the miss rate that is as bad as an SQNR of `POOR_DB`.
 _TOLERATED_MISSES = {"values": 0.025, "rare_values": 0.25, "set": 0.25, "top_class": 0.05}
 _SIGMAS = 2.0
-_MOST_BY_CHANCE_DB = 4.0
+_USUAL_GAP_DB, _MOST_BY_CHANCE_DB = 4.0, 8.0
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -104,6 +104,8 @@ def assured_db(output: OutputAccuracy, size: int, samples: int) -> float:
     if output.samples and math.isfinite(output.weakest_db):
         # The powers of n normal values of signal and of noise have a ratio whose deviation is 2 / sqrt(n).
         by_values = _SIGMAS * 10 / math.log(10) * 2 / math.sqrt(size * samples)
-        by_samples = max(output.samples.typical.sqnr_db - output.samples.worst.sqnr_db, 0.0) / math.sqrt(samples)
-        by_chance = min(math.hypot(by_values, by_samples), _MOST_BY_CHANCE_DB)
+        gap = max(output.samples.typical.sqnr_db - output.samples.worst.sqnr_db, 0.0)
+        # Where some samples are far worse than others, the worst of many will make most of the noise.
+        by_tail = max(gap - _USUAL_GAP_DB, 0.0) / 2
+        by_chance = min(math.hypot(by_values, gap / math.sqrt(samples)) + by_tail, _MOST_BY_CHANCE_DB)
     return min([output.weakest_db - by_chance, *by_misses])

@@ -21,9 +21,12 @@ from arm_passes.quantize.structure import range_donor, weight_axis
 
 
 class Rounding(NamedTuple):
-    """Of a node's result, of what it reads in fewer bits than were made, of its weights, or in its 16-bit table."""
+    """Of a node's result, of what it reads in fewer bits than were made, of its weights, or in its 16-bit table.
 
-    kind: Literal["result", "operand", "weights", "table"]
+    A "wide result" is what would remain of the first with 16 bits.
+    """
+
+    kind: Literal["result", "operand", "weights", "table", "wide result"]
     node: Node
 
 
@@ -39,6 +42,7 @@ class PlannedErrors(Errors[Rounding]):
             return
         if self._is_rounded(node):
             yield Rounding("result", node), self._error(node, values, plan.encoding(node))
+            yield Rounding("wide result", node), self._error(node, values, self._widest.encoding(node))
         if weight_axis(node) is not None and (layer := Layer.of(node)).constants and layer.x.op != "get_attr":
             if (read := plan.operand_of_layer(node)).bits < plan.encoding(layer.x).bits:
                 yield Rounding("operand", node), _apply(node, self._error(layer.x, values, read), data_of(layer.weight))

@@ -18,7 +18,9 @@ from arm_passes.ir.pointwise import Pointwise
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.filters import can_have_fine_weights
 from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.ranges import doubt_after
 from arm_passes.quantize.refinement import Refinement
+from arm_passes.quantize.streams import find_streams
 from arm_passes.quantize.structure import passes_on, range_donor
 from arm_passes.quantize.timing import PER_ELEMENT, time_of
 from tosa_spec import Npu
@@ -28,6 +30,8 @@ _PER_TABLE = 500_000
 _ON_THE_CPU = 50
 """How many times as long an operator takes there."""
 _MOST_PRODUCTS_IN_FLOAT = 0.25
+_WIDE_STREAM_RATIO = 16.0
+_ERRATIC = 2.5
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,31 @@ class Treatment:
 
 
 def widenings(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> list[Treatment]:
-    """16-bit values, 15-bit weights and finer tables. `probes` are the inputs and states of a few calls."""
+    """16-bit values, 15-bit weights, finer tables and 32-bit sums. `probes` are the inputs and states of a few calls."""
     plan, widest, npu = prepared.plan(), prepared.plan(calls_of(prepared.program.module)), Npu.for_spec(prepared.spec)
     if plan is None or widest is None or not plan.can_refine or not probes:
         return []
     noise = defaultdict(float, noise_by_cause(prepared.program, probes, PlannedErrors(plan, widest)))
     nodes = [node for node in all_nodes(prepared.program.module) if node.op != "get_attr" and plan.covers(node)]
-    return [*_wider_values(nodes, plan, noise, npu), *_finer_weights(plan, noise, npu), *_finer_tables(noise)]
+    return [
+        *_wider_values(nodes, plan, noise, npu),
+        *_finer_weights(plan, noise, npu),
+        *_finer_tables(noise),
+        *_beyond_16_bits(nodes, widest, noise),
+    ]
+
+
+def precautions(prepared: PreparedProgram) -> Refinement:
+    """Widens the values in which one sample went far beyond the others. The next may go further, and 16 bits have room.
+
+    No trial can show that, since its samples are as few as calibration's.
+    """
+    if (plan := prepared.plan()) is None or not plan.can_refine:
+        return Refinement()
+    seen = plan.calibration.values
+    erratic = [n for n in plan.bounds.own_ranges() if seen[n].variation ** doubt_after(seen[n].samples) > _ERRATIC]
+    readers = frozenset(each for node in erratic for each in _readers(node) if plan.widths.operand_bits(each) == 8)
+    return Refinement(frozenset(node for node in erratic if plan.widths.of(node) == 8), readers)
 
 
 def float_fallbacks(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> list[Treatment]:
@@ -54,6 +76,8 @@ def float_fallbacks(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]
         return []
     found = []
     for (kind, node), noise in noise_by_cause(prepared.program, probes, PlannedErrors(plan, plan)).items():
+        if kind == "wide result":
+            continue
         nodes = {node, *_readers(node), *_makers(node)} if kind == "result" else {node}
         calls = frozenset(each for each in nodes if each.op == "call_function" and not plan.config.override_of(each))
         time = _PER_OPERATION + sum(time_of(each, npu) for each in calls)
@@ -114,6 +138,20 @@ def _finer_tables(noise: Mapping[Rounding, float]) -> Iterator[Treatment]:
         if kind == "table":
             change = Refinement(readers=frozenset([node, *_readers(node)]), fine_tables=frozenset([node]))
             yield Treatment(change, removed, 2 * _PER_TABLE + 4 * size_of(node) * PER_ELEMENT)
+
+
+def _beyond_16_bits(nodes: Sequence[Node], widest: Plan, noise: Mapping[Rounding, float]) -> Iterator[Treatment]:
+    """A residual stream can have 32 bits. Another value can only give up room, which costs no time but is a risk."""
+    members = frozenset(find_streams(nodes, widest.calibration, _WIDE_STREAM_RATIO) - widest.extended)
+    if members:
+        time = sum(_PER_OPERATION + 2 * size_of(each) * PER_ELEMENT for each in members)
+        removed = sum(noise[Rounding("wide result", each)] for each in members)
+        yield Treatment(Refinement(long_sums=members), removed, time)
+    for node in (node for node in widest.bounds.own_ranges() if node not in members and node not in widest.extended):
+        if (removed := noise[Rounding("wide result", node)]) and widest.widths.of(node) == 16:
+            yield Treatment(
+                Refinement(tight=frozenset([node])), removed / 2, _PER_TABLE + 4 * size_of(node) * PER_ELEMENT
+            )
 
 
 def _layers(nodes: Sequence[Node]) -> set[Node]:

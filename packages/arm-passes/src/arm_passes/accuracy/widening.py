@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.accuracy.structure import work_per_call
-from arm_passes.accuracy.treatments import Treatment, float_fallbacks, widenings
+from arm_passes.accuracy.treatments import Treatment, float_fallbacks, precautions, widenings
 from arm_passes.accuracy.trial import Score, Trial
 from arm_passes.ir.program import Program
 from arm_passes.prepared import PreparedProgram
@@ -72,7 +72,10 @@ def widen_together(
     choice: Choice = dict.fromkeys(trial.methods, Refinement())
     plain = score = search.score(choice)
     if not search.is_enough(plain):
-        choice, score = search.best(choice, score, widenings)
+        choice = {name: precautions(each) for name, each in trial.methods.items()}
+        choice, score = search.best(
+            choice, search.score(choice) if any(c.nodes for c in choice.values()) else plain, widenings
+        )
     if score.weakest_db < floor_db and may_use_float:
         in_float, reached = search.best(choice, score, float_fallbacks)
         if reached.weakest_db >= floor_db:

@@ -30,7 +30,7 @@ class Bounds:
     """Finds each value's range anchor, the node whose calibrated range it reuses, and the limits of that range.
 
     The operands of the nodes in `apart` keep ranges of their own. Those `in_float` are known to need floats.
-    `scores` has the room that some values need.
+    `scores` has the room that some values need, and those in `tight` get none to spare.
     """
 
     def __init__(
@@ -43,12 +43,13 @@ class Bounds:
         apart: Collection[Node],
         in_float: Collection[Node],
         scores: Mapping[Node, float],
+        tight: Collection[Node],
     ) -> None:
         self._calibration, self._seen, self.results = calibration, calibration.values, results
         self.anchors: dict[Node, Node] = {}
         self._limits: dict[Node, Span] = {}
         self._held: set[Node] = set()
-        self.masks, self._apart, self._scores = masks, apart, scores
+        self.masks, self._apart, self._scores, self._tight = masks, apart, scores, tight
         self._ruinous: set[Node] = set()
         for node in filter(is_float, reversed(nodes)):
             donor = range_donor(node)
@@ -107,7 +108,7 @@ class Bounds:
                 clipping, room = Clipping.NEVER, 1.0
         elif anchor not in self.masks:
             functions = [table.expression for user in anchor.users if (table := Pointwise.match(user))]
-            room = max(room, ranges.spare_room(seen, limits, functions))
+            room = max(room, 1.0 if anchor in self._tight else ranges.spare_room(seen, limits, functions))
             reached = reached[0], max(reached[1], self._reach_if_active(anchor))
         return ranges.choose_encoding(seen, bits, limits, reached, clipping, room)
 

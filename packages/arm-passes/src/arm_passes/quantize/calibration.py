@@ -28,6 +28,7 @@ from arm_passes.ir.nodes import (
 )
 from arm_passes.ir.operators import Cond, Layer
 from arm_passes.ir.program import Program
+from arm_passes.quantize.feedback import Feedback
 from arm_passes.quantize.gptq import Covariance, covariance_key, has_covariance
 from arm_passes.quantize.growth import Growth
 from arm_passes.quantize.ranges import room_for_count
@@ -62,6 +63,8 @@ class Calibration:
     """The numbers of the samples that have set nothing here."""
     unbounded: Collection[Node] = ()
     """The values that a state drives beyond any range, if the calls go on."""
+    decoding_db: float | None = None
+    """For a decoder that is given its own choices: the SQNR at which they hardly ever change."""
     filters: dict[Node, tuple[object, Filter]] = field(default_factory=dict)
     """Each layer's latest integer weights, with what they were made for."""
 
@@ -80,7 +83,7 @@ def calibrate(
     The samples whose numbers, from 1, are `spare` are held out, unless they show something that no other does.
     """
     calibrator, waiting = Calibrator(program, probes, {}), dict[int, list[Tensor]]()
-    growth = Growth({"": program}, calibrator.memory)
+    growth, feedback = Growth({"": program}, calibrator.memory), Feedback()
     for number, sample in enumerate(samples, 1):
         if number in spare and not program.states:
             waiting[number] = [x.detach().clone() for x in sample]
@@ -88,18 +91,21 @@ def calibrate(
         with _about_sample(number):
             try:
                 is_first = not calibrator.memory
-                calibrator.add(sample)
+                outputs = calibrator.add(sample)
             except (IndexError, RuntimeError):  # a cache may be full, so a new sequence starts
                 calibrator.memory.clear()
                 is_first = True
-                calibrator.add(sample)
+                outputs = calibrator.add(sample)
         growth.add("", sample, is_first)
+        feedback.add(sample, outputs, is_first)
     for number, sample in list(waiting.items()):
         with _about_sample(number):
             if calibrator.is_surprised_by(sample):
                 calibrator.add(waiting.pop(number))
     unbounded = growth.unbounded(lambda _, sample: calibrator.add(sample))
-    return replace(calibrator.finish(), held_out=frozenset(waiting), unbounded=unbounded)
+    return replace(
+        calibrator.finish(), held_out=frozenset(waiting), unbounded=unbounded, decoding_db=feedback.wanted_db
+    )
 
 
 @contextmanager
@@ -127,16 +133,17 @@ class Calibrator:
         self._wanted = SAMPLES * can_have_outliers(program)
         self._first: list[tuple[list[Tensor], list[Tensor]]] = []
 
-    def add(self, sample: Sequence[Tensor]) -> None:
-        """Raises what the model raises."""
+    def add(self, sample: Sequence[Tensor]) -> list[Tensor]:
+        """Returns and raises what the model does."""
         before = states_in(self.memory, self._program)
         if self._program.states:  # a state may be a view of an input, and a loader may reuse its buffers
             sample = [x.detach().clone() for x in sample]
-        self._ports.add(sample, self._run(sample))
+        self._ports.add(sample, outputs := self._run(sample))
         self._taken.steps.end_call()
         self._count += 1
         if self._count <= self._wanted:
             self._first.append(([x.detach().clone() for x in sample], before))
+        return outputs
 
     def is_surprised_by(self, sample: Sequence[Tensor]) -> bool:
         """Whether it takes a new branch, or goes far outside a range, or a little outside that of a result."""

@@ -75,7 +75,7 @@ class Growth:
         self._reaches.append([_reach(self._memory.get(name)) for name in self._watched])
         self._last = dict(self._memory)
 
-    def unbounded(self, record: Callable[[str, Sequence[Tensor]], None]) -> set[Node]:
+    def unbounded(self, record: Callable[[str, Sequence[Tensor]], object]) -> set[Node]:
         """The values that would outgrow any range. If all settle, `record` gets calls from the settled state."""
         reaches, count = np.array(self._reaches), len(self._reaches)
         if (

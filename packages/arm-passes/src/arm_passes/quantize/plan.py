@@ -45,7 +45,7 @@ class Plan:
         kernel_bits: int,
         added: Refinement | None = None,
     ) -> None:
-        self.calibration = calibration
+        self.calibration, added = calibration, added or Refinement()
         nodes = list(all_nodes(program.module))
         self._given = given_grids(nodes)
         # A model's own quantization is kept as it is, and the base profile has no 16-bit layers.
@@ -58,7 +58,7 @@ class Plan:
         self.powers = power_chains(nodes, seen) if refines else PowerChains()
         ports = zip(program.input_names, program.inputs, strict=True)
         integer_ports = as_integers | {node for name, node in ports if config.io_of(name) != "float"}
-        streams = find_streams(nodes, calibration) if refines else set()
+        streams = find_streams(nodes, calibration) | added.long_sums if refines else set()
         raw = calibration.raw.beside(integer_ports, self.powers.values | streams) if refines else RawValues()
         if not raw.in_float.isdisjoint(self.powers.values):
             self.powers = power_chains([node for node in nodes if node not in raw.in_float], seen)
@@ -81,12 +81,12 @@ class Plan:
         """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
         apart, in_float = self.extended - self.powers.values, {node for node, bits in joined.items() if bits == FLOAT}
         in_float.update(calibration.unbounded)
-        self.bounds = Bounds(nodes, calibration, results, self.powers, masks, apart, in_float, scores)
+        self.bounds = Bounds(nodes, calibration, results, self.powers, masks, apart, in_float, scores, added.tight)
         roots = [x for node in self.powers.values for x in Call.of(node).data if x not in self.powers.values]
         roots += self.bounds.float_chain_operands()
         faint = find_faint(self.bounds, self.seen_at_anchor, roots) if refines else Refinement()
         faint += find_residuals(nodes, seen) if refines else Refinement()
-        self.refinement = faint + raw.refinement + (added or Refinement())
+        self.refinement = faint + raw.refinement + added
         self.config = config = replace(config, widened=config.widened | self.refinement.readers)
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}

@@ -20,10 +20,16 @@ class Refinement:
     """The functions whose small values need more than one 16-bit table gives them."""
     floats: frozenset[Node] = frozenset()
     """The operators for which 16 bits are too few."""
+    long_sums: frozenset[Node] = frozenset()
+    """The members of residual streams that are summed in 32 bits."""
+    tight: frozenset[Node] = frozenset()
+    """The 16-bit values that have no bits to spare for room."""
 
     @property
     def nodes(self) -> frozenset[Node]:
-        return self.values | self.readers | self.fine_layers | self.fine_tables | self.floats
+        return (
+            self.values | self.readers | self.fine_layers | self.fine_tables | self.floats | self.long_sums | self.tight
+        )
 
     def __add__(self, other: "Refinement") -> "Refinement":
         return Refinement(
@@ -33,4 +39,6 @@ class Refinement:
             {**self.strengths, **other.strengths},
             self.fine_tables | other.fine_tables,
             self.floats | other.floats,
+            self.long_sums | other.long_sums,
+            self.tight | other.tight,
         )

@@ -27,13 +27,13 @@ _CARRIERS = {aten.add.Tensor, aten.sub.Tensor, *Reshape.targets, *Permute.target
 _WEIGHT_GROWTH = 2.0  # a weight of half a step can round to a whole one
 
 
-def find_streams(nodes: Sequence[Node], calibration: Calibration) -> set[Node]:
+def find_streams(nodes: Sequence[Node], calibration: Calibration, ratio: float = _WIDEST_RATIO) -> set[Node]:
     """The sums on the way to a norm that 16 bits cannot serve, and the layers that add to them."""
     seen, members = calibration.values, set[Node]()
     for norm in (node for node in nodes if node.target in Norm.targets and node in calibration.probes):
         if not _is_quantized(norm) or (x := source_of(norm)) not in seen:
             continue
-        least = _WIDEST_RATIO * min(calibration.probes[norm].quantile(_QUIET_ROWS), _CREST * seen[x].quantile(0.5))
+        least = ratio * min(calibration.probes[norm].quantile(_QUIET_ROWS), _CREST * seen[x].quantile(0.5))
         pending = [x]
         while pending:
             node = pending.pop()

@@ -18,7 +18,7 @@ from tosac.pipeline.groups import Group
 
 # Calibration samples resemble each other more than real inputs resemble them, and the more so the more they vary:
 # crops of five photographs differ by 0.5 dB in a typical value's level, and other photographs then cost 2 to 4 dB.
-_MARGIN_PER_DIVERSITY, _MOST_MARGIN_DB, _BLIND_MARGIN_DB = 6.0, 4.0, 2.5
+_MARGIN_PER_DIVERSITY, _MOST_MARGIN_DB, _BLIND_MARGIN_DB = 6.0, 12.0, 2.5
 _LEAST_MARGIN_DB = 0.5
 _RETREAT_DB = 3.0
 
@@ -71,24 +71,30 @@ class Floor:
 
     def _margin_db(self, group: Group) -> float:
         """What a search aims for above the floor, beside the allowance for chance. Evaluation data needs little."""
-        members = [each for each in group.members.values() if each.data.evaluation is None]
-        seen = [each.prepared.calibration for each in members if each.prepared and each.prepared.calibration]
-        diversities = (each.diversity_db for each in seen)
+        has_evaluation = all(each.data.evaluation is not None for each in group.members.values())
+        diversities = [] if has_evaluation else [each.diversity_db for each in group.calibrations]
         margins = (_BLIND_MARGIN_DB if each is None else each * _MARGIN_PER_DIVERSITY for each in diversities)
         return _LEAST_MARGIN_DB + min(max(margins, default=0.0), _MOST_MARGIN_DB)
+
+    def _for_decoding_db(self, group: Group) -> float:
+        """The margin that keeps a decoder's choices, where each is fed back."""
+        return max((each.decoding_db or 0.0 for each in group.calibrations), default=0.0) - self.options.min_sqnr_db
 
     def _is_doubtful(self, group: Group, build: Build) -> bool:
         """Half the margin will do for a program that no search has picked for being lucky on its samples."""
         scores = [build.assessments[name].measurement.score for name in group.members]
         is_quantized = any(build.assessments[name].subject.quantized for name in group.members)
-        floor, margin = self.options.min_sqnr_db, self._margin_db(group) / 2
+        floor, margin = self.options.min_sqnr_db, max(self._margin_db(group) / 2, self._for_decoding_db(group))
         return is_quantized and any(each.weakest_db < floor or each.assured_db < floor + margin for each in scores)
 
     def _widened(self, groups: Sequence[Group], plain: Build) -> tuple[Build, list[tuple[Group, str]]]:
         floor, found = self.options.min_sqnr_db, list[tuple[Group, Widening]]()
         for group in groups:
             with group.clock.stage("Widening"):
-                trial, margin = group.trial(plain.assessments), self._margin_db(group)
+                trial, margin = (
+                    group.trial(plain.assessments),
+                    max(self._margin_db(group), self._for_decoding_db(group)),
+                )
                 widening = widen_together(trial, floor, margin, self.progress, group.may_use_float)
             found += [(group, widening)] * any(change.nodes for change in widening.changes.values())
         if not found:
@@ -111,11 +117,15 @@ class Floor:
             _counted(change.readers | change.values, "widened to 16 bits"),
             _counted(change.fine_layers, "given 15-bit weights"),
             _counted(change.fine_tables, "given finer tables"),
+            _counted(change.long_sums, "summed in 32 bits"),
+            _counted(change.tight, "given less room for finer steps"),
             _counted(change.floats, "left in float"),
         ]
         floor, (old, new) = self.options.min_sqnr_db, (each.weakest_db(group.members) for each in (plain, build))
         before, after = (each.cycles(group.members) for each in (plain, build))
         cost = f" The NPU takes {after:,} cycles in place of {before:,} ({after / before - 1:+.0%})." if before else ""
+        if self._for_decoding_db(group) > self._margin_db(group):
+            parts.insert(0, "The top class is fed back, so the search aimed to keep close choices too.")
         return (
             f"The accuracy floor of {floor:g} dB is {'met' if new >= floor else 'not met'}: the weakest figure is "
             f"{_decibels(new)}, against {_decibels(old)} at int8. {' '.join(filter(None, parts))}{cost}"

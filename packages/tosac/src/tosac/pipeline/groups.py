@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from arm_passes import calibrate_together
-from arm_passes.accuracy import Trial
+from arm_passes.accuracy import Calibration, Trial
 from tosac.accuracy import FloatMethod, Measurement, check_together, measure_together, representative_calls
 from tosac.guard import about
 from tosac.inputs import Call, Calls
@@ -58,6 +58,12 @@ class Group:
             with about(each.label):
                 assessment = each.assess(runners[name], measured.get(name))
             yield name, assessment
+
+    @property
+    def calibrations(self) -> list[Calibration]:
+        return [
+            each.prepared.calibration for each in self.members.values() if each.prepared and each.prepared.calibration
+        ]
 
     @property
     def may_use_float(self) -> bool:
