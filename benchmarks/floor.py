@@ -5,6 +5,8 @@ import itertools
 import statistics
 import warnings
 
+import torch
+
 import tosac
 from tosac_tests.deep_networks import deep_network
 from tosac_tests.judging import U55, cycles_of
@@ -24,7 +26,7 @@ def main():
         if len(figures) + refused == arguments.count:
             break
         network = deep_network(seed)
-        given = network.model, network.calibration[0], arguments.target, network.calibration
+        given = torch.export.export(network.model, network.calibration[0]), None, arguments.target, network.calibration
         if network.unseen_db(tosac.compile(*given, accept_loss=True, verify=False).run) >= FLOOR_DB:
             continue
         wide = tosac.compile(*given, "a16w8", accept_loss=True, verify=False)

@@ -1,5 +1,6 @@
 """The ways to make one part of a program more precise, with the noise that each removes and the time that it adds."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from arm_passes.ir.pointwise import Pointwise
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.filters import can_have_fine_weights
 from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.ranges import doubt_after
+from arm_passes.quantize.ranges import overshoot_db
 from arm_passes.quantize.refinement import Refinement
 from arm_passes.quantize.streams import find_streams
 from arm_passes.quantize.structure import passes_on, range_donor
@@ -31,7 +32,7 @@ _ON_THE_CPU = 50
 """How many times as long an operator takes there."""
 _MOST_PRODUCTS_IN_FLOAT = 0.25
 _WIDE_STREAM_RATIO = 16.0
-_ERRATIC = 2.5
+_ERRATIC_DB, _UNSTEADY_DB = 1.5, 0.7
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Treatment:
 
 
 def widenings(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> list[Treatment]:
-    """16-bit values, 15-bit weights, finer tables and 32-bit sums. `probes` are the inputs and states of a few calls."""
+    """16-bit values, 15-bit weights, finer tables and 32-bit sums. `probes` are a few calls' inputs and states."""
     plan, widest, npu = prepared.plan(), prepared.plan(calls_of(prepared.program.module)), Npu.for_spec(prepared.spec)
     if plan is None or widest is None or not plan.can_refine or not probes:
         return []
@@ -57,14 +58,16 @@ def widenings(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> 
 
 
 def precautions(prepared: PreparedProgram) -> Refinement:
-    """Widens the values in which one sample went far beyond the others. The next may go further, and 16 bits have room.
+    """Widens the values that differ so much between samples that the next may go far beyond them. 16 bits have room.
 
     No trial can show that, since its samples are as few as calibration's.
     """
     if (plan := prepared.plan()) is None or not plan.can_refine:
         return Refinement()
-    seen = plan.calibration.values
-    erratic = [n for n in plan.bounds.own_ranges() if seen[n].variation ** doubt_after(seen[n].samples) > _ERRATIC]
+    overshoots = {node: overshoot_db(plan.calibration.values[node]) for node in plan.bounds.own_ranges()}
+    # Where most values are unsteady, the others have only been lucky so far.
+    is_unsteady = bool(overshoots) and statistics.median(overshoots.values()) > _UNSTEADY_DB
+    erratic = [node for node, overshoot in overshoots.items() if is_unsteady or overshoot > _ERRATIC_DB]
     readers = frozenset(each for node in erratic for each in _readers(node) if plan.widths.operand_bits(each) == 8)
     return Refinement(frozenset(node for node in erratic if plan.widths.of(node) == 8), readers)
 

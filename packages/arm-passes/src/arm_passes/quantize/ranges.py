@@ -23,6 +23,7 @@ _HEADROOM = 1.25
 # Samples of one kind differ this much by chance. Beyond it, a share of unseen samples is taken to be louder still.
 _USUAL_VARIATION, _LOUDER_SHARE, _MOST_STRETCH = 1.4, 0.25, 2.0
 _FEW_SAMPLES = 32
+_WIDE_VARIATION = 2.0
 # A typical value keeps this many steps where room is merely welcome, where samples vary, and where it is needed.
 _AMPLE_STEPS, _FEW_STEPS, _LEAST_STEPS = 512, 64, 24
 _KNOTS_ON_A_SIDE, _TABLE_TOLERANCE = 256, 1e-3
@@ -81,6 +82,14 @@ def room_for_count(seen: Statistics) -> float:
 def stretch_of(seen: Statistics) -> float:
     """How far beyond all those seen another sample may reach, by how much they differ from each other."""
     return min(max(seen.variation / _USUAL_VARIATION, 1.0) ** doubt_after(seen.samples), _MOST_STRETCH)
+
+
+def overshoot_db(seen: Statistics) -> float:
+    """How far the level of one sample in a few hundred is likely to go beyond all those seen."""
+    # The loudest of n samples is about this many deviations above the mean level, and a rare one is 2.6.
+    deviations = max(2.6 - 0.8 * math.sqrt(2 * math.log(max(seen.samples, 1))), 0.0)
+    by_peaks = 20 * math.log10(max(seen.variation ** doubt_after(seen.samples) / _WIDE_VARIATION, 1.0))
+    return max((seen.diversity_db or 0.0) * deviations, by_peaks)
 
 
 def doubt_after(samples: int) -> float:

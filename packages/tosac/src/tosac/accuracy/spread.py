@@ -18,6 +18,7 @@ _WORK = 20_000_000
 _SAMPLES_PER_EXTRA = 8
 """One more sample is measured for this many in the data, which keeps the cost a small share of calibration's."""
 _SAMPLES_PER_SPARE = 4
+_WORK_PER_OPERATOR, _MOST_FOR_TINY_MODELS = 5_000, 32
 _ENOUGH_VALUES, _MOST_FOR_SMALL_OUTPUTS = 128, 16
 _FEWEST_WITH_STATE, _WORK_WITH_STATE = 8, 500_000_000
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
@@ -50,7 +51,9 @@ def spread_for(program: Program, survey: Survey) -> Spread:
         length = total if recurrent_states([program]) else max(_WORK_WITH_STATE // work, _FEWEST_WITH_STATE)
         return Spread(range(1, min(length, total) + 1))
     smallest = min((value_of(node).numel() or _ENOUGH_VALUES for node in program.outputs), default=_ENOUGH_VALUES)
-    affordable, is_cheap = min(_WORK // work, _MOST), work <= _WORK // _FEWEST
+    with_overhead = work + _WORK_PER_OPERATOR * len(program.module.graph.nodes)
+    affordable = max(min(_WORK // work, _MOST), min(_WORK // with_overhead, _MOST_FOR_TINY_MODELS))
+    is_cheap = work <= _WORK // _FEWEST
     needed = min(math.ceil(_ENOUGH_VALUES / smallest), _MOST_FOR_SMALL_OUTPUTS)
     count = max(affordable, _FEWEST, needed, min(1 + total // _SAMPLES_PER_EXTRA, _MOST))
 
@@ -59,7 +62,11 @@ def spread_for(program: Program, survey: Survey) -> Spread:
     extremes = [pick(levels, key=levels.__getitem__) for pick in (min, max) if levels]
     others = (number for number in _scattered(total) if number not in outliers and number not in extremes)
     share = _SAMPLES_PER_SPARE if is_cheap or needed > _FEWEST else _SAMPLES_PER_EXTRA
-    spare = list(itertools.islice(others, min(count, max(total // share, total >= _SAMPLES_PER_SPARE))))
+    spare = list(
+        itertools.islice(
+            others, min(count // 2 if count > _MOST else count, max(total // share, total >= _SAMPLES_PER_SPARE))
+        )
+    )
     checked = itertools.islice(itertools.chain(extremes, others), max(count - len(spare), _FEWEST * is_cheap, 1))
     return Spread(sorted({*spare, *checked, *outliers[:_FEWEST]}), frozenset(spare))
 
