@@ -4,7 +4,6 @@ import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 from torch import Tensor
 from torch.fx import Node
@@ -117,20 +116,21 @@ class _Search:
         found = [(name, each) for name, p in self.trial.methods.items() for each in find(p, self._probes(name))]
         levels = _levels(start, found)
 
-        @cache
-        def score_at(level: int) -> Score:
-            return self.score(levels[level]) if level else at_start
+        scores = {0: at_start}
 
-        def first(is_good: Callable[[Score], bool]) -> int:
-            return bisect.bisect_left(range(len(levels)), True, key=lambda level: is_good(score_at(level)))
+        def first(is_good: Callable[[Score], bool], end: int) -> int:
+            def passes(level: int) -> bool:
+                scores[level] = scores.get(level) or self.score(levels[level])
+                return is_good(scores[level])
 
-        if (level := first(self.is_enough)) == len(levels):
-            top = score_at(level := len(levels) - 1)
-            if top.weakest_db >= self.floor_db:
-                level = first(lambda score: self.is_enough(score, top.assured_db - _NEAR_DB))
-            elif top.weakest_db <= at_start.weakest_db:
-                level = 0
-        return levels[level], score_at(level)
+            return bisect.bisect_left(range(end), True, key=passes)
+
+        if (level := first(self.is_enough, len(levels))) == len(levels):
+            # Rounding is partly luck, so the last level need not be the best.
+            level = max(scores, key=lambda each: (min(scores[each].weakest_db, self.floor_db), scores[each].assured_db))
+            if (top := scores[level]).weakest_db >= self.floor_db:
+                level = first(lambda score: self.is_enough(score, top.assured_db - _NEAR_DB), level)
+        return levels[level], scores[level]
 
     def without_needless_widths(self, choice: Choice, score: Score) -> tuple[Choice, Score]:
         """Floats were added to the widest program. With them, far fewer other changes may do."""
