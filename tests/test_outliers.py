@@ -108,3 +108,16 @@ def test_the_program_does_not_depend_on_the_callers_gradient_mode():
     with torch.inference_mode():
         (inferring,) = tosac.compile(exported, None, U85, [(x.clone(),) for (x,) in samples]).partitions
     assert usual.tosa == inferring.tosa and all(parameter.grad is None for parameter in model.parameters())
+
+
+@both_npus
+def test_a_layer_norm_finds_the_mean_of_rows_far_below_its_streams_limit(target):
+    """Weights that could add up to a huge sum make the stream's step coarse, though real sums cancel."""
+    layer = nn.Linear(WIDTH, 256, bias=False)
+    layer.weight.data[:] = 0
+    layer.weight.data[5, 0] = 3000
+    model = net(lambda m, x, y: m.norm(y + m.layer(x)), layer=layer, norm=nn.LayerNorm(256))
+    _, want, got = on_unseen(
+        model, lambda: (*tokens(), 0.1 * torch.randn(1, TOKENS, 256) + 0.15), target, fallback=False
+    )
+    assert min(map(sqnr_db, want.flatten(0, 2), got.flatten(0, 2))) > 30

@@ -21,7 +21,7 @@ from arm_passes.quantize.filters import can_have_fine_weights
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.ranges import overshoot_db
 from arm_passes.quantize.refinement import Refinement
-from arm_passes.quantize.streams import find_streams
+from arm_passes.quantize.streams import encodings_in_32_bits, find_streams
 from arm_passes.quantize.structure import passes_on, range_donor
 from arm_passes.quantize.timing import PER_ELEMENT, time_of
 from tosa_spec import Npu
@@ -31,7 +31,7 @@ _PER_TABLE = 500_000
 _ON_THE_CPU = 50
 """How many times as long an operator takes there."""
 _MOST_PRODUCTS_IN_FLOAT = 0.25
-_WIDE_STREAM_RATIO = 16.0
+_WIDE_STREAM_RATIO, _LEAST_GAIN = 16.0, 4.0
 _ERRATIC_DB, _UNSTEADY_DB = 1.5, 0.7
 
 
@@ -145,7 +145,11 @@ def _finer_tables(noise: Mapping[Rounding, float]) -> Iterator[Treatment]:
 
 def _beyond_16_bits(nodes: Sequence[Node], widest: Plan, noise: Mapping[Rounding, float]) -> Iterator[Treatment]:
     """A residual stream can have 32 bits. Another value can only give up room, which costs no time but is a risk."""
-    members = frozenset(find_streams(nodes, widest.calibration, _WIDE_STREAM_RATIO) - widest.extended)
+    found = find_streams(nodes, widest.calibration, _WIDE_STREAM_RATIO)
+    planned = encodings_in_32_bits(filter(found.__contains__, nodes), widest.calibration.values, widest.scores)
+    # A stream's one step holds its largest possible sum, so its early members may have finer steps in 16 bits.
+    finer = (node for node, each in planned.items() if each.scale * _LEAST_GAIN <= widest.encoding(node).scale)
+    members = frozenset(finer) - widest.extended
     if members:
         time = sum(_PER_OPERATION + 2 * size_of(each) * PER_ELEMENT for each in members)
         removed = sum(noise[Rounding("wide result", each)] for each in members)

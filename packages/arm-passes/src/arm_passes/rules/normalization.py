@@ -18,7 +18,7 @@ from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stor
 from arm_passes.lowering.rule import lowers, probes
 from arm_passes.lowering.sums import sum_axis, sum_steps
 from arm_passes.quantize.weights import Filter
-from tosa_spec import DType, Op, Value
+from tosa_spec import DType, Op
 
 _LONGEST_ROW = 1 << 20
 # A 16-bit gain halves the cost of the last step. It serves if a row whose deviation is this many times below
@@ -39,7 +39,7 @@ def normalize(lowering: Lowering, node: Node) -> Operand:
         raise Refused("a float norm must be expanded first")
     emit, out = lowering.emit, lowering.encoding(node)
     if (x := lowering.finest(source_of(node))).encoding.bits == 32:
-        return _normalize_32_bits(emit, node, x, out)
+        return _normalize_32_bits(emit, node, x, out, lowering.plan.calibration.probes[node].low)
     x = lowering.quantized(source_of(node), 16)
     if node.target is aten.layer_norm.default:
         x = _centre(emit, x)
@@ -61,7 +61,7 @@ def normalize(lowering: Lowering, node: Node) -> Operand:
     return multiply(emit, x, Quantized(inverse_root(emit, variances, 2, unit, span, floor, gain)[0], gain), out)
 
 
-def _normalize_32_bits(emit: TosaBuilder, node: Node, x: Quantized, out: Encoding) -> Quantized:
+def _normalize_32_bits(emit: TosaBuilder, node: Node, x: Quantized, out: Encoding, least_deviation: float) -> Quantized:
     """Each row is first shifted until its magnitudes sum to about 2**30, so that quiet rows keep their precision."""
     values, axis, length = x.value, len(x.value.shape) - 1, x.value.shape[-1]
     # Epsilon counts as one more element of the row.
@@ -70,12 +70,15 @@ def _normalize_32_bits(emit: TosaBuilder, node: Node, x: Quantized, out: Encodin
         raise Refused("the sum of squares and epsilon would overflow")
     shift = math.ceil(math.log2(length)) + 1
 
-    def total(terms: Value) -> Value:
-        return sum_axis(emit, emit.binary(Op.ARITHMETIC_RIGHT_SHIFT, terms, shift, round=True), axis)
-
     if node.target is aten.layer_norm.default:
-        values = emit.op(Op.SUB, values, emit.rescale(total(values), 2**shift / length, DType.INT32))
-    bounds = emit.binary(Op.ADD, total(emit.op(Op.ABS, values)), length // 2 + (epsilon >> shift) + 1)
+        high = emit.binary(Op.ARITHMETIC_RIGHT_SHIFT, values, shift, round=True)
+        means = emit.rescale(sum_axis(emit, high, axis), 2**shift / length, DType.INT32)
+        if x.encoding.scale * 2**shift > least_deviation:  # the bits that were shifted out would not average out
+            low = emit.op(Op.SUB, values, emit.binary(Op.LOGICAL_LEFT_SHIFT, high, shift))
+            means = emit.op(Op.ADD, means, emit.rescale(sum_axis(emit, low, axis), 1 / length, DType.INT32))
+        values = emit.op(Op.SUB, values, means)
+    magnitudes = emit.binary(Op.ARITHMETIC_RIGHT_SHIFT, emit.op(Op.ABS, values), shift, round=True)
+    bounds = emit.binary(Op.ADD, sum_axis(emit, magnitudes, axis), length // 2 + (epsilon >> shift) + 1)
     gains = emit.binary(
         Op.LOGICAL_LEFT_SHIFT,
         emit.tile(emit.scalar(1, bounds), bounds.shape),

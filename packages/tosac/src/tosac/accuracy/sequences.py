@@ -15,6 +15,8 @@ from tosac.inputs import Call
 _FEWEST_FURTHER_CALLS, _MOST_FURTHER_CALLS = 3, 32
 _WORK = 200_000_000
 """The multiply-accumulates that calls beyond the fewest may take."""
+_FURTHER_SHARE = 0.25
+"""Or this share of the first call of each method, as where an encoder takes far longer than a decoder."""
 
 
 def measure_together(
@@ -52,10 +54,11 @@ def representative_calls(order: Sequence[str | None], programs: Mapping[str, Pro
         elif ahead:
             unseen -= ahead
             further = spent = 0
+            affordable = max(_WORK, sum(work[name] for name in ahead) * _FURTHER_SHARE)
             for place, name in calls:
                 if not ahead:
                     further, spent = further + 1, spent + work[name]
-                    if further > _MOST_FURTHER_CALLS or (further > _FEWEST_FURTHER_CALLS and spent > _WORK):
+                    if further > _MOST_FURTHER_CALLS or (further > _FEWEST_FURTHER_CALLS and spent > affordable):
                         break
                 ahead.discard(name)
                 yield place
