@@ -100,7 +100,7 @@ class Plan:
             kernel_bits,
             wide,
             self.extended - {node for node in self.in_32_bits if weight_axis(node) is not None},
-            find_gates(nodes) if refines else (),
+            find_gates(nodes).union(scores) if refines else (),
         )
         self.cells = find_cells(program, seen) if refines else {}
         self.in_32_bits |= self.cells

@@ -37,7 +37,7 @@ class _Need(IntEnum):
 class Widths:
     """`wide` holds values that are 16-bit whatever their users ask. `extended` holds 32-bit ones, which read 16.
 
-    The operators in `gates` have 16 bits too, without widening the large values before them.
+    The operators in `small` have 16 bits too if they are small, without widening the large values before them.
     """
 
     def __init__(
@@ -47,10 +47,10 @@ class Widths:
         kernel_bits: int,
         wide: Collection[Node],
         extended: Collection[Node] = (),
-        gates: Collection[Node] = (),
+        small: Collection[Node] = (),
     ) -> None:
         self._config, self._kernel_bits, self._extended = config, kernel_bits, extended
-        self._gates = {node for node in gates if config.override_of(node) is None}
+        self._small = {n for n in small if config.override_of(n) is None and size_of(n) <= _SMALL}
         values = [node for node in all_nodes(program.module) if is_float(node) and node.op != "get_attr"]
         # A wide result is cheap as long as it does not set the peak of memory.
         limits = {_Need.WIDE_IF_SMALL: _SMALL, _Need.WIDE_IF_CHEAP: max(_SMALL, *(size_of(v) // 2 for v in values), 0)}
@@ -75,7 +75,7 @@ class Widths:
                 need = _need_of_port(inputs[node])
             else:
                 need = max((self._asked_by(user, node) for user in node.users), default=_Need.NARROW)
-                need = _Need.WIDE if node in wide else max(need, _Need.WIDE_IF_SMALL) if node in self._gates else need
+                need = _Need.WIDE if node in wide else max(need, _Need.WIDE_IF_SMALL) if node in self._small else need
             self._needs[node] = need if size_of(node) <= limits.get(need, math.inf) else _Need.NARROW
 
     def of(self, node: Node) -> int:
@@ -90,7 +90,7 @@ class Widths:
         own, table = self._needs.get(node), Pointwise.match(node)
         if node in self._extended:
             return _Need.WIDE
-        if (role is Role.MULTIPLIES or table) and node in self._gates:
+        if (role is Role.MULTIPLIES or table) and node in self._small:
             least = max(least, _Need.WIDE_IF_SMALL)
         if role is Role.MULTIPLIES:
             return min(least, _need_of(self._kernel_bits))
