@@ -199,6 +199,7 @@ def test_a_phase_does_not_drift_over_its_calibration_data():
 GROWING = {
     "sum": lambda m, x: m.layer(m.state.add_(x.abs())),
     "random walk": lambda m, x: m.state.add_(m.layer(x)) * 1,
+    "one random walk": lambda m, x: m.layer(x + m.state[:, :1].add_(x[:, :1] - x[:, 1:2])),
     "slow average": lambda m, x: m.layer(m.state.copy_(0.98 * m.state + x.abs())),
 }
 
@@ -212,7 +213,28 @@ def test_a_state_that_is_still_growing_does_not_saturate(name, target):
     assert any("still growing" in reason for reason in on_cpu(compiled).values()) == (name != "slow average")
 
 
+def test_a_counter_does_not_saturate_what_is_made_from_it():
+    model = net(lambda m, x: m.layer(x) * m.count.add_(1).sqrt(), layer=nn.Linear(16, 16), count=torch.tensor([0]))
+    samples, unseen = noise(8, 1, 16), noise(300, 1, 16)
+    compiled = tosac.compile(model, samples[0], U85, samples)
+    assert sqnr_db(over(model, unseen)[-50:], over(compiled.run, unseen)[-50:]) > 25
+
+
 def test_a_state_that_settles_stays_on_the_npu():
     model, samples = stream(lambda m, x: m.state.copy_(m.cell(x, m.state)) * 1, cell=nn.GRUCell(8, 16)), noise(8, 1, 8)
     compiled = tosac.compile(model, samples[0], U55, samples, fallback=False)
     assert sqnr_db(model(*samples[0]), run_both(compiled, *samples[0])) > 25
+
+
+def test_a_decoder_that_is_given_its_own_choices_keeps_the_close_ones():
+    def body(m, token):
+        return m.head(m.state.copy_(m.cell(m.embed(token), m.state)))[0]
+
+    model = stream(body, embed=nn.Embedding(200, 16), cell=nn.GRUCell(16, 16), head=nn.Linear(16, 200))
+    eager, token, greedy = copy.deepcopy(model), torch.tensor([0]), []
+    for _ in range(48):
+        greedy.append((token,))
+        token = eager(token).argmax()[None] if len(greedy) % 8 else torch.randint(200, (1,))
+    forced = [(torch.randint(200, (1,)),) for _ in range(48)]
+    fed_back, plain = (tosac.compile(model, calls[0], U85, calls).report for calls in (greedy, forced))
+    assert "fed back" in fed_back.notes[0] and not plain.notes and fed_back.sqnr_db > plain.sqnr_db + 3

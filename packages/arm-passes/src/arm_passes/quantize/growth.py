@@ -7,8 +7,9 @@ import numpy as np
 from torch import Tensor
 from torch.fx import Node
 
+from arm_passes.ir.caches import row_writes
 from arm_passes.ir.call import Call
-from arm_passes.ir.encoding import Role
+from arm_passes.ir.encoding import Floats, Role
 from arm_passes.ir.evaluation import Memory, stateful
 from arm_passes.ir.graph import calls_of
 from arm_passes.ir.nodes import is_float
@@ -18,20 +19,20 @@ from arm_passes.quantize.structure import work_of
 
 _REPLAYED = 32
 _MOST_CALLS, _MOST_WORK = 2048, 4_000_000_000
-_STILL_GROWING = 1.02
+_SETTLED, _BEYOND_CHANCE = 1e-3, 1.05
 _LEAST_EXPONENT = 0.2
 """What grows more slowly than this power of the time counts as settled. A random walk has one half."""
 
 _Call = tuple[str, Sequence[Tensor]]
 
 
-def recurrent_states(programs: Iterable[Program]) -> set[str]:
-    """The float states that are computed from themselves, so that their errors add up. A cache is only copied."""
+def recurrent_states(programs: Iterable[Program], with_integers: bool = False) -> set[str]:
+    """The states that are computed from themselves, so that their errors add up. A cache is only copied."""
     sources: dict[str, set[str]] = {}
     computed: set[tuple[str, str]] = set()
     for program in programs:
         states = zip(program.states, program.state_updates, strict=True)
-        updates = {state.name: (old, new) for state, (old, new) in states if is_float(old)}
+        updates = {state.name: (old, new) for state, (old, new) in states if with_integers or is_float(old)}
         copied = {old: frozenset([name]) for name, (old, _) in updates.items()}
         changed: dict[Node, frozenset[str]] = {}
         for node in program.module.graph.nodes if updates else ():
@@ -59,9 +60,12 @@ class Growth:
     """Watches the calls of methods that share `memory`, and can go on with them by repeating the last few."""
 
     def __init__(self, programs: Mapping[str, Program], memory: Memory) -> None:
-        self._programs, self._memory, self._watched = programs, memory, sorted(recurrent_states(programs.values()))
+        self._programs, self._memory = programs, memory
+        # A counter beside a cache is its position, and ends with it.
+        has_cache = any(row_writes(*update) for program in programs.values() for update in program.state_updates)
+        self._watched = sorted(recurrent_states(programs.values(), with_integers=not has_cache))
         self._calls: deque[_Call] = deque(maxlen=_REPLAYED)
-        self._reaches: list[list[float]] = []
+        self._count, self._reaches = 0, np.zeros(len(self._watched))
         self._last: Memory = {}
 
     def add(self, method: str, inputs: Sequence[Tensor], is_first: bool) -> None:
@@ -70,26 +74,20 @@ class Growth:
             return
         if is_first:
             self._calls.clear()
-            self._reaches.clear()
         self._calls.append((method, [x.detach().clone() for x in inputs]))
-        self._reaches.append([_reach(self._memory.get(name)) for name in self._watched])
+        self._count, self._reaches = 1 if is_first else self._count + 1, np.maximum(self._reaches, self._reaches_now())
         self._last = dict(self._memory)
 
     def unbounded(self, record: Callable[[str, Sequence[Tensor]], object]) -> set[Node]:
         """The values that would outgrow any range. If all settle, `record` gets calls from the settled state."""
-        reaches, count = np.array(self._reaches), len(self._reaches)
-        if (
-            not count
-            or not (reaches[count // 2 :].max(0) > reaches[: count // 2].max(0, initial=0) * _STILL_GROWING).any()
-        ):
+        if not self._calls:
             return set()
         self._memory.update(self._last)
         work = sum(work_of(node) for method, _ in self._calls for node in calls_of(self._programs[method].module))
-        rounds_left = max(min(max(_MOST_CALLS, count) // len(self._calls), _MOST_WORK // max(work, 1)), 3)
+        rounds = min(max(_MOST_CALLS, 3 * self._count) // len(self._calls), _MOST_WORK // max(work, 1))
         try:
-            growing = self._growing_after(rounds_left, count / len(self._calls))
-            settled = [_reach(self._memory.get(name)) for name in self._watched]
-            if not growing and (settled > reaches.max(0)).any():
+            growing = self._growing_after(max(rounds, 3), self._count / len(self._calls))
+            if not growing and (self._reaches_now() > self._reaches * _BEYOND_CHANCE).any():
                 for call in self._calls:
                     record(*call)
         except (IndexError, RuntimeError):  # a cache is full, so no sequence is longer
@@ -99,17 +97,27 @@ class Growth:
         return growing if is_returned or not all(map(_has_flat_ends, readers)) else set()
 
     def _growing_after(self, rounds: int, elapsed: float) -> set[Node]:
-        """Doubles the time until nothing grows any more, or the rounds are used up."""
+        """Doubles the time until a round ends where it began, or the rounds are used up."""
         before, growing, elapsed, rounds = self._round(), set[Node](), elapsed + 1, rounds - 1
-        while (more := min(round(elapsed), rounds)) and (not growing or more >= elapsed / 2):
+        states, more = self._reaches_now(), 1
+        while more:
             for _ in range(more - 1):
                 self._round(is_watched=False)
-            after, least = self._round(), (1 + more / elapsed) ** _LEAST_EXPONENT
+            start, after, least = dict(self._memory), self._round(), (1 + more / elapsed) ** _LEAST_EXPONENT
+            if all(
+                _reach(self._memory[n].double() - start[n].double()) <= _SETTLED * _reach(start[n])
+                for n in start
+                if n in self._watched
+            ):
+                return set()
             growing = {node for node, reach in after.items() if not reach <= before.get(node, reach) * least}
-            before, elapsed, rounds = after, elapsed + more, rounds - more
-            if not growing:
-                break
+            growing = growing if (self._reaches_now() > states * least).any() else set()
+            before, states, elapsed, rounds = after, self._reaches_now(), elapsed + more, rounds - more
+            more = min(round(elapsed), rounds) if rounds >= elapsed / 2 or more == 1 else 0
         return growing
+
+    def _reaches_now(self) -> Floats:
+        return np.array([_reach(self._memory.get(name)) for name in self._watched])
 
     def _round(self, is_watched: bool = True) -> dict[Node, float]:
         reaches: dict[Node, float] = {}
@@ -124,7 +132,7 @@ class Growth:
 
 
 def _reach(value: Tensor | None) -> float:
-    return float(value.abs().nan_to_num(0).max()) if value is not None and value.numel() else 0.0
+    return float(value.double().abs().nan_to_num(0).max()) if value is not None and value.numel() else 0.0
 
 
 def _has_flat_ends(node: Node) -> bool:

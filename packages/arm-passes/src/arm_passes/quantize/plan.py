@@ -129,7 +129,7 @@ class Plan:
             return "the model's own quantization left it in float"
         values = [value for value in (node, *node.all_input_nodes) if is_float(value) and value.op != "get_attr"]
         if any(value in self.calibration.unbounded for value in values):
-            return "a state was still growing when the calibration data ended, and would outgrow any range"
+            return "a state is still growing when the calibration data ends: if it settles, calibrate on longer runs"
         if not all(map(self.covers, values)):
             return "no one scale can hold the values that calibration saw"
         return None

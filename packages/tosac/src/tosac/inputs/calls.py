@@ -5,13 +5,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import IO, NamedTuple
 
-import torch
 from torch import Tensor
 
 from tosac.errors import TosacError, choose
 from tosac.inputs.data_files import list_files, read_file
 from tosac.inputs.methods import Method
 from tosac.inputs.samples import Data, Samples, as_items, saved_samples
+from tosac.inputs.store import SampleStore
 from tosac.names import RESET
 
 _HOW = "Give (method name, inputs) pairs, or a folder of files named like 001_prefill.npz and 002_decode.npz."
@@ -28,41 +28,35 @@ class Calls:
     """Reads `data` once into `store`, an empty file, so that every stage can go through it without holding it."""
 
     def __init__(self, data: Data, methods: Sequence[Method], purpose: str, store: IO[bytes]) -> None:
-        self._methods, self._purpose, self._store = {method.name: method for method in methods}, purpose, store
+        self._methods, self._purpose, self._store = (
+            {method.name: method for method in methods},
+            purpose,
+            SampleStore(store),
+        )
         self._names = dict.fromkeys(name for method in methods for name in (method.family, method.name))
         self._only_family = methods[0].family if len({method.family for method in methods}) == 1 else None
-        self._index: list[tuple[str | None, int]] = []
+        self.order: list[str | None] = []
         self.notes: list[str] = []
         for where, name, item in self._items(data):
             if name == RESET and RESET not in self._names:
-                self._index.append((None, 0))
+                self.order.append(None)
+                self._store.append(())
                 continue
             for method in self._takers(where, name, item):
                 samples = Samples([item], method.signature, purpose, where=where)
                 for sample in samples:
-                    self._index.append((method.name, store.tell()))
-                    store.writelines(x.reshape(-1).view(torch.uint8).numpy().tobytes() for x in sample)
+                    self.order.append(method.name)
+                    self._store.append(sample)
                 self.notes += [note for note in samples.notes if note not in self.notes]
         if not any(self.order):
             raise TosacError(f"The {purpose} data is empty. Give samples for every method.")
-
-    @property
-    def order(self) -> list[str | None]:
-        return [name for name, _ in self._index]
 
     def of(self, methods: Collection[str]) -> Iterator[tuple[int, Call]]:
         """The calls of these methods, and the resets, each with its place in `order`."""
         return ((place, self[place]) for place, name in enumerate(self.order) if name is None or name in methods)
 
     def __getitem__(self, place: int) -> Call:
-        name, offset = self._index[place]
-        wanted = self._methods[name].signature.inputs if name else ()
-        inputs = [torch.empty(each.shape, dtype=each.dtype) for each in wanted]
-        self._store.seek(offset)
-        for x in inputs:
-            flat = x.view(-1).view(torch.uint8).numpy()
-            flat.data[:] = self._store.read(len(flat))
-        return Call(name, inputs)
+        return Call(self.order[place], self._store[place])
 
     def require(self, methods: Collection[str]) -> None:
         called = set(self.order)

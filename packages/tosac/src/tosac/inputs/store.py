@@ -16,7 +16,7 @@ class SampleStore:
 
     def append(self, sample: Sequence[Tensor]) -> None:
         self._entries.append((self._file.seek(0, 2), [(x.shape, x.dtype) for x in sample]))
-        self._file.writelines(x.detach().contiguous().view(-1).view(torch.uint8).numpy().data for x in sample)
+        self._file.writelines(x.detach().reshape(-1).contiguous().view(torch.uint8).numpy().data for x in sample)
 
     def __len__(self) -> int:
         return len(self._entries)
