@@ -12,6 +12,7 @@ from tosac_tests.deep_networks import deep_network
 from tosac_tests.judging import U55, cycles_of
 
 FLOOR_DB = 20
+UNJUDGED = {"accept_loss": True, "min_sqnr_db": -200, "verify": False}
 
 
 def main():
@@ -27,9 +28,9 @@ def main():
             break
         network = deep_network(seed)
         given = torch.export.export(network.model, network.calibration[0]), None, arguments.target, network.calibration
-        if network.unseen_db(tosac.compile(*given, accept_loss=True, verify=False).run) >= FLOOR_DB:
+        if network.unseen_db(tosac.compile(*given, **UNJUDGED).run) >= FLOOR_DB:
             continue
-        wide = tosac.compile(*given, "a16w8", accept_loss=True, verify=False)
+        wide = tosac.compile(*given, "a16w8", **UNJUDGED)
         if network.unseen_db(wide.run) < FLOOR_DB:
             continue
         try:
@@ -38,7 +39,7 @@ def main():
             refused += 1
             print(f"Seed {seed} is refused: {error}", flush=True)
             continue
-        figures.append(network.unseen_db(compiled.simulate))
+        figures.append(network.unseen_db(compiled.run))
         shares.append(cycles_of(compiled) / cycles_of(wide))
         if figures[-1] < FLOOR_DB:
             print(f"Seed {seed} gives {figures[-1]:.1f} dB, and its report says {compiled.report.sqnr_db}", flush=True)

@@ -55,19 +55,19 @@ class Plan:
         results, masks = Results(nodes, program.outputs), find_masks(nodes, seen)
         as_integers = _integer_results(program, config, results)
         joined = {} if self._given else joined_widths(nodes, seen, results, masks, as_integers)
-        self.powers = power_chains(nodes, seen) if refines else PowerChains()
+        self.scores = scores = {} if self._given else find_scores(nodes, program.outputs, seen)
+        self.powers = power_chains(nodes, seen, scores) if refines else PowerChains()
         ports = zip(program.input_names, program.inputs, strict=True)
         integer_ports = as_integers | {node for name, node in ports if config.io_of(name) != "float"}
         streams = find_streams(nodes, calibration) | added.long_sums if refines else set()
         raw = calibration.raw.beside(integer_ports, self.powers.values | streams) if refines else RawValues()
         if not raw.in_float.isdisjoint(self.powers.values):
-            self.powers = power_chains([node for node in nodes if node not in raw.in_float], seen)
+            self.powers = power_chains([node for node in nodes if node not in raw.in_float], seen, scores)
         joined |= dict.fromkeys(raw.in_float, FLOAT)
         in_float_ports = {node: each for node, each in calibration.results.items() if node not in as_integers}
         uneven = uneven_results(in_float_ports) | joined_offsets(in_float_ports, seen) if refines else {}
         self.rare = rare_labels(in_float_ports) if refines else set()
         widest = {node for node, bits in uneven.items() if bits == 32} | (streams - raw.in_float)
-        self.scores = scores = {} if self._given else find_scores(nodes, program.outputs, seen)
         self.in_32_bits = encodings_in_32_bits(
             (n for n in nodes if n in widest and n not in self.powers.values), seen, scores
         )

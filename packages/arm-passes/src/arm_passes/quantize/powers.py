@@ -5,7 +5,7 @@ are computed in 32 bits. All their values are positive, which is why sums keep t
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -45,7 +45,8 @@ class PowerChains:
     """The functions and quotients that bring them back to 16 bits."""
 
 
-def power_chains(nodes: Sequence[Node], seen: Mapping[Node, Statistics]) -> PowerChains:
+def power_chains(nodes: Sequence[Node], seen: Mapping[Node, Statistics], scores: Collection[Node]) -> PowerChains:
+    """A sum of squares among the `scores` needs no function after it: its room takes the bits."""
     calls = [node for node in nodes if is_float(node) and Meta(node).role and not Meta(node).stays_float]
     positive, summed, squared = set[Node](), set[Node](), set[Node]()
     for node in calls:
@@ -61,6 +62,8 @@ def power_chains(nodes: Sequence[Node], seen: Mapping[Node, Statistics]) -> Powe
     chains = PowerChains()
     for node in reversed(calls):
         table, operands = Pointwise.match(node), Call.of(node).data
+        if node in scores and node in squared and node.target in Reduction.targets:
+            chains.values.add(node)
         if node in chains.values:
             # A function of anything but a sum takes its operand as it comes.
             chains.values.update(x for x in operands if x in (summed if table else positive) and _is_linked(node, x))

@@ -25,6 +25,7 @@ _LONGEST_ROW = 1 << 20
 # the least seen still fits, and the row with the largest keeps at least 8 bits.
 _GAIN_HEADROOM = 8.0
 _WIDEST_SPREAD = 128 / _GAIN_HEADROOM
+_MEAN_TOLERANCE = 1 / 16
 
 
 @probes(*Norm.targets)
@@ -73,7 +74,7 @@ def _normalize_32_bits(emit: TosaBuilder, node: Node, x: Quantized, out: Encodin
     if node.target is aten.layer_norm.default:
         high = emit.binary(Op.ARITHMETIC_RIGHT_SHIFT, values, shift, round=True)
         means = emit.rescale(sum_axis(emit, high, axis), 2**shift / length, DType.INT32)
-        if x.encoding.scale * 2**shift > least_deviation:  # the bits that were shifted out would not average out
+        if x.encoding.scale * 2**shift > least_deviation * _MEAN_TOLERANCE:  # the bits that were shifted out count
             low = emit.op(Op.SUB, values, emit.binary(Op.LOGICAL_LEFT_SHIFT, high, shift))
             means = emit.op(Op.ADD, means, emit.rescale(sum_axis(emit, low, axis), 1 / length, DType.INT32))
         values = emit.op(Op.SUB, values, means)

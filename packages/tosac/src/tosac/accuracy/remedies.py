@@ -94,9 +94,9 @@ class Remedies:
         values = (value for graph in graphs for operator in graph.operators for value in operator.inputs)
         if self.options.precision != "a16w8" and any(v.dtype is DType.INT8 and v.data is None for v in values):
             yield Remedy("use precision a16w8", lambda config: replace(config, precision="a16w8"))
-        given = ["precision"] * (self.options.precision != "auto") + ["accept_loss"] * self.options.accept_loss
-        text = f"leave out {' and '.join(given)}, so that layers are widened as needed"
-        yield Remedy(text, lambda config: replace(config, precision="int8"), is_searched=True)
+        if not self.options.accept_loss:  # a search takes longer than a warning is worth
+            text = "leave out precision, so that layers are widened as needed"
+            yield Remedy(text, lambda config: replace(config, precision="int8"), is_searched=True)
 
 
 def _without(key: str) -> Change:

@@ -18,7 +18,7 @@ from tosac.pipeline.groups import Group
 
 # Calibration samples resemble each other more than real inputs resemble them, and the more so the more they vary:
 # crops of five photographs differ by 0.5 dB in a typical value's level, and other photographs then cost 2 to 4 dB.
-_MARGIN_PER_DIVERSITY, _MOST_MARGIN_DB, _BLIND_MARGIN_DB = 6.0, 12.0, 2.5
+_MARGIN_PER_DIVERSITY, _MOST_MARGIN_DB, _BLIND_MARGIN_DB = 6.0, 12.0, 6.0
 _LEAST_MARGIN_DB = 0.5
 _RETREAT_DB = 3.0
 

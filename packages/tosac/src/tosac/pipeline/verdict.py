@@ -13,7 +13,7 @@ from tosac.pipeline.floor import Build
 from tosac.pipeline.groups import Group
 from tosac.pipeline.outcome import Outcome
 
-_MOST_WORK_FOR_A_WARNING = 200_000_000
+_MOST_WORK_FOR_A_WARNING = 5_000_000
 """Each remedy takes another lowering and some runs. A user who accepts the loss of a larger model need not wait."""
 
 
