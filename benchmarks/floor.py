@@ -41,8 +41,7 @@ def main():
             continue
         figures.append(network.unseen_db(compiled.run))
         shares.append(cycles_of(compiled) / cycles_of(wide))
-        if figures[-1] < FLOOR_DB:
-            print(f"Seed {seed} gives {figures[-1]:.1f} dB, and its report says {compiled.report.sqnr_db}", flush=True)
+        print(f"Seed {seed} gives {figures[-1]:.1f} dB, and its report says {compiled.report.sqnr_db}", flush=True)
     held = sum(figure >= FLOOR_DB for figure in figures)
     print(f"{len(figures)} built, {refused} refused, {held} at {FLOOR_DB} dB or more.", end=" ")
     print(f"The least is {min(figures):.1f} dB and the median {statistics.median(figures):.1f} dB.", end=" ")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 
 from torch import Tensor
@@ -26,6 +26,8 @@ class Score:
 
     weakest_db: float
     assured_db: float
+    typical_db: float = math.inf
+    """Of the median sample, which shows a gain that one unlucky sample would hide."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Trial:
             try:
                 given = runs[step.method](step.inputs)
             except (IndexError, RuntimeError):  # rounding has moved an index out of its range
-                return Score(-math.inf, -math.inf)
+                return Score(-math.inf, -math.inf, -math.inf)
             for each in (comparisons, apart)[: 1 + step.is_held_out]:
                 each[step.method].add(step.wanted, given, number)
         calls = {name: sum(step.method == name for step in self._steps) for name in self.methods}
@@ -71,7 +73,7 @@ class Trial:
             score_of(self.sources[name], comparisons[name].outputs(), calls[name], apart[name].outputs())
             for name in calls
         ]
-        return Score(min(each.weakest_db for each in scores), min(each.assured_db for each in scores))
+        return Score(*map(min, zip(*map(astuple, scores), strict=True)))
 
     def probes(self, method: str, most: int) -> list[list[Tensor]]:
         """The inputs and the float states of some of the method's calls, at even distances and up to the last."""
@@ -116,4 +118,5 @@ def score_of(
     return Score(
         min((output.weakest_db for output in (*outputs, *held_out)), default=math.inf),
         min((assured_db(output, size_of(node), calls) for output, node in pairs), default=math.inf),
+        min((output.samples.typical.sqnr_db for output in outputs if output.samples), default=math.inf),
     )

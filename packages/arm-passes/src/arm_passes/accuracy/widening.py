@@ -1,7 +1,6 @@
 """Automatic precision: widens the fewest, cheapest layers that hold an accuracy floor."""
 
 import bisect
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -100,8 +99,12 @@ class _Search:
         self.apply(choice)
         return self.trial.score()
 
-    def is_enough(self, score: Score, aim_db: float = math.inf) -> bool:
-        return score.weakest_db >= self.floor_db and score.assured_db >= min(self.aim_db, aim_db)
+    def is_enough(self, score: Score) -> bool:
+        return score.weakest_db >= self.floor_db and score.assured_db >= self.aim_db
+
+    def is_as_good(self, score: Score, best: Score) -> bool:
+        is_near = score.assured_db >= best.assured_db - _NEAR_DB and score.typical_db >= best.typical_db - _NEAR_DB
+        return self.is_enough(score) or (score.weakest_db >= self.floor_db and is_near)
 
     def best(
         self,
@@ -127,16 +130,19 @@ class _Search:
 
         if (level := first(self.is_enough, len(levels))) == len(levels):
             # Rounding is partly luck, so the last level need not be the best.
-            level = max(scores, key=lambda each: (min(scores[each].weakest_db, self.floor_db), scores[each].assured_db))
+            level = max(scores, key=lambda each: self._merit(scores[each]))
             if (top := scores[level]).weakest_db >= self.floor_db:
-                level = first(lambda score: self.is_enough(score, top.assured_db - _NEAR_DB), level)
+                level = first(lambda score: self.is_as_good(score, top), level)
         return levels[level], scores[level]
 
     def without_needless_widths(self, choice: Choice, score: Score) -> tuple[Choice, Score]:
         """Floats were added to the widest program. With them, far fewer other changes may do."""
         floats = {name: Refinement(floats=change.floats) for name, change in choice.items()}
         fewer, reached = self.best(floats, self.score(floats), widenings)
-        return (fewer, reached) if self.is_enough(reached, score.assured_db - _NEAR_DB) else (choice, score)
+        return (fewer, reached) if self.is_as_good(reached, score) else (choice, score)
+
+    def _merit(self, score: Score) -> tuple[float, float]:
+        return min(score.weakest_db, self.floor_db), score.assured_db + min(score.typical_db, 2 * self.aim_db)
 
     def _probes(self, name: str) -> list[list[Tensor]]:
         affordable = _PROBING_WORK // max(work_per_call(self.trial.sources[name]), 1)

@@ -23,7 +23,7 @@ _HEADROOM = 1.25
 # Samples of one kind differ this much by chance. Beyond it, a share of unseen samples is taken to be louder still.
 _USUAL_VARIATION, _LOUDER_SHARE, _MOST_STRETCH = 1.4, 0.25, 2.0
 _FEW_SAMPLES = 32
-_WIDE_VARIATION = 2.0
+_WIDE_VARIATION, _UNKNOWN_DIVERSITY_DB = 2.0, 1.0
 # A typical value keeps this many steps where room is merely welcome, where samples vary, and where it is needed.
 _AMPLE_STEPS, _FEW_STEPS, _LEAST_STEPS = 512, 64, 24
 _KNOTS_ON_A_SIDE, _TABLE_TOLERANCE = 256, 1e-3
@@ -89,7 +89,7 @@ def overshoot_db(seen: Statistics) -> float:
     # The loudest of n samples is about this many deviations above the mean level, and a rare one is 2.6.
     deviations = max(2.6 - 0.8 * math.sqrt(2 * math.log(max(seen.samples, 1))), 0.0)
     by_peaks = 20 * math.log10(max(seen.variation ** doubt_after(seen.samples) / _WIDE_VARIATION, 1.0))
-    return max((seen.diversity_db or 0.0) * deviations, by_peaks)
+    return max((_UNKNOWN_DIVERSITY_DB if seen.diversity_db is None else seen.diversity_db) * deviations, by_peaks)
 
 
 def doubt_after(samples: int) -> float:
