@@ -289,7 +289,7 @@ def test_a_module_that_only_runs_when_exported():
 
 def test_a_float_target_reads_only_the_start_of_an_endless_stream():
     stream = ((torch.randn(4),) for _ in itertools.count())
-    assert tosac.compile(nn.ReLU(), (torch.zeros(4),), "portable", stream).report.sqnr_samples <= 18
+    assert tosac.compile(nn.ReLU(), (torch.zeros(4),), "portable", stream).report.sqnr_samples == 32
 
 
 def test_names_stay_text_in_a_warning():

@@ -55,7 +55,7 @@ def operand_widths(compiled):
 @both_npus
 @pytest.mark.parametrize(("norm", "massive"), [(nn.RMSNorm, 3e4), (nn.LayerNorm, -3e3), (nn.LayerNorm, 3e4)])
 def test_a_massive_activation_leaves_every_token_accurate(norm, massive, target):
-    _, want, got = on_unseen(language_model(norm, massive), tokens, target, fallback=False)
+    _, want, got = on_unseen(language_model(norm, massive), tokens, target, evaluation=[tokens()], fallback=False)
     assert min(map(sqnr_db, want.flatten(0, 2), got.flatten(0, 2))) > 22
 
 

@@ -139,7 +139,7 @@ _op("scaled_dot_product_attention_grouped", partial(_attend, enable_gqa=True), (
 STEPS = (2, 3, 5)
 _layer("lstm", lambda: nn.LSTM(5, 6, batch_first=True), STEPS)
 _layer("lstm_deep_bidirectional", lambda: nn.LSTM(5, 4, 2, bidirectional=True), STEPS)
-_layer("lstm_projected_no_bias", lambda: nn.LSTM(5, 6, bias=False, proj_size=3), STEPS)
+_layer("lstm_projected_no_bias", lambda: nn.LSTM(5, 6, bias=False, proj_size=3), (STEPS[0], 12, STEPS[2]))
 _layer("lstm_unbatched", lambda: nn.LSTM(5, 6), STEPS[1:])
 _layer("gru", lambda: nn.GRU(5, 6), STEPS, (1, 3, 6))
 _layer("gru_deep_bidirectional", lambda: nn.GRU(5, 4, 2, batch_first=True, bidirectional=True), STEPS)
