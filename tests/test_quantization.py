@@ -192,7 +192,7 @@ def test_a_float_override_stays_in_the_delegate_where_the_target_has_float():
 def test_auto_precision_widens_only_what_the_target_needs():
     model = cnn()
     narrow, wide = (judge(model, IMAGE, precision=precision)[1] for precision in ("int8", "a16w8"))
-    compiled, score = judge(model, IMAGE, precision="auto", min_sqnr_db=narrow + 2)
+    compiled, score = judge(model, IMAGE, precision="auto", min_sqnr_db=narrow + 1)
     assert score > narrow + 1.5
     assert DType.INT8 in [activations for activations, _ in convolution_types(compiled).values()]
     assert "is met" in compiled.report.notes[0]
