@@ -179,6 +179,16 @@ def test_a_pickled_model_runs_saves_and_reports(tmp_path):
         assert (tmp_path / "a" / file).read_bytes() == (tmp_path / "b" / file).read_bytes()
 
 
+def test_the_same_program_gives_the_same_firmware_every_time(tmp_path):
+    model = CachedAttention().eval()
+    compiled, sources, litter = tosac.compile(model.methods(), target=U85, calibration=model.sequence(2)), set(), []
+    for turn in range(8):
+        compiled.save_firmware(tmp_path / str(turn) / "m", "none")
+        sources.add((tmp_path / str(turn) / "m/m.c").read_bytes())
+        litter += [type("Litter", (), {})() for _ in range(37)]  # so that the next objects get other addresses
+    assert len(sources) == 1
+
+
 def _compile_in_child(results):
     results.put(build(target="TOSA-1.0+INT").report.target)
 

@@ -15,7 +15,8 @@ def lifetimes(bodies: Sequence[Body], states: Collection[Buffer], overlap_io: bo
     # Between two runs, the user may write any method's inputs and still read the last one's outputs.
     between = [] if overlap_io else [{*last.outputs, *other.inputs} for last in bodies for other in bodies]
     for time, buffers in enumerate([set(states), *moments, *between]):
-        for buffer in buffers:
+        # A set's order changes from run to run, and would decide between equal placements.
+        for buffer in sorted(buffers, key=lambda buffer: buffer.number):
             found[buffer] |= 1 << time
     return dict(found)
 

@@ -49,6 +49,4 @@ class PlainProgram:
 
     def _new_buffer(self, size: int, is_scratch: bool = False, port: tuple[Buffer, int] | None = None) -> Buffer:
         self._count += 1
-        return Buffer(
-            f"{'SCRATCH' if is_scratch else 'PORT' if port else 'TENSOR'}{self._count}", size, is_scratch, port
-        )
+        return Buffer(self._count, size, is_scratch, port)
