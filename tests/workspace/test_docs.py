@@ -13,7 +13,7 @@ from tosac.cli import app, main
 from tosac_tests.host_firmware import uses_board
 from tosac_tests.markdown import code_blocks
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")])
 
 

@@ -68,7 +68,7 @@ def test_the_workaround_keeps_the_results_and_vela_gets_them_right(fault):
 
 
 def test_the_manual_lists_every_fault():
-    page = (Path(__file__).parents[1] / "docs" / "verification.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "verification.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `(\w+)` \| .* \| (.*) \|$", page, re.MULTILINE)
     assert listed == [(fault.name, fault.summary) for fault in VELA_FAULTS]
 

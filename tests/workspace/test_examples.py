@@ -7,7 +7,7 @@ import torch
 import exir_schema
 from tosac_tests.judging import sqnr_db
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def run_example(name, arguments, tmp_path, monkeypatch, capsys):
