@@ -16,7 +16,7 @@ from arm_passes.canonical import canonicalize
 from arm_passes.errors import ArmPassError
 from arm_passes.host import legalize_for_host
 from exir_schema import read_program, serialize_program
-from tosac.build import build_program
+from tosac.build import Body, link_methods
 from tosac_tests.cases import CASES
 from tosac_tests.host import pte_of, run_both
 from tosac_tests.operator_samples import SAMPLES
@@ -166,7 +166,9 @@ def test_an_operator_without_a_kernel_is_refused_with_its_place():
 
 def test_constant_methods(stock_runtime):
     program = canonical(Net(lambda m, x: x), (torch.randn(3),))
-    pte = serialize_program(build_program(program, [], {"input_scale": 0.25, "input_zero_point": -128}))
+    pte = serialize_program(
+        link_methods({"forward": Body(program, [])}, {"input_scale": 0.25, "input_zero_point": -128})
+    )
     assert stock_runtime.run(pte, [[]], "input_scale") == [[0.25]]
     assert stock_runtime.run(pte, [[]], "input_zero_point") == [[-128]]
 

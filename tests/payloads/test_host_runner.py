@@ -12,9 +12,9 @@ import exir_schema
 from arm_passes.host import call_delegate, dequantize_per_tensor, legalize_for_host, quantize_per_tensor
 from arm_passes.program import Program, add_call, meta_tensor, new_module
 from tosa_spec import DType, Graph, Op, write_graph
-from tosac.build import DIGEST_KEY, Payload, build_program, tosa_digest
+from tosac.build import DIGEST_KEY, Body, Payload, link_methods, tosa_digest
 from tosac.errors import TosacError
-from tosac.runtime import HostRunner, graph_files, load_runner
+from tosac.runtime import HostRunner, graph_files, load_runners
 from tosac_tests.host import program_of, pte_of
 
 aten = torch.ops.aten
@@ -43,7 +43,7 @@ def delegated(payloads, order):
     graph.output(outputs)
     program = Program(module, [], ["x"], tree_structure(((X,), {})), tree_structure(outputs))
     legalize_for_host(program)
-    return build_program(program, payloads, {})
+    return link_methods({"forward": Body(program, payloads)}, {})
 
 
 TOSAS = [clamp_tosa(0, 127), clamp_tosa(-4, 4)]
@@ -77,7 +77,7 @@ def test_saved_graphs_are_matched_by_content(saved):
     folder = saved.parent
     (folder / "delegate_0.tosa").rename(folder / "renamed.tosa")
     (folder / "delegate_0.tosa").write_bytes(clamp_tosa(1, 2))
-    runner = load_runner(saved, folder)
+    runner = load_runners(saved, [], folder)["forward"]
     assert [(port.name, port.shape, port.dtype) for port in runner.inputs] == [("x", (2, 3), torch.float32)]
     torch.testing.assert_close(runner.run([X]), EXPECTED)
 
@@ -85,25 +85,25 @@ def test_saved_graphs_are_matched_by_content(saved):
 def test_graphs_of_another_program_are_refused(saved):
     (saved.parent / "delegate_1.tosa").write_bytes(clamp_tosa(-4, 5))
     with pytest.raises(TosacError, match=r"Delegate 1 .* not compiled from any .tosa file"):
-        load_runner(saved, saved.parent)
+        load_runners(saved, [], saved.parent)
 
 
 def test_missing_and_damaged_files_are_named(saved):
     with pytest.raises(TosacError, match=r"An Ethos-U delegate of .*model\.pte cannot run: the payload ends"):
-        load_runner(saved)
+        load_runners(saved, [])
     vgf = delegated([Payload("VgfBackend", b"odd", {DIGEST_KEY: tosa_digest(TOSAS[0])})], [0])
     exir_schema.write_program(vgf, saved.parent / "vgf.pte")
     with pytest.raises(TosacError, match="--dump-tosa"):
-        load_runner(saved.parent / "vgf.pte")
+        load_runners(saved.parent / "vgf.pte", [])
     with pytest.raises(TosacError, match="VgfBackend"):
         HostRunner(vgf)
     with pytest.raises(TosacError, match="nowhere"):
-        load_runner(saved, saved.parent / "nowhere")
+        load_runners(saved, [], saved.parent / "nowhere")
     with pytest.raises(TosacError, match=r"absent\.pte"):
-        load_runner(saved.parent / "absent.pte")
+        load_runners(saved.parent / "absent.pte", [])
     saved.write_bytes(saved.read_bytes()[:200])
     with pytest.raises(TosacError, match=r"model\.pte"):
-        load_runner(saved, saved.parent)
+        load_runners(saved, [], saved.parent)
 
 
 def test_a_graph_with_other_types_than_its_call_is_refused():
@@ -152,7 +152,7 @@ def test_bfloat16_goes_in_and_out():
     x = X.bfloat16()
     casts = [(aten._to_copy.default, (x,), {"dtype": X.dtype}), (aten._to_copy.default, (X,), {"dtype": x.dtype})]
     program, inputs = program_of(casts)
-    torch.testing.assert_close(HostRunner(build_program(program, [], {})).run(inputs), [x.float(), x])
+    torch.testing.assert_close(HostRunner(link_methods({"forward": Body(program, [])}, {})).run(inputs), [x.float(), x])
 
 
 class Streaming(nn.Module):
@@ -183,8 +183,8 @@ def test_executorchs_own_file_with_state_and_external_weights(model, tmp_path):
     (tmp_path / "model.pte").write_bytes(stock.buffer)
     stock.write_tensor_data_to_file(tmp_path)
     with pytest.raises(TosacError, match="--data"):
-        load_runner(tmp_path / "model.pte")
-    runner = load_runner(tmp_path / "model.pte", data=next(tmp_path.glob("*.ptd")))
+        load_runners(tmp_path / "model.pte", [])
+    runner = load_runners(tmp_path / "model.pte", [], data=next(tmp_path.glob("*.ptd")))["forward"]
     expected = [list(model(x, 3)) for _ in range(2)]
     torch.testing.assert_close([runner.run([x]) for _ in range(2)], expected)
     runner.reset()

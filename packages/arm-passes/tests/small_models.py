@@ -70,13 +70,15 @@ def assert_agrees(
     program.module.graph.lint()
     states = [state.initial for state in program.states]
     for _ in range(3 if states else 1):
-        results = evaluate(program.module, [*program.flatten_inputs(args, kwargs), *states], _check_type)
+        results = evaluate(program.module, [*program.convention.flatten_inputs(args, kwargs), *states], _check_type)
         count = len(results) - len(states)
         states = results[count:]
         own_args, own_kwargs = tree_map_only(Tensor, torch.clone, (args, kwargs or {}))
         with torch.no_grad():
             expected = model(*own_args, **own_kwargs)
-        torch.testing.assert_close(program.unflatten_outputs(results[:count]), expected, rtol=tolerance, atol=tolerance)
+        torch.testing.assert_close(
+            program.convention.unflatten_outputs(results[:count]), expected, rtol=tolerance, atol=tolerance
+        )
 
 
 def checked(model: nn.Module | Callable[..., object], *args: object, **kwargs: object) -> Program:

@@ -144,7 +144,7 @@ def test_nested_keyword_and_fixed_arguments():
         (args, {}, "not arranged like.*pair_1_offset"),
     ]:
         with pytest.raises(ArmPassError, match=message):
-            program.flatten_inputs(wrong_args, extra)
+            program.convention.flatten_inputs(wrong_args, extra)
 
 
 class Sized(nn.Module):

@@ -14,7 +14,7 @@ from torch import nn
 import tosac
 from tosac import TosacError
 from tosac.cli import main
-from tosac.inputs import load_model
+from tosac.inputs.archive import load_archive
 
 X = torch.randn(3, 4)
 GRAPH, INPUTS = "models/model.json", "data/sample_inputs/model.pt"
@@ -147,7 +147,7 @@ def test_a_file_with_code_is_refused_before_any_of_it_runs(route, entries, tmp_p
 def test_a_pickle_inside_a_pickle_is_not_opened(entries, tmp_path):
     path = written(entries | {INPUTS: saved(saved(Marker(tmp_path / "marker")))}, tmp_path)
     with pytest.raises(TosacError, match="example inputs"):
-        load_model(path)
+        load_archive(path, trust_pickle=False)
     assert not (tmp_path / "marker").exists()
 
 
@@ -164,12 +164,14 @@ def test_guards_and_other_models_of_the_file_never_run(entries, tmp_path):
 
 def test_an_unknown_operator_is_named(entries, tmp_path):
     with pytest.raises(TosacError, match=r"calls mine\.blur\.default.*Import the package"):
-        load_model(written(entries | call("torch.ops.mine.blur.default")(entries, ""), tmp_path))
+        load_archive(written(entries | call("torch.ops.mine.blur.default")(entries, ""), tmp_path), trust_pickle=False)
 
 
 def test_legacy_weights_that_are_only_tensors_load(entries, tmp_path):
     legacy = {"data/weights/model.pt": saved(dict(MODEL.named_parameters()))}
-    torch.testing.assert_close(load_model(written(entries | legacy, tmp_path)).module()(X), MODEL(X))
+    torch.testing.assert_close(
+        load_archive(written(entries | legacy, tmp_path), trust_pickle=False).module()(X), MODEL(X)
+    )
 
 
 def test_a_trusted_file_is_unpickled(entries, tmp_path):
@@ -194,6 +196,6 @@ def test_an_ordinary_file_loads_with_its_sizes_bodies_and_structures(strict, tmp
     inputs = torch.randn(6, 4), {"the bias": [torch.randn(2)]}, "floor"
     shapes = [{0: torch.export.Dim.DYNAMIC}, {"the bias": [None]}, None]
     torch.export.save(torch.export.export(Varied(), inputs, dynamic_shapes=shapes, strict=strict), tmp_path / "m.pt2")
-    loaded = load_model(tmp_path / "m.pt2")
+    loaded = load_archive(tmp_path / "m.pt2", trust_pickle=False)
     torch.testing.assert_close(loaded.module()(*inputs), Varied()(*inputs))
     assert str(loaded.graph) == str(torch.export.load(tmp_path / "m.pt2").graph)

@@ -7,9 +7,15 @@ import torch
 from torch import nn
 
 from tosac import TosacError
-from tosac.inputs import load_model, signature_of
+from tosac.inputs.model import open_model
+from tosac.inputs.signature import signature_of
 
 X = torch.randn(2, 4)
+
+
+def load_model(*source):
+    with open_model(*source) as model:
+        return model.exported
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from tosac import TosacError
-from tosac.inputs import Input, Samples, Signature, signature_of
+from tosac.inputs import Input, Samples, Signature
+from tosac.inputs.signature import signature_of
 
 IMAGES = np.random.default_rng(0).standard_normal((12, 2, 3, 4), dtype=np.float32)
 TOKENS = np.arange(60).reshape(12, 5)

@@ -10,7 +10,7 @@ from arm_passes.canonical.schemas import bind
 from arm_passes.host import legalize_for_host
 from arm_passes.program import Program, add_call, add_constant, new_module
 from exir_schema import read_program, serialize_program
-from tosac.build import build_program
+from tosac.build import Body, link_methods
 from tosac.runtime import HostRunner
 
 aten = torch.ops.aten
@@ -18,7 +18,7 @@ aten = torch.ops.aten
 
 def pte_of(program):
     legalize_for_host(program)
-    return serialize_program(build_program(program, [], {}))
+    return serialize_program(link_methods({"forward": Body(program, [])}, {}))
 
 
 def run_both(stock_runtime, pte, calls):

@@ -15,8 +15,10 @@ from arm_passes.forms.state import arrange_states
 from arm_passes.host import legalize_for_host
 from arm_passes.ir.convention import CallingConvention
 from arm_passes.ir.encoding import Encoding, Role
+from arm_passes.ir.merging import merge_overlapping
 from arm_passes.ir.nodes import origin_of
 from arm_passes.ir.origin import Origin
+from arm_passes.ir.products import products_in
 from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Lowering, Rule
 from arm_passes.lowering.operands import Quantized, Refused
@@ -42,7 +44,7 @@ __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
 __all__ += ["PIXELS", "LayerStrategy", "Normalization", "Tiler", "Tiling", "arrange_states", "normalize_input"]
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
-__all__ += ["model_arguments", "model_inputs", "quantize_alike"]
+__all__ += ["merge_overlapping", "model_arguments", "model_inputs", "products_in", "quantize_alike"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
 __all__ += ["CallingConvention", "check_unrolling", "use_float32_ports"]
 __all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from arm_passes import ArmPass, Rule
+from arm_passes.eager import Model
 from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
 from tosac.errors import AccuracyError, AccuracyWarning, MemoryWarning, UnusedOptionWarning
 from tosac.firmware.support import check_firmware
 from tosac.guard import guarded, old_objects_ignored
-from tosac.inputs import Calls, Data, MethodSources, Model, ModelSource, Samples, methods_of, open_methods
+from tosac.inputs import Calls, Data, MethodSources, ModelSource, Samples, methods_of, open_methods
 from tosac.options import MeanAndStd, Options, Sizes, options_from
 from tosac.output import StrPath
 from tosac.pipeline import about_each, compile_methods

@@ -48,6 +48,13 @@ def simulated(
     lowered: LoweredProgram, observe: Callable[[Node, int, Floats], None] | None = None, memory: Memory | None = None
 ) -> Run:
     """Calls of a lowered program on the model's own inputs. `observe` sees each quantized node's width and values."""
+    return in_float(lowered, interpreted(lowered, observe, memory))
+
+
+def interpreted(
+    lowered: LoweredProgram, observe: Callable[[Node, int, Floats], None] | None = None, memory: Memory | None = None
+) -> Run:
+    """Calls of a lowered program on inputs in its ports' own formats."""
     interpreters = [Interpreter(delegate.graph) for delegate in lowered.delegates]
     watched: dict[Value, list[tuple[Node, Quantized]]] = {}
     for node, result in (item for delegate in lowered.delegates for item in delegate.results.items()):
@@ -69,7 +76,7 @@ def simulated(
         return [torch.from_numpy(np.array(y)).view(fmt.dtype) for y, fmt in zip(results, formats, strict=True)]
 
     module = copy_module(lowered.program.module, {call_delegate: run_delegate})
-    return in_float(lowered, stateful(lowered.program, module, memory=memory))
+    return stateful(lowered.program, module, memory=memory)
 
 
 def in_float(lowered: LoweredProgram, run: Run) -> Run:

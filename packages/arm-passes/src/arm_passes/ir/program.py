@@ -1,6 +1,6 @@
 """A model as a functional FX graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
@@ -62,9 +62,3 @@ class Program:
     def convention(self) -> CallingConvention:
         shapes = {name: tuple(value_of(node).shape) for name, node in zip(self.input_names, self.inputs, strict=True)}
         return CallingConvention(self.in_spec, self.out_spec, shapes, self.fixed_inputs, self.fixed_outputs)
-
-    def flatten_inputs(self, args: Sequence[object], kwargs: Mapping[str, object] | None = None) -> list[Tensor]:
-        return self.convention.flatten_inputs(args, kwargs)
-
-    def unflatten_outputs(self, outputs: Sequence[Tensor]) -> object:
-        return self.convention.unflatten_outputs(outputs)

@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import AS_INFINITE, Encoding
+from arm_passes.ir.merging import merge_overlapping
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, constant_of, source_of
 from arm_passes.ir.operators import Layer, Norm, Permute, Reshape, Slice
@@ -60,7 +61,7 @@ def encodings_in_32_bits(
         return _reach(node, seen) * max(scores.get(node, 0.0), MOST_WAKING if can_wake(node) else MOST_ROOM)
 
     bounds: dict[Node, float] = {}
-    streams: dict[Node, set[Node]] = {}
+    added: list[list[Node]] = []
     for node in filter(_is_quantized, members):
         sources = Call.of(node).data
         if (layer := Layer.match(node)) and layer.constants:
@@ -72,10 +73,10 @@ def encodings_in_32_bits(
             bounds[node], sources = furthest(node), []
         else:
             bounds[node] = sum(bounds.get(source) or furthest(source) for source in sources)
-        joined = {node}.union(*(streams.get(source, ()) for source in sources))
-        streams |= dict.fromkeys(joined, joined)
-    largest = {node: max(map(bounds.__getitem__, stream)) for node, stream in streams.items()}
-    return {node: Encoding.covering(0, bound / 2, 32) for node, bound in largest.items() if bound < AS_INFINITE}
+        added.append([node, *(source for source in sources if source in bounds)])
+    for stream in merge_overlapping(added):
+        bounds |= dict.fromkeys(stream, max(map(bounds.__getitem__, stream)))
+    return {node: Encoding.covering(0, bound / 2, 32) for node, bound in bounds.items() if bound < AS_INFINITE}
 
 
 def _reach(node: Node, seen: Mapping[Node, Statistics]) -> float:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from arm_passes import Encoding, LayerError, LoweredProgram, Origin, Program, origin_of
 from arm_passes.accuracy import Agreement, OutputAccuracy, Part, Saturation, greatest_losses
-from tosac.accuracy.finding import Finding, listed
-from tosac.accuracy.measurement import Measurement
+from arm_passes.checks import Finding, Measurement, listed
 from tosac.accuracy.remedies import Remedies
 
 _MOST_OUTPUTS = 3

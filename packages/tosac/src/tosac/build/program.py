@@ -14,7 +14,7 @@ from tosac.build.payload import Payload
 from tosac.build.state import States
 from tosac.build.weight_pool import pool_weights
 from tosac.errors import TosacError
-from tosac.names import FORWARD, RESET
+from tosac.names import RESET
 from vm_builder import ExecBuilder, VMError, to_program
 
 
@@ -25,13 +25,6 @@ class Body(NamedTuple):
     payloads: Sequence[Payload]
     repeats_weights: bool = False
     """Whether several of its own payloads may hold one large constant."""
-
-
-def build_program(
-    program: Program, payloads: Sequence[Payload], constant_methods: Mapping[str, int | float]
-) -> exir_schema.Program:
-    """The verified ExecuTorch program whose `forward` is this."""
-    return link_methods({FORWARD: Body(program, payloads)}, constant_methods)
 
 
 def link_methods(

@@ -17,14 +17,16 @@ from torch.export import ExportedProgram
 from torch.export.pt2_archive import PT2ArchiveReader, constants
 from torch.export.pt2_archive._package import _load_constants, _load_payload_config, _load_state_dict
 
+from arm_passes.eager import describe_error
 from tosac.errors import TosacError
-from tosac.inputs.export import describe_error
 from tosac.inputs.graph_code import code_in_graph
 
 HOW_TO_SAVE = (
     "Give a .pt2 written by torch.export.save(torch.export.export(model.eval(), inputs), 'model.pt2'), "
     "or a .py file whose build() returns the model and its example inputs."
 )
+OWN_CODE = Path(__file__).parents[1]
+"""An error is never said to arise here, as it may in the user's code."""
 _MODEL = "model"
 _GRAPH = constants.MODELS_FILENAME_FORMAT.format(_MODEL)
 
@@ -51,7 +53,7 @@ def load_archive(path: Path, trust_pickle: bool) -> ExportedProgram:
         writer = graph.get("torch_version", "of an unknown version")
         raise TosacError(
             f"{path} was saved by torch {writer}, and torch {torch.__version__} cannot load it: "
-            f"{describe_error(error)} Export and save the model again with torch {torch.__version__}."
+            f"{describe_error(error, OWN_CODE)} Export and save the model again with torch {torch.__version__}."
         ) from error
 
 

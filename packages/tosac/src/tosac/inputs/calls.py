@@ -3,60 +3,38 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import IO, NamedTuple
+from typing import IO
 
-from torch import Tensor
-
+from arm_passes.checks import CallLog
 from tosac.errors import TosacError, choose
 from tosac.inputs.data_files import list_files, read_file
-from tosac.inputs.methods import Method
+from tosac.inputs.methods import MethodSpec
 from tosac.inputs.samples import Data, Samples, as_items, saved_samples
-from tosac.inputs.store import SampleStore
 from tosac.names import RESET
 
 _HOW = "Give (method name, inputs) pairs, or a folder of files named like 001_prefill.npz and 002_decode.npz."
 
 
-class Call(NamedTuple):
-    """Without a method, it resets the state."""
+class Calls(CallLog):
+    """The calls that `data` describes, read once into `file`."""
 
-    method: str | None
-    inputs: Sequence[Tensor]
-
-
-class Calls:
-    """Reads `data` once into `store`, an empty file, so that every stage can go through it without holding it."""
-
-    def __init__(self, data: Data, methods: Sequence[Method], purpose: str, store: IO[bytes]) -> None:
-        self._methods, self._purpose, self._store = (
-            {method.name: method for method in methods},
-            purpose,
-            SampleStore(store),
-        )
+    def __init__(self, data: Data, methods: Sequence[MethodSpec], purpose: str, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self._methods, self._purpose = {method.name: method for method in methods}, purpose
         self._names = dict.fromkeys(name for method in methods for name in (method.family, method.name))
         self._only_family = methods[0].family if len({method.family for method in methods}) == 1 else None
-        self.order: list[str | None] = []
         self.notes: list[str] = []
         for where, name, item in self._items(data):
             if name == RESET and RESET not in self._names:
-                self.order.append(None)
-                self._store.append(())
+                self.append(None)
                 continue
             for method in self._takers(where, name, item):
                 samples = Samples([item], method.signature, purpose, where=where)
                 for sample in samples:
-                    self.order.append(method.name)
-                    self._store.append(sample)
+                    self.append(method.name, sample)
                 self.notes += [note for note in samples.notes if note not in self.notes]
         if not any(self.order):
             raise TosacError(f"The {purpose} data is empty. Give samples for every method.")
-
-    def of(self, methods: Collection[str]) -> Iterator[tuple[int, Call]]:
-        """The calls of these methods, and the resets, each with its place in `order`."""
-        return ((place, self[place]) for place, name in enumerate(self.order) if name is None or name in methods)
-
-    def __getitem__(self, place: int) -> Call:
-        return Call(self.order[place], self._store[place])
 
     def require(self, methods: Collection[str]) -> None:
         called = set(self.order)
@@ -91,7 +69,7 @@ class Calls:
             raise TosacError(f"Cannot use {where}: it names none of the methods {', '.join(self._names)}. {_HOW}")
         return where, default, item
 
-    def _takers(self, where: str, name: str, item: object) -> list[Method]:
+    def _takers(self, where: str, name: str, item: object) -> list[MethodSpec]:
         """Of several sizes, the one that the item has, or else those into which its rows can be regrouped."""
         methods = [method for method in self._methods.values() if name in (method.name, method.family)]
         if len(methods) == 1:

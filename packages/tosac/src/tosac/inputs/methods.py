@@ -8,9 +8,9 @@ from typing import TypeAlias
 from torch.utils._pytree import MappingKey
 
 from arm_passes import model_inputs
+from arm_passes.eager import Model
 from tosac.errors import TosacError
 from tosac.guard import about
-from tosac.inputs.model import Model
 from tosac.inputs.signature import Signature, signature_of
 from tosac.names import FORWARD
 
@@ -18,8 +18,8 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
-    """`family` is the user's name for it. With several sizes, `name` adds the shapes to that."""
+class MethodSpec:
+    """A method to compile: a model at one size. With several sizes, `name` adds the shapes to the user's `family`."""
 
     name: str
     family: str
@@ -39,7 +39,7 @@ class Method:
 
 def methods_of(
     models: Model | Mapping[str, Model], shapes: Mapping[str, list[Shape]], channels_last: bool
-) -> list[Method]:
+) -> list[MethodSpec]:
     if isinstance(models, Model):
         return _family(FORWARD, models, {k.removeprefix(f"{FORWARD}."): v for k, v in shapes.items()}, channels_last)
     inputs = {family: model_inputs(model.exported) for family, model in models.items()}
@@ -52,7 +52,7 @@ def methods_of(
     if unknown := [key for key in shapes if not any(key in dict(own) for own in spellings.values())]:
         names = ", ".join(f"{family}.{each.name}" for family, own in inputs.items() for each in own)
         raise TosacError(f"Sizes are given for {unknown[0]!r}, but the inputs are {names}.")
-    methods: list[Method] = []
+    methods: list[MethodSpec] = []
     for family, model in models.items():
         own = {name: shapes[key] for key, name in spellings[family] if key in shapes}
         with about(family):
@@ -67,17 +67,17 @@ def _spelled(prefix: str, *names: str | None) -> list[str]:
     return [prefix + name for name in names if name]
 
 
-def _family(family: str, model: Model, shapes: Mapping[str, list[Shape]], channels_last: bool) -> list[Method]:
+def _family(family: str, model: Model, shapes: Mapping[str, list[Shape]], channels_last: bool) -> list[MethodSpec]:
     """The first shapes of all inputs go together, then the second ones."""
     several = {name: each for name, each in shapes.items() if len(each) > 1}
     if len(counts := set(map(len, several.values()))) > 1:
         listed = ", ".join(f"{len(each)} for {name}" for name, each in several.items())
         raise TosacError(f"The numbers of sizes differ: {listed}. Give each input as many as the others, or one.")
-    methods: dict[str, Method] = {}
+    methods: dict[str, MethodSpec] = {}
     for index in range(max(counts, default=1)):
         sizes = {name: each[index % len(each)] for name, each in shapes.items()}
         name = "_".join([family, *("x".join(map(str, sizes[name])) for name in several)])
         if name in methods:
             raise TosacError(f"The sizes {sizes} are given twice. Give each once.")
-        methods[name] = Method(name, family, model, sizes, signature_of(model.exported, sizes, channels_last))
+        methods[name] = MethodSpec(name, family, model, sizes, signature_of(model.exported, sizes, channels_last))
     return list(methods.values())

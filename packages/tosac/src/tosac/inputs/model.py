@@ -5,43 +5,23 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Literal
 
 import torch
 from torch import nn
 from torch.export import ExportedProgram
 
+from arm_passes.eager import Model, describe_error, export_module
 from tosac.errors import TosacError
-from tosac.guard import about
-from tosac.inputs.archive import HOW_TO_SAVE, load_archive
-from tosac.inputs.eager import EagerModule
-from tosac.inputs.export import describe_error, export_module
-from tosac.inputs.recurrence import long_recurrences_refused
+from tosac.guard import about, translated
+from tosac.inputs.archive import HOW_TO_SAVE, OWN_CODE, load_archive
 
 ModelSource = nn.Module | ExportedProgram | str | os.PathLike[str]
 MethodSources = Mapping[str, ModelSource | tuple[nn.Module, object]]
 """By name: an exported program, its path, or a module with its example inputs."""
 
 _SCRIPT_NUMBERS = itertools.count()
-
-
-@dataclass(frozen=True)
-class Model:
-    exported: ExportedProgram
-    eager: EagerModule | None = None
-    is_file: bool = False
-
-    @property
-    def source(self) -> Literal["module", "program", "file"]:
-        return "module" if self.eager else "file" if self.is_file else "program"
-
-
-def load_model(model: object, example_inputs: object = None, trust_pickle: bool = False) -> ExportedProgram:
-    with open_model(model, example_inputs, trust_pickle) as opened:
-        return opened.exported
 
 
 @contextmanager
@@ -93,8 +73,8 @@ def _open_method(name: object, source: object, stack: ExitStack, trust_pickle: b
 
 def _from_object(model: object, example_inputs: object) -> Model:
     if isinstance(model, nn.Module):
-        with long_recurrences_refused(model):
-            return Model(*export_module(model, example_inputs))
+        with translated():
+            return export_module(model, example_inputs)
     if isinstance(model, ExportedProgram):
         return Model(model)
     if isinstance(model, Mapping):
@@ -111,7 +91,8 @@ def _build(script: ModuleType, path: Path) -> tuple[object, object]:
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(script))
         built = script.build() if hasattr(script, "build") else None
     except (Exception, SystemExit) as error:
-        raise TosacError(f"Running {path} failed: {describe_error(error)} Fix it so that build() runs.") from error
+        cause = describe_error(error, OWN_CODE)
+        raise TosacError(f"Running {path} failed: {cause} Fix it so that build() runs.") from error
     match built:
         case (model, example_inputs):
             return model, example_inputs

@@ -10,7 +10,7 @@ from tosac.inspection.result import Inspection, amounts, section, tensor_type
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodInspection:
     name: str
     inputs: list[ValueSummary]
     outputs: list[ValueSummary]
@@ -38,7 +38,7 @@ class Method:
 
 @dataclass(frozen=True)
 class ProgramInspection(Inspection):
-    methods: list[Method]
+    methods: list[MethodInspection]
     named_blobs: dict[str, int]
 
     def details(self) -> Iterator[str]:
@@ -57,8 +57,8 @@ def inspect_program(path: Path, verbose: bool = False) -> ProgramInspection:
     return ProgramInspection(".pte", summary.size, summary.spending, findings, methods, summary.named_blobs)
 
 
-def _method(summary: MethodSummary, verbose: bool) -> Method:
-    return Method(
+def _method(summary: MethodSummary, verbose: bool) -> MethodInspection:
+    return MethodInspection(
         name=summary.name,
         inputs=summary.inputs,
         outputs=summary.outputs,

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from functools import cache
 
 from arm_passes import LayerError, Program, is_prequantized, layer_errors
-from tosac.accuracy import (
+from arm_passes.checks import (
     Finding,
     Measurement,
     Reference,
+    Streams,
     Subject,
     check_export,
     check_own_scales,
     check_weights,
     measure,
 )
-from tosac.inputs import Model
+from arm_passes.eager import Model
 from tosac.options import Options
-from tosac.pipeline.data import Streams
 
 _FOR_THE_EXPORT_CHECK = 32
 _NO_DATA = Finding(

@@ -9,7 +9,7 @@ from torch.fx import Node
 import exir_schema
 from arm_passes import origin_of
 from arm_passes.accuracy import Refinement, Widening, coarsen_until, widen_together
-from tosac.accuracy import Finding, listed
+from arm_passes.checks import Finding, listed
 from tosac.errors import TosacError
 from tosac.options import Options
 from tosac.pipeline.assessment import Assessment

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from arm_passes import calibrate_together
-from arm_passes.accuracy import Calibration, Trial
-from tosac.accuracy import FloatMethod, Measurement, check_together, measure_together, representative_calls
+from arm_passes import calibrate_together, merge_overlapping
+from arm_passes.accuracy import Calibration, MethodCall, Trial
+from arm_passes.checks import FloatMethod, Measurement, Stream, check_together, measure_together, representative_calls
 from tosac.guard import about
-from tosac.inputs import Call, Calls
+from tosac.inputs import Calls
 from tosac.pipeline.assessment import Assessment
 from tosac.pipeline.clock import Clock
-from tosac.pipeline.data import Stream
 from tosac.pipeline.method import MethodCompiler
 from tosac.runtime import HostRunner
 
@@ -82,28 +81,28 @@ class Group:
         held_out = {place for place, sample in enumerate(samples) if sample.number in member.data.held_out}
         return Trial(methods, sources, [(name, sample.inputs) for sample in samples], self.settle, held_out)
 
-    def _calibration_calls(self) -> Iterator[Call]:
+    def _calibration_calls(self) -> Iterator[MethodCall]:
         """Each member's samples come through its own stream, which has converted them."""
         streams = {
             name: iter(each.data.for_calibrating(self.clock.display.advance)) for name, each in self.members.items()
         }
         for name in self.calibration.order if self.calibration else self.members:
             if name is None or name in streams:
-                yield Call(name, () if name is None else next(streams[name]))
+                yield name, () if name is None else next(streams[name])
 
-    def _measured_calls(self) -> Iterable[tuple[int, Call]]:
+    def _measured_calls(self) -> Iterable[tuple[int, MethodCall]]:
         if self.evaluation:
             calls = self.evaluation.of(self.members)
         elif source := self.calibration:
             programs = {name: each.program for name, each in self.members.items()}
             calls = ((place, source[place]) for place in representative_calls(source.order, programs))
         else:
-            return enumerate(Call(name, x) for name, each in self.members.items() for x in each.data.first())
+            return enumerate((name, x) for name, each in self.members.items() for x in each.data.first())
         return ((place, self._converted(call)) for place, call in calls)
 
-    def _converted(self, call: Call) -> Call:
+    def _converted(self, call: MethodCall) -> MethodCall:
         name, inputs = call
-        return Call(name, inputs if name is None else self.members[name].data.conversion.for_program(inputs))
+        return name, inputs if name is None else self.members[name].data.conversion.for_program(inputs)
 
 
 def groups_of(
@@ -113,16 +112,10 @@ def groups_of(
     clock: Clock,
     settle: Callable[[], None],
 ) -> list[Group]:
-    groups: list[tuple[set[str], list[MethodCompiler]]] = []
-    for method in methods:
-        states = {state.name for state in method.program.states}
-        joined = [group for group in groups if group[0] & states]
-        members = [*(each for _, others in joined for each in others), method]
-        groups = [*(g for g in groups if g not in joined), (states.union(*(own for own, _ in joined)), members)]
+    groups = merge_overlapping([method, *(state.name for state in method.program.states)] for method in methods)
     first, second = (data if isinstance(data, Calls) else None for data in (calibration, evaluation))
     return [
-        Group({m.method.name: m for m in methods if m in members}, first, second, clock, settle)
-        for _, members in groups
+        Group({m.method.name: m for m in methods if m in members}, first, second, clock, settle) for members in groups
     ]
 
 

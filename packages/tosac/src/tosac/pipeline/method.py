@@ -16,15 +16,15 @@ from arm_passes import (
     legalize_for_host,
     on_host,
 )
-from tosac.accuracy import Diagnosis, Finding, Measurement, Remedies, RemedyAttempt, Subject
+from arm_passes.checks import Finding, Measurement, Streams, Subject
+from tosac.accuracy import Diagnosis, Remedies, RemedyAttempt
 from tosac.build import Body, link_methods
 from tosac.build.arrays import Array
-from tosac.inputs import Method
+from tosac.inputs import MethodSpec
 from tosac.names import FORWARD
 from tosac.options import Options
 from tosac.pipeline.assessment import Assessment, assess
 from tosac.pipeline.clock import Clock
-from tosac.pipeline.data import Streams
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
 from tosac.pipeline.limits import Limits
 from tosac.pipeline.outcome import Outcome, place_operators, ports_of, states_of
@@ -47,7 +47,7 @@ class MethodCompiler:
 
     def __init__(
         self,
-        method: Method,
+        method: MethodSpec,
         label: str | None,
         program: Program,
         data: Streams,

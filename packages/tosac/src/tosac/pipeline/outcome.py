@@ -11,9 +11,9 @@ from torch.fx import Node
 
 import exir_schema
 from arm_passes import CallingConvention, Format, LayerError, LoweredProgram, NodePlacement, Origin, Program
+from arm_passes.checks import Measurement
 from arm_passes.program import value_of
 from tosa_spec import Graph, read_graph
-from tosac.accuracy import Measurement
 from tosac.backends import Estimate
 from tosac.build import Payload
 from tosac.names import FORWARD

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import torch
 
-from arm_passes import PIXELS, Interface, MethodPort, Normalization, Program
+from arm_passes import PIXELS, Interface, MethodPort, Normalization, Program, merge_overlapping
 from arm_passes.program import value_of
 from tosac.build.arrays import dtype_name
 from tosac.errors import TosacError, choose
-from tosac.inputs import Method
+from tosac.inputs import MethodSpec
 from tosac.options import IO_TYPES, Options
 
 
@@ -25,7 +25,7 @@ class _Port:
 class PortChoices:
     """Each port's type, the ties among ports, and the inputs that take pixels."""
 
-    def __init__(self, programs: Mapping[Method, Program], options: Options) -> None:
+    def __init__(self, programs: Mapping[MethodSpec, Program], options: Options) -> None:
         self._ports = [port for method, program in programs.items() for port in _ports_of(method, program)]
         self._default, self._types = options.io, dict[MethodPort, str]()
         self._pixels: dict[MethodPort, Normalization] = {}
@@ -37,10 +37,10 @@ class PortChoices:
                 ties.append(self._tie(key, value))
         for key in dict(self._general_first("normalize", dict.fromkeys(options.normalize, ""))):
             self._set_pixels(key, Normalization(*options.normalize[key]))
-        ties = _merged(ties)
+        ties = merge_overlapping(ties)
         for tie in ties:
             self._set_tied_type(tie)
-        self.ties = [sorted(tie) for tie in _merged([*ties, *self._across_sizes()])]
+        self.ties = [sorted(tie) for tie in merge_overlapping([*ties, *self._across_sizes()])]
 
     def interface(self, method: str) -> Interface:
         types = {port.name: io for port, io in self._types.items() if port.method == method}
@@ -117,17 +117,9 @@ class PortChoices:
         return (tie for tie in found.values() if len(tie) > 1)
 
 
-def _ports_of(method: Method, program: Program) -> Iterator[_Port]:
+def _ports_of(method: MethodSpec, program: Program) -> Iterator[_Port]:
     sides = (program.input_names, program.inputs, True), (program.output_names, program.outputs, False)
     for names, nodes, is_input in sides:
         for name, node in zip(names, nodes, strict=True):
             port = MethodPort(method.name, name)
             yield _Port(port, method.family, method.spellings(name), value_of(node).dtype, is_input)
-
-
-def _merged(ties: Iterable[set[MethodPort]]) -> list[set[MethodPort]]:
-    merged: list[set[MethodPort]] = []
-    for tie in ties:
-        touching = [each for each in merged if each & tie]
-        merged = [*(each for each in merged if not each & tie), tie.union(*touching)]
-    return merged

@@ -18,13 +18,14 @@ from arm_passes import (
     use_channels_last_io,
     use_float32_ports,
 )
+from arm_passes.checks import Conversion, Stream, Streams
 from arm_passes.program import value_of
 from tosac.errors import TosacError
 from tosac.guard import about
-from tosac.inputs import Calls, Conversion, Method
+from tosac.inputs import Calls, MethodSpec
 from tosac.options import Options
 from tosac.pipeline.clock import Clock
-from tosac.pipeline.data import Stream, Streams, example_of, stream_of
+from tosac.pipeline.data import example_of, stream_of
 from tosac.pipeline.floor import Build, Floor
 from tosac.pipeline.groups import compare_with_eager, groups_of
 from tosac.pipeline.linking import linked
@@ -40,7 +41,7 @@ _QUANTIZATION_OPTIONS = ("weight_bits", "overrides", "io", "normalize")
 
 
 def compile_methods(
-    methods: Sequence[Method],
+    methods: Sequence[MethodSpec],
     target: Target,
     options: Options,
     calibration: Stream | Calls | None,
@@ -106,12 +107,12 @@ def compile_methods(
 
 
 def _canonical(
-    labels: Mapping[Method, str | None],
-    clocks: Mapping[Method, Clock],
+    labels: Mapping[MethodSpec, str | None],
+    clocks: Mapping[MethodSpec, Clock],
     target: Target,
     options: Options,
     quantized: bool,
-) -> Iterator[tuple[Method, Program]]:
+) -> Iterator[tuple[MethodSpec, Program]]:
     sources = {method.name: method.model.source for method in labels}
     shared = shared_buffers({m.name: (m.model.exported, m.sizes) for m in labels}, sources) if len(labels) > 1 else {}
     for method, label in labels.items():

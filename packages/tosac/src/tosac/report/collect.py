@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 
+from arm_passes import products_in
 from arm_passes.accuracy import OutputAccuracy, Part, Saturation
 from ethosu_sim import Payload as NpuPayload
 from ethosu_sim import read_blocks
@@ -18,7 +19,6 @@ from tosac.host_memory import kernel_scratch, planned_arenas
 from tosac.options import Options
 from tosac.pipeline import Outcome, Partition, Port, about_each
 from tosac.report.cpu_share import cpu_share
-from tosac.report.products import products_in
 from tosac.report.records import (
     Arena,
     Block,

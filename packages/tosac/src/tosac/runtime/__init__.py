@@ -1,7 +1,7 @@
 """Runs ExecuTorch programs on the host."""
 
-from tosac.runtime.files import graph_files, load_runner, load_runners
+from tosac.runtime.files import graph_files, load_runners
 from tosac.runtime.recording import first_delegate_inputs
 from tosac.runtime.runner import HostRunner, host_runners
 
-__all__ = ["HostRunner", "first_delegate_inputs", "graph_files", "host_runners", "load_runner", "load_runners"]
+__all__ = ["HostRunner", "first_delegate_inputs", "graph_files", "host_runners", "load_runners"]

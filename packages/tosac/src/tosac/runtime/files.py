@@ -18,18 +18,14 @@ def graph_files(tosas: Sequence[bytes]) -> dict[str, bytes]:
     return {f"delegate_{index}.tosa": tosa for index, tosa in enumerate(tosas)}
 
 
-def load_runner(pte: Path, tosa_dir: Path | None = None, data: Path | None = None) -> HostRunner:
-    """A runner for a `.pte`. `data` is a `.ptd` with its weights.
-
-    With `tosa_dir`, delegates run from the graphs there, which are found by content. Without, Ethos-U payloads run.
-    """
-    return load_runners(pte, [FORWARD], tosa_dir, data)[FORWARD]
-
-
 def load_runners(
     pte: Path, methods: Sequence[str], tosa_dir: Path | None = None, data: Path | None = None
 ) -> dict[str, HostRunner]:
-    """Likewise for these methods, which share their state. Without any, for `forward` or the only one with inputs."""
+    """Runners for these methods of a `.pte`, or without any for `forward` or the only one with inputs.
+
+    They share their state. With `tosa_dir`, delegates run from the graphs there, which are found by content. Without,
+    Ethos-U payloads run. `data` is a `.ptd` with the weights.
+    """
     try:
         program = exir_schema.read_program(pte)
         if data is not None:

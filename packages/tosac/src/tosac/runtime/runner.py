@@ -69,6 +69,8 @@ class HostRunner:
     the runners of one `machine`, which then supplies the graphs.
     """
 
+    failure = TosacError
+
     def __init__(
         self,
         program: exir_schema.Program,

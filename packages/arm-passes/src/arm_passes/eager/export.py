@@ -1,13 +1,12 @@
 """Exports the user's module, and says in one message why it cannot be."""
 
-import os
 import sys
 import traceback
 import warnings
 from collections.abc import Mapping
 from contextlib import redirect_stderr
-from pathlib import Path
-from typing import TextIO, cast
+from dataclasses import dataclass
+from typing import Literal, TextIO, cast
 
 import torch
 from torch import nn
@@ -15,12 +14,13 @@ from torch.export import ExportedProgram
 from torch.fx.traceback import preserve_node_meta
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-import tosac
-from tosac.errors import TosacError
-from tosac.inputs.assignments import assignments_as_writes
-from tosac.inputs.eager import EagerModule
-from tosac.inputs.fake_quantizers import advice_on_observers, frozen_scales, refuse_converted_module
-from tosac.inputs.training_mode import refuse_training_module
+from arm_passes.eager.assignments import assignments_as_writes
+from arm_passes.eager.errors import LayerRefused, describe_error
+from arm_passes.eager.fake_quantizers import advice_on_observers, frozen_scales, refuse_converted_module
+from arm_passes.eager.module import EagerModule
+from arm_passes.eager.recurrence import long_recurrences_refused
+from arm_passes.eager.training_mode import refuse_training_module
+from arm_passes.errors import ArmPassError
 
 _ON_SELECTION = " To select boxes by score or overlap, use tosac.nms, which gives a fixed number of results."
 _ON_PACKING = (
@@ -31,7 +31,21 @@ _ON_PACKING = (
 )
 
 
-def export_module(module: nn.Module, example_inputs: object) -> tuple[ExportedProgram, EagerModule]:
+@dataclass(frozen=True)
+class Model:
+    """An exported program, with the eager module that it was traced from if that is at hand."""
+
+    exported: ExportedProgram
+    eager: EagerModule | None = None
+    is_file: bool = False
+
+    @property
+    def source(self) -> Literal["module", "program", "file"]:
+        return "module" if self.eager else "file" if self.is_file else "program"
+
+
+def export_module(module: nn.Module, example_inputs: object) -> Model:
+    """Traces the module on a tensor, a tuple of arguments or a dictionary of keywords, and leaves it as it was."""
     refuse_converted_module(module)
     refuse_training_module(module)
     args: tuple[object, ...] = ()
@@ -44,7 +58,9 @@ def export_module(module: nn.Module, example_inputs: object) -> tuple[ExportedPr
         case Mapping():
             kwargs = dict(example_inputs)
         case _:
-            raise TosacError("A module needs example inputs: a tuple of tensors, such as (torch.randn(1, 3, 96, 96),).")
+            raise ArmPassError(
+                "A module needs example inputs: a tuple of tensors, such as (torch.randn(1, 3, 96, 96),)."
+            )
     # Given the same tensor twice, torch.export would read one of the two inputs in place of both.
     args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), (args, kwargs))
     devices = (leaf.device for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor))
@@ -53,20 +69,21 @@ def export_module(module: nn.Module, example_inputs: object) -> tuple[ExportedPr
         with (
             warnings.catch_warnings(),
             redirect_stderr(cast(TextIO, _WithoutGraphs(sys.stderr))),
+            long_recurrences_refused(module),
             frozen_scales(module),
             assignments_as_writes(module),
             preserve_node_meta(),  # or the operators in branches and loops forget their modules and lines
         ):
             warnings.filterwarnings("ignore", r"(?s).*\._flat_weights")  # torch's complaint about its recurrent layers
-            return torch.export.export(module, args, kwargs), eager
-    except TosacError:
+            return Model(torch.export.export(module, args, kwargs), eager)
+    except LayerRefused:
         raise
     except Exception as error:
         if _packs(error):
-            raise TosacError(_ON_PACKING) from error
+            raise ArmPassError(_ON_PACKING) from error
         if advice := advice_on_observers(module):
-            raise TosacError(f"{advice} As it is, torch.export cannot trace it: {describe_error(error)}") from error
-        raise TosacError(
+            raise ArmPassError(f"{advice} As it is, torch.export cannot trace it: {describe_error(error)}") from error
+        raise ArmPassError(
             f"torch.export cannot trace the model: {describe_error(error)} Check that the model runs on its example "
             f"inputs, and write a branch on a tensor's value with torch.cond.{_ON_SELECTION * _selects(error)}"
         ) from error
@@ -102,12 +119,3 @@ class _WithoutGraphs:
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
-
-
-def describe_error(error: BaseException) -> str:
-    """The error's first line, and the innermost line of the user's own code."""
-    libraries = ("<", *(str(Path(file).parent) for file in (torch.__file__, os.__file__, tosac.__file__)))
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
-    place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-    first_line = str(error).strip().partition("\n")[0].rstrip(".")
-    return f"{type(error).__name__}: {first_line}{place}."

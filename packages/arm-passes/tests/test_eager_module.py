@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tosac.inputs import EagerModule
+from arm_passes.eager import EagerModule
 
 
 class Cache:

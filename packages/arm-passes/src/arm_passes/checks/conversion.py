@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from arm_passes import Normalization
+from arm_passes.passes.pixels import Normalization
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """`pixels` has the inputs, by position, that the program normalizes itself.
+    """How a program's inputs differ from its model's.
 
-    `widened` has the model's own type for those that the program takes as float32.
+    `pixels` has the inputs, by position, that the program normalizes itself. `widened` has the model's own type for
+    those that the program takes as float32.
     """
 
     channels_last: bool = False

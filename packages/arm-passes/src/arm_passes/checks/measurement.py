@@ -7,24 +7,24 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from arm_passes import LoweredProgram, PreparedProgram, Program, Quantized
-from arm_passes.accuracy import (
-    OutputAccuracy,
-    OutputComparison,
-    Saturation,
-    SaturationCounter,
-    Score,
-    in_float,
-    score_of,
-    work_per_call,
-)
-from arm_passes.program import Memory, value_of
-from tosac.accuracy.finding import Finding
-from tosac.accuracy.reference import Reference
-from tosac.accuracy.spread import NumberedSample
-from tosac.errors import TosacError
-from tosac.inputs import describe_error
-from tosac.runtime import HostRunner
+from arm_passes.accuracy.comparison import OutputComparison
+from arm_passes.accuracy.figures import OutputAccuracy
+from arm_passes.accuracy.saturation import Saturation, SaturationCounter
+from arm_passes.accuracy.sqnr import in_float
+from arm_passes.accuracy.structure import work_per_call
+from arm_passes.accuracy.trial import Score, score_of
+from arm_passes.checks.finding import Finding
+from arm_passes.checks.reference import Reference
+from arm_passes.checks.runner import Runner
+from arm_passes.checks.spread import NumberedSample
+from arm_passes.eager import describe_error
+from arm_passes.errors import ArmPassError
+from arm_passes.ir.evaluation import Memory
+from arm_passes.ir.nodes import value_of
+from arm_passes.ir.program import Program
+from arm_passes.lowering.operands import Quantized
+from arm_passes.partition.assembly import LoweredProgram
+from arm_passes.prepared import PreparedProgram
 
 _HIDDEN_DB = 10.0
 _FEWEST_CALLS_WITH_STATE = 3
@@ -38,7 +38,7 @@ class Subject:
     """The program to measure: `runner` executes what was built of `lowered`, which was lowered from `prepared`."""
 
     lowered: LoweredProgram
-    runner: HostRunner
+    runner: Runner
     prepared: PreparedProgram | None
 
     @property
@@ -58,6 +58,8 @@ class Subject:
 
 @dataclass
 class Measurement:
+    """How close a built program came to its reference, and what was noticed on the way."""
+
     is_eager: bool = False
     is_unseen: bool = False
     sqnr_db: float | None = None
@@ -92,7 +94,10 @@ def measure(
     has_state: bool,
     held_out: Collection[int] = (),
 ) -> Measurement:
-    """With `has_state`, a very short stream is repeated, since one call cannot show what becomes of a state."""
+    """Compares the subject with the reference on each sample.
+
+    With `has_state`, a very short stream is repeated, since one call cannot show what becomes of a state.
+    """
     meter = Meter(subject, reference, is_unseen, held_out=held_out)
     reference.restart()
     for sample in _repeated(samples) if has_state else samples:
@@ -141,7 +146,7 @@ class Meter:
         try:
             with torch.random.fork_rng(devices=[]):
                 given = self._run(sample.inputs)
-        except TosacError as error:
+        except self._runner.failure as error:
             if not result.calls:
                 raise
             result.findings = result.findings or [_failure(f"{result.purpose} sample {sample.number}", error)]
@@ -204,13 +209,13 @@ def _wanted(
     try:
         Reference(reference.program)(sample.inputs)
     except (IndexError, RuntimeError) as error:
-        raise TosacError(f"The model {failure} Remove or repair that sample.") from error
+        raise ArmPassError(f"The model {failure} Remove or repair that sample.") from error
     restart()
     result.notes = result.notes or [f"The eager module {failure} Such samples are not measured."]
     return None
 
 
-def _failure(sample: str, error: TosacError) -> Finding:
+def _failure(sample: str, error: Exception) -> Finding:
     message = (
         f"The model runs on {sample}, but the program does not. {error} Rounding may have moved an index or a divisor "
         "out of its range: clamp it in the model."

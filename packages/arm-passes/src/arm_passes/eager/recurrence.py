@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from arm_passes import ArmPassError, check_unrolling
-from tosac.errors import TosacError
+from arm_passes.canonical.operators.recurrent import check_unrolling
+from arm_passes.eager.errors import LayerRefused
+from arm_passes.errors import ArmPassError
 
 
 @contextmanager
@@ -21,7 +22,7 @@ def long_recurrences_refused(model: nn.Module) -> Iterator[None]:
             try:
                 check_unrolling(length * layer.num_layers * (1 + layer.bidirectional))
             except ArmPassError as error:
-                raise TosacError(f"{names[id(layer)]} ({type(layer).__name__}): {error}".lstrip()) from None
+                raise LayerRefused(f"{names[id(layer)]} ({type(layer).__name__}): {error}".lstrip()) from None
 
     handle = register_module_forward_pre_hook(check) if names else None
     try:

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
-from arm_passes import Program
-from arm_passes.program import Memory, stateful, value_of
-from tosac.inputs import Conversion, EagerModule
+from arm_passes.checks.conversion import Conversion
+from arm_passes.eager import EagerModule
+from arm_passes.ir.evaluation import Memory, stateful
+from arm_passes.ir.nodes import value_of
+from arm_passes.ir.program import Program
 
 
 class OtherResults(Exception):

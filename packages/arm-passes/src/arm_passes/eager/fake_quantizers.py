@@ -9,18 +9,19 @@ import torch
 from torch import nn
 from torch.ao.nn.quantized.reference.modules.utils import ReferenceQuantizedModule
 
-from tosac.errors import TosacError
+from arm_passes.eager.errors import LayerRefused
+from arm_passes.errors import ArmPassError
 
 
 def refuse_converted_module(model: nn.Module) -> None:
     for name, module in model.named_modules():
         if hasattr(module, "_packed_params"):
-            raise TosacError(
+            raise ArmPassError(
                 f"{name or 'The model'} has weights that torch.ao packed for its own CPU kernels. "
                 "Give the model as it was before convert: the scales of its fake quantizers are kept."
             )
         if isinstance(module, ReferenceQuantizedModule) and not module.is_decomposed:
-            raise TosacError(
+            raise ArmPassError(
                 f"{name or 'The model'} comes from convert_to_reference_fx, whose quantized tensors do not export. "
                 "Give the model as it was before convert if it has fake quantizers, or else the float model with "
                 "calibration data."
@@ -67,4 +68,4 @@ def _has_no_scale(quantizer: nn.Module) -> bool:
 
 
 def _refuse_call(name: str, *_: object) -> NoReturn:
-    raise TosacError(f"The fake quantizer {name} has seen no data, so it has no scale. Train or calibrate the model.")
+    raise LayerRefused(f"The fake quantizer {name} has seen no data, so it has no scale. Train or calibrate the model.")

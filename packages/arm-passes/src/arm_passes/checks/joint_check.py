@@ -8,14 +8,18 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from arm_passes import Program
-from arm_passes.accuracy import OutputComparison, work_per_call
-from arm_passes.program import Memory
-from tosac.accuracy.export_check import cycled, differs_by, least_agreement_db, lost_attributes, mismatch
-from tosac.accuracy.finding import Finding
-from tosac.accuracy.reference import OtherResults, Reference
-from tosac.accuracy.spread import NumberedSample
-from tosac.inputs import Call, Calls, Conversion, EagerModule, Model
+from arm_passes.accuracy.comparison import OutputComparison
+from arm_passes.accuracy.structure import work_per_call
+from arm_passes.accuracy.trial import MethodCall
+from arm_passes.checks.conversion import Conversion
+from arm_passes.checks.export_check import cycled, differs_by, least_agreement_db, lost_attributes, mismatch
+from arm_passes.checks.finding import Finding
+from arm_passes.checks.reference import OtherResults, Reference
+from arm_passes.checks.spread import NumberedSample
+from arm_passes.checks.store import CallLog
+from arm_passes.eager import EagerModule, Model
+from arm_passes.ir.evaluation import Memory
+from arm_passes.ir.program import Program
 
 _ROUNDS, _MOST_ROUNDS = 3, 64
 _WORK = 2_000_000_000
@@ -26,7 +30,7 @@ _LEAST_WORK = 200_000
 
 @dataclass(frozen=True)
 class FloatMethod:
-    """`samples` stand in for calls where the user gave none."""
+    """A method before quantization, with its model. `samples` stand in for calls where the user gave none."""
 
     model: Model
     program: Program
@@ -34,7 +38,7 @@ class FloatMethod:
     samples: Sequence[NumberedSample]
 
 
-def check_together(methods: Mapping[str, FloatMethod], calls: Calls | None, has_passes: bool) -> dict[str, Finding]:
+def check_together(methods: Mapping[str, FloatMethod], calls: CallLog | None, has_passes: bool) -> dict[str, Finding]:
     """The first disagreement, by the name of its method."""
     modules = _comparable(methods)
     if len(modules) < 2:
@@ -54,13 +58,13 @@ def _comparable(methods: Mapping[str, FloatMethod]) -> dict[str, EagerModule]:
     return modules
 
 
-def _calls(methods: Mapping[str, FloatMethod], calls: Calls | None) -> Iterator[tuple[int, Call]]:
+def _calls(methods: Mapping[str, FloatMethod], calls: CallLog | None) -> Iterator[tuple[int, MethodCall]]:
     if calls:
         for place, (name, inputs) in calls.of(methods):
-            yield place, Call(name, methods[name].conversion.for_program(inputs) if name else inputs)
+            yield place, (name, methods[name].conversion.for_program(inputs) if name else inputs)
     else:
         samples = {name: cycled(each.samples) for name, each in methods.items() if each.samples}
-        yield from enumerate(Call(name, next(samples[name])) for _ in range(_MOST_ROUNDS) for name in samples)
+        yield from enumerate((name, next(samples[name])) for _ in range(_MOST_ROUNDS) for name in samples)
 
 
 def _enough(order: Sequence[str | None], methods: Iterable[str]) -> int:
@@ -74,7 +78,7 @@ def _enough(order: Sequence[str | None], methods: Iterable[str]) -> int:
 def _compare(
     methods: Mapping[str, FloatMethod],
     modules: Mapping[str, EagerModule],
-    calls: Iterable[tuple[int, Call]],
+    calls: Iterable[tuple[int, MethodCall]],
     enough: int,
     has_passes: bool,
 ) -> Iterator[tuple[str, Finding]]:

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from tosac.accuracy.finding import Finding, listed
+from arm_passes.checks.finding import Finding, listed
 
 
 def check_weights(exported: ExportedProgram) -> list[Finding]:

@@ -4,7 +4,7 @@ import inspect
 
 from torch import fx, nn
 
-from tosac.errors import TosacError
+from arm_passes.errors import ArmPassError
 
 
 def refuse_training_module(model: nn.Module) -> None:
@@ -12,7 +12,7 @@ def refuse_training_module(model: nn.Module) -> None:
     for name, module in model.named_modules():
         if module.training and _reads_mode(type(module)):
             where = f"{name} ({type(module).__name__})" if name else type(module).__name__
-            raise TosacError(f"The model is in training mode, which changes {where}. Call model.eval() first.")
+            raise ArmPassError(f"The model is in training mode, which changes {where}. Call model.eval() first.")
 
 
 def _reads_mode(kind: type) -> bool:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from arm_passes import Program
-from arm_passes.accuracy import Thinned, can_be_mask
-from tosac.accuracy.finding import Finding, listed
+from arm_passes.accuracy.structure import can_be_mask
+from arm_passes.accuracy.thinning import Thinned
+from arm_passes.checks.finding import Finding, listed
+from arm_passes.ir.program import Program
 
 _KEPT = 64
 _FAR = 8.0
@@ -70,6 +71,8 @@ class _Input:
 
 
 class Survey:
+    """The ranges of the calibration samples that were added, and what is wrong with them."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self._inputs: list[_Input] = []

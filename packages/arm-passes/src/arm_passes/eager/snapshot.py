@@ -20,7 +20,7 @@ from torch._ops import OperatorBase, OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tosac.build.arrays import Array
+from arm_passes.ir.encoding import Array
 
 _COPIED_BUFFER_BYTES = 16 << 20
 _ATOMS = frozenset({bool, bytes, complex, float, int, str, type(None)})
@@ -36,7 +36,10 @@ class _Record(Protocol):
 
 
 class Snapshot:
-    """Parameters and large buffers are shared, not copied. Under `watching`, each is copied before it is written."""
+    """The state of some modules at one moment.
+
+    Parameters and large buffers are shared, not copied. Under `watching`, each is copied before it is written.
+    """
 
     def __init__(self, *modules: nn.Module) -> None:
         self._records: list[_Record] = []
@@ -216,7 +219,7 @@ class _GeneratorRecord:
 
 @dataclass
 class _TensorRecord:
-    """`alias` keeps the tensor's storage, which assigning to its `data` replaces."""
+    """A tensor as it was. `alias` keeps the tensor's storage, which assigning to its `data` replaces."""
 
     name: str
     tensor: Tensor

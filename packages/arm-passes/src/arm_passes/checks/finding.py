@@ -7,7 +7,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
-    """The message says what is wrong, why, and what to do."""
+    """A reason to distrust a program. The message says what is wrong, why, and what to do."""
 
     kind: Literal[
         "poor_output",

@@ -1,7 +1,7 @@
 """Checks that a quantized model which came without calibration data owes no range to its example inputs."""
 
-from arm_passes import PreparedProgram
-from tosac.accuracy.finding import Finding, listed
+from arm_passes.checks.finding import Finding, listed
+from arm_passes.prepared import PreparedProgram
 
 
 def check_own_scales(quantized: PreparedProgram) -> list[Finding]:

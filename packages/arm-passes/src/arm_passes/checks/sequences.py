@@ -3,14 +3,15 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from arm_passes import Program
-from arm_passes.accuracy import recurrent_states, work_per_call
-from arm_passes.program import Memory
-from tosac.accuracy.measurement import Measurement, Meter, Subject
-from tosac.accuracy.reference import Reference
-from tosac.accuracy.spread import NumberedSample
-from tosac.guard import about
-from tosac.inputs import Call
+from arm_passes.accuracy.structure import work_per_call
+from arm_passes.accuracy.trial import MethodCall
+from arm_passes.checks.measurement import Measurement, Meter, Subject
+from arm_passes.checks.reference import Reference
+from arm_passes.checks.spread import NumberedSample
+from arm_passes.errors import ArmPassError
+from arm_passes.ir.evaluation import Memory
+from arm_passes.ir.program import Program
+from arm_passes.quantize.growth import recurrent_states
 
 _FEWEST_FURTHER_CALLS, _MOST_FURTHER_CALLS = 3, 32
 _WORK = 200_000_000
@@ -20,7 +21,7 @@ _FURTHER_SHARE = 0.25
 
 
 def measure_together(
-    methods: Mapping[str, tuple[Program, Subject]], calls: Iterable[tuple[int, Call]], is_unseen: bool
+    methods: Mapping[str, tuple[Program, Subject]], calls: Iterable[tuple[int, MethodCall]], is_unseen: bool
 ) -> dict[str, Measurement]:
     """Each method has its float program and a subject, whose runners share their state. `calls` are numbered from 0."""
     memory: Memory = {}
@@ -33,9 +34,12 @@ def measure_together(
     for place, (name, inputs) in calls:
         if name is None:
             first.restart()
-        else:
-            with about(name):
-                meters[name].add(NumberedSample(place + 1, inputs))
+            continue
+        failure = methods[name][1].runner.failure
+        try:
+            meters[name].add(NumberedSample(place + 1, inputs))
+        except (ArmPassError, failure) as error:
+            raise failure(f"In method {name}: {error}") from error
     return {name: meter.finish() for name, meter in meters.items()}
 
 

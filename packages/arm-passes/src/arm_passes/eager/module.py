@@ -8,12 +8,12 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from tosac.inputs.fake_quantizers import frozen_scales
-from tosac.inputs.snapshot import Snapshot
+from arm_passes.eager.fake_quantizers import frozen_scales
+from arm_passes.eager.snapshot import Snapshot
 
 
 class EagerModule:
-    """Records the module's state when it is made, so that calls can start from the state that was exported."""
+    """A module whose calls start from the state that it had when this was made, and are undone afterwards."""
 
     def __init__(self, module: nn.Module, device: torch.device, initial: Snapshot | None = None) -> None:
         self._module, self._device, self._initial = module, device, initial or Snapshot(module)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from arm_passes import Program
-from arm_passes.accuracy import recurrent_states, work_per_call
-from arm_passes.program import value_of
-from tosac.accuracy.survey import Survey
+from arm_passes.accuracy.structure import work_per_call
+from arm_passes.checks.survey import Survey
+from arm_passes.ir.nodes import value_of
+from arm_passes.ir.program import Program
+from arm_passes.quantize.growth import recurrent_states
 
 _FEWEST, _MOST = 2, 8
 _WORK = 20_000_000
@@ -26,6 +27,8 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 @dataclass(frozen=True, eq=False)
 class NumberedSample:
+    """The flat inputs of one call."""
+
     number: int
     """Its place in the data, from 1."""
     inputs: Sequence[Tensor]
@@ -37,7 +40,7 @@ class NumberedSample:
 
 @dataclass(frozen=True)
 class Spread:
-    """Numbers of samples, from 1. All `measured` ones are in the data's order, and the `spare` ones are among them."""
+    """The samples to measure on, by their numbers from 1, and the `spare` ones among them, which may be held out."""
 
     measured: Sequence[int]
     spare: frozenset[int] = frozenset()

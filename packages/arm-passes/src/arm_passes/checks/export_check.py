@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from arm_passes import Program, is_prequantized
-from arm_passes.accuracy import POOR_DB, OutputComparison, work_per_call
-from tosac.accuracy.finding import Finding, listed
-from tosac.accuracy.reference import OtherResults, Reference
-from tosac.accuracy.spread import NumberedSample
-from tosac.inputs import describe_error
+from arm_passes.accuracy.comparison import OutputComparison
+from arm_passes.accuracy.figures import POOR_DB
+from arm_passes.accuracy.structure import work_per_call
+from arm_passes.canonical import is_prequantized
+from arm_passes.checks.finding import Finding, listed
+from arm_passes.checks.reference import OtherResults, Reference
+from arm_passes.checks.spread import NumberedSample
+from arm_passes.eager import describe_error
+from arm_passes.ir.program import Program
 
 _CALLS, _MOST_CALLS = 3, 512
 _CHEAP_WORK = 100_000_000
@@ -27,6 +30,8 @@ _COARSE_TYPES = (torch.float16, torch.bfloat16)
 
 @dataclass(frozen=True)
 class ExportCheck:
+    """What comparing a float program with its eager module showed."""
+
     reference: Reference
     """What to measure against: the eager module, or the float program if the two cannot be compared."""
     has_state: bool = False
@@ -37,7 +42,10 @@ class ExportCheck:
 def check_export(
     eager: Reference, exported: ExportedProgram, samples: Sequence[NumberedSample], has_passes: bool
 ) -> ExportCheck:
-    """A module that changes attributes which the program lacks gets more calls, since a counter may matter late."""
+    """Compares the module of `eager`, which must be borrowed, with its float program.
+
+    A module that changes attributes which the program lacks gets more calls, since a counter may matter late.
+    """
     module, program = eager.eager, eager.program
     assert module is not None
     exact, comparison = Reference(program), OutputComparison(program)
