@@ -3,6 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -11,13 +12,15 @@ from torch.fx import Node
 from arm_passes.ir.nodes import data_of, size_of
 from arm_passes.ir.operators import Layer
 from arm_passes.prepared import PreparedProgram
+from arm_passes.quantize.demands import Demand, Need, Refinement
 from arm_passes.quantize.gptq import covariance_key
 from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.refinement import Refinement
 from arm_passes.quantize.structure import weight_axis
 
-_LEAST_WEIGHTS, _COMPARED = 4096, 256
-_LIKE_RANGES = 2.0
+_LEAST_WEIGHTS = 4096  # a smaller layer saves too little
+_COMPARED = 256  # so many of their weights tell layers apart
+_LIKE_RANGES = 2.0  # pooling ranges that differ by this factor costs the smaller one a bit
+_REASON = "another method has the same layer"
 
 
 class _Site(NamedTuple):
@@ -67,19 +70,24 @@ def _fingerprint(node: Node) -> tuple[tuple[int, ...], int, bytes]:
 
 def _treat_alike(sites: Sequence[_Site]) -> None:
     """All get the precision that any needs. The first is the largest, where smoothing costs most, so it decides."""
-    first = sites[0]
-    read = first.plan.operand_of_layer(first.layers[0])
-    strengths = [s.plan.refinement.strengths[s.value] for s in sites if s.value in s.plan.refinement.strengths]
-    strength = next(iter(strengths), None if read.factors else 0.0)
-    is_wide = any(site.value in site.plan.refinement.values for site in sites)
-    is_wide |= strength != 0 and first.plan.widths.of(first.value) == 16
-    places = range(len(first.layers))
-    readers = [i for i in places if any(site.layers[i] in site.plan.refinement.readers for site in sites)]
-    fine = [i for i in places if any(site.layers[i] in site.plan.refinement.fine_layers for site in sites)]
-    for method, _, value, layers in sites:
-        chosen = (frozenset(layers[i] for i in each) for each in (readers, fine))
-        own = {} if strength is None else {value: strength}
-        method.refine(Refinement(frozenset([value] * is_wide), next(chosen), next(chosen), own))
+    first, values = sites[0], [site.value for site in sites]
+    smoothing = _shared(Need.SMOOTHING, sites, values)
+    if smoothing is None and not first.plan.operand_of_layer(first.layers[0]).factors:
+        smoothing = Demand(first.value, Need.SMOOTHING, _REASON, amount=0.0)
+    wide = _shared(Need.WIDE_RESULT, sites, values)
+    if wide is None and (smoothing is None or smoothing.amount) and first.plan.widths.of(first.value) == 16:
+        wide = Demand(first.value, Need.WIDE_RESULT, first.plan.widths.reason(first.value))
+    found = [(smoothing, values), (wide, values)]
+    for layers in map(list, zip(*(site.layers for site in sites), strict=True)):
+        found += [(_shared(need, sites, layers), layers) for need in (Need.WIDE_OPERANDS, Need.FINE_WEIGHTS)]
+    for place, site in enumerate(sites):
+        site.method.refine(Refinement.of(replace(each, node=nodes[place]) for each, nodes in found if each))
+
+
+def _shared(need: Need, sites: Sequence[_Site], nodes: Sequence[Node]) -> Demand | None:
+    """The first such demand that any site has of its own one of the nodes."""
+    found = (site.plan.shared.needing(need).get(node) for site, node in zip(sites, nodes, strict=True))
+    return next(filter(None, found), None)
 
 
 def _pool(sites: Sequence[_Site], at_any_cost: bool) -> None:

@@ -9,19 +9,18 @@ from torch.fx import Node
 
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.encoding import Encoding
-from arm_passes.ir.evaluation import Memory
 from arm_passes.ir.graph import calls_of
 from arm_passes.ir.nodes import constant_of, is_float, origin_of
 from arm_passes.ir.program import Program
 from arm_passes.prepared import PreparedProgram
-from arm_passes.quantize.calibration import Calibrator
+from arm_passes.quantize.calibration import CalibrationRun
 from arm_passes.quantize.config import matches
-from arm_passes.quantize.feedback import Feedback
-from arm_passes.quantize.growth import Growth
 from arm_passes.quantize.plan import Plan
 
 
 class MethodPort(NamedTuple):
+    """An input or an output of one method, by their names."""
+
     method: str
     name: str
 
@@ -44,29 +43,20 @@ def calibrate_together(
     methods: Mapping[str, PreparedProgram], calls: Iterable[tuple[str | None, Sequence[Tensor]]]
 ) -> dict[str, list[str]]:
     """Runs the calls in order on one set of states, which a call of None resets. Returns each method's notes."""
-    memory: Memory = {}
-    calibrators = {name: Calibrator(each.program, each.probes, memory) for name, each in methods.items()}
-    growth = Growth({name: each.program for name, each in methods.items()}, memory)
-    feedback = Feedback()
+    programs = {name: each.program for name, each in methods.items()}
+    run = CalibrationRun(programs, {name: each.probes for name, each in methods.items()})
     for number, (name, sample) in enumerate(calls, 1):
         if name is None:
-            memory.clear()
+            run.reset()
             continue
         try:
-            is_first = not memory
-            outputs = calibrators[name].add(sample)
+            run.add(name, sample)
         except (IndexError, RuntimeError) as error:
             raise ArmPassError(
                 f"{name} fails on calibration call {number}: {error}. "
                 "If a cache is full, start each sequence with the call ('reset', ())"
             ) from error
-        growth.add(name, sample, is_first)
-        feedback.add(sample, outputs, is_first)
-    unbounded = growth.unbounded(lambda name, sample: calibrators[name].add(sample))
-    return {
-        name: methods[name].adopt(replace(each.finish(), unbounded=unbounded, decoding_db=feedback.wanted_db))
-        for name, each in calibrators.items()
-    }
+    return {name: methods[name].adopt(calibration) for name, calibration in run.finish().items()}
 
 
 def settle_interfaces(methods: Mapping[str, PreparedProgram], ties: Iterable[Collection[MethodPort]] = ()) -> None:

@@ -25,11 +25,11 @@ from arm_passes.passes.manager import AfterPass, ArmPassManager
 from arm_passes.quantize.calibration import Calibration, Probe, calibrate
 from arm_passes.quantize.coarsening import WeightSteps
 from arm_passes.quantize.config import QuantizationConfig, matches
+from arm_passes.quantize.demands import Refinement
 from arm_passes.quantize.derived import derive
 from arm_passes.quantize.given import given_grids
 from arm_passes.quantize.outliers import treat_outliers
 from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.refinement import Refinement
 from arm_passes.rules import rule_table
 from tosa_spec import Npu, TosaLoweringContext, TosaSpecification
 
@@ -48,7 +48,7 @@ class PreparedProgram:
         self.spec, self.config, self.rules = spec, config, rule_table(rules)
         self.program = replace(program, module=copy_module(program.module))
         self.calibration: Calibration | None = None
-        self._for_outliers: Refinement | None = None
+        self._for_outliers = Refinement()
         self._bounded: frozenset[Node] = frozenset()
         self.widening = Refinement()
         """What a search has added to hold an accuracy floor."""
@@ -85,7 +85,7 @@ class PreparedProgram:
     def adopt(self, calibration: Calibration) -> list[str]:
         """Takes a calibration of `program`, and returns its notes."""
         self.calibration, self._bounded = calibration, frozenset()
-        self._for_outliers, sensitivity = None, self.calibration.sensitivity
+        self._for_outliers, sensitivity = Refinement(), self.calibration.sensitivity
         if sensitivity is not None and (plan := self.plan()) is not None and plan.can_refine:
             nodes = list(self.program.module.graph.nodes)
             self._for_outliers = treat_outliers(plan, nodes, sensitivity, Npu.for_spec(self.spec))
@@ -103,7 +103,7 @@ class PreparedProgram:
 
     def refine(self, refinement: Refinement) -> None:
         """Adds to what calibration found to be needed."""
-        self._for_outliers = (self._for_outliers or Refinement()) + refinement
+        self._for_outliers += refinement
 
     def derive_ranges(self) -> None:
         """For a model with quantization of its own, calibrated on a mere example: takes ranges from its scales."""
@@ -129,7 +129,7 @@ class PreparedProgram:
         if self.calibration is None:
             raise ArmPassError("a quantized program must be calibrated before it is lowered")
         config = replace(self.config, widened=frozenset(widened))
-        added = (self._for_outliers or Refinement()) + self.widening
+        added = self._for_outliers + self.widening
         return Plan(self.program, self.calibration, config, kernel_bits_of(self.spec), added)
 
     def lower(

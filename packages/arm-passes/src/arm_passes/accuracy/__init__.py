@@ -11,8 +11,8 @@ from arm_passes.accuracy.thinning import Thinned
 from arm_passes.accuracy.trial import MethodCall, Score, Trial, score_of
 from arm_passes.accuracy.widening import Widening, widen_together
 from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.demands import Refinement
 from arm_passes.quantize.growth import recurrent_states
-from arm_passes.quantize.refinement import Refinement
 
 __all__ = ["POOR_DB", "Agreement", "OutputAccuracy", "OutputComparison", "Part", "Saturation", "SaturationCounter"]
 __all__ += ["Thinned", "Widening", "can_be_mask", "greatest_losses", "in_float", "work_per_call"]

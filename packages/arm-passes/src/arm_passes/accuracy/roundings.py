@@ -21,7 +21,7 @@ from arm_passes.quantize.structure import range_donor, weight_axis
 
 
 class Rounding(NamedTuple):
-    """Of a node's result, of what it reads in fewer bits than were made, of its weights, or in its 16-bit table.
+    """One cause of noise: a node's result, what it reads in fewer bits than were made, its weights, or its table.
 
     A "wide result" is what would remain of the first with 16 bits.
     """
@@ -31,10 +31,11 @@ class Rounding(NamedTuple):
 
 
 class PlannedErrors(Errors[Rounding]):
-    """The errors of tables are those under `widest`, a plan with 16 bits everywhere."""
+    """The error of each rounding in `plan`. Tables are judged in `widest`, a plan with 16 bits everywhere."""
 
     def __init__(self, plan: Plan, widest: Plan) -> None:
         self._plan, self._widest, self._weight_errors = plan, widest, cache(self._errors_in_weights)
+        self._fine_tables = widest.demands.fine_tables
 
     def of(self, node: Node, values: Mapping[Node, object]) -> Iterator[tuple[Rounding, Tensor]]:
         plan = self._plan
@@ -67,7 +68,7 @@ class PlannedErrors(Errors[Rounding]):
 
     def _has_plain_table(self, node: Node, table: Pointwise) -> bool:
         plan = self._widest
-        is_own = table.x.op != "get_attr" and table.x not in plan.extended and node not in plan.refinement.fine_tables
+        is_own = table.x.op != "get_attr" and table.x not in plan.extended and node not in self._fine_tables
         return is_own and plan.encoding(node).bits == 16 and Staircase.of(table.expression) is None
 
     def _error_in_table(self, node: Node, table: Pointwise, x: Tensor) -> Tensor:

@@ -31,8 +31,8 @@ from arm_passes.ir.nodes import (
 )
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
-from arm_passes.quantize.parts import MOST_LABELS, POOLS_LABELS, has_offsets
-from arm_passes.quantize.structure import work_of
+from arm_passes.quantize.parts import MOST_LABELS, POOLS_LABELS
+from arm_passes.quantize.structure import has_offsets, work_of
 
 _PROBABILITIES = {aten.sigmoid.default, aten.hardsigmoid.default, *ops.Softmax.targets}
 # These push inactive values toward zero, so a small result does not mean a small scale.

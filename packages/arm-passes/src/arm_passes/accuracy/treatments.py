@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -17,26 +17,32 @@ from arm_passes.ir.nodes import is_float, size_of, sole_user, variable_inputs
 from arm_passes.ir.operators import Layer
 from arm_passes.ir.pointwise import Pointwise
 from arm_passes.prepared import PreparedProgram
+from arm_passes.quantize.demands import Need, Refinement, demand
 from arm_passes.quantize.filters import can_have_fine_weights
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.ranges import overshoot_db
-from arm_passes.quantize.refinement import Refinement
 from arm_passes.quantize.streams import encodings_in_32_bits, find_streams
-from arm_passes.quantize.structure import passes_on, range_donor
+from arm_passes.quantize.structure import passes_on, range_donor, users_through
 from arm_passes.quantize.timing import PER_ELEMENT, time_of
 from tosa_spec import Npu
 
+# The fixed times of one NPU operation and of loading a 16-bit table, in multiply-accumulates.
 _PER_OPERATION = 20_000
 _PER_TABLE = 500_000
 _ON_THE_CPU = 50
 """How many times as long an operator takes there."""
-_MOST_PRODUCTS_IN_FLOAT = 0.25
+_MOST_PRODUCTS_IN_FLOAT = 0.25  # beyond this share, the program would hardly be one for an NPU
+# A stream can get 32 bits if it reaches so many times its quiet rows, and its steps become so many times finer.
 _WIDE_STREAM_RATIO, _LEAST_GAIN = 16.0, 4.0
+# How far further samples may overshoot: a value that is erratic, and the median value of an unsteady model.
 _ERRATIC_DB, _UNSTEADY_DB = 1.5, 0.7
+_FOR_THE_FLOOR = "the accuracy floor needs it"
 
 
 @dataclass(frozen=True)
 class Treatment:
+    """Demands that a search may add, with the noise that they should remove and the time that they should add."""
+
     change: Refinement
     noise: float
     time: float
@@ -68,8 +74,10 @@ def precautions(prepared: PreparedProgram) -> Refinement:
     # Where most values are unsteady, the others have only been lucky so far.
     is_unsteady = bool(overshoots) and statistics.median(overshoots.values()) > _UNSTEADY_DB
     erratic = [node for node, overshoot in overshoots.items() if is_unsteady or overshoot > _ERRATIC_DB]
-    readers = frozenset(each for node in erratic for each in _readers(node) if plan.widths.operand_bits(each) == 8)
-    return Refinement(frozenset(node for node in erratic if plan.widths.of(node) == 8), readers)
+    narrow = (node for node in erratic if plan.widths.of(node) == 8)
+    readers = (each for node in erratic for each in _readers(node) if plan.widths.operand_bits(each) == 8)
+    reason = "the values vary much between calibration samples"
+    return Refinement.of(demand(Need.WIDE_RESULT, narrow, reason), demand(Need.WIDE_OPERANDS, readers, reason))
 
 
 def float_fallbacks(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> list[Treatment]:
@@ -84,7 +92,8 @@ def float_fallbacks(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]
         nodes = {node, *_readers(node), *_makers(node)} if kind == "result" else {node}
         calls = frozenset(each for each in nodes if each.op == "call_function" and not plan.config.override_of(each))
         time = _PER_OPERATION + sum(time_of(each, npu) for each in calls)
-        found += [Treatment(Refinement(floats=calls), noise, time * _ON_THE_CPU)] * bool(calls)
+        change = Refinement.of(demand(Need.FLOAT, calls, "left in float, since 16 bits miss the accuracy floor"))
+        found += [Treatment(change, noise, time * _ON_THE_CPU)] * bool(calls)
 
     def products(nodes: frozenset[Node]) -> float:
         return sum(time_of(node, npu) for node in nodes if Meta(node).role is Role.MULTIPLIES)
@@ -119,9 +128,8 @@ def _wider_values(nodes: Sequence[Node], plan: Plan, noise: Mapping[Rounding, fl
         time += sum(size_of(each) * PER_ELEMENT / 2 for each in narrow if not passes_on(each))
         time += sum(_PER_TABLE for each in narrow if each.target in Pointwise.targets)
         if narrow or readers:
-            yield Treatment(
-                Refinement(frozenset(narrow), frozenset([*readers, *narrow]) - _layers(narrow)), removed, time
-            )
+            reading = {*readers, *narrow} - _layers(narrow)
+            yield Treatment(_change(Need.WIDE_RESULT, narrow) + _change(Need.WIDE_OPERANDS, reading), removed, time)
 
 
 def _finer_weights(plan: Plan, noise: Mapping[Rounding, float], npu: Npu) -> Iterator[Treatment]:
@@ -133,13 +141,13 @@ def _finer_weights(plan: Plan, noise: Mapping[Rounding, float], npu: Npu) -> Ite
     for layers in sharing.values():
         time = sum(_PER_OPERATION + time_of(each, npu, 2) + 3 * size_of(each) * PER_ELEMENT for each in layers)
         removed = sum(noise[Rounding("weights", each)] for each in layers)
-        yield Treatment(Refinement(fine_layers=frozenset(layers)), removed, time)
+        yield Treatment(_change(Need.FINE_WEIGHTS, layers), removed, time)
 
 
 def _finer_tables(noise: Mapping[Rounding, float]) -> Iterator[Treatment]:
     for (kind, node), removed in list(noise.items()):
         if kind == "table":
-            change = Refinement(readers=frozenset([node, *_readers(node)]), fine_tables=frozenset([node]))
+            change = _change(Need.WIDE_OPERANDS, [node, *_readers(node)]) + _change(Need.FINE_TABLE, [node])
             yield Treatment(change, removed, 2 * _PER_TABLE + 4 * size_of(node) * PER_ELEMENT)
 
 
@@ -153,12 +161,15 @@ def _beyond_16_bits(nodes: Sequence[Node], widest: Plan, noise: Mapping[Rounding
     if members:
         time = sum(_PER_OPERATION + 2 * size_of(each) * PER_ELEMENT for each in members)
         removed = sum(noise[Rounding("wide result", each)] for each in members)
-        yield Treatment(Refinement(long_sums=members), removed, time)
+        yield Treatment(_change(Need.LONG_SUM, members), removed, time)
     for node in (node for node in widest.bounds.own_ranges() if node not in members and node not in widest.extended):
         if (removed := noise[Rounding("wide result", node)]) and widest.widths.of(node) == 16:
-            yield Treatment(
-                Refinement(tight=frozenset([node])), removed / 2, _PER_TABLE + 4 * size_of(node) * PER_ELEMENT
-            )
+            time = _PER_TABLE + 4 * size_of(node) * PER_ELEMENT
+            yield Treatment(_change(Need.TIGHT_RANGE, [node]), removed / 2, time)
+
+
+def _change(need: Need, nodes: Iterable[Node]) -> Refinement:
+    return Refinement.of(demand(need, nodes, _FOR_THE_FLOOR))
 
 
 def _layers(nodes: Sequence[Node]) -> set[Node]:
@@ -168,8 +179,7 @@ def _layers(nodes: Sequence[Node]) -> set[Node]:
 
 def _readers(node: Node) -> list[Node]:
     """The operators that get the value, perhaps after it is moved."""
-    moved = reachable([node], lambda value: filter(passes_on, value.users))
-    return list(dict.fromkeys(user for value in moved for user in value.users if user.op == "call_function"))
+    return [user for user in users_through([node], passes_on) if user.op == "call_function"]
 
 
 def _makers(node: Node) -> list[Node]:

@@ -12,7 +12,7 @@ from arm_passes.accuracy.treatments import Treatment, float_fallbacks, precautio
 from arm_passes.accuracy.trial import Score, Trial
 from arm_passes.ir.program import Program
 from arm_passes.prepared import PreparedProgram
-from arm_passes.quantize.refinement import Refinement
+from arm_passes.quantize.demands import Need, Refinement
 
 _FEWEST_PROBES, _MOST_PROBES, _PROBING_WORK = 4, 16, 500_000_000
 _LEVEL_DB = 0.5
@@ -26,7 +26,7 @@ Choice = Mapping[str, Refinement]
 
 @dataclass(frozen=True)
 class Widening:
-    """`sqnr_db` is the weakest figure of any output with the `changes` to each method, and `plain_db` without them."""
+    """What a search chose for each method. The weakest figure of any output is `sqnr_db`, and was `plain_db`."""
 
     changes: Choice = field(repr=False)
     target_db: float
@@ -85,6 +85,8 @@ def widen_together(
 
 @dataclass(frozen=True)
 class _Search:
+    """Tries choices on a trial, for the cheapest that holds the floor and is assured to reach the aim."""
+
     trial: Trial
     floor_db: float
     aim_db: float
@@ -137,7 +139,7 @@ class _Search:
 
     def without_needless_widths(self, choice: Choice, score: Score) -> tuple[Choice, Score]:
         """Floats were added to the widest program. With them, far fewer other changes may do."""
-        floats = {name: Refinement(floats=change.floats) for name, change in choice.items()}
+        floats = {name: Refinement.of(change.needing(Need.FLOAT).values()) for name, change in choice.items()}
         fewer, reached = self.best(floats, self.score(floats), widenings)
         return (fewer, reached) if self.is_as_good(reached, score) else (choice, score)
 

@@ -25,6 +25,7 @@ from arm_passes.partition.caches import READS_ROWS, WRITES_ROWS, host_reads, hos
 from arm_passes.partition.delegate import Delegate, lower_delegate
 from arm_passes.partition.grouping import Stage, into_stages, mere_movers, mere_scraps
 from arm_passes.passes.float32_ports import is_port_cast
+from arm_passes.quantize.plan import Plan
 
 _ONLY_MOVES_DATA = "it only moves data, which is not worth a delegate"
 _SCRAP = "it is a small part of, or next to, an operator that needs the CPU, and is not worth a delegate"
@@ -61,6 +62,8 @@ class LoweredProgram:
     inputs: list[Format]
     outputs: list[Format]
     states: list[Format] = field(default_factory=list)
+    plan: Plan | None = None
+    """The encodings with which it was lowered, if it is quantized."""
 
     def starting_from(self, values: Mapping[str, Tensor]) -> "LoweredProgram":
         """The same program, in which the named states start as the model's own `values`."""
@@ -209,7 +212,7 @@ def lower_program(program: Program, setting: Setting, keep_movers: bool = False)
             break
     initial = [State(state.name, fmt.store(state.initial)) for state, fmt in zip(program.states, states, strict=True)]
     lowered = replace(program, module=module, states=initial)
-    return LoweredProgram(lowered, assembly.delegates, assembly.placements, inputs, results, states)
+    return LoweredProgram(lowered, assembly.delegates, assembly.placements, inputs, results, states, setting.plan)
 
 
 def on_host(program: Program) -> LoweredProgram:

@@ -1,27 +1,26 @@
 """Finds the sines and cosines of positions, as in rotary embeddings, that a table would ruin."""
 
-from collections.abc import Mapping
-
 import torch
 from torch.fx import Node
 
 from arm_passes.ir.nodes import aten, dtype_of, is_float
 from arm_passes.ir.operators import Cast
 from arm_passes.ir.pointwise import Pointwise
-from arm_passes.ir.program import Program
-from arm_passes.quantize.statistics import Statistics
+from arm_passes.quantize.demands import Demand, Need, demand
+from arm_passes.quantize.evidence import Evidence
 
 # A 16-bit table has 512 segments. Over this many radians either way, each is too long to follow a wave.
 _MOST_RADIANS = 48.0
-_LONGEST_CHAIN = 16
+_LONGEST_CHAIN = 16  # an angle is a few operators from its position
 _WAVES = (aten.sin.default, aten.cos.default)
 
 
-def find_angles(program: Program, seen: Mapping[Node, Statistics]) -> set[Node]:
-    """Those waves, and the floats between them and the integers from which they are made alone.
+def waves_of_positions(evidence: Evidence) -> list[Demand]:
+    """Leaves those waves in float, with all between them and the integers from which they are made alone.
 
     With state, the positions go on beyond those that calibration saw, so no range would do.
     """
+    program, seen = evidence.program, evidence.seen
     origins: dict[Node, frozenset[Node]] = {}
     found: set[Node] = set()
     for node in program.module.graph.nodes:
@@ -37,4 +36,4 @@ def find_angles(program: Program, seen: Mapping[Node, Statistics]) -> set[Node]:
                 counts = (x for each in origins[node] for x in each.all_input_nodes if dtype_of(x) == torch.int64)
                 reach = max((seen[each].reach for each in origins[node] if each in seen), default=0.0)
                 found |= origins[node] if reach > _MOST_RADIANS or (program.states and any(counts)) else set()
-    return found
+    return demand(Need.FLOAT, found, "a table cannot follow a sine or a cosine over the range of the positions")

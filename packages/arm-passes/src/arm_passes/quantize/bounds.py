@@ -1,7 +1,7 @@
 """What the graph says about a value's range, beyond what calibration saw: its limits, and what its users ignore."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from torch.fx import Node
@@ -14,23 +14,24 @@ from arm_passes.ir.pointwise import Pointwise
 from arm_passes.ir.staircase import Staircase
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.demands import Need, Refinement
 from arm_passes.quantize.masks import SOFTMAX_DEPTH, copies
-from arm_passes.quantize.powers import PowerChains
 from arm_passes.quantize.ranges import EVERYTHING, Clipping, Span
 from arm_passes.quantize.results import Results
+from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.structure import can_wake, range_donor, weight_axis
 
-_RUINOUS_NOISE = 0.01
-_LOST_SHARE = 0.05
-_COARSEST_REST = 1 / 16
-_SURE_ODDS = 32.0
+_RUINOUS_NOISE = 0.01  # of a steep function's variance, from half a 16-bit step in its operand
+_LOST_SHARE = 0.05  # a value before such an operand is too coarse if this share of it lies within two steps of zero
+_COARSEST_REST = 1 / 16  # the largest step with which a remainder is still of use
+_SURE_ODDS = 32.0  # the operand of a returned sigmoid reaches this far, so that its result can reach 0 and 1
 
 
 class Bounds:
     """Finds each value's range anchor, the node whose calibrated range it reuses, and the limits of that range.
 
-    The operands of the nodes in `apart` keep ranges of their own. Those `in_float` are known to need floats.
-    `scores` has the room that some values need, and those in `tight` get none to spare.
+    The operands of the nodes in `apart` keep ranges of their own. The `demands` say which values are powers, which
+    need floats, which need room, and which get none to spare.
     """
 
     def __init__(
@@ -38,18 +39,17 @@ class Bounds:
         nodes: Sequence[Node],
         calibration: Calibration,
         results: Results,
-        powers: PowerChains,
         masks: Collection[Node],
         apart: Collection[Node],
-        in_float: Collection[Node],
-        scores: Mapping[Node, float],
-        tight: Collection[Node],
+        demands: Refinement,
     ) -> None:
         self._calibration, self._seen, self.results = calibration, calibration.values, results
         self.anchors: dict[Node, Node] = {}
         self._limits: dict[Node, Span] = {}
         self._held: set[Node] = set()
-        self.masks, self._apart, self._scores, self._tight = masks, apart, scores, tight
+        self.masks, self._apart, self._scores, self._tight = masks, apart, demands.amounts(Need.ROOM), demands.tight
+        powers = demands.needing(Need.LONG_POWER)
+        in_float = {*demands.needing(Need.NO_SCALE), *demands.needing(Need.FLOAT_VALUE)}
         self._ruinous: set[Node] = set()
         for node in filter(is_float, reversed(nodes)):
             donor = range_donor(node)
@@ -57,12 +57,10 @@ class Bounds:
                 self.anchors[node] = self.anchors[donor]
             elif node in self._seen:
                 self.anchors[node], self._limits[node] = node, self._limits_of(node)
-                if node not in powers.values and self._is_too_coarse(node):
+                if node not in powers and self._is_too_coarse(node):
                     self._ruinous.add(node)
                 elif node not in in_float and (
-                    node in apart
-                    or node in powers.values
-                    or ranges.is_quantizable(self._seen[node], self._limits[node])
+                    node in apart or node in powers or ranges.is_quantizable(self._seen[node], self._limits[node])
                 ):
                     self._held.add(node)
             else:
@@ -71,6 +69,9 @@ class Bounds:
     def holds(self, node: Node) -> bool:
         """Whether calibration reached the value, and one scale can cover the part of its range that matters."""
         return self.anchors.get(node) in self._held
+
+    def seen_at_anchor(self, node: Node) -> Statistics | None:
+        return self._seen.get(self.anchors.get(node, node))
 
     def is_mask_test(self, node: Node) -> bool:
         """Whether the node compares a mask with its fill. The saturated mask gives the same answer."""

@@ -48,6 +48,8 @@ _SURPRISING = 1.0
 
 @dataclass
 class Calibration:
+    """What the float program showed on its samples."""
+
     values: dict[Node, Statistics] = field(default_factory=dict)
     probes: dict[Node, Statistics] = field(default_factory=dict)
     """For a node whose rule has a probe: what the probe gave."""
@@ -82,30 +84,23 @@ def calibrate(
 
     The samples whose numbers, from 1, are `spare` are held out, unless they show something that no other does.
     """
-    calibrator, waiting = Calibrator(program, probes, {}), dict[int, list[Tensor]]()
-    growth, feedback = Growth({"": program}, calibrator.memory), Feedback()
+    run, waiting = CalibrationRun({"": program}, {"": probes}), dict[int, list[Tensor]]()
     for number, sample in enumerate(samples, 1):
         if number in spare and not program.states:
             waiting[number] = [x.detach().clone() for x in sample]
             continue
         with _about_sample(number):
             try:
-                is_first = not calibrator.memory
-                outputs = calibrator.add(sample)
+                run.add("", sample)
             except (IndexError, RuntimeError):  # a cache may be full, so a new sequence starts
-                calibrator.memory.clear()
-                is_first = True
-                outputs = calibrator.add(sample)
-        growth.add("", sample, is_first)
-        feedback.add(sample, outputs, is_first)
+                run.reset()
+                run.add("", sample)
+    calibrator = run.calibrators[""]
     for number, sample in list(waiting.items()):
         with _about_sample(number):
             if calibrator.is_surprised_by(sample):
                 calibrator.add(waiting.pop(number))
-    unbounded = growth.unbounded(lambda _, sample: calibrator.add(sample))
-    return replace(
-        calibrator.finish(), held_out=frozenset(waiting), unbounded=unbounded, decoding_db=feedback.wanted_db
-    )
+    return replace(run.finish()[""], held_out=frozenset(waiting))
 
 
 @contextmanager
@@ -116,12 +111,39 @@ def _about_sample(number: int) -> Iterator[None]:
         raise ArmPassError(f"the model fails on calibration sample {number}: {error}") from error
 
 
+class CalibrationRun:
+    """Calibrates methods that take turns on one state, and watches for what only the order of their calls shows."""
+
+    def __init__(self, programs: Mapping[str, Program], probes: Mapping[str, Mapping[Operator, Probe]]) -> None:
+        self._memory: Memory = {}
+        self.calibrators = {name: Calibrator(each, probes[name], self._memory) for name, each in programs.items()}
+        self._growth, self._feedback = Growth(programs, self._memory), Feedback()
+
+    def add(self, method: str, sample: Sequence[Tensor]) -> None:
+        """Raises what the model does."""
+        is_first = not self._memory
+        outputs = self.calibrators[method].add(sample)
+        self._growth.add(method, sample, is_first)
+        self._feedback.add(sample, outputs, is_first)
+
+    def reset(self) -> None:
+        """The next call starts from the initial state."""
+        self._memory.clear()
+
+    def finish(self) -> dict[str, Calibration]:
+        unbounded = self._growth.unbounded(lambda method, sample: self.calibrators[method].add(sample))
+        return {
+            name: replace(each.finish(), unbounded=unbounded, decoding_db=self._feedback.wanted_db)
+            for name, each in self.calibrators.items()
+        }
+
+
 class Calibrator:
-    """Takes one call at a time, so that methods which share a `memory` can take turns."""
+    """Records one method's values, a call at a time, so that methods which share a `memory` can take turns."""
 
     def __init__(self, program: Program, probes: Mapping[Operator, Probe], memory: Memory) -> None:
         nodes = list(all_nodes(program.module))
-        self._program, self.memory, self._count = program, memory, 0
+        self._program, self._memory, self._count = program, memory, 0
         self._taken, self._untaken = (_Recorder(nodes, program.inputs, probes) for _ in range(2))
         self._branches = {node: call for node in nodes if (call := Cond.match(node))}
         self._needed = {source for branch in self._branches.values() for source in branch.shared}
@@ -135,7 +157,7 @@ class Calibrator:
 
     def add(self, sample: Sequence[Tensor]) -> list[Tensor]:
         """Returns and raises what the model does."""
-        before = states_in(self.memory, self._program)
+        before = states_in(self._memory, self._program)
         if self._program.states:  # a state may be a view of an input, and a loader may reuse its buffers
             sample = [x.detach().clone() for x in sample]
         self._ports.add(sample, outputs := self._run(sample))
@@ -220,6 +242,8 @@ def _may_need_range(node: Node) -> bool:
 
 
 class _Recorder:
+    """Adds each value that it is shown to the statistics, covariances and probes that need it."""
+
     def __init__(self, nodes: Sequence[Node], inputs: Sequence[Node], probes: Mapping[Operator, Probe]) -> None:
         self.calibration = Calibration()
         self._seen: set[Node] = set()

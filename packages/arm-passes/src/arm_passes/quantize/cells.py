@@ -4,42 +4,41 @@ Such a cell grows by up to one in each step, while those beside it stay small. A
 the others.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 from torch.fx import Node
 
-from arm_passes.ir.encoding import AS_INFINITE, Encoding
+from arm_passes.ir.encoding import AS_INFINITE
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, is_float, source_of
 from arm_passes.ir.operators import Arithmetic, Mover
 from arm_passes.ir.pointwise import Pointwise
-from arm_passes.ir.program import Program
-from arm_passes.quantize.statistics import Statistics
+from arm_passes.quantize.demands import Demand, Need
+from arm_passes.quantize.evidence import Evidence
 
 # The largest cell is this many times the median one, or the size at which a tanh begins to bend.
 _WIDEST_RATIO, _ORDINARY_CELL = 48.0, 0.25
-_ROOM = 256.0
+_ROOM = 256.0  # such a cell goes on growing after calibration, and 32 bits have steps to spare
 _FAR = np.array([-1e4, -30.0, -1.0, 0.0, 1.0, 30.0, 1e4])
 
 
-def find_cells(program: Program, seen: Mapping[Node, Statistics]) -> dict[Node, Encoding]:
-    """Each `gate * cell + term` of such a recurrence, with its two products. They share one encoding."""
+def growing_cells(evidence: Evidence) -> list[Demand]:
+    """Each `gate * cell + term` of such a recurrence, with its two products. They share one range."""
+    program, seen = evidence.program, evidence.seen
     chains: dict[Node, list[Node]] = {}
     for node in program.module.graph.nodes:
         if node in seen and (earlier := _earlier_cell(node)) is not None:
             chains[node] = chains.get(earlier, [])
             chains[node].append(node)
     updates = {new for _, new in program.state_updates}
-    found: dict[Node, Encoding] = {}
+    bounds: dict[Node, float] = {}
     for cells in (chain for first, chain in chains.items() if chain[0] is first):
         reach = max(seen[cell].reach for cell in cells)
         is_recurrent = len(cells) > 1 or cells[0] in updates
         if is_recurrent and _WIDEST_RATIO * min(seen[cells[-1]].quantile(0.5), _ORDINARY_CELL) < reach < AS_INFINITE:
             # A gate only shrinks a cell, and a term adds one at most.
-            encoding = Encoding.covering(0, _ROOM * reach + len(cells), 32)
-            found |= {value: encoding for cell in cells for value in (cell, *cell.all_input_nodes)}
-    return found
+            bounds |= {value: _ROOM * reach + len(cells) for cell in cells for value in (cell, *cell.all_input_nodes)}
+    reason = "some recurrent cells grow far beyond the others"
+    return [Demand(node, Need.LONG_CELL, reason, bound) for node, bound in bounds.items()]
 
 
 def _earlier_cell(node: Node) -> Node | None:

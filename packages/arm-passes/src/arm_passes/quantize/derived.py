@@ -14,7 +14,6 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import HUGE
-from arm_passes.ir.graph import reachable
 from arm_passes.ir.nodes import aten, constant_of, is_float, shape_of
 from arm_passes.ir.operators import (
     Arithmetic,
@@ -34,9 +33,9 @@ from arm_passes.ir.operators import (
 )
 from arm_passes.ir.pointwise import Pointwise
 from arm_passes.quantize.calibration import Calibration
-from arm_passes.quantize.refinement import Refinement
+from arm_passes.quantize.demands import Need, Refinement, demand
 from arm_passes.quantize.statistics import Statistics
-from arm_passes.quantize.structure import passes_on
+from arm_passes.quantize.structure import passes_on, users_through
 
 _POINTS = 1 << 15
 _SPARE_BITS = {True: 8.0, False: 3.0}
@@ -53,15 +52,17 @@ class _Bound(NamedTuple):
 
 @dataclass(frozen=True)
 class Derived:
+    """A calibration whose ranges were worked out from a model's own scales."""
+
     calibration: Calibration
     bounded: frozenset[Node]
     """The values whose statistics no longer depend on any sample."""
 
     def wide(self, values: Sequence[Node]) -> Refinement:
         """Gives these values 16 bits, all the way to their readers."""
-        moved = reachable(values, lambda node: filter(passes_on, node.users))
-        readers = (user for node in moved for user in node.users if user.op != "output" and not passes_on(user))
-        return Refinement(values=frozenset(values), readers=frozenset(readers))
+        readers = (user for user in users_through(values, passes_on) if user.op != "output" and not passes_on(user))
+        reason = "without calibration data, a range is worked out from the model's scales"
+        return Refinement.of(demand(Need.WIDE_RESULT, values, reason), demand(Need.WIDE_OPERANDS, readers, reason))
 
 
 def derive(nodes: Sequence[Node], of_example: Calibration, has_16_bits: bool) -> Derived:

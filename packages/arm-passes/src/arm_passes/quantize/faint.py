@@ -1,47 +1,56 @@
 """Finds where 8 bits would drown a faint signal that matters, so that 16 are used there whatever the precision."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 from torch.fx import Node
 
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Encoding, Role
 from arm_passes.ir.graph import reachable
-from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import constant_of, variable_inputs
 from arm_passes.ir.operators import Layer, Matmul, Softmax
 from arm_passes.quantize.bounds import Bounds
-from arm_passes.quantize.refinement import Refinement
+from arm_passes.quantize.demands import Demand, Need, demand
+from arm_passes.quantize.evidence import RangeEvidence
 from arm_passes.quantize.statistics import Statistics
+from arm_passes.quantize.structure import only_moves, users_through
 
+# What 8 bits must leave of a value's quietest sample: inside the model, and where no later layer averages the noise.
 _ENOUGH_DB, _ENOUGH_FOR_RESULTS_DB = 24.0, 30.0
-_FAR_BELOW = 1 / 16
+_FAR_BELOW = 1 / 16  # a sample with more of the mean power than this is not faint
 # The faint part of a spectrum is its lowest tenth, and a layer's noise should stay well under that.
 _FAINT_SHARE, _MARGIN = 0.1, 8.0
 
 
-def find_faint(bounds: Bounds, seen: Callable[[Node], Statistics | None], squared: Iterable[Node]) -> Refinement:
-    """`squared` are the values that start a chain of powers. `seen` gives the statistics of a value's range anchor."""
-    values, readers, fine_layers = set[Node](), set[Node](), set[Node]()
+def faint_values(ranged: RangeEvidence) -> Iterator[Demand]:
+    """The values with quiet samples, a large offset or small probabilities, and the operators that read them."""
+    bounds, reason = ranged.bounds, "8 bits would drown a faint signal"
     for node in bounds.own_ranges():
-        statistics = seen(node)
-        assert statistics is not None
-        sqnr_db = _faint_sqnr_db(node, statistics, bounds)
-        if sqnr_db < _ENOUGH_DB and (users := [u for u in _readers(node) if not _takes_exponentials(u, node)]):
-            readers.update(users)
-            values.add(node)
+        sqnr_db = _faint_sqnr_db(node, ranged.evidence.seen[node], bounds)
+        if sqnr_db < _ENOUGH_DB and (readers := _readers(node)):
+            yield Demand(node, Need.WIDE_RESULT, reason)
+            yield from demand(Need.WIDE_OPERANDS, readers, reason)
         elif sqnr_db < _ENOUGH_FOR_RESULTS_DB and node in bounds.results.leaving:
-            values.add(node)
-    for value in squared:
+            yield Demand(node, Need.WIDE_RESULT, reason)
+
+
+def faint_spectra(ranged: RangeEvidence) -> Iterator[Demand]:
+    """The layers before a chain of powers, or of floats, whose noise would drown their results' faint part."""
+    bounds, reason = ranged.bounds, "8 bits would drown the faint part of a spectrum"
+    powers = ranged.evidence.demands.needing(Need.LONG_POWER)
+    starts = [x for node in powers for x in Call.of(node).data if x not in powers]
+    for value in (*starts, *bounds.float_chain_operands()):
         for node in _layers_behind(value):
-            layer, result = Layer.of(node), seen(value)
-            if result is not None and (operand := seen(layer.x)) is not None and bounds.holds(layer.x):
-                by_operand, by_weights = _noises(layer, operand, bounds.encoding(layer.x, 8))
-                tolerated = result.quantile(_FAINT_SHARE) / _MARGIN
-                readers.update([node] if max(by_operand, by_weights) > tolerated else [])
-                fine_layers.update([node] if by_weights > tolerated else [])
-    return Refinement(frozenset(values), frozenset(readers), frozenset(fine_layers))
+            layer, result = Layer.of(node), bounds.seen_at_anchor(value)
+            if result is None or (operand := bounds.seen_at_anchor(layer.x)) is None or not bounds.holds(layer.x):
+                continue
+            by_operand, by_weights = _noises(layer, operand, bounds.encoding(layer.x, 8))
+            tolerated = result.quantile(_FAINT_SHARE) / _MARGIN
+            if max(by_operand, by_weights) > tolerated:
+                yield Demand(node, Need.WIDE_OPERANDS, reason)
+            if by_weights > tolerated:
+                yield Demand(node, Need.FINE_WEIGHTS, reason)
 
 
 def _faint_sqnr_db(node: Node, seen: Statistics, bounds: Bounds) -> float:
@@ -54,10 +63,10 @@ def _faint_sqnr_db(node: Node, seen: Statistics, bounds: Bounds) -> float:
     return 10 * math.log10(12 * max(quiet, 1e-60) / bounds.encoding(node, 8).scale ** 2)
 
 
-def _readers(node: Node) -> Iterator[Node]:
-    """Its users, and theirs where they only move it."""
-    for value in reachable([node], lambda each: (user for user in each.users if Meta(user).role is Role.MOVES)):
-        yield from (user for user in value.users if Meta(user).role is not Role.MOVES)
+def _readers(node: Node) -> list[Node]:
+    """What gets the value rounded, perhaps after it is moved."""
+    users = users_through([node], only_moves)
+    return [user for user in users if not only_moves(user) and not _takes_exponentials(user, node)]
 
 
 def _takes_exponentials(user: Node, node: Node) -> bool:

@@ -6,6 +6,7 @@ from torch.fx import Node
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import constant_of, data_of
 from arm_passes.ir.operators import Layer
+from arm_passes.quantize.demands import Need
 from arm_passes.quantize.gptq import covariance_key
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.weights import Filter, quantize_filter
@@ -34,8 +35,7 @@ def can_have_fine_weights(plan: Plan, node: Node) -> bool:
 
 
 def has_fine_weights(plan: Plan, node: Node) -> bool:
-    is_wanted = node in plan.refinement.fine_layers or plan.config.override_of(node) == "a16w16"
-    return is_wanted and can_have_fine_weights(plan, node)
+    return node in plan.demands.needing(Need.FINE_WEIGHTS) and can_have_fine_weights(plan, node)
 
 
 def as_convolution(weight: Tensor) -> Tensor:

@@ -16,22 +16,26 @@ from arm_passes.ir.encoding import Encoding, Role
 from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import data_of, shape_of, size_of
 from arm_passes.ir.operators import Layer, Matmul, Softmax
+from arm_passes.quantize.demands import Demand, Need, Refinement
 from arm_passes.quantize.plan import Plan
-from arm_passes.quantize.refinement import Refinement
 from arm_passes.quantize.sensitivity import Sensitivity
 from arm_passes.quantize.structure import passes_on
 from arm_passes.quantize.timing import PER_ELEMENT, time_of
 from tosa_spec import Npu
 
+# Treatments stop at the first prediction; under the second, dearer ones are taken. Real results are up to 3 dB lower.
 _ENOUGH_DB, _POOR_DB = 28.5, 23.0
 # One percent more time must remove this many percent of the noise.
 _BARGAIN, _BARGAIN_IF_POOR = 2.0, 0.5
 _STRENGTHS = (0.25, 0.5, 0.75)
-_GPTQ_GAIN = 0.5
+_GPTQ_GAIN = 0.5  # the share of the weights' noise that GPTQ is taken to leave
+_REASON = "outliers cause much of the noise"
 
 
 @dataclass(frozen=True)
 class _Treatment:
+    """One way to read an operand, with the noise that it leaves and the time that it adds."""
+
     noise: float
     time: float = 0.0
     change: Refinement = field(default_factory=Refinement)
@@ -59,7 +63,13 @@ def treat_outliers(plan: Plan, nodes: Sequence[Node], sensitivity: Sensitivity, 
     return sum((each.change for each in chosen), Refinement())
 
 
+def _change(need: Need, *nodes: Node, amount: float = 0.0) -> Refinement:
+    return Refinement.of(Demand(node, need, _REASON, amount) for node in nodes)
+
+
 class _NoiseModel:
+    """Predicts the noise at the results, and the time, of each treatment."""
+
     def __init__(self, plan: Plan, sensitivity: Sensitivity, npu: Npu) -> None:
         self._plan, self._sensitivity, self._npu = plan, sensitivity, npu
         self.counted: set[Node] = set()
@@ -87,7 +97,7 @@ class _NoiseModel:
             for layer in sorted(layers, key=by_weights.__getitem__, reverse=True):
                 if plan.config.weight_bits_of(layer) == 8:
                     again = self.time_of(layer, encoding.bits // 8) + size_of(layer) * PER_ELEMENT
-                    last, fine = found[-1], Refinement(fine_layers=frozenset([layer]))
+                    last, fine = found[-1], _change(Need.FINE_WEIGHTS, layer)
                     found.append(_Treatment(last.noise - by_weights[layer], last.time + again, last.change + fine))
         return found
 
@@ -104,7 +114,7 @@ class _NoiseModel:
         for strength in () if reads_wide else _STRENGTHS:
             encoding = plan.smoothing.smoothed(node, 8, strength)
             if encoding.factors and encoding.axis == Layer.of(layers[0]).axis:
-                noise, change = self._read_noise(layers, encoding), Refinement(strengths={node: strength})
+                noise, change = self._read_noise(layers, encoding), _change(Need.SMOOTHING, node, amount=strength)
                 if is_wide or produced.factors:
                     yield encoding, _Treatment(noise + made_noise * is_wide, 0.0, change)
                 else:
@@ -115,7 +125,7 @@ class _NoiseModel:
         for strength in (0.0, *_STRENGTHS):
             encoding = plan.smoothing.smoothed(node, 16, strength)
             if not encoding.factors or (is_private and plan.smoothing.trace(node, encoding)):
-                change = wide + Refinement(readers=frozenset(layers), strengths={node: strength})
+                change = wide + _change(Need.WIDE_OPERANDS, *layers) + _change(Need.SMOOTHING, node, amount=strength)
                 yield encoding, _Treatment(self._read_noise(layers, encoding), time, change)
 
     def at_matmul(self, node: Node) -> list[_Treatment]:
@@ -134,7 +144,7 @@ class _NoiseModel:
                     replace(present, noise=present.noise + noise),
                     replace(widest, time=widest.time + time),
                 )
-        return [present, replace(widest, change=Refinement(readers=frozenset([node])))]
+        return [present, replace(widest, change=_change(Need.WIDE_OPERANDS, node))]
 
     def _has_encoding(self, node: Node) -> bool:
         return node.op != "get_attr" and self._plan.covers(node)
@@ -150,7 +160,7 @@ class _NoiseModel:
         narrow = [each for each in self._narrow_before(node) if each not in self.counted]
         self.counted.update(narrow)
         time = sum(size_of(each) for each in narrow if not passes_on(each)) * PER_ELEMENT / 2
-        return sum(map(self.rounding_noise, narrow)), time, Refinement(values=frozenset([node]))
+        return sum(map(self.rounding_noise, narrow)), time, _change(Need.WIDE_RESULT, node)
 
     def _narrow_before(self, node: Node) -> Iterator[Node]:
         pending, met = [node], {node}

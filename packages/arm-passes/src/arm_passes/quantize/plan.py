@@ -4,38 +4,31 @@ from dataclasses import replace
 
 from torch.fx import Node
 
-from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Encoding, Floats
-from arm_passes.ir.graph import all_nodes
 from arm_passes.ir.nodes import constant_of, is_float
 from arm_passes.ir.operators import Layer
 from arm_passes.ir.program import Program
-from arm_passes.quantize.angles import find_angles
+from arm_passes.quantize import detectors
 from arm_passes.quantize.bounds import Bounds
 from arm_passes.quantize.calibration import Calibration
-from arm_passes.quantize.cells import find_cells
 from arm_passes.quantize.config import QuantizationConfig
-from arm_passes.quantize.faint import find_faint
-from arm_passes.quantize.gates import find_gates
+from arm_passes.quantize.demands import Need, Refinement
+from arm_passes.quantize.evidence import Evidence, RangeEvidence
 from arm_passes.quantize.given import given_encoding, given_grids
-from arm_passes.quantize.masks import find_masks
-from arm_passes.quantize.parts import FLOAT, joined_offsets, joined_widths, rare_labels, uneven_results
-from arm_passes.quantize.powers import PowerChains, power_chains
+from arm_passes.quantize.powers import PowerChains
 from arm_passes.quantize.ranges import Span
-from arm_passes.quantize.refinement import Refinement
-from arm_passes.quantize.residuals import find_residuals
-from arm_passes.quantize.results import Results
-from arm_passes.quantize.scores import find_scores
 from arm_passes.quantize.smoothing import Smoothing
 from arm_passes.quantize.statistics import Statistics
-from arm_passes.quantize.streams import encodings_in_32_bits, find_streams
+from arm_passes.quantize.streams import encodings_in_32_bits
 from arm_passes.quantize.structure import weight_axis
-from arm_passes.quantize.units import RawValues
 from arm_passes.quantize.widths import Widths
 
 
 class Plan:
-    """Each value is produced in the encoding that its users need."""
+    """The encoding of each value in a calibrated program: it runs the detectors, and resolves all demands.
+
+    `added` has the demands of the outlier treatment and of searches. `kernel_bits` is the widest operand of a layer.
+    """
 
     def __init__(
         self,
@@ -43,74 +36,26 @@ class Plan:
         calibration: Calibration,
         config: QuantizationConfig,
         kernel_bits: int,
-        added: Refinement | None = None,
+        added: Refinement,
     ) -> None:
-        self.calibration, added = calibration, added or Refinement()
-        nodes = list(all_nodes(program.module))
-        self._given = given_grids(nodes)
+        evidence = Evidence.of(program, calibration, config)
+        self.calibration, self.nodes, self._kernel_bits = calibration, evidence.nodes, kernel_bits
+        self._given = given_grids(self.nodes)
         # A model's own quantization is kept as it is, and the base profile has no 16-bit layers.
-        self.can_refine = refines = not self._given and kernel_bits == 16
-        seen = calibration.values
-        self._angles = set[Node]() if self._given else find_angles(program, seen)
-        results, masks = Results(nodes, program.outputs), find_masks(nodes, seen)
-        as_integers = _integer_results(program, config, results)
-        joined = {} if self._given else joined_widths(nodes, seen, results, masks, as_integers)
-        self.scores = scores = {} if self._given else find_scores(nodes, program.outputs, seen)
-        self.powers = power_chains(nodes, seen, scores) if refines else PowerChains()
-        ports = zip(program.input_names, program.inputs, strict=True)
-        integer_ports = as_integers | {node for name, node in ports if config.io_of(name) != "float"}
-        streams = find_streams(nodes, calibration) | added.long_sums if refines else set()
-        raw = calibration.raw.beside(integer_ports, self.powers.values | streams) if refines else RawValues()
-        if not raw.in_float.isdisjoint(self.powers.values):
-            self.powers = power_chains([node for node in nodes if node not in raw.in_float], seen, scores)
-        joined |= dict.fromkeys(raw.in_float, FLOAT)
-        in_float_ports = {node: each for node, each in calibration.results.items() if node not in as_integers}
-        uneven = uneven_results(in_float_ports) | joined_offsets(in_float_ports, seen) if refines else {}
-        self.rare = rare_labels(in_float_ports) if refines else set()
-        widest = {node for node, bits in uneven.items() if bits == 32} | (streams - raw.in_float)
-        self.in_32_bits = encodings_in_32_bits(
-            (n for n in nodes if n in widest and n not in self.powers.values), seen, scores
-        )
-        """The layers, sums and products that give 32 bits in an encoding planned for them."""
-        self.extended = (
-            self.powers.values
-            | {node for node, bits in joined.items() if bits == 32}
-            | set(self.in_32_bits)
-            | self.rare
-        )
-        """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
-        apart, in_float = self.extended - self.powers.values, {node for node, bits in joined.items() if bits == FLOAT}
-        in_float.update(calibration.unbounded)
-        self.bounds = Bounds(nodes, calibration, results, self.powers, masks, apart, in_float, scores, added.tight)
-        roots = [x for node in self.powers.values for x in Call.of(node).data if x not in self.powers.values]
-        roots += self.bounds.float_chain_operands()
-        faint = find_faint(self.bounds, self.seen_at_anchor, roots) if refines else Refinement()
-        faint += find_residuals(nodes, seen) if refines else Refinement()
-        self.refinement = faint + raw.refinement + added
-        self.config = config = replace(config, widened=config.widened | self.refinement.readers)
+        self.can_refine = not self._given and kernel_bits == 16
         self._chosen: dict[tuple[Node, int], Encoding] = {}
         self._fixed: dict[Node, Encoding] = {}
-        self.smoothing = Smoothing(calibration, self._per_tensor, not self._given, self.refinement.strengths)
-        coarse = self.smoothing.worth_widening(self.bounds.own_ranges()) if kernel_bits == 16 else set()
-        logits = set() if self._given else (results.logits & results.leaving) - as_integers
-        wide = {*coarse, *self.refinement.values, *joined, *uneven, *logits, *(scores if refines else ())}
-        self.widths = Widths(
-            program,
-            config,
-            kernel_bits,
-            wide,
-            self.extended - {node for node in self.in_32_bits if weight_axis(node) is not None},
-            find_gates(nodes).union(scores) if refines else (),
-        )
-        self.cells = find_cells(program, seen) if refines else {}
-        self.in_32_bits |= self.cells
-        self._kernel_bits = kernel_bits
+
+        evidence = self._detect(evidence, added)
+        self._choose_32_bits(evidence.demands)
+        apart = self.extended - self.powers.values
+        self.bounds = Bounds(self.nodes, calibration, evidence.results, evidence.masks, apart, evidence.demands)
+        self.smoothing = Smoothing(calibration, self._per_tensor, not self._given, added.amounts(Need.SMOOTHING))
+        self._detect_in_ranges(RangeEvidence(evidence, self.bounds, self.smoothing), added)
+        self.config = replace(config, widened=config.widened | self.demands.readers)
+        self.widths = Widths(program, self.config, kernel_bits, self.demands, self.extended - self._long_layers)
         self._settle_interface(program)
-        for node in self.bounds.own_ranges():
-            if node in self.refinement.fine_tables and node not in self._fixed:
-                self._fixed |= self.smoothing.through_gate(node, self.widths)
-            if node not in self._fixed:
-                self._fixed |= self.smoothing.at_producers(node, self.widths)
+        self._smooth_at_producers()
 
     def covers(self, node: Node) -> bool:
         """Whether the value has an encoding."""
@@ -118,18 +63,14 @@ class Plan:
 
     def float_reason(self, node: Node) -> str | None:
         """Why the node is not quantized, if it is not."""
-        if self.config.override_of(node) == "float":
-            return "left in float by an override"
-        if node in self.refinement.floats:
-            return "left in float, since 16 bits miss the accuracy floor"
-        if node in self._angles:
-            return "a table cannot follow a sine or a cosine over the range of the positions"
+        if found := self.demands.needing(Need.FLOAT).get(node):
+            return found.reason
         layer = Layer.match(node) if self._given and weight_axis(node) is not None else None
         if layer and layer.weight_scales is None and layer.x not in self._given:
             return "the model's own quantization left it in float"
         values = [value for value in (node, *node.all_input_nodes) if is_float(value) and value.op != "get_attr"]
         if any(value in self.calibration.unbounded for value in values):
-            return "a state is still growing when the calibration data ends: if it settles, calibrate on longer runs"
+            return detectors.STILL_GROWING
         if not all(map(self.covers, values)):
             return "no one scale can hold the values that calibration saw"
         return None
@@ -171,7 +112,7 @@ class Plan:
         return self.calibration.values.get(node)
 
     def seen_at_anchor(self, node: Node) -> Statistics | None:
-        return self.seen(self.bounds.anchors.get(node, node))
+        return self.bounds.seen_at_anchor(node)
 
     def channel_means(self, node: Node, axis: int) -> Floats | None:
         seen = self.seen(node)
@@ -182,6 +123,47 @@ class Plan:
         """One encoding for values that take each other's place: those of branches, loops and state."""
         spans = [self._span(node, bits) for node in nodes]
         return Encoding.covering(min(low for low, _ in spans), max(high for _, high in spans), bits)
+
+    def _detect(self, evidence: Evidence, added: Refinement) -> Evidence:
+        """Runs the detectors that decide which values have ranges of their own."""
+        evidence = detectors.detect(detectors.FOR_ANY_PROGRAM, evidence)
+        evidence = replace(evidence, demands=evidence.demands + added)
+        if not self._given:
+            evidence = detectors.detect(detectors.FOR_CALIBRATED_SCALES, evidence)
+        return detectors.detect(detectors.FOR_WIDE_LAYERS, evidence) if self.can_refine else evidence
+
+    def _detect_in_ranges(self, ranged: RangeEvidence, added: Refinement) -> None:
+        of_operands = detectors.detect_in_ranges(detectors.OF_OPERANDS if self.can_refine else (), ranged)
+        of_channels = detectors.detect_in_ranges(detectors.OF_CHANNELS if self.can_refine else (), ranged)
+        self.demands = ranged.evidence.demands + of_operands + of_channels
+        """All that is asked of the program."""
+        self.shared = added + of_operands
+        """The demands that other methods take over, if they have the same layers."""
+
+    def _choose_32_bits(self, demands: Refinement) -> None:
+        in_float = demands.needing(Need.FLOAT_VALUE).keys()
+        self.scores = demands.amounts(Need.ROOM)
+        """How many times their calibrated range some values may reach."""
+        self.powers = PowerChains(set(demands.needing(Need.LONG_POWER)), set(demands.needing(Need.END_OF_POWERS)))
+        self.rare = set(demands.needing(Need.LONG_PROBABILITY))
+        long = ((demands.long_sums - in_float) | demands.needing(Need.LONG_RESULT).keys()) - self.powers.values
+        planned = encodings_in_32_bits(filter(long.__contains__, self.nodes), self.calibration.values, self.scores)
+        joined = demands.needing(Need.LONG_JOIN).keys() - in_float
+        self.extended = {*self.powers.values, *self.rare, *planned, *joined}
+        """The values that are computed in 32 bits. Their planned encodings are for users that cannot read those."""
+        self._long_layers = {node for node in planned if weight_axis(node) is not None}
+        """Their sums have 32 bits whatever they read, while the other 32-bit operators need 16-bit operands."""
+        self.cells = {node: Encoding.covering(0, end, 32) for node, end in demands.amounts(Need.LONG_CELL).items()}
+        self.in_32_bits = planned | self.cells
+        """The layers, sums and products that give 32 bits in an encoding planned for them."""
+
+    def _smooth_at_producers(self) -> None:
+        fine_tables = self.demands.fine_tables
+        for node in self.bounds.own_ranges():
+            if node in fine_tables and node not in self._fixed:
+                self._fixed |= self.smoothing.through_gate(node, self.widths)
+            if node not in self._fixed:
+                self._fixed |= self.smoothing.at_producers(node, self.widths)
 
     def _span(self, node: Node, bits: int) -> Span:
         if (constant := constant_of(node)) is not None:
@@ -201,6 +183,8 @@ class Plan:
     def _settle_interface(self, program: Program) -> None:
         """A state keeps one encoding, so that what is not rewritten never drifts."""
         interface = self.config.interface
+        self.states = {node for update in program.state_updates for node in update}
+        """The old and the new value of each state."""
         for name, node in zip(program.output_names, program.outputs, strict=True):
             encoding = interface.encodings.get(name)
             if encoding is not None and self.covers(node) and self.widths.of(node) == encoding.bits:
@@ -211,12 +195,3 @@ class Plan:
             elif self.covers(old) and self.covers(new):
                 shared = self.spanning([old, new], max(self.widths.of(old), self.widths.of(new)))
                 self._fixed |= {old: shared, new: shared}
-
-
-def _integer_results(program: Program, config: QuantizationConfig, results: Results) -> set[Node]:
-    """The values that leave through integer ports. If all ports are integers, all that leave count as such."""
-    if not config.interface.types:
-        return set() if config.io == "float" else results.leaving
-    ports = list(zip(program.output_names, program.outputs, strict=True))
-    in_float = {node for name, node in ports if config.io_of(name) == "float"}
-    return results.leading_to({node for _, node in ports} - in_float)

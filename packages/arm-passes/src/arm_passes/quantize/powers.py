@@ -5,7 +5,7 @@ are computed in 32 bits. All their values are positive, which is why sums keep t
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,21 +28,37 @@ from arm_passes.ir.operators import (
     Reduction,
 )
 from arm_passes.ir.pointwise import Pointwise
+from arm_passes.quantize.demands import Demand, Need, demand
+from arm_passes.quantize.evidence import Evidence
 from arm_passes.quantize.statistics import Statistics
 
 _POSITIVE = np.geomspace(1e-6, 1e4, 41)
 _BOTH_SIGNS = np.concatenate([-_POSITIVE, _POSITIVE])
 # A sum of terms that are not squares needs 32 bits only if its small values are this far below its largest.
 _WIDE_RATIO, _SMALL_SHARE = 256.0, 0.05
+# An operand is too wide for 16 bits if this share of it lies under one step.
 _LOST_SHARE, _LEAST_16_BIT_STEP = 0.25, 2.0**-15
 
 
 @dataclass
 class PowerChains:
+    """The chains of positive values in a program."""
+
     values: set[Node] = field(default_factory=set)
     """Those that are computed in 32 bits."""
     ends: set[Node] = field(default_factory=set)
     """The functions and quotients that bring them back to 16 bits."""
+
+
+def sums_of_powers(evidence: Evidence) -> Iterator[Demand]:
+    """The chains, without the values that are left in float."""
+    scores, in_float = evidence.demands.needing(Need.ROOM), evidence.demands.needing(Need.FLOAT_VALUE)
+    chains = power_chains(evidence.nodes, evidence.seen, scores)
+    if not chains.values.isdisjoint(in_float):
+        chains = power_chains([node for node in evidence.nodes if node not in in_float], evidence.seen, scores)
+    reason = "a sum of powers spans more than 16 bits"
+    yield from demand(Need.LONG_POWER, chains.values, reason)
+    yield from demand(Need.END_OF_POWERS, chains.ends, reason)
 
 
 def power_chains(nodes: Sequence[Node], seen: Mapping[Node, Statistics], scores: Collection[Node]) -> PowerChains:

@@ -3,7 +3,7 @@
 An anomaly score is calibrated on healthy data, as its model was trained, and is there to show values far beyond those.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from torch.fx import Node
@@ -13,15 +13,31 @@ from arm_passes.ir.distances import SquaredDistances
 from arm_passes.ir.nodes import aten, constant_of, is_float, size_of, variable_inputs
 from arm_passes.ir.operators import Arithmetic, AveragePool, Extreme, Reduction
 from arm_passes.ir.pointwise import Pointwise
+from arm_passes.quantize.demands import Demand, Need, demand
+from arm_passes.quantize.evidence import Evidence
 from arm_passes.quantize.powers import degree_of
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.structure import passes_on
 
+# A fault may make a difference, and the signals that are compared, this many times what calibration saw.
 _DIFFERENCE_ROOM, _SIGNAL_ROOM = 12.0, 4.0
-_LEAST_TERMS = 8
+_LEAST_TERMS = 8  # a sum of fewer magnitudes is no norm
+_REASON = "a score needs room for values far beyond those of calibration"
 
 
-def find_scores(nodes: Sequence[Node], outputs: Collection[Node], seen: Mapping[Node, Statistics]) -> dict[Node, float]:
+def room_for_scores(evidence: Evidence) -> list[Demand]:
+    """A score, and the values that it is made from, get ranges beyond what calibration saw."""
+    rooms = _rooms(evidence.nodes, evidence.program.outputs, evidence.seen)
+    return [Demand(node, Need.ROOM, _REASON, room) for node, room in rooms.items()]
+
+
+def wide_scores(evidence: Evidence) -> Iterator[Demand]:
+    """The values that have been given room get 16 bits, since the room takes most of 8."""
+    for need in Need.WIDE_RESULT, Need.WIDE_IF_SMALL:
+        yield from demand(need, evidence.demands.needing(Need.ROOM), _REASON)
+
+
+def _rooms(nodes: Sequence[Node], outputs: Collection[Node], seen: Mapping[Node, Statistics]) -> dict[Node, float]:
     """For a score and the values that it is made from: how many times their calibrated range they may reach."""
     rooms: dict[Node, float] = {}
     scores: set[Node] = set()

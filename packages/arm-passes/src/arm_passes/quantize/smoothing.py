@@ -31,11 +31,13 @@ _ROOM = 3.0
 _ORDINARY_CHANNELS = 0.5
 _RECTIFIED = 1 / 8
 _GATE_TOLERANCE = 1e-4
-_COARSE_DB = 27.0
-_WORTHWHILE_DB = 4.0
+# Smoothing is worth an operation of its own where one scale leaves under the first figure, and it gains the second.
+_COARSE_DB, _WORTHWHILE_DB = 27.0, 4.0
 
 
 class Smoothing:
+    """Chooses a scale for each channel of the values that layers read. `strengths` replace the usual alpha."""
+
     def __init__(
         self,
         calibration: Calibration,

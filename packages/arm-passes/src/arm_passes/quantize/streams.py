@@ -16,20 +16,28 @@ from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import aten, constant_of, source_of
 from arm_passes.ir.operators import Layer, Norm, Permute, Reshape, Slice
 from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.demands import Demand, Need, demand
+from arm_passes.quantize.evidence import Evidence
 from arm_passes.quantize.ranges import MOST_ROOM, MOST_WAKING
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.structure import can_wake, range_donor, weight_axis
 
 # 16 bits leave a row this far below the stream's largest value about 42 dB, and each sum adds as much noise again.
 _WIDEST_RATIO = 512.0
-_QUIET_ROWS = 0.25
+_QUIET_ROWS = 0.25  # the share of the rows that count as quiet
 _CREST = 4.0  # a deviation further above the median is that of outlier channels
 _CARRIERS = {aten.add.Tensor, aten.sub.Tensor, *Reshape.targets, *Permute.targets, *Slice.targets}
 _WEIGHT_GROWTH = 2.0  # a weight of half a step can round to a whole one
 
 
-def find_streams(nodes: Sequence[Node], calibration: Calibration, ratio: float = _WIDEST_RATIO) -> set[Node]:
-    """The sums on the way to a norm that 16 bits cannot serve, and the layers that add to them."""
+def massive_streams(evidence: Evidence) -> list[Demand]:
+    """The streams that 16 bits cannot serve."""
+    members = find_streams(evidence.nodes, evidence.calibration, _WIDEST_RATIO)
+    return demand(Need.LONG_SUM, members, "a few values of a residual stream are massive")
+
+
+def find_streams(nodes: Sequence[Node], calibration: Calibration, ratio: float) -> set[Node]:
+    """The sums on the way to a norm that reach `ratio` times its quiet rows, and the layers that add to them."""
     seen, members = calibration.values, set[Node]()
     for norm in (node for node in nodes if node.target in Norm.targets and node in calibration.probes):
         if not _is_quantized(norm) or (x := source_of(norm)) not in seen:

@@ -20,44 +20,34 @@ from arm_passes.ir.graph import reachable
 from arm_passes.ir.nodes import aten, constant_of, data_of, is_float, size_of, source_of, target_of, variable_inputs
 from arm_passes.ir.pointwise import Pointwise
 from arm_passes.ir.program import Program
-from arm_passes.quantize.parts import has_offsets
-from arm_passes.quantize.refinement import Refinement
+from arm_passes.quantize.structure import has_offsets
 
 _MOVES = ops.Reshape.targets | ops.Permute.targets | ops.Slice.targets | ops.Expand.targets | ops.Cat.targets
 _SCALES = ops.Arithmetic.targets | ops.Quotient.targets | ops.ChannelAffine.targets
 _SHIFTS = {aten.add.Tensor, aten.sub.Tensor, *ops.ChannelAffine.targets, *Pointwise.targets}
-_PREPARES = _MOVES | _SCALES | ops.Reduction.targets | ops.Norm.targets | ops.Clamp.targets | ops.Pad.targets
-_PREPARES |= ops.Extremum.targets | Pointwise.targets
+PREPARES = _MOVES | _SCALES | ops.Reduction.targets | ops.Norm.targets | ops.Clamp.targets | ops.Pad.targets
+PREPARES |= ops.Extremum.targets | Pointwise.targets
+"""The operators with which a model prepares its inputs for the first layers."""
+# These bound the time and the memory that the search for raw values takes.
 _MOST_SAMPLES, _LARGEST_PORT, _MOST_TRIED = 32, 1 << 16, 64
-_LEAST_VALUES = 8
-_FLOAT_NOISE = 1e-6
+_LEAST_VALUES = 8  # fewer say nothing about a channel's deviation
+_FLOAT_NOISE = 1e-6  # a channel that varies less than this is constant
 # A value is as uneven as its reach is times its quietest channel's deviation. Below these, it keeps enough.
 _UNEVEN_FOR_8_BITS, _UNEVEN_FOR_16_BITS = 12.0, 256.0
 _STEPS_IN_8_BITS, _STEPS_IN_16_BITS = 255, 8192  # over the span seen, so with room to spare in the second
+# A rounding harms if it leaves the first layers under the first figure, and has grown by the second on the way.
 _ENOUGH_DB, _MAGNIFIED_DB = 35.0, 3.0
-_OFFSET = 16.0
+_OFFSET = 16.0  # in deviations: a result's channel with such a mean has been brought back to its unit
 
 
 @dataclass(frozen=True)
 class RawValues:
+    """The values at a model's ends whose channels are too uneven for 8 bits."""
+
     wide: frozenset[Node] = frozenset()
     """Those that need 16 bits."""
     in_float: frozenset[Node] = frozenset()
     """Those for which 16 bits are too few."""
-
-    @property
-    def refinement(self) -> Refinement:
-        readers = (user for node in self.wide for user in node.users if user.target in _PREPARES)
-        return Refinement(self.wide, frozenset(readers))
-
-    def beside(self, integer_ports: Collection[Node], in_32_bits: Collection[Node]) -> "RawValues":
-        """Without the floats that would gain nothing: those behind an integer port, or that have 32 bits anyway."""
-        if not self.in_float.isdisjoint(integer_ports):
-            return RawValues(self.wide)
-        kept: set[Node] = set()
-        for node in sorted(self.in_float):
-            kept.update([node] if node not in in_32_bits or not kept.isdisjoint(node.all_input_nodes) else [])
-        return RawValues(self.wide, frozenset(kept))
 
 
 class PortSamples:
@@ -98,7 +88,7 @@ class _Front:
         self.values = {node: ports[node] for node in program.inputs if node in ports}
         for node in program.module.graph.nodes:
             sources = variable_inputs(node)
-            is_simple = node.target in _PREPARES and is_float(node) and 0 < size_of(node) <= _LARGEST_PORT
+            is_simple = node.target in PREPARES and is_float(node) and 0 < size_of(node) <= _LARGEST_PORT
             if is_simple and sources and all(source in self.values for source in sources):
                 self.values[node] = _computed(node, self.values)
 

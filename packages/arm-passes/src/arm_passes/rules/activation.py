@@ -18,6 +18,7 @@ from arm_passes.lowering.operands import Operand, Quantized, Refused
 from arm_passes.lowering.rule import lowers
 from arm_passes.lowering.staircase import climb
 from arm_passes.lowering.tables import tabulate, tabulate_finely
+from arm_passes.quantize.demands import Need
 from arm_passes.quantize.ranges import active_span
 from tosa_spec import DType, Op, Value
 
@@ -68,7 +69,7 @@ def table(lowering: Lowering, node: Node) -> Operand:
     x = lowering.narrowed_for(function, source, out)
     if bits == 16 and seen is not None:
         tolerance = _STEEP_TOLERANCE if function.is_steep else _GENTLE_TOLERANCE
-        is_fine = node in lowering.plan.refinement.fine_tables
+        is_fine = node in lowering.plan.demands.needing(Need.FINE_TABLE)
         return tabulate_finely(lowering.emit, x, function, out, seen, 0.0 if is_fine else tolerance)
     return tabulate(lowering.emit, x, function, out)
 
