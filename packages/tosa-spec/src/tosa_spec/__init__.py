@@ -6,11 +6,11 @@ from .enums import NanMode, Op, ResizeMode, RoundingMode
 from .errors import TosaError, UnpredictableError
 from .files.reader import read_graph
 from .files.writer import write_graph
-from .graph import Graph
 from .interpreter import Interpreter
-from .ir import Operator, TensorType, Value, Variable
+from .ir import Graph, Operator, Value
 from .npus import NPUS, Npu, Prices
 from .specification import Tosa_1_00, Tosa_1_1, TosaSpecification, TosaSpecMapping, tosa_spec_in_set
+from .tensors import TensorType, Variable
 from .text.parser import parse_graph
 from .text.printer import format_graph
 from .verifier import Violation, verify, verify_operator

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from .dtypes import Array
 from .enums import Op
 from .errors import TosaError, UnpredictableError
-from .graph import Graph
-from .ir import Operator, Value, Variable
+from .ir import Graph, Operator, Value
 from .kernels import KERNELS
 from .kernels.kernel import Step
 from .limits import MAX_ITERATIONS
 from .operators import DEFINITIONS
+from .tensors import Variable
 from .verifier import Violation, verify, verify_operator
 
 Observer = Callable[[Value, Array], None]

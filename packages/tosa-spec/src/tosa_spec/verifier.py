@@ -7,8 +7,7 @@ from math import prod
 from .dtypes import DType
 from .enums import Op, RoundingMode
 from .errors import TosaError
-from .graph import Graph
-from .ir import Operator, Value
+from .ir import Graph, Operator, Value
 from .operators import DEFINITIONS, definition_of
 from .operators.definition import Definition
 from .specification import TosaSpecification
@@ -74,7 +73,7 @@ def _operator(operator: Operator, spec: TosaSpecification | None) -> Iterator[st
     yield from malformed
     try:
         definition = definition_of(operator.op)
-        if absent := definition.complete(operator.attrs, operator.inputs).keys() - operator.attrs.keys():
+        if absent := definition.complete(operator.attrs, operator.inputs, Graph).keys() - operator.attrs.keys():
             raise TosaError(f"attribute {', '.join(sorted(absent))} is missing")
         definition.pair(operator.inputs)
         if definition.results not in (None, len(operator.outputs)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dtypes import Array, DType
 from ..errors import TosaError
-from ..ir import TensorType
+from ..tensors import TensorType
 
 
 def pack(data: Array, dtype: DType) -> Array:

@@ -13,11 +13,11 @@ import numpy as np
 from ..dtypes import Array, DType
 from ..enums import NanMode, Op
 from ..errors import TosaError
-from ..graph import Graph
-from ..ir import Operator, TensorType, Value, Variable
+from ..ir import Graph, Operator, Value
 from ..limits import MAX_NESTING
 from ..operators import definition_of
 from ..operators.attributes import ENUMERATIONS, Attribute, Kind
+from ..tensors import TensorType, Variable
 from .decoder import Fields, decode
 from .packing import unpack
 from .schema import ROOT, VERSION
@@ -161,7 +161,7 @@ class _Block:
                 raise TosaError("its attributes are missing")
             fields = record.table("attribute")
             given = {each.name: self._attribute(each, fields, values) for each in definition.attributes}
-            return Operator(op, values, [], definition.complete(given, values))
+            return Operator(op, values, [], definition.complete(given, values, Graph))
         except TosaError as error:
             raise TosaError(f"{op.name}: {error}") from None
 

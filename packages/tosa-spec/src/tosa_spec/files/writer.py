@@ -8,11 +8,11 @@ import numpy as np
 from ..dtypes import Array, DType
 from ..enums import Op
 from ..errors import TosaError
-from ..graph import Graph
-from ..ir import AttributeValue, Operator, Value, Variable
+from ..ir import AttributeValue, Graph, Operator, Value
 from ..naming import Names
 from ..operators import definition_of
 from ..operators.attributes import Kind
+from ..tensors import Variable
 from .encoder import encode
 from .packing import pack
 from .schema import Field, Record
@@ -104,7 +104,7 @@ class _Block:
         op, definition = operator.op, definition_of(operator.op)
         inputs = [self._use(value) for value in operator.inputs]
         outputs = [self._define(value, op.name.lower()) for value in operator.outputs]
-        attrs = definition.complete(operator.attrs, operator.inputs)
+        attrs = definition.complete(operator.attrs, operator.inputs, Graph)
         fields: dict[str, Field] = {}
         for attribute in definition.attributes:
             value = attrs[attribute.name]

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..dtypes import Array, DType
 from ..enums import Op
-from ..ir import Operator, TensorType, Value
+from ..ir import Operator, Value
+from ..tensors import TensorType
 from .kernel import Kernel, Step, data, number, require_fit
 from .windows import padded, padded_image, windows
 

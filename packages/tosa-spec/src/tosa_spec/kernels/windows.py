@@ -7,8 +7,9 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from ..dtypes import Array, DType
-from ..ir import Operator, TensorType
+from ..ir import Operator
 from ..operators.windows import dilation_of, kernel_of
+from ..tensors import TensorType
 
 
 def padded(x: Array, pad: Sequence[int], dtype: DTypeLike, fill: float = 0) -> Array:

@@ -6,17 +6,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from operator import index
-from typing import SupportsFloat, SupportsIndex, cast
+from typing import SupportsFloat, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from ..dtypes import DType
 from ..enums import NanMode, ResizeMode, RoundingMode
 from ..errors import TosaError
-from ..ir import AttributeValue, Variable
+from ..tensors import Variable
+
+PlainValue: TypeAlias = (
+    bool | int | float | str | bytes | tuple[int, ...] | DType | NanMode | ResizeMode | RoundingMode | Variable
+)
+"""The value of any attribute but a graph."""
+G = TypeVar("G")
 
 
 class Kind(Enum):
+    """The type of an attribute's value."""
+
     BOOL = auto()
     INT = auto()
     INTS = auto()
@@ -42,13 +50,17 @@ _CLASSES: dict[Kind, type] = {**ENUMERATIONS, Kind.STRING: str, Kind.BYTES: byte
 
 @dataclass(frozen=True)
 class Attribute:
+    """An attribute that an operator takes. A list of integers may have a fixed `length`."""
+
     name: str
     kind: Kind
-    default: AttributeValue | None = None
+    default: PlainValue | None = None
     length: int | None = None
 
-    def accept(self, given: object, element: DType | None) -> AttributeValue:
+    def accept(self, given: object, element: DType | None, graph: type[G]) -> PlainValue | G:
         """`given` in this attribute's one form; `element` is the type of the operator's first operand."""
+        if self.kind is Kind.GRAPH and isinstance(given, graph):
+            return given
         try:
             return self._convert(given, element)
         except (TypeError, ValueError, OverflowError, TosaError):
@@ -56,7 +68,7 @@ class Attribute:
             count = f"{self.length} " if self.length else ""
             raise TosaError(f"attribute {self.name} takes {count}{wanted}, not {given!r:.80}") from None
 
-    def _convert(self, given: object, element: DType | None) -> AttributeValue:
+    def _convert(self, given: object, element: DType | None) -> PlainValue:
         kind = self.kind
         if kind is Kind.INTS and isinstance(given, Iterable):
             items = tuple(map(_int32, given))
@@ -69,8 +81,8 @@ class Attribute:
         elif kind is Kind.ELEMENT and element and isinstance(given, SupportsFloat):
             stored = element.array(np.asarray(given)).item()
             return float(stored) if element.is_float else int(stored)
-        elif isinstance(given, _CLASSES.get(kind, ())) or (kind is Kind.GRAPH and hasattr(given, "operators")):
-            return cast("AttributeValue", given)
+        elif isinstance(given, _CLASSES.get(kind, ())):
+            return cast("PlainValue", given)
         raise TypeError
 
 

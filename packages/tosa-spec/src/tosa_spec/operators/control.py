@@ -6,34 +6,35 @@ from math import prod
 from ..dtypes import DType
 from ..enums import Op
 from ..errors import TosaError
-from ..ir import Operator, TensorType, Value
+from ..tensors import TensorType
 from .attributes import Attribute, Kind
 from .definition import Definition, Operand
+from .uses import Tensor, Use
 
 
-def _types(values: Sequence[Value]) -> list[TensorType]:
+def _types(values: Sequence[Tensor]) -> list[TensorType]:
     return [value.type for value in values]
 
 
-def _agree(what: str, found: Sequence[Value], expected: Sequence[Value]) -> Iterator[str]:
+def _agree(what: str, found: Sequence[Tensor], expected: Sequence[Tensor]) -> Iterator[str]:
     if _types(found) != _types(expected):
         wanted, got = (", ".join(map(str, _types(values))) for values in (expected, found))
         yield f"{what} must be ({wanted}), not ({got})"
 
 
-def _condition(what: str, values: Sequence[Value]) -> Iterator[str]:
+def _condition(what: str, values: Sequence[Tensor]) -> Iterator[str]:
     if len(values) != 1 or values[0].dtype is not DType.BOOL or prod(values[0].shape) != 1:
         yield f"{what} must be one bool of one element"
 
 
-def _branches(operator: Operator) -> Iterator[str]:
+def _branches(operator: Use) -> Iterator[str]:
     yield from _condition("the condition", operator.inputs[:1])
     for name in ("then_graph", "else_graph"):
         yield from _agree(f"the inputs of {name}", operator.subgraph(name).inputs, operator.inputs[1:])
     yield from _agree("the outputs of else_graph", operator.subgraph("else_graph").outputs, operator.outputs)
 
 
-def _loop(operator: Operator) -> Iterator[str]:
+def _loop(operator: Use) -> Iterator[str]:
     condition, body = operator.subgraphs
     yield from _condition("the output of cond_graph", condition.outputs)
     yield from _agree("the inputs of cond_graph", condition.inputs, operator.inputs)
@@ -41,12 +42,12 @@ def _loop(operator: Operator) -> Iterator[str]:
     yield from _agree("the outputs of body_graph", body.outputs, operator.inputs)
 
 
-def _written_type(operator: Operator) -> Iterator[str]:
+def _written_type(operator: Use) -> Iterator[str]:
     if operator.inputs[0].type != operator.variable.type:
         yield f"variable {operator.variable.name} holds {operator.variable.type}, not {operator.inputs[0].type}"
 
 
-def _declared(operator: Operator) -> list[TensorType]:
+def _declared(operator: Use) -> list[TensorType]:
     if not operator.outputs:
         raise TosaError("the types of the results must be given")
     return _types(operator.outputs)

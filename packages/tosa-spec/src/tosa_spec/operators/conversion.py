@@ -6,23 +6,23 @@ from itertools import permutations, product
 from ..dtypes import Shape
 from ..enums import Op, ResizeMode, RoundingMode
 from ..errors import TosaError
-from ..ir import Operator
 from .attributes import Attribute, Kind
 from .definition import Definition, Operand, extents, parameter, scalar
 from .signatures import BF16, BOOL, FLOATS, FP8S, FP16, FP32, INT8, INT16, INT32, INT48, INTEGERS, SHAPE, signature
+from .uses import Use
 
 MAX_SCALE = 256
 _MAX_IMAGE = 16383
 _MAX_NUMERATOR = 2048
 
 
-def resize_axes(operator: Operator) -> list[tuple[int, int, int, int]]:
+def resize_axes(operator: Use) -> list[tuple[int, int, int, int]]:
     """Numerator, denominator, offset and border, for height and then width."""
     scale, offset, border = extents(operator, 1, 4), extents(operator, 2, 2), extents(operator, 3, 2)
     return [(scale[2 * axis], scale[2 * axis + 1], offset[axis], border[axis]) for axis in range(2)]
 
 
-def _resize_shape(operator: Operator) -> Shape:
+def _resize_shape(operator: Use) -> Shape:
     batch, *sizes, channels = operator.inputs[0].shape
     result = [batch]
     for size, (numerator, denominator, offset, border) in zip(sizes, resize_axes(operator), strict=True):
@@ -35,7 +35,7 @@ def _resize_shape(operator: Operator) -> Shape:
     return (*result, channels)
 
 
-def _resize_rules(operator: Operator) -> Iterator[str]:
+def _resize_rules(operator: Use) -> Iterator[str]:
     x, result = operator.inputs[0], operator.outputs[0]
     if max(x.shape[1:3] + result.shape[1:3]) > _MAX_IMAGE:
         yield f"height and width must be at most {_MAX_IMAGE}"
@@ -50,13 +50,13 @@ def _resize_rules(operator: Operator) -> Iterator[str]:
             yield f"border {border} must be from {-16 * numerator} to {numerator - 1}"
 
 
-def _resize_level(operator: Operator) -> Iterator[str]:
+def _resize_level(operator: Use) -> Iterator[str]:
     for numerator, denominator, _, _ in resize_axes(operator):
         if numerator // denominator > MAX_SCALE:
             yield f"scale {numerator}/{denominator} exceeds {MAX_SCALE}"
 
 
-def _rescale_factors(operator: Operator) -> Iterator[str]:
+def _rescale_factors(operator: Use) -> Iterator[str]:
     x, multiplier, shift = operator.inputs[:3]
     scale32 = bool(operator.attrs["scale32"])
     if multiplier.dtype is not (INT32 if scale32 else INT16):
@@ -76,7 +76,7 @@ def _rescale_factors(operator: Operator) -> Iterator[str]:
         yield "shifts must be from 2 to 62"
 
 
-def _rescale_signs(operator: Operator) -> Iterator[str]:
+def _rescale_signs(operator: Use) -> Iterator[str]:
     unsigned = [operator.attrs["input_unsigned"], operator.attrs["output_unsigned"]]
     if all(unsigned):
         yield "input and output must not both be unsigned"

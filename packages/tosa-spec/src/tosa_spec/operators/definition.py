@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from ..dtypes import DType, Shape
 from ..enums import Op
 from ..errors import TosaError
-from ..ir import AttributeValue, Operator, TensorType, Value
 from ..limits import MAX_RANK
-from .attributes import Attribute
+from ..tensors import TensorType
+from .attributes import Attribute, G, PlainValue
 from .signatures import Signature
+from .uses import Tensor, Use
 
-Rule = Callable[[Operator], Iterable[str]]
+T = TypeVar("T", bound=Tensor)
+Rule = Callable[[Use], Iterable[str]]
 """Yields a sentence for each condition that the operator breaks."""
 
 ANY_RANK = range(MAX_RANK + 1)
@@ -23,6 +26,8 @@ NOT_SCALAR = range(1, MAX_RANK + 1)
 
 @dataclass(frozen=True)
 class Operand:
+    """An operand that an operator takes, and what it must be."""
+
     name: str
     rank: int | range = ANY_RANK
     constant: bool = False  # unless the specification has the `dynamic` extension
@@ -38,21 +43,23 @@ def parameter(name: str) -> Operand:
     return Operand(name, 1, constant=True)
 
 
-def first_shape(operator: Operator) -> Shape:
+def first_shape(operator: Use) -> Shape:
     return operator.inputs[0].shape
 
 
 @dataclass(frozen=True)
 class Definition:
+    """What an operator takes, how its results' types follow from that, and the rules that it must keep."""
+
     op: Op
     operands: Sequence[Operand]
     signatures: Sequence[Signature] = ()  # none: any types
     attributes: Sequence[Attribute] = ()  # in the order of the schema's table
-    shape: Callable[[Operator], Shape] = first_shape  # raises TosaError where there is no result
+    shape: Callable[[Use], Shape] = first_shape  # raises TosaError where there is no result
     rules: Sequence[Rule] = ()
     level_rules: Sequence[Rule] = ()  # those of level 8k
     results: int | None = 1  # None: as many as `types` lists
-    types: Callable[[Operator], list[TensorType]] | None = None  # in place of `signatures` and `shape`
+    types: Callable[[Use], list[TensorType]] | None = None  # in place of `signatures` and `shape`
     extension: str | None = None
 
     @cached_property
@@ -62,13 +69,13 @@ class Definition:
             table.setdefault(signature.inputs, []).append(signature)
         return table
 
-    def candidates(self, inputs: Sequence[Value]) -> Sequence[Signature]:
+    def candidates(self, inputs: Sequence[Tensor]) -> Sequence[Signature]:
         """The signatures that take these operands, the usual one first."""
         dtypes = [value.dtype for value in inputs]
         repeats = self.operands and self.operands[-1].repeated
         return self._by_inputs.get(tuple(dict.fromkeys(dtypes) if repeats else dtypes), ())
 
-    def pair(self, inputs: Sequence[Value]) -> list[tuple[Operand, Value]]:
+    def pair(self, inputs: Sequence[T]) -> list[tuple[Operand, T]]:
         """Each value with the operand that it fills."""
         operands = list(self.operands)
         if operands and operands[-1].repeated:
@@ -78,13 +85,15 @@ class Definition:
             raise TosaError(f"takes the operands ({names}), but has {len(inputs)}")
         return list(zip(operands, inputs, strict=True))
 
-    def complete(self, given: Mapping[str, object], inputs: Sequence[Value]) -> dict[str, AttributeValue]:
-        """All the attributes, each in its one form, with defaults for those not given."""
-        attrs: dict[str, AttributeValue] = {}
+    def complete(
+        self, given: Mapping[str, object], inputs: Sequence[Tensor], graph: type[G]
+    ) -> dict[str, PlainValue | G]:
+        """All the attributes, each in its one form, with defaults for those not given. A body must be a `graph`."""
+        attrs: dict[str, PlainValue | G] = {}
         for attribute in self.attributes:
             name = attribute.name
             if name in given:
-                attrs[name] = attribute.accept(given[name], inputs[0].dtype if inputs else None)
+                attrs[name] = attribute.accept(given[name], inputs[0].dtype if inputs else None, graph)
             elif attribute.default is not None:
                 attrs[name] = attribute.default
             elif name == "acc_type":
@@ -96,7 +105,7 @@ class Definition:
             raise TosaError(f"has no attribute {unknown}; its attributes are: {', '.join(attrs) or 'none'}")
         return attrs
 
-    def check_ranks(self, inputs: Sequence[Value]) -> None:
+    def check_ranks(self, inputs: Sequence[Tensor]) -> None:
         for operand, value in self.pair(inputs):
             rank, allowed = len(value.shape), operand.rank
             if operand.single and value.shape != (1,):
@@ -107,14 +116,14 @@ class Definition:
             elif rank not in allowed:
                 raise TosaError(f"{operand.name} must have rank {allowed[0]} to {allowed[-1]}, not {rank}")
 
-    def infer(self, operator: Operator, out: DType | None = None) -> list[TensorType]:
+    def infer(self, operator: Use, out: DType | None = None) -> list[TensorType]:
         """The types of the results. Illegal element types get a likely answer, and are left to the verifier."""
         self.check_ranks(operator.inputs)
         if self.types:
             return self.types(operator)
         return [TensorType(self.shape(operator), out or self._result_dtype(operator.inputs))] * (self.results or 0)
 
-    def _result_dtype(self, inputs: Sequence[Value]) -> DType:
+    def _result_dtype(self, inputs: Sequence[Tensor]) -> DType:
         if self.op in (Op.CAST, Op.RESCALE):
             raise TosaError("the result's element type must be given")
         if candidates := self.candidates(inputs):
@@ -123,7 +132,7 @@ class Definition:
         return outputs.pop() if len(outputs) == 1 else inputs[self.op is Op.SELECT].dtype
 
 
-def extents(operator: Operator, position: int, length: int | None = None) -> Shape:
+def extents(operator: Use, position: int, length: int | None = None) -> Shape:
     """The numbers in a shape operand."""
     value = operator.inputs[position]
     if value.data is None or value.dtype is not DType.SHAPE:
@@ -133,7 +142,7 @@ def extents(operator: Operator, position: int, length: int | None = None) -> Sha
     return tuple(value.data.tolist())
 
 
-def axis_of(operator: Operator) -> int:
+def axis_of(operator: Use) -> int:
     axis, rank = operator.integer("axis"), len(operator.inputs[0].shape)
     if not 0 <= axis < rank:
         raise TosaError(f"axis {axis} is outside a tensor of rank {rank}")
@@ -143,7 +152,7 @@ def axis_of(operator: Operator) -> int:
 def zero_points(*positions: int) -> Rule:
     """The rule that only int8 has a zero point, for the operands at `positions`."""
 
-    def rule(operator: Operator) -> Iterable[str]:
+    def rule(operator: Use) -> Iterable[str]:
         for position in positions:
             point = operator.inputs[position]
             if point.dtype is not DType.INT8 and point.data is not None and point.data[0] != 0:

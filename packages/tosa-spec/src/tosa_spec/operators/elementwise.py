@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from ..dtypes import Shape
 from ..enums import Op
 from ..errors import TosaError
-from ..ir import Operator
 from .attributes import NAN_MODE, Attribute, Kind
 from .definition import Definition, Operand, parameter, scalar, zero_points
 from .signatures import BOOL, EITHER_PROFILE, FLOATS, INT8, INT16, INT32, INTEGERS, Signature, signature, uniform
+from .uses import Use
 
 
-def _broadcast(operator: Operator) -> Shape:
+def _broadcast(operator: Use) -> Shape:
     shapes = [value.shape for value in operator.inputs[: 3 if operator.op is Op.SELECT else 2]]
     if len(set(shapes)) == 1:
         return shapes[0]
@@ -26,20 +26,20 @@ def _broadcast(operator: Operator) -> Shape:
     return tuple(result)
 
 
-def _clamp_bounds(operator: Operator) -> Iterator[str]:
+def _clamp_bounds(operator: Use) -> Iterator[str]:
     low, high = operator.number("min_val"), operator.number("max_val")
     if not low <= high:
         yield f"min_val {low} must be at most max_val {high}, and neither may be NaN"
 
 
-def _mul_shift(operator: Operator) -> Iterator[str]:
+def _mul_shift(operator: Use) -> Iterator[str]:
     left, _, shift = operator.inputs
     most = 63 if left.dtype is INT32 else 0
     if shift.data is not None and not 0 <= shift.data[0] <= most:
         yield f"the shift of {left.dtype} must be {'0 to 63' if most else '0'}, not {shift.data[0]}"
 
 
-def _table_length(operator: Operator) -> Iterator[str]:
+def _table_length(operator: Use) -> Iterator[str]:
     x, table = operator.inputs
     length = 256 if x.dtype is INT8 else 513
     if table.shape != (length,):

@@ -5,7 +5,6 @@ from math import prod
 from ..dtypes import Shape
 from ..enums import Op
 from ..errors import TosaError
-from ..ir import Operator
 from .attributes import AXIS, Attribute, Kind
 from .definition import NOT_SCALAR, Definition, Operand, axis_of, extents, parameter, scalar
 from .signatures import (
@@ -23,9 +22,10 @@ from .signatures import (
     signature,
     uniform,
 )
+from .uses import Use
 
 
-def _concat(operator: Operator) -> Shape:
+def _concat(operator: Use) -> Shape:
     first, axis = operator.inputs[0].shape, axis_of(operator)
     before, after = first[:axis], first[axis + 1 :]
     for value in operator.inputs:
@@ -34,7 +34,7 @@ def _concat(operator: Operator) -> Shape:
     return (*before, sum(value.shape[axis] for value in operator.inputs), *after)
 
 
-def _pad(operator: Operator) -> Shape:
+def _pad(operator: Use) -> Shape:
     shape = operator.inputs[0].shape
     padding = extents(operator, 1, 2 * len(shape))
     if min(padding) < 0:
@@ -42,19 +42,19 @@ def _pad(operator: Operator) -> Shape:
     return tuple(size + padding[2 * axis] + padding[2 * axis + 1] for axis, size in enumerate(shape))
 
 
-def _reshape(operator: Operator) -> Shape:
+def _reshape(operator: Use) -> Shape:
     old, new = operator.inputs[0].shape, extents(operator, 1)
     if len(new) > NOT_SCALAR[-1] or min(new, default=1) < 0 or prod(old) != prod(new):
         raise TosaError(f"{list(new)!s:.80} is not a shape with the {prod(old)} elements of {list(old)}")
     return new
 
 
-def _reverse(operator: Operator) -> Shape:
+def _reverse(operator: Use) -> Shape:
     axis_of(operator)
     return operator.inputs[0].shape
 
 
-def _slice(operator: Operator) -> Shape:
+def _slice(operator: Use) -> Shape:
     shape = operator.inputs[0].shape
     starts, sizes = extents(operator, 1, len(shape)), extents(operator, 2, len(shape))
     if not all(0 <= start < start + size <= whole for start, size, whole in zip(starts, sizes, shape, strict=True)):
@@ -62,7 +62,7 @@ def _slice(operator: Operator) -> Shape:
     return sizes
 
 
-def _tile(operator: Operator) -> Shape:
+def _tile(operator: Use) -> Shape:
     shape = operator.inputs[0].shape
     multiples = extents(operator, 1, len(shape))
     if min(multiples) < 1:
@@ -70,21 +70,21 @@ def _tile(operator: Operator) -> Shape:
     return tuple(size * times for size, times in zip(shape, multiples, strict=True))
 
 
-def _transpose(operator: Operator) -> Shape:
+def _transpose(operator: Use) -> Shape:
     shape, perms = operator.inputs[0].shape, operator.integers("perms")
     if sorted(perms) != list(range(len(shape))):
         raise TosaError(f"perms {list(perms)} must name each of the {len(shape)} axes once")
     return tuple(shape[axis] for axis in perms)
 
 
-def _gather(operator: Operator) -> Shape:
+def _gather(operator: Use) -> Shape:
     (batch, _, channels), indices = operator.inputs[0].shape, operator.inputs[1].shape
     if indices[0] != batch:
         raise TosaError(f"the values have batch {batch}, but the indices {indices[0]}")
     return (*indices, channels)
 
 
-def _scatter(operator: Operator) -> Shape:
+def _scatter(operator: Use) -> Shape:
     values, updates = operator.inputs[0].shape, operator.inputs[2].shape
     if updates != _gather(operator):
         raise TosaError(f"input must have shape {list(_gather(operator))}, not {list(updates)}")

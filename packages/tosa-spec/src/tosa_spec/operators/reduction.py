@@ -2,13 +2,13 @@
 
 from ..dtypes import DType, Shape
 from ..enums import Op
-from ..ir import Operator
 from .attributes import AXIS, NAN_MODE, Attribute
 from .definition import NOT_SCALAR, Definition, Operand, axis_of
 from .signatures import BOOL, FLOATS, FP8S, INT8, INT16, INT32, INTEGERS, signature, uniform
+from .uses import Use
 
 
-def _collapsed(operator: Operator) -> Shape:
+def _collapsed(operator: Use) -> Shape:
     shape, axis = operator.inputs[0].shape, axis_of(operator)
     kept = () if operator.op is Op.ARGMAX else (1,)
     return shape[:axis] + kept + shape[axis + 1 :]

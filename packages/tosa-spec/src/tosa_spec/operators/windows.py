@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from ..dtypes import DType, Shape
 from ..enums import Op
 from ..errors import TosaError
-from ..ir import Operator
 from .attributes import NAN_MODE, Attribute, Kind
 from .definition import Definition, Operand, scalar, zero_points
 from .signatures import BF16, FLOATS, FP8S, FP16, FP32, INT4, INT8, INT16, INT32, INT48, signature, uniform
+from .uses import Use
 
 MAX_KERNEL = MAX_STRIDE = 8192
 
 
-def kernel_of(operator: Operator) -> Shape:
+def kernel_of(operator: Use) -> Shape:
     """The spatial extents of a pool's window or a convolution's weights."""
     if "kernel" in operator.attrs:
         return operator.integers("kernel")
@@ -21,7 +21,7 @@ def kernel_of(operator: Operator) -> Shape:
     return weight[:2] if operator.op is Op.DEPTHWISE_CONV2D else weight[1:-1]
 
 
-def dilation_of(operator: Operator) -> Shape:
+def dilation_of(operator: Use) -> Shape:
     return operator.integers("dilation") if "dilation" in operator.attrs else (1, 1)
 
 
@@ -31,7 +31,7 @@ def _at_least(least: int, **attributes: Sequence[int]) -> None:
             raise TosaError(f"{name} {list(numbers)} must be at least {least}")
 
 
-def _slide(operator: Operator, channels: int) -> Shape:
+def _slide(operator: Use, channels: int) -> Shape:
     batch, *sizes, _ = operator.inputs[0].shape
     kernel, dilation = kernel_of(operator), dilation_of(operator)
     stride, pad = operator.integers("stride"), operator.integers("pad")
@@ -48,11 +48,11 @@ def _slide(operator: Operator, channels: int) -> Shape:
     return (*result, channels)
 
 
-def _pool_shape(operator: Operator) -> Shape:
+def _pool_shape(operator: Use) -> Shape:
     return _slide(operator, operator.inputs[0].shape[3])
 
 
-def _output_channels(operator: Operator) -> int:
+def _output_channels(operator: Use) -> int:
     image, weight, bias = (value.shape for value in operator.inputs[:3])
     depthwise = operator.op is Op.DEPTHWISE_CONV2D
     taken, made = (weight[2], weight[2] * weight[3]) if depthwise else (weight[-1], weight[0])
@@ -63,11 +63,11 @@ def _output_channels(operator: Operator) -> int:
     return made
 
 
-def _convolution_shape(operator: Operator) -> Shape:
+def _convolution_shape(operator: Use) -> Shape:
     return _slide(operator, _output_channels(operator))
 
 
-def _transposed_shape(operator: Operator) -> Shape:
+def _transposed_shape(operator: Use) -> Shape:
     batch, *sizes, _ = operator.inputs[0].shape
     kernel, stride, pad = kernel_of(operator), operator.integers("stride"), operator.integers("out_pad")
     _at_least(1, stride=stride)
@@ -77,13 +77,13 @@ def _transposed_shape(operator: Operator) -> Shape:
     return (batch, *grown, _output_channels(operator))
 
 
-def _pad_inside_kernel(operator: Operator) -> Iterator[str]:
+def _pad_inside_kernel(operator: Use) -> Iterator[str]:
     kernel, pad = kernel_of(operator), operator.integers("pad")
     if any(amount >= kernel[side // 2] for side, amount in enumerate(pad)):
         yield f"pad {list(pad)} must be smaller than the kernel {list(kernel)}"
 
 
-def _window_level(operator: Operator) -> Iterator[str]:
+def _window_level(operator: Use) -> Iterator[str]:
     spans = [size * step for size, step in zip(kernel_of(operator), dilation_of(operator), strict=True)]
     pad = operator.integers("out_pad" if operator.op is Op.TRANSPOSE_CONV2D else "pad")
     limits = (
@@ -96,14 +96,14 @@ def _window_level(operator: Operator) -> Iterator[str]:
             yield f"{name} {list(numbers)} exceeds {limit}"
 
 
-def _matmul_shape(operator: Operator) -> Shape:
+def _matmul_shape(operator: Use) -> Shape:
     left, right = operator.inputs[0].shape, operator.inputs[1].shape
     if left[0] != right[0] or left[2] != right[1]:
         raise TosaError(f"operands must be [N,H,C] and [N,C,W], not {list(left)} and {list(right)}")
     return (left[0], left[1], right[2])
 
 
-def _fft_shape(operator: Operator) -> Shape:
+def _fft_shape(operator: Use) -> Shape:
     batch, height, width = shape = operator.inputs[0].shape
     if height.bit_count() != 1 or width.bit_count() != 1:
         raise TosaError(f"height {height} and width {width} must be powers of two")
@@ -112,7 +112,7 @@ def _fft_shape(operator: Operator) -> Shape:
     return shape if operator.op is Op.FFT2D else (batch, height, width // 2 + 1)
 
 
-def _fft_level(operator: Operator) -> Iterator[str]:
+def _fft_level(operator: Use) -> Iterator[str]:
     if max(operator.inputs[0].shape[1:]) > MAX_KERNEL:
         yield f"height and width must be at most {MAX_KERNEL}"
 

@@ -8,10 +8,10 @@ import numpy as np
 from ..dtypes import Array, DType
 from ..errors import TosaError
 from ..files.packing import unpack
-from ..graph import Graph
-from ..ir import TensorType, Value, Variable
+from ..ir import Graph, Value
 from ..operators import DEFINITIONS
 from ..operators.attributes import ENUMERATIONS, Kind
+from ..tensors import TensorType, Variable
 from .tokens import Tokens, unexpected
 
 _DTYPES = {str(dtype): dtype for dtype in DType}

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..dtypes import Array, DType
 from ..files.packing import pack
-from ..graph import Graph
-from ..ir import AttributeValue, Operator, Value, Variable
+from ..ir import AttributeValue, Graph, Operator, Value
 from ..naming import Names
 from ..operators import definition_of
+from ..tensors import Variable
 
 PLAIN_NAME = re.compile(r"[A-Za-z0-9_.]+")
 _MOST_LISTED = 64

@@ -1,0 +1,53 @@
+"""The types of tensors, and the variables that hold a tensor from one run to the next."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from .dtypes import Array, DType, Shape
+from .errors import TosaError
+from .limits import MAX_ELEMENTS, MAX_RANK
+
+
+class TensorType(NamedTuple):
+    """A static shape and an element type."""
+
+    shape: Shape
+    dtype: DType
+
+    def check_limits(self) -> None:
+        """Refuse a tensor that this package does not handle."""
+        if len(self.shape) > MAX_RANK:
+            raise TosaError(f"rank {len(self.shape)} exceeds the limit of {MAX_RANK}")
+        if self.dtype is DType.SHAPE and len(self.shape) != 1:
+            raise TosaError(f"a shape has rank 1, unlike {self}")
+        if min(self.shape, default=0) < 0:
+            raise TosaError(f"{self} has a negative dimension; shapes must be static")
+        if prod(filter(None, self.shape)) > MAX_ELEMENTS:
+            raise TosaError(f"{self} exceeds the limit of {MAX_ELEMENTS} elements")
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    """State that outlives a run. VARIABLE_READ and VARIABLE_WRITE hold it in their `variable` attribute."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    initial: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.shape = tuple(self.shape)
+        if self.dtype is DType.SHAPE:
+            raise TosaError(f"variable '{self.name}' must be a tensor, not a shape")
+        if self.initial is not None:
+            self.initial = self.dtype.array(self.initial)
+            if self.initial.shape != self.shape:
+                raise TosaError(f"variable '{self.name}' is {self.type}, but starts as {list(self.initial.shape)}")
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
