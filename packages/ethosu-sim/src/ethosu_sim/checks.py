@@ -29,7 +29,7 @@ _OVERLAP_EFFORT = 100_000
 
 @dataclass
 class _Accesses:
-    """Those of a DMA, or of a whole chain of kernels."""
+    """The reads and writes of a DMA, or of a whole chain of kernels."""
 
     name: str
     reads: list[Span] = field(default_factory=list)
@@ -37,7 +37,7 @@ class _Accesses:
 
 
 class Checker:
-    """Follows one run. Its shadow of the memory holds zero for each byte that has been written."""
+    """Checks the accesses of one run. Its shadow of the memory holds zero for each byte that has been written."""
 
     def __init__(self, npu: Npu, weights: Array) -> None:
         self._npu, self._shadow = npu, Memory(np.zeros_like(weights), None)

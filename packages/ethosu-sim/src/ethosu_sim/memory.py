@@ -73,9 +73,10 @@ def check_bounds(span: Span, sizes: Mapping[int, int], writing: bool) -> None:
 
 
 class Memory:
-    """Regions grow as they are reached, so a size that a payload merely claims costs nothing.
+    """The bytes of each region during one run.
 
-    New bytes are noise, or with no generator all ones.
+    Regions grow as they are reached, so a size that a payload merely claims costs nothing. New bytes are noise, or with
+    no generator all ones.
     """
 
     def __init__(self, weights: Array, noise: np.random.Generator | None) -> None:

@@ -35,7 +35,10 @@ class Port:
 
 @dataclass(frozen=True)
 class Payload:
-    """`commands` starts with the driver's header. The weights are region 0, and the scratch is region 1."""
+    """A command stream with its weights, its scratch size and its ports.
+
+    `commands` starts with the driver's header. The weights are region 0, and the scratch is region 1.
+    """
 
     commands: Bytes
     weights: Bytes

@@ -20,7 +20,7 @@ _BRANCH_BYTES = 8
 
 @dataclass(frozen=True)
 class Wait:
-    """Until at most so many DMAs, or kernels, are still running."""
+    """A command that waits until at most so many DMAs, or kernels, are still running."""
 
     for_dmas: bool
     most: int
@@ -38,7 +38,10 @@ class Block:
 
 @dataclass
 class Program:
-    """What an operation does depends on registers that were set before a branch, so blocks are translated on demand."""
+    """A command stream as blocks of operations.
+
+    What an operation does depends on registers that were set before a branch, so blocks are translated on demand.
+    """
 
     stream: CommandStream
     sizes: Mapping[int, int]

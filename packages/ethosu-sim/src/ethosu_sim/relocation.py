@@ -42,9 +42,10 @@ class _Operation:
 
 
 class Relocation:
-    """`pieces` are the ranges of the weights that the commands read. Each can be moved by itself.
+    """Rewrites a command stream for new addresses of its weights.
 
-    Raises `SimulatorError` for a stream with branches, in which a register's value depends on the way taken.
+    `pieces` are the ranges of the weights that the commands read. Each can be moved by itself. Raises `SimulatorError`
+    for a stream with branches, in which a register's value depends on the way taken.
     """
 
     def __init__(self, commands: Bytes, weights: Bytes) -> None:

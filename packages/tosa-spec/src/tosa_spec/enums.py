@@ -4,16 +4,22 @@ from enum import Enum, auto
 
 
 class ResizeMode(Enum):
+    """How RESIZE finds a value between two pixels."""
+
     NEAREST = 1
     BILINEAR = 2
 
 
 class NanMode(Enum):
+    """Whether a maximum, a minimum or a clamp passes NaN on or ignores it."""
+
     PROPAGATE = 1
     IGNORE = 2
 
 
 class RoundingMode(Enum):
+    """How RESCALE rounds."""
+
     SINGLE_ROUND = 1
     INEXACT_ROUND = 2
     DOUBLE_ROUND = 3

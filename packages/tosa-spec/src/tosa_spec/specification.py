@@ -108,7 +108,7 @@ class TosaSpecification(ABC):
 
 
 class Tosa_1_00(TosaSpecification):
-    """TOSA 1.0."""
+    """A specification of TOSA 1.0."""
 
     release = (1, 0)
     valid_extensions = MappingProxyType(
@@ -129,7 +129,7 @@ class Tosa_1_00(TosaSpecification):
 
 
 class Tosa_1_1(Tosa_1_00):
-    """TOSA 1.1. Graphs are limited to the operators and types of 1.0."""
+    """A specification of TOSA 1.1. Graphs are limited to the operators and types of 1.0."""
 
     release = (1, 1)
     valid_extensions = MappingProxyType(

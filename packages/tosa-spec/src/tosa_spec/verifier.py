@@ -1,4 +1,4 @@
-"""Is this graph legal for this specification?"""
+"""Checks that a graph is legal for a specification."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

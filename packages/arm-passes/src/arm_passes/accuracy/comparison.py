@@ -28,7 +28,10 @@ _SILENT = 1e-10
 
 
 class OutputComparison:
-    """The graph of `program`, a canonical one, shows which outputs are joined, ranked or a classifier's scores."""
+    """Adds up how far each output of a program is from the reference's.
+
+    The graph of `program`, a canonical one, shows which outputs are joined, ranked or a classifier's scores.
+    """
 
     def __init__(self, program: Program) -> None:
         self._outputs = list(map(_Output, output_structures(program)))

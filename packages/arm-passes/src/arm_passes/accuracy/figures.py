@@ -35,7 +35,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Agreement:
-    """Of `count` discrete results, the program gives `same` as the reference does."""
+    """How often the program gives the reference's discrete results: `same` times of `count`."""
 
     kind: Literal["values", "rare_values", "set", "top_class"]
     same: int
@@ -69,7 +69,10 @@ class SampleFigures:
 
 @dataclass(frozen=True)
 class OutputAccuracy:
-    """`whole`, `samples` and `worst_channel` are None without finite values to measure. `parts` is worst first."""
+    """All the figures of one output.
+
+    `whole`, `samples` and `worst_channel` are None without finite values to measure. `parts` is worst first.
+    """
 
     whole: Part | None
     samples: SampleFigures | None

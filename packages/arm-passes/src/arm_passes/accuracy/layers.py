@@ -28,9 +28,10 @@ from arm_passes.quantize.structure import range_donor
 
 @dataclass(frozen=True)
 class LayerError:
-    """`sqnr_db` is that of an operator's result, with the errors of all before it.
+    """The error of one of the model's operators.
 
-    `added_db` is the SQNR that the model's results would have if this operator's own error were the only one.
+    `sqnr_db` is that of an operator's result, with the errors of all before it. `added_db` is the SQNR that the model's
+    results would have if this operator's own error were the only one.
     """
 
     origin: Origin
@@ -67,7 +68,7 @@ def greatest_losses(program: Program, errors: Iterable[LayerError], output: int)
 
 
 class _LoweredErrors(Errors[Origin]):
-    """An operator's own error is its integer result, less its float result on the same operands."""
+    """Each operator's own error: its integer result, less its float result on the same operands."""
 
     def __init__(self, program: Program, lowered: LoweredProgram) -> None:
         results = (item for delegate in lowered.delegates for item in delegate.results.items())

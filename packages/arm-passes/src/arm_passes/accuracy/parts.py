@@ -36,7 +36,7 @@ _TINY = np.finfo(np.float64).tiny
 
 
 class Sums:
-    """For each element of an output, sums over the samples."""
+    """The sums of signal and noise over the samples, for each element of an output."""
 
     def __init__(self, like: Array) -> None:
         self.total, self.power, self.noise, self.peak_noise = (np.zeros_like(like) for _ in range(4))

@@ -23,7 +23,10 @@ from arm_passes.quantize.structure import passes_on, range_donor, weight_axis
 
 @dataclass(frozen=True)
 class Saturation:
-    """Of an operator's `count` values, `saturated` were clipped. `sqnr_db` counts only the error of that clipping."""
+    """How much of a value was clipped.
+
+    Of an operator's `count` values, `saturated` were clipped. `sqnr_db` counts only the error of that clipping.
+    """
 
     origin: Origin
     input_name: str | None

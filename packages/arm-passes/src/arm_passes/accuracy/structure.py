@@ -62,7 +62,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Ranking:
-    """A top-k or a sort has ordered `sets` sets of `length` entries along `axis`. With `is_whole`, it dropped none."""
+    """The order that a top-k or a sort gave `sets` sets of `length` entries along `axis`. `is_whole` if all stay."""
 
     axis: int
     length: int
@@ -72,6 +72,8 @@ class Ranking:
 
 @dataclass(frozen=True, eq=False)
 class OutputStructure:
+    """What one output is made of, and what kind of values it holds."""
+
     pieces: list[Piece]
     labels: Array | None
     """For a joined output, each element's place in `pieces`. It is -1 for a constant."""

@@ -12,7 +12,7 @@ from arm_passes.ir.graph import placeholders_of
 
 @dataclass(frozen=True)
 class ModelInput:
-    """`path` leads from a dictionary of the model's arguments down to it."""
+    """One flattened input. `path` leads from a dictionary of the model's arguments down to it."""
 
     name: str
     node: Node

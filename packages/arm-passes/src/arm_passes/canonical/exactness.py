@@ -1,4 +1,4 @@
-"""Where the last bit of a float decides a result: before it is rounded to a whole number, or compared."""
+"""Finds where the last bit of a float decides a result: before it is rounded to a whole number, or compared."""
 
 import torch
 from torch.fx import Node

@@ -12,7 +12,7 @@ from arm_passes.ir.operators import Arithmetic, Reduction
 
 
 class RecognizeNormsPass(BuilderPass):
-    """`x * rsqrt(mean(x ** 2) + eps)` is an RMS norm, and a layer norm if `x` is `y - mean(y)`."""
+    """Replaces `x * rsqrt(mean(x ** 2) + eps)` by an RMS norm, or by a layer norm if `x` is `y - mean(y)`."""
 
     _passes_ordered_after = frozenset({ExpandForFloatPass})
     target_ops = frozenset({aten.mul.Tensor})

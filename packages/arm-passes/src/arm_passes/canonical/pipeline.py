@@ -1,4 +1,4 @@
-"""From an exported program to the canonical one."""
+"""Runs the passes that make the canonical program of an exported one."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence

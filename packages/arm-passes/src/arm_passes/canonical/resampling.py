@@ -19,7 +19,10 @@ _PROBES_AT_ONCE = 64
 
 
 class Taps(NamedTuple):
-    """Result `j` is the sum of `weights[j]` times the values from `starts[j]` on. The starts never fall."""
+    """A filter that resamples one axis.
+
+    Result `j` is the sum of `weights[j]` times the values from `starts[j]` on. The starts never fall.
+    """
 
     starts: Tensor
     weights: Tensor

@@ -29,12 +29,16 @@ class Slot:
 
 
 class Step(NamedTuple):
+    """One ATen call in a recipe."""
+
     op: Operator
     args: list[object]
     kwargs: dict[str, object]
 
 
 class Recipe(NamedTuple):
+    """The calls that a decomposition makes, and its result in terms of theirs."""
+
     steps: list[Step]
     result: object
 

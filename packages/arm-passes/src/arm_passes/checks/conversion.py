@@ -1,4 +1,4 @@
-"""Between the inputs that the PyTorch model takes and those of the float program."""
+"""Converts between the inputs that the PyTorch model takes and those of the float program."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

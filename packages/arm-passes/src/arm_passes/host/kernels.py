@@ -53,7 +53,10 @@ _TENSOR_OPTIONS = frozenset({"dtype", "layout", "device", "pin_memory"})
 
 @dataclass(frozen=True)
 class Kernel:
-    """`name` is the runtime's, and `parameters` are those of its schema, without the outputs."""
+    """A portable kernel, with the element types that it accepts.
+
+    `name` is the runtime's, and `parameters` are those of its schema, without the outputs.
+    """
 
     name: str
     parameters: tuple[torch.Argument, ...]

@@ -1,4 +1,4 @@
-"""Between the arguments and results of a model, and the flat tensors of its program."""
+"""Converts between the arguments and results of a model, and the flat tensors of its program."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,10 @@ from arm_passes.errors import ArmPassError
 
 @dataclass(frozen=True)
 class CallingConvention:
-    """`shapes` has the tensor inputs by name. The other leaves are fixed, and kept by their position."""
+    """How a model's arguments and results map to flat tensors.
+
+    `shapes` has the tensor inputs by name. The other leaves are fixed, and kept by their position.
+    """
 
     in_spec: TreeSpec
     out_spec: TreeSpec

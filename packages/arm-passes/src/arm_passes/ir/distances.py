@@ -16,5 +16,7 @@ def squared_distances(x: Tensor, y: Tensor) -> Tensor:
 
 
 class SquaredDistances(OnTensor, ops=[squared_distances]):
+    """The squared distance from each point of `x` to each point of `y`."""
+
     y: Data
     role, channel_axis, is_core = Role.AMPLIFIES, -1, False

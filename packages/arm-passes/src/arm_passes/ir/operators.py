@@ -206,7 +206,10 @@ class AveragePool(Pool, ops=[aten.avg_pool2d.default]):
 
 
 class Resize(OnTensor, ops=[aten.upsample_bilinear2d.default]):
-    """The other arguments are, if it is bilinear, whether corners align; then a scale or None for each side."""
+    """A nearest or bilinear resize.
+
+    The other arguments are, if it is bilinear, whether corners align; then a scale or None for each side.
+    """
 
     size: Ints
     channel_axis = 1
@@ -278,11 +281,11 @@ class Jumping(Function, ops=[aten.sign.default, aten.div.Scalar_mode, *_named("r
 
 
 class Rounding(Jumping, ops=_named("ceil floor round trunc")):
-    """It leaves an integer operand as it is."""
+    """A rounding to a whole number. It leaves an integer operand as it is."""
 
 
 class FloatFunction(Function, ops=_named(_GENTLE)):
-    """It converts an integer operand to float."""
+    """A function of one value that converts an integer operand to float."""
 
 
 class SteepFunction(FloatFunction, ops=_named(_STEEP)):
@@ -372,13 +375,13 @@ class Quotient(Binary, ops=[aten.div.Tensor]):
 
 
 class Angle(Binary, ops=[aten.atan2.default]):
-    """That of a point, where `x` is the first argument: the height."""
+    """The angle of a point, where `x` is the first argument: the height."""
 
     role, is_steep = Role.AMPLIFIES, True
 
 
 class FloatRest(Binary, ops=[aten.fmod.Tensor]):
-    """Only for targets with floats."""
+    """The remainder of a division of floats. Only targets with floats have it."""
 
 
 class RoundedDivision(Binary, ops=[aten.div.Tensor_mode, aten.remainder.Tensor]):

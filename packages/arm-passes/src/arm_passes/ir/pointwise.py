@@ -29,6 +29,8 @@ class Earlier:
 
 @dataclass(frozen=True, eq=False)
 class Expression:
+    """A function of one value, as the pointwise calls that compute it."""
+
     steps: tuple[tuple[Operator, Sequence[Argument], dict[str, Argument]], ...]
 
     @property
@@ -63,6 +65,8 @@ def pointwise(x: Tensor, expression: Expression) -> Tensor:
 
 
 class Pointwise(OnTensor, ops=[pointwise]):
+    """Applies an expression to each element."""
+
     expression: Expression
     is_core = False
 

@@ -15,6 +15,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Registry(dict[Operator, Callable[..., R]]):
+    """One function for each of some operators."""
+
     def register(self, *ops: Operator, with_operator: bool = False) -> Callable[[F], F]:
         """`with_operator` passes the function the operator, before its other arguments."""
 

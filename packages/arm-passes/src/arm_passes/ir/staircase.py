@@ -24,7 +24,10 @@ JUMPS = {*_ROUNDINGS, *_REMAINDERS, aten.div.Scalar_mode}
 
 @dataclass(frozen=True)
 class Staircase:
-    """`rounding(gain * x + offset)` or, with a `modulus`, that times what the rounding leaves over."""
+    """A function that rounds a linear function of its operand.
+
+    `rounding(gain * x + offset)` or, with a `modulus`, that times what the rounding leaves over.
+    """
 
     gain: float
     offset: float

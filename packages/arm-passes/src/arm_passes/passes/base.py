@@ -45,6 +45,8 @@ class NodeMetadata(dict[str, object]):
 
 
 class PassResult(NamedTuple):
+    """The graph that a pass ran on, and whether it changed."""
+
     graph_module: GraphModule
     modified: bool
 

@@ -13,7 +13,7 @@ AfterPass: TypeAlias = Callable[[str, float, GraphModule], None]
 
 
 class ArmPassManager:
-    """A pipeline. It never reorders its passes."""
+    """A pipeline of passes. It never reorders them."""
 
     def __init__(self, passes: Iterable[ArmPass] = (), after_pass: AfterPass | None = None) -> None:
         self.passes = list(passes)

@@ -17,7 +17,10 @@ PIXELS = Encoding.covering(0, 1, 8)
 
 @dataclass(frozen=True)
 class Normalization:
-    """The model takes `(pixel / 255 - mean) / std`. Each has one value, or one for each channel on axis 1."""
+    """How pixels become a model's input.
+
+    The model takes `(pixel / 255 - mean) / std`. Each has one value, or one for each channel on axis 1.
+    """
 
     mean: tuple[float, ...]
     std: tuple[float, ...]

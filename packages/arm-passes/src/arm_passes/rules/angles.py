@@ -1,4 +1,4 @@
-"""The angle of a point, without comparisons, which the U55 lacks."""
+"""Lowers the angle of a point without comparisons, which the U55 lacks."""
 
 import math
 

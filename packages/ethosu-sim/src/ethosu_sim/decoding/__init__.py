@@ -1,4 +1,4 @@
-"""From the registers of one operation to the units that carry it out."""
+"""Decodes the registers of one operation into the units that carry it out."""
 
 from ethosu_sim.decoding.common import Repeat
 from ethosu_sim.decoding.u55 import U55Decoder

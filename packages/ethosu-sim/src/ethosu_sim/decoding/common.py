@@ -29,7 +29,7 @@ class Repeat:
 
 
 class Decoder:
-    """Methods that take a `name` mean the feature map IFM, IFM2 or OFM."""
+    """Reads one operation from its registers. Methods that take a `name` mean the feature map IFM, IFM2 or OFM."""
 
     def __init__(self, issue: Issue, repeat: Repeat) -> None:
         self.issue, self.npu, self.repeat = issue, issue.npu, repeat

@@ -22,6 +22,8 @@ _UNSCALED = Scale()
 
 
 class U55Decoder(Decoder):
+    """Reads one operation of a U55 or a U65 from its registers."""
+
     def kernel(self) -> Kernel:
         if self.issue.name == "ELEMENTWISE":
             return self._elementwise()

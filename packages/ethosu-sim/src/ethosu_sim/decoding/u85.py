@@ -28,6 +28,8 @@ _RESIZE_SHIFT = 16
 
 
 class U85Decoder(Decoder):
+    """Reads one operation of a U85 from its registers."""
+
     def kernel(self) -> Kernel:
         issue = self.issue
         if issue.name == "ELEMENTWISE":

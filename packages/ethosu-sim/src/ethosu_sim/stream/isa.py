@@ -23,7 +23,7 @@ class Field:
 
 
 class Address(Field):
-    """Forty bits, of which the top eight come first. Strides and lengths have this form too."""
+    """A field of forty bits, of which the top eight come first. Strides and lengths have this form too."""
 
     def of(self, value: int) -> int:
         return value >> 16 | (value & 0xFF) << 32
@@ -31,7 +31,7 @@ class Address(Field):
 
 @dataclass(frozen=True)
 class Command:
-    """The field of a command that has only one is nameless."""
+    """A command's name and its fields. If it has only one field, that is nameless."""
 
     name: str
     fields: Mapping[str, Field]

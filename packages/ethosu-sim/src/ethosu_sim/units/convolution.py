@@ -28,7 +28,7 @@ class _Filter:
 
 @dataclass(frozen=True)
 class Convolution:
-    """A depthwise one too."""
+    """A convolution with stored weights, which may be a depthwise one."""
 
     ifm: Operand
     window: Window

@@ -14,9 +14,10 @@ from ethosu_sim.units.state import State
 
 @dataclass(frozen=True)
 class Dma:
-    """Both ends are (plane, row, byte). With `indices`, of shape (plane, row), they choose the rows of one end.
+    """A copy from one span of memory to another.
 
-    That end's span then has a row for every index that is allowed.
+    Both ends are (plane, row, byte). With `indices`, of shape (plane, row), they choose the rows of one end. That end's
+    span then has a row for every index that is allowed.
     """
 
     source: Span

@@ -54,7 +54,10 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 @dataclass(frozen=True)
 class Elementwise:
-    """Each operand is scaled first. LRELU has one operand and two scales: for positive and for negative values."""
+    """A function of the elements of one or two operands.
+
+    Each operand is scaled first. LRELU has one operand and two scales: for positive and for negative values.
+    """
 
     function: str
     operands: list[Operand]

@@ -18,6 +18,8 @@ from ethosu_sim.units.state import State
 
 
 class Unit(Protocol):
+    """A part of the NPU that computes a kernel's accumulators from its operands."""
+
     @property
     def operands(self) -> list[Operand]: ...
 
@@ -27,7 +29,10 @@ class Unit(Protocol):
 
 @dataclass(frozen=True)
 class Kernel:
-    """A U85 can start from the last kernel's accumulators or from a feature map, and can leave out either end."""
+    """One operation: a unit, followed by the output stage.
+
+    A U85 can start from the last kernel's accumulators or from a feature map, and can leave out either end.
+    """
 
     unit: Unit | None
     output: Output | None

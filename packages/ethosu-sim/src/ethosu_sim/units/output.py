@@ -71,7 +71,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Output:
-    """Without a clamp, the low bits of a result are stored. `order` and `reverse` name axes of the array."""
+    """The settings of a kernel's output stage.
+
+    Without a clamp, the low bits of a result are stored. `order` and `reverse` name axes of the array.
+    """
 
     target: Stored | Chained
     scale: Scale | ChannelScales

@@ -16,7 +16,10 @@ _INDEX_SHIFT = 16
 
 @dataclass(frozen=True)
 class Pooling:
-    """`function` is SUM, AVERAGE, MAX, MIN, ARGMAX_X or ARGMAX_Y over the window, or REDUCE_SUM over channels too."""
+    """A pool.
+
+    `function` is SUM, AVERAGE, MAX, MIN, ARGMAX_X or ARGMAX_Y over the window, or REDUCE_SUM over channels too.
+    """
 
     ifm: Operand
     window: Window

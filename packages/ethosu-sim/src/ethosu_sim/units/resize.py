@@ -13,7 +13,10 @@ from ethosu_sim.units.state import State
 
 @dataclass(frozen=True)
 class Sampling:
-    """Along one axis, output `i` lies at input position `(i * step + offset) / unit`."""
+    """Where a resize reads its input.
+
+    Along one axis, output `i` lies at input position `(i * step + offset) / unit`.
+    """
 
     outputs: int
     unit: int
@@ -28,7 +31,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Resize:
-    """Bilinear results are not divided by the units: the output's shift does that."""
+    """A nearest or bilinear resize. Bilinear results are not divided by the units: the output's shift does that."""
 
     ifm: Operand
     rows: Sampling

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 @dataclass
 class State:
+    """The memory, buffers and flags of the NPU during one run."""
+
     memory: Memory
     decoded: dict[Hashable, object]
     """Weights and scales by their format and bytes. Runs share it, since decoding takes longer than computing."""

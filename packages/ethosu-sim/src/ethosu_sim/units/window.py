@@ -47,7 +47,10 @@ class Side:
 
 @dataclass(frozen=True)
 class Window:
-    """`upscale` doubles the input's height and width first, by repeating pixels or with zeros at the odd positions."""
+    """The window of a convolution or a pool.
+
+    `upscale` doubles the input's height and width first, by repeating pixels or with zeros at the odd positions.
+    """
 
     rows: Side
     columns: Side

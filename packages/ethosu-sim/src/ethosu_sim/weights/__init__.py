@@ -1,1 +1,1 @@
-"""From the bytes in memory to a kernel's weights, biases and scales."""
+"""Decodes a kernel's weights, biases and scales from the bytes in memory."""

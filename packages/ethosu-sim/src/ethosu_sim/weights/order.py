@@ -26,7 +26,7 @@ _FILLER = -1
 
 @dataclass(frozen=True)
 class Order:
-    """Everything that the order depends on. Pairs are (rows, columns). A depthwise kernel has one input."""
+    """The order of a kernel's weights in a stream. Pairs are (rows, columns). A depthwise kernel has one input."""
 
     npu: Npu
     traversal: Traversal

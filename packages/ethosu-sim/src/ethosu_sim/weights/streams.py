@@ -19,6 +19,8 @@ MAX_WEIGHTS = 1 << 28
 
 @dataclass(frozen=True)
 class WeightFormat:
+    """How the weights of one kernel are stored."""
+
     order: Order
     outputs: int
     fast: bool = False
@@ -48,7 +50,7 @@ class WeightFormat:
 
 @dataclass(frozen=True)
 class RecordFormat:
-    """A record is a signed bias, an unsigned multiplier, and a byte for the shift."""
+    """How each channel's record is stored: a signed bias, an unsigned multiplier, and a byte for the shift."""
 
     outputs: int
     bias_bytes: int

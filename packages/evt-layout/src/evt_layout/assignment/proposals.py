@@ -26,6 +26,8 @@ Proposal = dict[Node, Choice]
 
 
 class Proposer:
+    """Lists the proposals for a graph, and each node's `initial` choice."""
+
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._choices: dict[Node, dict[Option, Choice | None]] = {node: {} for node in nodes}
         self._proposed: set[Choice] = set()

@@ -32,6 +32,8 @@ class Transpose(NamedTuple):
 
 @dataclass(frozen=True)
 class Assignment:
+    """The option chosen for each node, and the transposes that those choices need."""
+
     options: Mapping[Node, Option]
     transposes: tuple[Transpose, ...]
 

@@ -15,7 +15,7 @@ from evt_layout.view import View
 
 @dataclass(frozen=True)
 class Epilogue:
-    """`nodes` in topological order, and the arguments and results as the caller holds them."""
+    """An epilogue's `nodes` in topological order, with its arguments and results as the caller holds them."""
 
     nodes: tuple[NodeBase, ...]
     arguments: Mapping[str, Tensor]

@@ -18,6 +18,8 @@ from evt_layout.view import View
 
 
 class LayoutImpl(ABC):
+    """What a layout node does to a tensor, and how that is undone."""
+
     keyword: ClassVar[str]
 
     def __init__(self, node: LayoutNode) -> None:
@@ -50,6 +52,8 @@ class LayoutImpl(ABC):
 
 
 class PermutationImpl(LayoutImpl):
+    """Permutes axes by `indices`, as NumPy's transpose does."""
+
     keyword = "indices"
 
     def __init__(self, node: LayoutNode) -> None:
@@ -91,6 +95,8 @@ class PermutationImpl(LayoutImpl):
 
 
 class ReshapeImpl(LayoutImpl):
+    """Reshapes a tensor from `input_shape` to `output_shape`."""
+
     keyword = "new_shape"
 
     def __init__(self, node: LayoutNode) -> None:
@@ -152,6 +158,8 @@ class ReshapeImpl(LayoutImpl):
 
 
 class LayoutNode(NodeBase):
+    """A node that permutes or reshapes its input, according to the name of `fn`."""
+
     op = "layout"
     fn_to_impl: ClassVar[Mapping[str, type[LayoutImpl]]] = {"permute": PermutationImpl, "reshape": ReshapeImpl}
 

@@ -18,6 +18,8 @@ from evt_layout.shapes import Shape
 
 @dataclass
 class Recorder:
+    """Collects the nodes that a traced function makes."""
+
     element_compute: np.dtype[np.generic]
     nodes: list[NodeBase] = field(default_factory=list)
 
@@ -46,6 +48,8 @@ def _operator(fn: np.ufunc, swapped: bool = False) -> Callable[[Symbol, Symbol |
 
 @dataclass(frozen=True, eq=False)
 class Symbol:
+    """Stands for a tensor while a function is traced. Arithmetic on it records nodes."""
+
     recorder: Recorder
     node: NodeBase
 

@@ -1,3 +1,5 @@
+"""The mutable tensors of an epilogue."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence

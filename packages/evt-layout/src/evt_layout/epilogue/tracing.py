@@ -1,4 +1,4 @@
-"""From a Python function to an epilogue graph."""
+"""Traces a Python function into an epilogue graph."""
 
 import ast
 import inspect

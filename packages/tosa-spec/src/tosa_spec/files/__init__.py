@@ -1,1 +1,1 @@
-"""`.tosa` files."""
+"""Reads and writes `.tosa` files."""

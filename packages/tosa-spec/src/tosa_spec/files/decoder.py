@@ -1,4 +1,4 @@
-"""FlatBuffers bytes to records, driven by the schema's tables.
+"""Decodes FlatBuffers bytes into records, driven by the schema's tables.
 
 The `flatbuffers` library trusts every offset and length, so this checks each against the file instead.
 """

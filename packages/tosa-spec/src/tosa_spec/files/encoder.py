@@ -1,4 +1,4 @@
-"""Records to FlatBuffers bytes, driven by the schema's tables."""
+"""Encodes records as FlatBuffers bytes, driven by the schema's tables."""
 
 from collections.abc import Sequence
 from typing import cast

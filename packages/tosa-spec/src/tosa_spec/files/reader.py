@@ -1,4 +1,4 @@
-"""A `.tosa` file to a graph."""
+"""Reads a graph from a `.tosa` file."""
 
 from __future__ import annotations
 

@@ -17,6 +17,8 @@ IDENTIFIER = b"TOSA"
 
 @dataclass(frozen=True)
 class Scalar:
+    """A field that holds one number."""
+
     format: Struct
     default: int = 0
 
@@ -31,6 +33,8 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Vector:
+    """A vector of strings or of tables."""
+
     item: type[str] | Table
 
 

@@ -1,4 +1,4 @@
-"""A graph to the bytes of a TOSA 1.0 file."""
+"""Writes a graph as a TOSA 1.0 file."""
 
 from enum import Enum
 from hashlib import sha256

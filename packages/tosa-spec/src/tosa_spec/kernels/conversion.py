@@ -1,4 +1,4 @@
-"""CAST and RESIZE."""
+"""The kernels of CAST and RESIZE."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The shape of a kernel, and the arithmetic that kernels share."""
+"""The signature of a kernel, and the arithmetic that kernels share."""
 
 from collections.abc import Callable
 from typing import TypeAlias

@@ -26,6 +26,8 @@ _NEEDS = {
 
 
 class Signature(NamedTuple):
+    """One legal combination of element types, with the profiles and extensions that it `needs`."""
+
     inputs: tuple[DType, ...]
     output: DType
     accumulator: DType | None

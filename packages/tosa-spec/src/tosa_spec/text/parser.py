@@ -1,4 +1,4 @@
-"""Text to a graph."""
+"""Parses the text form of a graph."""
 
 from base64 import b64decode
 from math import prod

@@ -1,4 +1,4 @@
-"""A graph to text that `parse_graph` reads back."""
+"""Prints a graph as text that `parse_graph` reads back."""
 
 import json
 import re

@@ -15,7 +15,7 @@ _WORDS = {"true": True, "false": False}
 
 
 class Tokens:
-    """A cursor. `next` is the token ahead, or empty at the end."""
+    """A cursor in the tokens of a text. `next` is the token ahead, or empty at the end."""
 
     def __init__(self, text: str) -> None:
         self._text = text

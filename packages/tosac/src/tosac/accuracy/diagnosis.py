@@ -22,7 +22,10 @@ _NOUNS = {
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`quantized` is the program that was lowered, unless it stayed in float."""
+    """Explains the poor outputs of one measurement.
+
+    `quantized` is the program that was lowered, unless it stayed in float.
+    """
 
     measurement: Measurement
     lowered: LoweredProgram

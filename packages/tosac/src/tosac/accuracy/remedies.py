@@ -16,6 +16,8 @@ RemedyAttempt = Callable[[Change, bool], float]
 
 
 class Remedy(NamedTuple):
+    """A change of the quantization, with the words that advise it."""
+
     text: str
     change: Change
     is_searched: bool = False
@@ -23,7 +25,10 @@ class Remedy(NamedTuple):
 
 @dataclass(frozen=True)
 class Remedies:
-    """With `has_given_scales`, the model's own quantization sets the widths. Without `attempt`, none is advised."""
+    """Finds and tries the remedies for one program.
+
+    With `has_given_scales`, the model's own quantization sets the widths. Without `attempt`, none is advised.
+    """
 
     target: Target
     options: Options

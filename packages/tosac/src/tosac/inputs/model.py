@@ -1,4 +1,4 @@
-"""From a module, a Python file or a .pt2 file to an exported program."""
+"""Opens a module, a Python file or a .pt2 file as an exported program."""
 
 import itertools
 import os

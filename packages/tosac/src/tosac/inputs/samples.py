@@ -1,4 +1,4 @@
-"""Data in any batching becomes a stream of samples with exactly the model's shapes and types."""
+"""Turns data in any batching into a stream of samples with exactly the model's shapes and types."""
 
 import math
 import os
@@ -18,11 +18,11 @@ _RAW = {torch.uint8: "pixels", torch.int8: "pixels", torch.int16: "sound", torch
 
 
 class Samples:
-    """Reads `data` as it is iterated, so memory does not grow with the number of samples.
+    """The samples in `data`. It is read as they are iterated, so memory does not grow with their number.
 
-    Rows are regrouped into the model's batch size. A last batch that falls short is filled by repeating its rows.
-    With `exact`, only whole samples pass. `done` is the share that has been read, where the data's length is known.
-    `where` names the data in errors, if it is a piece of more.
+    Rows are regrouped into the model's batch size. A last batch that falls short is filled by repeating its rows. With
+    `exact`, only whole samples pass. `done` is the share that has been read, where the data's length is known. `where`
+    names the data in errors, if it is a piece of more.
     """
 
     def __init__(self, data: Data, signature: Signature, purpose: str, *, exact: bool = False, where: str = "") -> None:

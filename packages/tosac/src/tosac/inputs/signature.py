@@ -18,6 +18,8 @@ ARRAYS = (np.ndarray, torch.Tensor)
 
 @dataclass(frozen=True)
 class Input:
+    """One tensor that a model takes."""
+
     name: str
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -51,6 +53,8 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
 
 @dataclass(frozen=True)
 class Signature:
+    """The tensors that a model takes, in order."""
+
     inputs: Sequence[Input]
     parameters: Sequence[str] = ()  # the names of the model's arguments, positional ones first
 

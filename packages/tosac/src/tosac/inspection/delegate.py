@@ -14,6 +14,8 @@ from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 
 @dataclass(frozen=True)
 class EthosUPayload:
+    """The blocks, ports and commands of an Ethos-U payload."""
+
     blocks: dict[str, int]
     scratch: int
     inputs: list[Port]
@@ -31,6 +33,8 @@ class EthosUPayload:
 
 @dataclass
 class Delegate:
+    """A delegate of a method, with what could be read of its payload."""
+
     backend: str
     size: int
     compile_specs: dict[str, str]

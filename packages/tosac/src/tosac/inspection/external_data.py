@@ -10,6 +10,8 @@ from tosac.inspection.result import Inspection, section, tensor_type
 
 @dataclass(frozen=True)
 class Entry:
+    """One tensor or blob of a `.ptd` file."""
+
     key: str
     size: int
     dtype: str | None = None  # None for a delegate's opaque data.
@@ -19,6 +21,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class ExternalDataInspection(Inspection):
+    """What is inside a `.ptd` file."""
+
     entries: list[Entry]
 
     def details(self) -> Iterator[str]:

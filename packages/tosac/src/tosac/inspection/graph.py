@@ -11,6 +11,8 @@ from tosac.inspection.result import Inspection, amounts, section, tensor_type
 
 @dataclass(frozen=True)
 class GraphPort:
+    """An input or an output of a TOSA graph."""
+
     name: str
     dtype: str
     shape: list[int]
@@ -21,6 +23,8 @@ class GraphPort:
 
 @dataclass(frozen=True)
 class GraphInspection(Inspection):
+    """What is inside a TOSA graph."""
+
     inputs: list[GraphPort]
     outputs: list[GraphPort]
     operators: dict[str, int]

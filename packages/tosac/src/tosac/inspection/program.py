@@ -11,6 +11,8 @@ from tosac.inspection.result import Inspection, amounts, section, tensor_type
 
 @dataclass(frozen=True)
 class MethodInspection:
+    """What is inside one method of a `.pte` file."""
+
     name: str
     inputs: list[ValueSummary]
     outputs: list[ValueSummary]
@@ -38,6 +40,8 @@ class MethodInspection:
 
 @dataclass(frozen=True)
 class ProgramInspection(Inspection):
+    """What is inside a `.pte` file."""
+
     methods: list[MethodInspection]
     named_blobs: dict[str, int]
 

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 
 @dataclass(frozen=True)
 class Inspection(ABC):
+    """What was found in a file of any kind."""
+
     kind: str
     size: int
     spending: dict[str, int]  # Bytes by purpose; they add up to `size`.

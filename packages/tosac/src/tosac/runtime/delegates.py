@@ -16,7 +16,7 @@ Delegate: TypeAlias = Callable[..., None]
 
 
 class SimulatedDelegate:
-    """An Ethos-U payload. Like a board, it knows nothing of the tensors but their sizes."""
+    """Executes an Ethos-U payload. Like a board, it knows nothing of the tensors but their sizes."""
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
@@ -30,7 +30,7 @@ class SimulatedDelegate:
 
 
 class InterpretedDelegate:
-    """A TOSA graph."""
+    """Runs a delegate by interpreting its TOSA graph."""
 
     def __init__(self, graph: Graph) -> None:
         self._ports = [*graph.inputs, *graph.outputs]

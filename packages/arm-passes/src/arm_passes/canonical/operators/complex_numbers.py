@@ -1,4 +1,4 @@
-"""Complex arithmetic becomes real arithmetic.
+"""Turns complex arithmetic into real arithmetic.
 
 Each operator that gives a real result works out the parts of its operand, and those of that one's operands in turn. The
 complex calls are then unused. One that is still needed, such as a complex output, stays for the CPU.
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class Parts(NamedTuple):
-    """`imaginary` is None where it is known to be zero."""
+    """The two real parts of a complex value. `imaginary` is None where it is known to be zero."""
 
     real: Node
     imaginary: Node | None = None

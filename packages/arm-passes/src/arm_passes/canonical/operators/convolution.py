@@ -1,4 +1,4 @@
-"""Every convolution becomes a two-dimensional one."""
+"""Reduces every convolution to a two-dimensional one."""
 
 from dataclasses import replace
 from typing import cast

@@ -1,4 +1,4 @@
-"""Every pooling becomes two-dimensional pooling of a rank-4 tensor, or a reduction."""
+"""Reduces every pooling to two-dimensional pooling of a rank-4 tensor, or to a reduction."""
 
 import functools
 import math

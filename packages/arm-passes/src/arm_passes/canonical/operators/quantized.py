@@ -1,4 +1,4 @@
-"""Programs that PT2E has quantized, or that were trained with fake quantizers, keep their own scales.
+"""Keeps the scales of programs that PT2E has quantized, or that were trained with fake quantizers.
 
 Torchao registers these operators when it is imported, which may be never, so they are known by name.
 """

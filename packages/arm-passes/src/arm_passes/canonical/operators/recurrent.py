@@ -1,4 +1,4 @@
-"""Recurrent layers are unrolled, with one input projection for all time steps and one hidden projection for each."""
+"""Unrolls recurrent layers, with one input projection for all time steps and one hidden projection for each."""
 
 import functools
 from collections.abc import Callable, Sequence

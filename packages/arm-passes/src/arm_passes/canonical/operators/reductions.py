@@ -1,4 +1,4 @@
-"""Reductions keep their axes, sorted and explicit; a reshape drops them afterwards."""
+"""Gives reductions sorted, explicit axes, which they keep. A reshape drops them afterwards."""
 
 import functools
 import math
