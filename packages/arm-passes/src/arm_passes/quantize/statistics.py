@@ -58,10 +58,13 @@ class Statistics:
     """How many samples had a variance of about each power of two."""
     _levels: Floats = field(default_factory=lambda: np.zeros(4))
     """Summed over those samples: one, the variance in dB, its square, and the share of that square that is chance."""
+    _quantiles: dict[float, float] = field(default_factory=dict, init=False, compare=False)
+    """Those that have been asked for since the last sample. Every plan asks for the same ones."""
 
     def record(self, x: Tensor) -> None:
         if not x.numel():
             return
+        self._quantiles.clear()
         x = x.float()
         extremes = self._extremes(x)
         if np.isnan(extremes).any():
@@ -152,6 +155,11 @@ class Statistics:
 
     def quantile(self, share: float) -> float:
         """The magnitude below which that share of the values lies, leaving out zeros."""
+        if share not in self._quantiles:
+            self._quantiles[share] = self._quantile(share)
+        return self._quantiles[share]
+
+    def _quantile(self, share: float) -> float:
         values, shares = self.histogram()
         counted = np.abs(values) > 1e-30
         if not counted.any():
