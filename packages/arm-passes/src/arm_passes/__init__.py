@@ -1,7 +1,6 @@
 """From ATen to TOSA: passes, quantization, partitioning and lowering."""
 
 from arm_passes.accuracy.layers import LayerError, layer_errors
-from arm_passes.accuracy.reasons import WiderOperator, wider_operators
 from arm_passes.accuracy.sqnr import measure_sqnr
 from arm_passes.accuracy.widening import widen_until
 from arm_passes.canonical import canonicalize, is_prequantized
@@ -42,7 +41,6 @@ __all__ = ["ArmPassError", "Origin", "Program", "origin_of"]
 __all__ += ["canonicalize", "input_shapes", "is_prequantized", "nms", "use_channels_last_io"]
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
-__all__ += ["WiderOperator", "wider_operators"]
 __all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
 __all__ += ["PIXELS", "LayerStrategy", "Normalization", "Tiler", "Tiling", "arrange_states", "normalize_input"]
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]

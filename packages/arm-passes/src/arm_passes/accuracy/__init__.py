@@ -4,6 +4,7 @@ from arm_passes.accuracy.coarsening import coarsen_until
 from arm_passes.accuracy.comparison import OutputComparison
 from arm_passes.accuracy.figures import POOR_DB, Agreement, OutputAccuracy, Part
 from arm_passes.accuracy.layers import greatest_losses
+from arm_passes.accuracy.reasons import WiderOperator, wider_operators
 from arm_passes.accuracy.saturation import Saturation, SaturationCounter
 from arm_passes.accuracy.sqnr import in_float
 from arm_passes.accuracy.structure import can_be_mask, work_per_call
@@ -27,3 +28,4 @@ __all__ += [
     "score_of",
     "widen_together",
 ]
+__all__ += ["WiderOperator", "wider_operators"]

@@ -16,6 +16,7 @@ from arm_passes import (
     legalize_for_host,
     on_host,
 )
+from arm_passes.accuracy import wider_operators
 from arm_passes.checks import Finding, Measurement, Streams, Subject
 from tosac.accuracy import Diagnosis, Remedies, RemedyAttempt
 from tosac.build import Body, link_methods
@@ -144,6 +145,7 @@ class MethodCompiler:
             method=self.method.name,
             family=self.method.family,
             states=states_of(attempt.lowered),
+            widths=wider_operators(attempt.lowered),
             samples=[_stored(attempt, sample.inputs) for sample in self.data.typical(_KEPT_SAMPLES)],
         )
 

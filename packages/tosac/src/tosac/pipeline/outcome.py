@@ -11,6 +11,7 @@ from torch.fx import Node
 
 import exir_schema
 from arm_passes import CallingConvention, Format, LayerError, LoweredProgram, NodePlacement, Origin, Program
+from arm_passes.accuracy import WiderOperator
 from arm_passes.checks import Measurement
 from arm_passes.program import value_of
 from tosa_spec import Graph, read_graph
@@ -87,6 +88,7 @@ class Outcome:
     """A few calibration samples, as the program takes them."""
     overlap_io: bool = False
     """Whether the program's inputs and outputs may share memory."""
+    widths: list[WiderOperator] = field(default_factory=list)
 
     @cached_property
     def convention(self) -> CallingConvention:

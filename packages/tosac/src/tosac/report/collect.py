@@ -32,6 +32,7 @@ from tosac.report.records import (
     ScoredOutput,
     ScoredPart,
     Speed,
+    WiderLayer,
 )
 from tosac.report.report import Report
 from tosac.targets import ETHOS_U_BACKEND, Target
@@ -76,6 +77,7 @@ def build_report(outcome: Outcome | Sequence[Outcome], target: Target, options: 
         sqnr_held_out=all(each.measurement.is_held_out for each in outcomes),
         notes=about_each(outcomes, lambda each: each.notes),
         operators=[layer for part in parts for layer in part.operators()],
+        widths=[layer for part in parts for layer in part.widths()],
         arenas=[arena for part in parts for arena in part.arenas()],
         timings=outcomes[0].timings,
         score_layers=score_layers,
@@ -110,6 +112,10 @@ class _Part:
             yield PlacedLayer(
                 **asdict(p.origin), method=self.label, delegate=delegate, reason=p.reason, cycles=p.cycles
             )
+
+    def widths(self) -> Iterator[WiderLayer]:
+        for w in self.outcome.widths:
+            yield WiderLayer(**asdict(w.origin), method=self.label, width=w.width, reason=w.reason)
 
     def arenas(self) -> Iterator[Arena]:
         arenas: dict[str, list[Block]] = defaultdict(list)

@@ -30,6 +30,12 @@ class PlacedLayer(Layer):
 
 
 @dataclass(frozen=True)
+class WiderLayer(Layer):
+    width: str  # what it has beyond the precision that was asked for, such as "16-bit operands"
+    reason: str
+
+
+@dataclass(frozen=True)
 class ScoredLayer(Layer):
     bits: int
     sqnr_db: float | None
@@ -124,7 +130,7 @@ class KernelUse:
 
 @dataclass(frozen=True)
 class CpuShare:
-    """In one call of a method."""
+    """What the CPU does in one call of a method."""
 
     copied: int  # the inputs, what enters and leaves an Ethos-U's scratch, and what is written to states
     converted: int  # quantized, dequantized or cast, by the wider side
@@ -194,6 +200,7 @@ class Content:
     states: list[Port] = field(default_factory=list)
     quantized: bool = False
     sqnr_held_out: bool = False  # of calibration samples that set no range and no rounding
+    widths: list[WiderLayer] = field(default_factory=list)
 
     def __post_init__(self, score_layers: Callable[[], list[ScoredLayer]]) -> None:
         self._score_layers = score_layers

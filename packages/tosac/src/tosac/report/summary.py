@@ -1,6 +1,7 @@
 """The wording that the text and the page share."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from exir_schema import ScalarType
@@ -103,6 +104,12 @@ def cpu_kernels(report: Content) -> list[tuple[str, str, str]]:
         (f"{method}: {use.name}" if len(report.methods) > 1 else use.name, f"{use.calls:,}", f"{use.elements:,}")
         for method, use in sorted(uses, key=lambda pair: -pair[1].elements)
     ]
+
+
+def reasons_for_widths(report: Content) -> list[tuple[str, str]]:
+    """How many operators are wider than the precision for each reason. The most common reason comes first."""
+    operators = dict.fromkeys((each.name, each.operator, each.source, each.reason) for each in report.widths)
+    return [(f"{count:,}", reason) for reason, count in Counter(each[-1] for each in operators).most_common()]
 
 
 def measured_on(report: Content) -> str:

@@ -36,6 +36,8 @@ def _sections(report: Content, rows: int | None) -> Iterator[str]:
     bars = [(s.name, s.operator, f"{s.cycles:,}", "█" * (_BAR_WIDTH * s.cycles // slowest[0].cycles)) for s in slowest]
     yield _table("Cycles by layer", bars, {2}, rows)
     yield _table("CPU kernels: calls and elements", summary.cpu_kernels(report), {1, 2}, rows)
+    yield _table("Operators with more bits, by reason", summary.reasons_for_widths(report), {0}, rows)
+    yield _table("Widths", [(w.name, w.operator, w.width, w.reason) for w in report.widths if rows is None])
     figures = list(summary.accuracy(report, rows))
     yield _table(f"Accuracy {summary.measured_on(report)}", figures, {2}, rows and rows * _FIGURES_PER_OUTPUT)
     yield _table("Saturated values, and the SQNR that clipping leaves", summary.saturation(report), {2, 3}, rows)
