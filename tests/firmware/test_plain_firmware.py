@@ -12,9 +12,8 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import tosac
+from exir_firmware import SelfTest, StatusError
 from tosac import TosacError
-from tosac.emulation import FirmwareError
-from tosac.firmware.self_test import sample_calls
 from tosac_tests.host_firmware import STRICT, HostFirmware
 from tosac_tests.judging import U55, U85, net
 from tosac_tests.outside import outside_file
@@ -119,7 +118,7 @@ def test_a_division_by_zero_and_a_bad_row_are_errors_as_in_run(tmp_path):
     for inputs, reason in ((a, b + 1, row), "divided by zero"), ((a, b, -row), "index"), ((a, b, row + 2**32), "index"):
         with pytest.raises(TosacError, match="failed on these inputs"):
             compiled.run(*inputs)
-        with pytest.raises(FirmwareError, match=reason):
+        with pytest.raises(StatusError, match=reason):
             firmware.run(inputs)
 
 
@@ -129,7 +128,7 @@ def test_an_embedding_is_looked_up_and_its_index_checked(tmp_path):
     firmware = built(compiled, tmp_path)
     assert_same(firmware.run([tokens[0]]), compiled.run(tokens[0]))
     for outside in 1024, -1:
-        with pytest.raises(FirmwareError, match="index is out of range"):
+        with pytest.raises(StatusError, match="index is out of range"):
             firmware.run([torch.full((1, 6), outside)])
 
 
@@ -283,8 +282,8 @@ def test_calibration_samples_are_stored_only_on_request(runtime, tmp_path):
 def test_the_synthetic_input_fills_the_range_that_the_program_quantizes():
     samples = torch.randn(8, 1, 256) * 1e-4
     compiled = tosac.compile(nn.Linear(256, 256, bias=False).eval(), (samples[0],), U55, samples)
-    (call,) = sample_calls(compiled._outcomes, "synthetic")
-    assert len(set(torch.frombuffer(bytearray(call.outputs[0].data), dtype=torch.float32).tolist())) > 64
+    (call,) = SelfTest.synthetic(compiled._program).calls
+    assert len(set(call.outputs[0].flat)) > 64
 
 
 def test_the_self_test_finds_inputs_that_the_model_takes(tmp_path, monkeypatch):
@@ -295,7 +294,7 @@ def test_the_self_test_finds_inputs_that_the_model_takes(tmp_path, monkeypatch):
     def needy(m, x, rows):
         return x.index_select(0, rows - 100)
 
-    monkeypatch.setattr("tosac.firmware.self_test._STEPS_IN_LOOPS", 1000)
+    monkeypatch.setattr("exir_firmware.self_test._STEPS_IN_LOOPS", 1000)
     x, rows = torch.randn(8), torch.zeros(5, dtype=torch.int64)
     built(tosac.compile(net(picky), (x, rows, torch.tensor(2)), "portable"), tmp_path)
     compiled = tosac.compile(net(needy), (x, rows + 100), "portable")

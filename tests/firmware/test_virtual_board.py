@@ -15,10 +15,12 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+import exir_firmware
 import tosac
+from exir_firmware import SimulatedNpu
 from tosac import TosacError
 from tosac.cli import main
-from tosac.emulation import FirmwareError, SimulatedNpu, virtual_board
+from tosac.emulation import FirmwareError, virtual_board
 from tosac_tests.generative import CachedAttention
 from tosac_tests.host_firmware import STRICT, uses_board
 from tosac_tests.judging import U55, U85, as_stored, net
@@ -232,7 +234,7 @@ def test_a_hang_or_a_crash_is_reported(statement, message, tools, tmp_path):
 
 
 def test_the_spotters_own_code_is_clean_and_under_2_kib(tmp_path):
-    folder, include = saved(tmp_path, "none", "float"), Path(tosac.__file__).parent / "emulation" / "sources"
+    folder, include = saved(tmp_path, "none", "float"), Path(exir_firmware.__file__).parent / "board" / "sources"
     flags = ["-mcpu=cortex-m55", "-mfloat-abi=hard", "-Os", f"-I{include}"]
     subprocess.run(["arm-none-eabi-gcc", *STRICT, *flags, "-c", "kws.c"], cwd=folder, check=True)
     sizes = subprocess.run(

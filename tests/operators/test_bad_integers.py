@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import tosac
+from exir_firmware import StatusError
 from tosa_spec import Op
 from tosac import TosacError
-from tosac.emulation import FirmwareError
 from tosac_tests.host_firmware import HostFirmware
 from tosac_tests.judging import U55, U85, net, sqnr_db
 from tosac_tests.stock_runtime import StockRuntimeError
@@ -55,7 +55,7 @@ def test_run_simulate_and_firmware_all_fail(name, target, tmp_path):
         for call in compiled.run, compiled.simulate:
             with pytest.raises(TosacError, match="failed on these inputs"):
                 call(x, bad)
-        with pytest.raises(FirmwareError, match="divided by zero" if name in ("quotient", "remainder") else "index"):
+        with pytest.raises(StatusError, match="divided by zero" if name in ("quotient", "remainder") else "index"):
             firmware.run([x, bad])
     assert torch.equal(firmware.run([x, GOOD])[0], wanted := compiled.run(x, GOOD))
     assert torch.equal(compiled.simulate(x, GOOD), wanted) and sqnr_db(model(x, GOOD), wanted) > 20

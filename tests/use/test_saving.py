@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import tosac
+from exir_firmware import read_manifest
 from tosac import TosacError
 from tosac.cli import main
-from tosac.firmware.manifest import read_manifest
 from tosac_tests.judging import net
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from exir_firmware import read_manifest
 from tosa_spec import Interpreter, parse_graph, read_graph
 from tosac import TosacError
 from tosac.cli import main
-from tosac.firmware.manifest import read_manifest
 from tosac.inspection import inspect_file
 from tosac_tests.judging import sqnr_db
 from tosac_tests.public_api import broken_promises, current_api, without

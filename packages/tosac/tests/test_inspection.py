@@ -121,5 +121,5 @@ def test_a_file_that_cannot_be_read(saved, tosa, tmp_path):
 
 
 def test_torch_is_not_imported():
-    code = "import sys, tosac.inspection, tosac.c_header; sys.exit('torch' in sys.modules)"
+    code = "import sys, tosac.inspection, tosac.emulation; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,9 +3,10 @@
 from exir_schema.disassembly import disassemble
 from exir_schema.errors import ExirError, Finding, FormatError, VerificationError
 from exir_schema.file_verifier import verify_file
-from exir_schema.files import replace_file
+from exir_schema.files import StrPath, replace_file
 from exir_schema.json_form import program_from_json, program_to_json
 from exir_schema.kernels import STOCK_KERNELS
+from exir_schema.output import all_or_nothing, expanded, write_file, writing
 from exir_schema.plan import (
     BackendDelegate,
     BackendDelegateDataReference,
@@ -27,7 +28,15 @@ from exir_schema.plan import (
     NonConstBufferDevice,
     Operator,
 )
-from exir_schema.program import BackendDelegateInlineData, Buffer, DataSegment, NamedData, Program, SubsegmentOffsets
+from exir_schema.program import (
+    FORWARD,
+    BackendDelegateInlineData,
+    Buffer,
+    DataSegment,
+    NamedData,
+    Program,
+    SubsegmentOffsets,
+)
 from exir_schema.ptd import (
     ExternalData,
     TensorLayout,
@@ -70,6 +79,7 @@ from exir_schema.values import (
 from exir_schema.verifier import verify_program
 
 __all__ = [
+    "FORWARD",
     "STOCK_KERNELS",
     "AllocationDetails",
     "BackendDelegate",
@@ -117,6 +127,7 @@ __all__ = [
     "Program",
     "ProgramSummary",
     "ScalarType",
+    "StrPath",
     "String",
     "SubsegmentOffsets",
     "Tensor",
@@ -126,8 +137,10 @@ __all__ = [
     "TensorShapeDynamism",
     "ValueSummary",
     "VerificationError",
+    "all_or_nothing",
     "disassemble",
     "embed_external_data",
+    "expanded",
     "extract_external_data",
     "program_from_json",
     "program_to_json",
@@ -140,5 +153,7 @@ __all__ = [
     "verify_file",
     "verify_program",
     "write_external_data",
+    "write_file",
     "write_program",
+    "writing",
 ]

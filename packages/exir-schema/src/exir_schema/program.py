@@ -11,6 +11,9 @@ from exir_schema.wire import U32, U64, Blob, Detached, HoldsBlob, Remark, byte_v
 
 T = TypeVar("T")
 
+FORWARD = "forward"
+"""The method of a model that has only one."""
+
 
 @dataclass(slots=True)
 class Buffer(HoldsBlob):
@@ -66,7 +69,7 @@ class Program:
     alignments: Annotated[tuple[int, int], Remark] = field(default=(1, 1), compare=False, repr=False)
     """Those of its file's segments and constants, which writing keeps."""
 
-    def method(self, name: str = "forward") -> ExecutionPlan:
+    def method(self, name: str = FORWARD) -> ExecutionPlan:
         for plan in self.execution_plan:
             if plan.name == name:
                 return plan

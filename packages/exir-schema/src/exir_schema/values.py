@@ -126,6 +126,11 @@ class Tensor:
         return math.prod(self.sizes) * self.scalar_type.itemsize
 
     @property
+    def name(self) -> str:
+        """Its fully qualified name. Most tensors have none, which gives an empty string."""
+        return (self.extra_tensor_info and self.extra_tensor_info.fully_qualified_name) or ""
+
+    @property
     def external_key(self) -> str | None:
         """The key of the tensor's data in a `.ptd` file, or None if the data is not external."""
         extra = self.extra_tensor_info

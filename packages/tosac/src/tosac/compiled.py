@@ -4,19 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from exir_schema import write_program
-from tosac.c_header import render_c_header
+from exir_firmware import Manifest, footprint, write_c_header, write_firmware
+from exir_schema import FORWARD, write_program, writing
 from tosac.errors import TosacError, choose
-from tosac.firmware.folder import write_firmware
-from tosac.firmware.footprint import footprint
-from tosac.firmware.manifest import Manifest
-from tosac.firmware.ownership import check_is_no_firmware_file
-from tosac.firmware.support import check_firmware
-from tosac.guard import translated
+from tosac.firmware import self_test_of, signatures_of
+from tosac.firmware_support import check_firmware
 from tosac.methods import CompiledMethod, Methods, Runners
-from tosac.names import FORWARD
 from tosac.options import RUNTIMES, SELF_TESTS, Options
-from tosac.output import StrPath, all_or_nothing, expanded, write_file, writing
+from tosac.output import StrPath, saving, write_file
 from tosac.pipeline import Outcome, Partition
 from tosac.pipeline.limits import shortfall
 from tosac.report import Report, build_report
@@ -69,32 +64,28 @@ class CompiledModel:
 
     def save(self, path: StrPath) -> None:
         """Write the .pte file. If that fails, a file that was there stays as it was."""
-        with translated(), writing(path) as file:
+        with saving(), writing(path) as file:
             write_program(self._program, file)
 
     def save_tosa(self, folder: StrPath) -> None:
         """Write each delegate's TOSA file, which `tosac run` needs for a VGF program."""
-        with all_or_nothing():
+        with saving():
             for name, data in graph_files([partition.tosa for partition in self.partitions]).items():
                 write_file(Path(folder, name), data)
 
     def save_c_header(self, path: StrPath) -> None:
         """Write the program as a C array, with its sizes, shapes, scales and zero points as constants."""
-        check_is_no_firmware_file(expanded(path))
-        self._ram_on("executorch")
-        report = self.report
-        is_plain = [method.name for method in report.methods] == [FORWARD]
-        header = render_c_header(
-            self._program,
-            name=Path(path).stem,
-            inputs=report.inputs if is_plain else (),
-            outputs=report.outputs if is_plain else (),
-            methods=() if is_plain else report.methods,
-            scratch=report.memory.scratch,
-            fast_scratch=report.memory.fast_scratch,
-            overlap_io=report.memory.overlap_io,
-        )
-        write_file(path, header.encode())
+        memory = self.report.memory
+        with saving():
+            self._check_ram("executorch")
+            write_c_header(
+                self._program,
+                path,
+                signatures=signatures_of(self.report),
+                overlap_io=memory.overlap_io,
+                scratch=memory.scratch,
+                fast_scratch=memory.fast_scratch,
+            )
 
     def save_firmware(self, folder: StrPath, runtime: str | None = None, *, self_test: str = "synthetic") -> Manifest:
         """Write a folder of C with the program, its functions and a self-test. The folder's name starts their names.
@@ -103,15 +94,26 @@ class CompiledModel:
         the one that the model was compiled for. With `self_test="calibration"` the firmware stores real samples.
         """
         check_firmware(self._target)
-        runtime = choose("runtime", runtime or self.report.memory.runtime, RUNTIMES)
+        memory, signatures = self.report.memory, signatures_of(self.report)
+        runtime = choose("runtime", runtime or memory.runtime, RUNTIMES)
         self_test = choose("self-test", self_test, SELF_TESTS)
-        with translated():
+        with saving():
+            self._check_ram(runtime)
             return write_firmware(
-                expanded(folder), runtime, self._ram_on(runtime), self_test, self._outcomes, self.report
+                self._program,
+                folder,
+                runtime,
+                self_test=self_test_of(self._outcomes, signatures, self_test),
+                signatures=signatures,
+                overlap_io=memory.overlap_io,
+                scratch=memory.scratch,
+                fast_scratch=memory.fast_scratch,
+                target=self.report.target,
+                weights_in=memory.weights_in,
             )
 
-    def _ram_on(self, runtime: str) -> int:
-        """The limit was met for one runtime, and holds for the other too."""
+    def _check_ram(self, runtime: str) -> None:
+        """Holds `max_ram` on that runtime too, which may not be the one that the program was fitted to."""
         memory = self.report.memory
         ram = footprint(self._program, runtime, memory.overlap_io, memory.scratch, memory.fast_scratch).ram
         if self._max_ram and ram > self._max_ram:
@@ -119,7 +121,6 @@ class CompiledModel:
                 f"{shortfall('RAM', ram, self._max_ram)} That is on the runtime {runtime}, and it was fitted to "
                 f"{memory.runtime}. Compile with runtime={runtime!r} (--runtime {runtime})."
             )
-        return ram
 
     def __getstate__(self) -> dict[str, object]:
         """A copy has the finished report, and starts from the initial state."""

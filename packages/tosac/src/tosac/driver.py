@@ -10,7 +10,7 @@ from arm_passes.eager import Model
 from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
 from tosac.errors import AccuracyError, AccuracyWarning, MemoryWarning, UnusedOptionWarning
-from tosac.firmware.support import check_firmware
+from tosac.firmware_support import check_firmware
 from tosac.guard import guarded, old_objects_ignored
 from tosac.inputs import Calls, Data, MethodSources, ModelSource, Samples, methods_of, open_methods
 from tosac.options import MeanAndStd, Options, Sizes, options_from

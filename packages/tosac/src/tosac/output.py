@@ -1,113 +1,25 @@
 """Writing results: the files of one request are all replaced whole, or all stay as they were."""
 
-import errno
 import os
-import secrets
-import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
-from pathlib import Path
+from contextlib import contextmanager
 
-from exir_schema import replace_file
+import exir_schema
 from tosac.errors import TosacError
 
 StrPath = str | os.PathLike[str]
 
 
-def expanded(path: StrPath) -> Path:
-    """As in a shell, `~name` stays as it is unless that is a user."""
-    return Path(os.path.expanduser(path))
-
-
-class Changes:
-    """New files wait beside their places until all of them are on disk."""
-
-    def __init__(self) -> None:
-        self._waiting: dict[Path, Path | None] = {}
-        self._new_folders: list[Path] = []
-
-    def stage(self, file: Path) -> Path:
-        """Where to write what will replace `file`."""
-        if file.exists() and not file.is_file():  # a device or a pipe is written to, not replaced
-            return file
-        target = Path(os.path.realpath(file))
-        if self._waiting.get(target):
-            raise TosacError(f"Writing {file} would overwrite another file of this command. Choose another name.")
-        self._new_folders += reversed([folder for folder in target.parents if not folder.exists()])
-        target.parent.mkdir(parents=True, exist_ok=True)
-        self._waiting[target] = staged = _beside(target, "new")
-        return staged
-
-    def remove(self, file: Path) -> None:
-        self._waiting.setdefault(file.parent.resolve() / file.name, None)
-
-    def commit(self) -> None:
-        """An old file is only set aside until the last new one is in place. A single file is swapped in one step."""
-        set_aside = []
-        with ExitStack() as undo:
-            for target, staged in self._waiting.items():
-                with _explained(target):
-                    if staged and target.exists():
-                        shutil.copymode(target, staged)
-                    if not os.path.lexists(target):
-                        undo.callback(target.unlink, missing_ok=True)
-                    elif len(self._waiting) > 1 or not staged:
-                        set_aside.append(target.replace(_beside(target, "old")))
-                        undo.callback(set_aside[-1].replace, target)
-                    if staged:
-                        staged.replace(target)
-            undo.pop_all()
-        self._waiting, self._new_folders = dict(zip(set_aside, set_aside, strict=True)), []
-
-    def clean_up(self) -> None:
-        for leftover in filter(None, self._waiting.values()):
-            leftover.unlink(missing_ok=True)
-        for folder in reversed(self._new_folders):
-            with suppress(OSError):
-                folder.rmdir()
-
-
-_CHANGES = ContextVar[Changes | None]("changes", default=None)
-
-
 @contextmanager
-def all_or_nothing() -> Iterator[Changes]:
-    """Whatever is written inside takes effect at the end of the outermost such block, unless that fails."""
-    if outer := _CHANGES.get():
-        yield outer
-        return
-    token = _CHANGES.set(changes := Changes())
+def saving() -> Iterator[None]:
+    """What is written inside takes effect at the end of the outermost such block. A failure is a `TosacError`."""
     try:
-        yield changes
-        changes.commit()
-    finally:
-        _CHANGES.reset(token)
-        changes.clean_up()
-
-
-@contextmanager
-def writing(path: StrPath) -> Iterator[Path]:
-    """Gives the file to write in place of `path`. Makes its folder, and explains a failure."""
-    file = expanded(path)
-    with all_or_nothing() as changes, _explained(file):
-        yield changes.stage(file)
+        with exir_schema.all_or_nothing():
+            yield
+    except exir_schema.ExirError as error:
+        raise TosacError(str(error)) from error
 
 
 def write_file(path: StrPath, data: bytes) -> None:
-    with writing(path) as file:
-        replace_file(file, [data])
-
-
-def _beside(file: Path, suffix: str) -> Path:
-    return file.with_name(f".{secrets.token_hex(8)}.{suffix}")
-
-
-@contextmanager
-def _explained(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some space, or write elsewhere" if full else "Choose a file in a folder that you can write to"
-        raise TosacError(f"Cannot write {file}: {error.strerror}. {remedy}.") from error
+    with saving():
+        exir_schema.write_file(path, data)

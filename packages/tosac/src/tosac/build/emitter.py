@@ -12,10 +12,10 @@ from torch.fx.node import Argument
 from arm_passes import origin_of
 from arm_passes.host import call_delegate, check_values, kernel_for
 from arm_passes.program import COND, WHILE_LOOP, body_of, constant_of, outputs_of, placeholders_of, value_of
+from exir_firmware import BAD_INDEX, DIVISION_BY_ZERO
 from tosac.build.arrays import dtype_name, tensor_type, to_array
 from tosac.build.in_place import InPlace
 from tosac.errors import TosacError
-from tosac.names import BAD_INDEX, DIVISION_BY_ZERO
 from vm_builder import DelegateRef, ExecBuilder, Operand, OptionalTensors, Register, TensorType
 
 

@@ -7,6 +7,7 @@ from torch.utils._pytree import TreeSpec, tree_structure, treespec_dumps
 
 import exir_schema
 from arm_passes.program import Program, outputs_of, value_of
+from exir_firmware import RESET
 from tosac.build.arrays import tensor_type
 from tosac.build.emitter import GraphEmitter
 from tosac.build.in_place import aliases, plan_in_place, storage_of
@@ -14,7 +15,6 @@ from tosac.build.payload import Payload
 from tosac.build.state import States
 from tosac.build.weight_pool import pool_weights
 from tosac.errors import TosacError
-from tosac.names import RESET
 from vm_builder import ExecBuilder, VMError, to_program
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from arm_passes.program import Program
+from exir_firmware import MARK, NOT_LOADED, TOKEN
 from tosac.build.arrays import Array, to_array
-from tosac.names import MARK, NOT_LOADED, TOKEN
 from vm_builder import ExecBuilder, Register, SharedStates
 
 _MOST_PRELOADED = 4096

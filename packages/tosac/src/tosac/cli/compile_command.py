@@ -12,9 +12,9 @@ from typer import Argument, Option
 import tosac
 from tosac.cli.arguments import check_outputs, parse_bytes, parse_io, parse_normalizations, parse_pairs, parse_sizes
 from tosac.errors import AccuracyError, TosacError, choose
-from tosac.firmware.support import check_firmware
+from tosac.firmware_support import check_firmware
 from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, RUNTIMES, SELF_TESTS, Options
-from tosac.output import all_or_nothing
+from tosac.output import saving
 from tosac.targets import DEFAULT_TARGET, parse_target
 
 _TUNING_SECONDS = 60.0
@@ -139,7 +139,7 @@ def compile_command(
             trust_pickle=trust_pickle,
         )
     text = compiled.report.to_text(None) if verbose else str(compiled.report)
-    with all_or_nothing():
+    with saving():
         if firmware:
             ram = compiled.save_firmware(firmware, self_test=self_test).ram
             text += f"\n\nWrote firmware to {firmware}. It needs {ram:,} bytes of RAM, and a stack."

@@ -11,7 +11,6 @@ from typer import Argument, Option
 from tosac.cli.arguments import check_outputs
 from tosac.cli.batches import InputsOption, MethodOption, OutputOption, run_batches
 from tosac.errors import TosacError
-from tosac.names import RESET
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -56,9 +55,12 @@ def emulate_command(
 
 
 class _BoardRunner:
+    """One method of the firmware, called with tensors. It notes the instructions of each call."""
+
     def __init__(self, board: Board, name: str) -> None:
         import torch
 
+        from exir_firmware import RESET
         from tosac.runtime.runner import TensorType
 
         self._board, self._name, self.instructions = board, name, list[int]()

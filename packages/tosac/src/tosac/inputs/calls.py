@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import IO
 
 from arm_passes.checks import CallLog
+from exir_firmware import RESET
 from tosac.errors import TosacError, choose
 from tosac.inputs.data_files import list_files, read_file
 from tosac.inputs.methods import MethodSpec
 from tosac.inputs.samples import Data, Samples, as_items, saved_samples
-from tosac.names import RESET
 
 _HOW = "Give (method name, inputs) pairs, or a folder of files named like 001_prefill.npz and 002_decode.npz."
 

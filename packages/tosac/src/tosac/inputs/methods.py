@@ -9,10 +9,10 @@ from torch.utils._pytree import MappingKey
 
 from arm_passes import model_inputs
 from arm_passes.eager import Model
+from exir_schema import FORWARD
 from tosac.errors import TosacError
 from tosac.guard import about
 from tosac.inputs.signature import Signature, signature_of
-from tosac.names import FORWARD
 
 Shape: TypeAlias = tuple[int, ...]
 

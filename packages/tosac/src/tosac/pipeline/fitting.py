@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from arm_passes import Tiler, Tiling
+from exir_firmware import whole_lines
 from tosa_spec import Value
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
-from tosac.cache_lines import whole_lines
 from tosac.options import Options
 from tosac.pipeline.delegates import Attempt, DelegateCompiler
 from tosac.pipeline.limits import Limits

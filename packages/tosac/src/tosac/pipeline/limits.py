@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from arm_passes import Origin, origin_of
 from arm_passes.program import constant_of
+from exir_firmware import CACHE_LINE, Footprint, footprint
 from exir_schema import Program, serialize_program
-from tosac.cache_lines import CACHE_LINE
 from tosac.errors import TosacError
-from tosac.firmware.footprint import Footprint, footprint
+from tosac.guard import translated
 from tosac.options import Options
 from tosac.pipeline.delegates import Attempt
 from tosac.pipeline.outcome import node_behind
@@ -42,7 +42,8 @@ class Limits:
 
     def _footprint(self, attempt: Attempt) -> Footprint:
         runtime, overlap_io = self.options.runtime, self.options.overlap_io
-        return footprint(self._program(attempt), runtime, overlap_io, attempt.scratch, attempt.fast_scratch)
+        with translated():
+            return footprint(self._program(attempt), runtime, overlap_io, attempt.scratch, attempt.fast_scratch)
 
     def ram_excess(self, attempt: Attempt) -> int:
         total, sram = self.options.max_ram, self.options.max_sram

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from exir_schema import Program
+from exir_schema import FORWARD, Program
 from tosac.build import link_methods
 from tosac.errors import TosacError
 from tosac.guard import about
-from tosac.names import FORWARD
 from tosac.options import Options
 from tosac.pipeline.delegates import Attempt
 from tosac.pipeline.limits import Limits, shortfall

@@ -18,11 +18,11 @@ from arm_passes import (
 )
 from arm_passes.accuracy import wider_operators
 from arm_passes.checks import Finding, Measurement, Streams, Subject
+from exir_schema import FORWARD
 from tosac.accuracy import Diagnosis, Remedies, RemedyAttempt
 from tosac.build import Body, link_methods
 from tosac.build.arrays import Array
 from tosac.inputs import MethodSpec
-from tosac.names import FORWARD
 from tosac.options import Options
 from tosac.pipeline.assessment import Assessment, assess
 from tosac.pipeline.clock import Clock

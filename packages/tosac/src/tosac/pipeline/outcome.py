@@ -14,10 +14,10 @@ from arm_passes import CallingConvention, Format, LayerError, LoweredProgram, No
 from arm_passes.accuracy import WiderOperator
 from arm_passes.checks import Measurement
 from arm_passes.program import value_of
+from exir_schema import FORWARD
 from tosa_spec import Graph, read_graph
 from tosac.backends import Estimate
 from tosac.build import Payload
-from tosac.names import FORWARD
 
 
 @dataclass(frozen=True)

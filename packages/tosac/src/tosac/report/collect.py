@@ -10,15 +10,13 @@ from arm_passes import products_in
 from arm_passes.accuracy import OutputAccuracy, Part, Saturation
 from ethosu_sim import Payload as NpuPayload
 from ethosu_sim import read_blocks
+from exir_firmware import cpu_share, footprint, kernel_scratch, planned_arenas
 from exir_schema import Program, serialize_program
 from tosac.backends import Estimate
 from tosac.backends.vela_config import vela_config
-from tosac.firmware.footprint import footprint
-from tosac.guard import guarded
-from tosac.host_memory import kernel_scratch, planned_arenas
+from tosac.guard import guarded, translated
 from tosac.options import Options
 from tosac.pipeline import Outcome, Partition, Port, about_each
-from tosac.report.cpu_share import cpu_share
 from tosac.report.records import (
     Arena,
     Block,
@@ -205,6 +203,8 @@ def _memory(
     )
     scratch = max((estimate.scratch for estimate in estimates), default=0)
     fast_scratch = max((estimate.fast_scratch for estimate in estimates), default=0)
+    with translated():
+        ram = footprint(program, options.runtime, overlap_io, scratch, fast_scratch).ram
     return Memory(
         planned_arenas=planned_arenas(program),
         scratch=scratch,
@@ -212,7 +212,7 @@ def _memory(
         npu_sram=max((estimate.sram for estimate in estimates), default=0),
         flash=len(serialize_program(program, verify=False)),
         kernel_scratch=kernel_scratch(program),
-        ram=footprint(program, options.runtime, overlap_io, scratch, fast_scratch).ram,
+        ram=ram,
         runtime=options.runtime,
         overlap_io=overlap_io,
         weights=weights,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 
+from exir_firmware import CpuShare
 from tosac.pipeline import Port
 
 
@@ -117,24 +118,6 @@ class Memory:
     weights_in: str | None = None  # the memory from which the NPU reads the .pte's weights
     runtime: str = "executorch"
     overlap_io: bool = False  # whether writing an input may destroy an output
-
-
-@dataclass(frozen=True)
-class KernelUse:
-    """`elements` adds up, over the calls, the largest tensor or the part of one that each goes through."""
-
-    name: str
-    calls: int
-    elements: int
-
-
-@dataclass(frozen=True)
-class CpuShare:
-    """What the CPU does in one call of a method."""
-
-    copied: int  # the inputs, what enters and leaves an Ethos-U's scratch, and what is written to states
-    converted: int  # quantized, dequantized or cast, by the wider side
-    kernels: list[KernelUse]
 
 
 @dataclass(frozen=True)

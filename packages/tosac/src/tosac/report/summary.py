@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from exir_firmware import CpuShare
 from exir_schema import ScalarType
 from tosac.pipeline import Port
-from tosac.report.records import Content, CpuShare, Method, PlacedLayer, SaturatedLayer, ScoredOutput
+from tosac.report.records import Content, Method, PlacedLayer, SaturatedLayer, ScoredOutput
 
 _VERIFIED = "verified: in the simulator they give the bits of their TOSA graphs"
 _WEIGHTS = {

@@ -6,9 +6,10 @@ from pathlib import Path
 import exir_schema
 import tosa_spec
 from ethosu_sim import SimulatorError
+from exir_firmware import RESET
+from exir_schema import FORWARD
 from tosac.build import DIGEST_KEY, tosa_digest
 from tosac.errors import TosacError
-from tosac.names import FORWARD, RESET
 from tosac.runtime.runner import HostRunner, host_runners, payload_delegate
 from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 

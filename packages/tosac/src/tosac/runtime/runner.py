@@ -1,6 +1,5 @@
 """Runs an ExecuTorch program on the host."""
 
-import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,9 +11,10 @@ import torch
 import exir_schema
 import tosa_spec
 from ethosu_sim import Payload, Simulator, SimulatorError
+from exir_firmware import TOKEN
+from exir_schema import FORWARD
 from tosac.build.arrays import Array, dtype_name, to_array, to_tensor
 from tosac.errors import TosacError
-from tosac.names import FORWARD, TOKEN, tensor_name
 from tosac.runtime.delegates import Delegate, InterpretedDelegate, SimulatedDelegate
 from tosac.runtime.kernels import host_kernel, torch_dtype
 from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
@@ -49,17 +49,6 @@ class HostMachine:
                 registry={name: kernel for name, kernel in kernels.items() if kernel},
                 backends=dict.fromkeys(delegates, lambda loaded: delegates[loaded.backend][loaded.index]),
             )
-
-    def restart(self, most_steps: int) -> None:
-        """Resets the state, and lets the calls from now on take only that many steps together."""
-        steps = itertools.count()
-
-        def count(*_: object) -> None:
-            if next(steps) > most_steps:
-                raise TosacError("A loop of the program does not come to an end.")
-
-        self.machine.reset()
-        self.machine.set_instrument(count)
 
 
 class HostRunner:
@@ -121,7 +110,7 @@ def host_runners(program: exir_schema.Program, graphs: Mapping[str, Graphs]) -> 
 def _only_token(plan: exir_schema.ExecutionPlan) -> exir_schema.ExecutionPlan:
     """Stands for a method that will not be called. Loading it may be what lets the others run."""
     tensors = ((value, value.val) for value in plan.values if isinstance(value.val, exir_schema.Tensor))
-    values = [value for value, tensor in tensors if tensor_name(tensor) == TOKEN]
+    values = [value for value, tensor in tensors if tensor.name == TOKEN]
     sizes = plan.non_const_buffer_sizes if values else [0]
     return exir_schema.ExecutionPlan(
         plan.name, values=values, chains=[exir_schema.Chain()], non_const_buffer_sizes=sizes
@@ -147,7 +136,7 @@ def _tensor_type(value: exir_schema.KernelTypes) -> TensorType:
         raise TosacError(
             f"The program returns a value of type {type(value).__name__}; only tensors can be returned here."
         )
-    return TensorType(tensor_name(value), tuple(value.sizes), torch_dtype(value.scalar_type))
+    return TensorType(value.name, tuple(value.sizes), torch_dtype(value.scalar_type))
 
 
 @contextmanager

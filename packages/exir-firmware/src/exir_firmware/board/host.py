@@ -1,0 +1,84 @@
+"""Plain C firmware, built for this computer and called through ctypes."""
+
+import ctypes
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from exir_firmware.board.building import SOURCES, run_tool
+from exir_firmware.board.npu import Job, SimulatedNpu
+from exir_firmware.board.ports import input_bytes, output_array
+from exir_firmware.errors import FirmwareError
+from exir_firmware.machine import Array
+from exir_firmware.manifest import CPort, read_manifest
+from exir_firmware.statuses import StatusError
+from exir_schema import StrPath, expanded
+
+_FLAGS = ("-std=c99", "-O2", "-shared", "-fPIC")
+_BASES, _SIZES = ctypes.POINTER(ctypes.c_uint64), ctypes.POINTER(ctypes.c_size_t)
+_RunJob = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, _BASES, _SIZES, ctypes.c_int)
+
+
+class HostFirmware:
+    """A folder for the runtime "none", built by `cc` with `flags`, loaded into this process and initialized.
+
+    The simulator runs its jobs, on the real bytes of its scratch.
+    """
+
+    def __init__(self, folder: StrPath, flags: Sequence[str] = ()) -> None:
+        self.manifest = read_manifest(source := expanded(folder))
+        if self.manifest.runtime != "none":
+            raise FirmwareError("Only firmware for the runtime none runs on this computer. Use the virtual board.")
+        if not shutil.which("cc"):
+            raise FirmwareError("Running firmware on this computer needs a C compiler named cc.")
+        with tempfile.TemporaryDirectory(prefix="tosac-") as build:
+            library, sources = Path(build, "firmware.so"), (source / self.manifest.source, SOURCES / "host_driver.c")
+            run_tool("cc", *_FLAGS, *flags, f"-I{SOURCES}", *sources, "-o", library)
+            self._library = ctypes.CDLL(str(library))
+        self._npu, self._callback = SimulatedNpu(), _RunJob(self._run_job)
+        self._npu_error: FirmwareError | None = None
+        ctypes.c_void_p.in_dll(self._library, "run_job").value = ctypes.cast(self._callback, ctypes.c_void_p).value
+        self.call("init")
+
+    def call(self, function: str) -> None:
+        """Calls `init`, `reset`, `self_test` or `run`."""
+        self._call(f"{self.manifest.name}_{function}")
+
+    def run(self, inputs: Sequence[ArrayLike], method: str | None = None) -> list[Array]:
+        """Writes the inputs, calls the method, and reads its outputs."""
+        self.write(inputs, method)
+        self._call(f"{self.manifest.method(method).prefix}_run")
+        return self.read(method)
+
+    def write(self, inputs: Sequence[ArrayLike], method: str | None = None) -> None:
+        chosen = self.manifest.method(method)
+        for port, data in zip(chosen.inputs, input_bytes(chosen, inputs), strict=True):
+            ctypes.memmove(self._address(port), data, port.size)
+
+    def read(self, method: str | None = None) -> list[Array]:
+        """What the method's outputs hold now."""
+        ports = self.manifest.method(method).outputs
+        return [output_array(port, ctypes.string_at(self._address(port), port.size)) for port in ports]
+
+    def _call(self, function: str) -> None:
+        self._npu_error = None
+        if status := self._library[function]():
+            raise self._npu_error or StatusError(function, status)
+
+    def _address(self, port: CPort) -> int:
+        function = self._library[port.function]
+        function.restype = ctypes.c_void_p
+        return int(function())
+
+    def _run_job(self, commands: int, size: int, bases: Sequence[int], sizes: Sequence[int], count: int) -> int:
+        weights, scratch = (ctypes.string_at(bases[region], sizes[region]) for region in range(2))
+        job = Job(ctypes.string_at(commands, size), weights, scratch, sizes[2] if count > 2 else 0)
+        try:
+            ctypes.memmove(bases[1], self._npu(job), len(scratch))
+        except FirmwareError as error:  # an exception cannot pass through C
+            self._npu_error = error
+            return -1
+        return 0

@@ -1,0 +1,144 @@
+"""Translates the instructions of one method into steps of C."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
+
+import exir_schema as et
+from exir_firmware.constants import Constants
+from exir_firmware.delegates import payload_of
+from exir_firmware.plain.kernels import IN_PLACE, KERNELS, Unsupported
+from exir_firmware.plain.loops import View
+from exir_firmware.plain.steps import Body, Buffer, Step
+from exir_firmware.states import Place
+from exir_firmware.statuses import NPU_FAILED, fail
+from vm_builder import failure_of
+
+_ITEM, _EQUAL, _VIEW = "aten::_local_scalar_dense", "executorch_prim::eq.Scalar", "executorch_prim::et_view.default"
+_ELEMENT_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64")
+
+NewBuffer = Callable[..., Buffer]
+
+
+class MethodTranslator:
+    """One method as C. `unsupported` names the kernels that have none, and `scalars` are the variables it uses."""
+
+    def __init__(
+        self,
+        program: et.Program,
+        plan: et.ExecutionPlan,
+        states: Mapping[Place, Buffer],
+        constants: Constants,
+        new_buffer: NewBuffer,
+    ) -> None:
+        self._program, self._plan, self._constants, self._new_buffer = program, plan, constants, new_buffer
+        self._buffers: dict[Place | int, Buffer] = dict(states.items())
+        self.unsupported: list[str] = []
+        self.scalars: dict[int, str] = {}
+        # The runtime points these at other tensors as it goes. Here they have bytes of their own, and are copied to.
+        self._variables = {call.move_to for call in plan.calls() if isinstance(call, et.MoveCall)}
+        self._variables |= {c.args[-1] for c in plan.calls() if isinstance(c, et.KernelCall) and self._name(c) == _VIEW}
+        groups = [list(self._steps(call)) for call in plan.calls()]
+        self.inputs, self.outputs = (list(map(self._view, indices)) for indices in (plan.inputs, plan.outputs))
+        self.body = Body(
+            [step for group in groups for step in group],
+            list(accumulate(map(len, groups), initial=0)),
+            *([view.buffer for view in views if view.buffer] for views in (self.inputs, self.outputs)),
+        )
+
+    def _steps(self, call: et.InstructionArguments) -> Iterator[Step]:
+        match call:
+            case et.DelegateCall():
+                yield from self._delegate(call)
+            case et.MoveCall(source, target):
+                yield _copy(self._view(target), self._view(source))
+            case et.JumpFalseCall(index, destination):
+                value, jump = self._plan.values[index].val, f"goto step_{destination};"
+                if isinstance(value, et.Tensor):
+                    flag = self._view(index)
+                    yield Step([f"if (!{flag.element('')}) {jump}"], _buffers_of([flag]), jump=destination)
+                elif index in self.scalars:
+                    yield Step([f"if (!{self.scalars[index]}) {jump}"], jump=destination)
+                elif value == et.Bool(False):
+                    yield Step([jump], jump=destination)
+            case et.KernelCall() if reason := failure_of(self._plan, call):
+                yield Step([fail(reason)])
+            case et.KernelCall():
+                try:
+                    yield self._kernel(self._name(call), call.args)
+                except Unsupported as reason:
+                    self.unsupported.append(f"{self._name(call)} {reason}".strip())
+
+    def _delegate(self, call: et.DelegateCall) -> Iterator[Step]:
+        payload = payload_of(self._program, self._plan.delegates[call.delegate_index])
+        scratch, views = self._new_buffer(payload.scratch_size, is_scratch=True), list(map(self._view, call.args))
+        ports = [self._new_buffer(p.size, port=(scratch, p.offset)) for p in (*payload.inputs, *payload.outputs)]
+        count = len(payload.inputs)
+        for port, view in zip(ports[:count], views, strict=False):
+            yield _copy(port, view)
+        commands, weights = (self._constants.add(data) for data in (payload.commands, payload.weights))
+        operands = f"{commands}, {len(payload.commands)}, {weights}, {len(payload.weights)}"
+        code = f"if (invoke({operands}, {scratch.name}, {scratch.size}) != 0) {fail(NPU_FAILED)}"
+        yield Step([code], ports[:count], ports[count:], scratch=scratch)
+        for port, view in zip(ports[count:], views[count:], strict=True):
+            yield _copy(view, port)
+
+    def _kernel(self, name: str, args: list[int]) -> Step:
+        if name == _VIEW:
+            return _copy(self._view(args[-1]), self._view(args[0]))
+        if name == _ITEM and "float" not in (x := self._view(args[0])).dtype.dtype_name:
+            return Step([f"{self._scalar(args[-1])} = {x.element('')};"], _buffers_of([x]))
+        if name == _EQUAL:
+            first, second = (self.scalars.get(index) or self._argument(index) for index in args[:2])
+            return Step([f"{self._scalar(args[-1])} = {first} == {second};"])
+        if name not in KERNELS:
+            raise Unsupported("")
+        arguments = list(map(self._argument, args[:-1]))  # the last one repeats the result
+        flat = [item for each in arguments for item in (each if isinstance(each, list) else [each])]
+        views = [each for each in flat if isinstance(each, View)]
+        if odd := [view.dtype.dtype_name for view in views if view.dtype.dtype_name not in _ELEMENT_TYPES]:
+            raise Unsupported(f"on {odd[0]}")
+        result = views.pop(0 if name.endswith("_") else -1)
+        reads = _buffers_of([*views, *[result] * (name in IN_PLACE)])
+        if name == "aten::copy_" and (views[0].shape, views[0].dtype) == (result.shape, result.dtype):
+            return _copy(result, views[0])
+        return Step([f"/* {name} */", *KERNELS[name](*arguments)], reads, _buffers_of([result]))
+
+    def _name(self, call: et.KernelCall) -> str:
+        return str(self._plan.operators[call.op_index])
+
+    def _scalar(self, index: int) -> str:
+        return self.scalars.setdefault(index, f"scalar{index}")
+
+    def _argument(self, index: int) -> object:
+        match self._plan.values[index].val:
+            case et.Tensor():
+                return self._view(index)
+            case et.Int(value) | et.Double(value) | et.Bool(value) | et.String(value):
+                return value
+            case et.IntList(items) | et.TensorList(items) | et.OptionalTensorList(items):
+                return [None if item < 0 else self._argument(item) for item in items]
+        return None
+
+    def _view(self, index: int) -> View:
+        """Tensors at one place in an arena are views of each other or never live together, so they share a buffer."""
+        tensor = self._plan.values[index].val
+        assert isinstance(tensor, et.Tensor)
+        key = index if index in self._variables else Place.of(tensor)
+        if key is None:
+            address = self._constants.add(self._program.tensor_data(tensor) or b"")
+            return View.whole(address, None, tensor.scalar_type, tensor.sizes)
+        if key not in self._buffers:
+            self._buffers[key] = self._new_buffer(tensor.nbytes)
+        return View.whole(self._buffers[key].name, self._buffers[key], tensor.scalar_type, tensor.sizes)
+
+
+def _copy(target: View | Buffer, source: View | Buffer) -> Step:
+    into, out_of = (each if isinstance(each, Buffer) else each.buffer for each in (target, source))
+    assert into is not None
+    address = source.name if isinstance(source, Buffer) else source.address
+    code = [f"memmove({into.name}, {address}, {into.size});"]
+    return Step(code, [out_of] if out_of else [], [into], is_copy=out_of is not None)
+
+
+def _buffers_of(views: list[View]) -> list[Buffer]:
+    return [view.buffer for view in views if view.buffer]

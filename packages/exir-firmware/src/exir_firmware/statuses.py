@@ -1,0 +1,42 @@
+"""What firmware's functions return, besides 0 and the errors of ExecuTorch's runtime."""
+
+from typing import NamedTuple
+
+from exir_firmware.errors import FirmwareError
+from exir_firmware.names import BAD_INDEX, DIVISION_BY_ZERO, NOT_LOADED
+
+NPU_FAILED = "the NPU's driver failed"
+
+
+class Status(NamedTuple):
+    """A way to fail. `macro` follows the firmware's name in its header."""
+
+    number: int
+    macro: str
+    reason: str
+    is_plain: bool = True
+    """Whether only firmware without a runtime returns it."""
+
+
+STATUSES = (
+    Status(-1, "DAMAGED_PROGRAM", "the program's bytes are damaged", is_plain=False),
+    Status(-2, "WRONG_OUTPUT", "an output is wrong", is_plain=False),
+    Status(-3, "NPU_FAILED", NPU_FAILED),
+    Status(-4, "BAD_INDEX", BAD_INDEX),
+    Status(-5, "DIVISION_BY_ZERO", DIVISION_BY_ZERO),
+    Status(-6, "NOT_INITIALIZED", NOT_LOADED),
+)
+
+
+class StatusError(FirmwareError):
+    """One of the firmware's functions returned `status`."""
+
+    def __init__(self, function: str, status: int) -> None:
+        reason = next((each.reason for each in STATUSES if each.number == status), f"ExecuTorch error {status:#x}")
+        super().__init__(f"{function} returned {status}: {reason}.")
+        self.status = status
+
+
+def fail(reason: str) -> str:
+    """The C statement that ends a run for that reason."""
+    return next(f"return {status.macro};" for status in STATUSES if status.reason == reason)

@@ -1,1 +1,0 @@
-"""A compiled program as a folder of C that firmware builds and calls."""

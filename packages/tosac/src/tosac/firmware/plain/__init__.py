@@ -1,5 +1,0 @@
-"""A program's bytecode as C99 that needs only Arm's driver."""
-
-from tosac.firmware.plain.program import PlainProgram
-
-__all__ = ["PlainProgram"]
