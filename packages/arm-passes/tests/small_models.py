@@ -10,7 +10,8 @@ from torch.utils._pytree import tree_map_only
 
 from arm_passes import PreparedProgram, Program, QuantizationConfig, canonicalize
 from arm_passes.accuracy.sqnr import simulated
-from arm_passes.program import bodies_of, evaluate, value_of
+from arm_passes.ir.graph import bodies_of
+from arm_passes.program import evaluate, value_of
 from tosa_spec import NPUS
 
 U55, U85 = NPUS["u55"].spec, NPUS["u85"].spec

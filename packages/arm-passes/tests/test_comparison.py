@@ -6,7 +6,8 @@ import pytest
 import torch
 from small_models import checked
 
-from arm_passes.accuracy import POOR_DB, OutputComparison, Thinned
+from arm_passes.accuracy import POOR_DB, OutputComparison
+from arm_passes.accuracy.thinning import Thinned
 
 
 def accuracy(body, shape, damage):
