@@ -1,4 +1,4 @@
-"""Errors that arise while the user's own code runs."""
+"""Describes errors that arise while the user's own code runs."""
 
 import os
 import traceback
@@ -6,13 +6,7 @@ from pathlib import Path
 
 import torch
 
-from arm_passes.errors import ArmPassError
-
 _LIBRARIES = (Path(torch.__file__).parent, Path(os.__file__).parent, Path(__file__).parents[1])
-
-
-class LayerRefused(ArmPassError):
-    """Raised by a hook while a module is traced. Its message is complete, unlike that of a failure to trace."""
 
 
 def describe_error(error: BaseException, *libraries: Path) -> str:

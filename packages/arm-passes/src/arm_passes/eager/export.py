@@ -15,7 +15,7 @@ from torch.fx.traceback import preserve_node_meta
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from arm_passes.eager.assignments import assignments_as_writes
-from arm_passes.eager.errors import LayerRefused, describe_error
+from arm_passes.eager.errors import describe_error
 from arm_passes.eager.fake_quantizers import advice_on_observers, frozen_scales, refuse_converted_module
 from arm_passes.eager.module import EagerModule
 from arm_passes.eager.recurrence import long_recurrences_refused
@@ -76,7 +76,7 @@ def export_module(module: nn.Module, example_inputs: object) -> Model:
         ):
             warnings.filterwarnings("ignore", r"(?s).*\._flat_weights")  # torch's complaint about its recurrent layers
             return Model(torch.export.export(module, args, kwargs), eager)
-    except LayerRefused:
+    except ArmPassError:
         raise
     except Exception as error:
         if _packs(error):

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 from torch.ao.nn.quantized.reference.modules.utils import ReferenceQuantizedModule
 
-from arm_passes.eager.errors import LayerRefused
 from arm_passes.errors import ArmPassError
 
 
@@ -68,4 +67,4 @@ def _has_no_scale(quantizer: nn.Module) -> bool:
 
 
 def _refuse_call(name: str, *_: object) -> NoReturn:
-    raise LayerRefused(f"The fake quantizer {name} has seen no data, so it has no scale. Train or calibrate the model.")
+    raise ArmPassError(f"The fake quantizer {name} has seen no data, so it has no scale. Train or calibrate the model.")

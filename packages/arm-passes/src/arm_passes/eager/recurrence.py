@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from arm_passes.canonical.operators.recurrent import check_unrolling
-from arm_passes.eager.errors import LayerRefused
 from arm_passes.errors import ArmPassError
 
 
@@ -22,7 +21,7 @@ def long_recurrences_refused(model: nn.Module) -> Iterator[None]:
             try:
                 check_unrolling(length * layer.num_layers * (1 + layer.bidirectional))
             except ArmPassError as error:
-                raise LayerRefused(f"{names[id(layer)]} ({type(layer).__name__}): {error}".lstrip()) from None
+                raise ArmPassError(f"{names[id(layer)]} ({type(layer).__name__}): {error}".lstrip()) from None
 
     handle = register_module_forward_pre_hook(check) if names else None
     try:
