@@ -1,4 +1,7 @@
-"""The CPU kernels that plain C has. Each takes the stock kernel's arguments, and gives the stock kernel's bits."""
+"""Chooses the C for each CPU kernel from `templates/kernels`, and binds it to the stock kernel's arguments.
+
+Each gives the stock kernel's bits.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,74 +9,88 @@ from functools import partial
 
 import numpy as np
 
-from exir_firmware.names import BAD_INDEX, DIVISION_BY_ZERO
-from exir_firmware.plain.loops import View, assign
-from exir_firmware.statuses import fail
+from exir_firmware.plain.views import View
+from exir_firmware.rendering import render
 from exir_schema import ScalarType
 
-Code = list[str]
 IN_PLACE = ("aten::index_put_",)
+_ARITHMETIC = ("+", "-", "*")
 
 
 class Unsupported(Exception):
     """This use of a kernel has no plain C."""
 
 
+class Kernel:
+    """A template of C with its operands. It is filled in only when firmware is written, not to find a footprint."""
+
+    def __init__(self, template: str, /, **operands: object) -> None:
+        self._template, self._operands = template, operands
+
+    def lines(self) -> list[str]:
+        return render(f"kernels/{self._template}.c", **self._operands).splitlines()
+
+
 def c_float(number: float) -> str:
-    """Exactly that float32."""
+    """The C literal of exactly that float32."""
     if not math.isfinite(single := float(np.float32(number))):
         raise Unsupported("with a constant that is not finite")
     return f"{single.hex()}f"
 
 
-def _quantize(x: View, scale: float, zero: int, low: int, high: int, _dtype: int, out: View) -> Code:
+def _is_integer(x: View) -> bool:
+    return "int" in x.dtype.dtype_name
+
+
+def _working_bits(x: View) -> int:
+    return max(8 * x.dtype.itemsize, 32)
+
+
+def _quantize(x: View, scale: float, zero_point: int, low: int, high: int, _dtype: int, out: View) -> list[Kernel]:
     if out.dtype.itemsize > 2:
         raise Unsupported("to 32 bits")
     factor = c_float(float(np.float32(1) / np.float32(scale)))
-    return assign(out, [x], lambda value: f"nearest({value} * {factor}, {low}, {high}, {zero})")
+    return [Kernel("quantize", x=x, out=out, factor=factor, zero_point=zero_point, low=low, high=high)]
 
 
-def _dequantize(x: View, scale: float, zero: int, *rest: View) -> Code:
-    return assign(rest[-1], [x], lambda value: f"(float)((int32_t){value} - {zero}) * {c_float(scale)}")
+def _dequantize(x: View, scale: float, zero_point: int, *rest: View) -> list[Kernel]:
+    return [Kernel("dequantize", x=x, out=rest[-1], scale=c_float(scale), zero_point=zero_point)]
 
 
-def _cast(x: View, out: View) -> Code:
+def _copy(x: View, out: View) -> Kernel:
+    """Copies `x`, broadcast to the shape of `out` and converted to its type."""
+    if x.dtype == out.dtype and out.count and (nest := out.loops_with([x])).run_length:
+        return Kernel("copy_runs", nest=nest.over_runs(), run_size=nest.run_length * out.dtype.itemsize)
     if out.dtype is ScalarType.BOOL and x.dtype != out.dtype:
-        return assign(out, [x], "{} != 0".format)
-    if "float" in x.dtype.dtype_name and "int" in out.dtype.dtype_name:
-        function = f"{x.dtype.dtype_name}_to_int{max(8 * out.dtype.itemsize, 32)}"
-        return assign(out, [x], lambda value: f"{function}({value})")
-    return assign(out, [x])
+        return Kernel("to_bool", x=x, out=out)
+    if "float" in x.dtype.dtype_name and _is_integer(out):
+        return Kernel("to_integer", x=x, out=out, bits=_working_bits(out))
+    return Kernel("convert", x=x, out=out)
 
 
-def _elementwise(symbol: str, x: View, y: View, *rest: View | int) -> Code:
-    """`rest` is the result, after the factor that `add` and `sub` take."""
+def _elementwise(operator: str, x: View, y: View, *rest: View | int) -> list[Kernel]:
+    """Applies one of C's operators. `rest` is the result, after the factor that `add` and `sub` take."""
     *factor, out = rest
-    assert isinstance(out, View)
     if factor not in ([], [1]) or x.dtype != y.dtype:
         raise Unsupported("with an alpha, or with operands of different types")
-    wraps = symbol in "+-*" and "int" in x.dtype.dtype_name  # C leaves a signed overflow undefined
-    if symbol in "+-*" and x.dtype is ScalarType.BOOL:
+    if operator in _ARITHMETIC and x.dtype is ScalarType.BOOL:
         raise Unsupported("on truth values")
-    unsigned = f"(uint{max(8 * x.dtype.itemsize, 32)}_t)" * wraps
-    return assign(out, [x, y], lambda a, b: f"{unsigned}{a} {symbol} {unsigned}{b}")
+    if operator in _ARITHMETIC and _is_integer(x):
+        return [Kernel("wrapping", x=x, y=y, out=out, operator=operator, bits=_working_bits(x))]
+    return [Kernel("binary", x=x, y=y, out=out, operator=operator)]
 
 
-def _divide(x: View, y: View, mode: str | None, out: View) -> Code:
-    """As for the position in a ring."""
-    if "int" not in out.dtype.dtype_name or mode != "floor":
+def _divide(x: View, y: View, mode: str | None, out: View) -> list[Kernel]:
+    if not _is_integer(out) or mode != "floor":
         raise Unsupported("unless it floors a quotient of integers")
-    count = math.prod(y.shape) if math.prod(out.shape) else 0
-    check = [f"for (size_t n = 0; n < {count}; n++)", f"    if ({y.element('n')} == 0) {fail(DIVISION_BY_ZERO)}"]
-    return [*check * bool(count), *assign(out, [x, y], "floored_quotient({}, {})".format)]
+    return [Kernel("floor_divide", x=x, y=y, out=out)]
 
 
-def _any(x: View, axes: Sequence[int] | None, _keeps: bool, out: View) -> Code:
-    """As for the rows that a mask hides whole."""
+def _any(x: View, axes: Sequence[int] | None, _keeps: bool, out: View) -> list[Kernel]:
     reduced = range(len(x.shape)) if axes is None else [axis % max(len(x.shape), 1) for axis in axes]
     kept = [1 if axis in reduced else extent for axis, extent in enumerate(x.shape)]
-    result = View.whole(out.address, out.buffer, out.dtype, kept).broadcast(x.shape)
-    return [*assign(out, [], lambda: "0"), *assign(result, [result, x], "{} || {}".format)]
+    spread = View.whole(out.address, out.buffer, out.dtype, kept).broadcast(x.shape)
+    return [Kernel("any", x=x, out=out, spread=spread)]
 
 
 def _window(x: View, axis: int, start: int | None, end: int | None, step: int) -> View:
@@ -81,70 +98,80 @@ def _window(x: View, axis: int, start: int | None, end: int | None, step: int) -
     return x.narrowed(axis, taken.start, len(taken), step)
 
 
-def _slice_scatter(x: View, part: View, axis: int, start: int | None, end: int | None, step: int, out: View) -> Code:
-    return [*_cast(x, out), *_cast(part, _window(out, axis, start, end, step))]
+def _slice(x: View, axis: int, start: int | None, end: int | None, step: int, out: View) -> list[Kernel]:
+    return [_copy(_window(x, axis, start, end, step), out)]
 
 
-def _cat(parts: Sequence[View], axis: int, out: View) -> Code:
-    code, start = Code(), 0
-    for part in (part for part in parts if 0 not in part.shape):
-        code += _cast(part, out.narrowed(axis, start, part.shape[axis]))
+def _slice_scatter(
+    x: View, part: View, axis: int, start: int | None, end: int | None, step: int, out: View
+) -> list[Kernel]:
+    return [_copy(x, out), _copy(part, _window(out, axis, start, end, step))]
+
+
+def _cat(parts: Sequence[View], axis: int, out: View) -> list[Kernel]:
+    copies, start = [], 0
+    for part in (part for part in parts if part.count):
+        copies.append(_copy(part, out.narrowed(axis, start, part.shape[axis])))
         start += part.shape[axis]
-    return code
+    return copies
 
 
-def _for_each_row(index: View, extent: int, body: Code, wraps: bool) -> Code:
-    """`body` sees the position `n` in the index, and the `row` that stands there."""
-    return [
-        f"for (size_t n = 0; n < {math.prod(index.shape)}; n++) {{",
-        f"    int64_t index = {index.element('n')};",
-        *[f"    if (index < 0) index += {extent};"] * wraps,
-        f"    if (index < 0 || index >= {extent}) {fail(BAD_INDEX)}",
-        "    const size_t row = (size_t)index;",
-        "    (void)row;",
-        *(f"    {line}" for line in body),
-        "}",
-    ]
-
-
-def _index_select(x: View, axis: int, index: View, out: View) -> Code:
+def _index_select(x: View, axis: int, index: View, out: View) -> list[Kernel]:
     if not x.shape:
         raise Unsupported("on a scalar")
-    return _for_each_row(index, x.shape[axis], _cast(x.narrowed(axis, "row", 1), out.narrowed(axis, "n", 1)), False)
+    copy_row = _copy(x.narrowed(axis, "row", 1), out.narrowed(axis, "n", 1))
+    return [Kernel("indexed_rows", index=index, extent=x.shape[axis], copy_row=copy_row, counts_from_end=False)]
 
 
-def _put_rows(x: View, indices: Sequence[View | None], rows: View, accumulate: bool, wraps: bool = False) -> Code:
-    """Of ExecuTorch's two kernels, only the one that copies takes negative positions."""
+def _put_rows(
+    x: View, indices: Sequence[View | None], rows: View, accumulate: bool, counts_from_end: bool = False
+) -> list[Kernel]:
+    """Assigns rows of `x` in place. Of ExecuTorch's two kernels, only the one that copies takes negative positions."""
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if accumulate or len(given) != 1 or len(given[0][1].shape) != 1 or given[0][1].dtype.itemsize < 4:
         raise Unsupported("unless it assigns the rows that one list of integers names")
     ((axis, index),) = given
     rows = rows.broadcast([*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]])
-    return _for_each_row(index, x.shape[axis], _cast(rows.narrowed(axis, "n", 1), x.narrowed(axis, "row", 1)), wraps)
+    copy_row = _copy(rows.narrowed(axis, "n", 1), x.narrowed(axis, "row", 1))
+    return [
+        Kernel("indexed_rows", index=index, extent=x.shape[axis], copy_row=copy_row, counts_from_end=counts_from_end)
+    ]
 
 
-_SYMBOLS = {"add.out": "+", "sub.out": "-", "mul.out": "*", "logical_and.out": "&&", "logical_or.out": "||"}
-_SYMBOLS |= {"eq.Tensor_out": "==", "ne.Tensor_out": "!=", "lt.Tensor_out": "<", "le.Tensor_out": "<="}
-_SYMBOLS |= {"gt.Tensor_out": ">", "ge.Tensor_out": ">="}
+def _index_put(x: View, indices: Sequence[View | None], rows: View, accumulate: bool, out: View) -> list[Kernel]:
+    return [_copy(x, out), *_put_rows(out, indices, rows, accumulate, counts_from_end=True)]
 
-KERNELS: dict[str, Callable[..., Code]] = {
+
+_OPERATORS = {
+    "aten::add.out": "+",
+    "aten::sub.out": "-",
+    "aten::mul.out": "*",
+    "aten::logical_and.out": "&&",
+    "aten::logical_or.out": "||",
+    "aten::eq.Tensor_out": "==",
+    "aten::ne.Tensor_out": "!=",
+    "aten::lt.Tensor_out": "<",
+    "aten::le.Tensor_out": "<=",
+    "aten::gt.Tensor_out": ">",
+    "aten::ge.Tensor_out": ">=",
+}
+
+KERNELS: dict[str, Callable[..., list[Kernel]]] = {
     "quantized_decomposed::quantize_per_tensor.out": _quantize,
     "quantized_decomposed::dequantize_per_tensor.out": _dequantize,
-    "aten::_to_copy.out": lambda x, _blocking, _format, out: _cast(x, out),
-    "aten::copy_": lambda target, source, _blocking: _cast(source, target),
-    "aten::expand_copy.out": lambda x, _shape, _implicit, out: _cast(x, out),
-    "aten::permute_copy.out": lambda x, order, out: _cast(x.permuted(order), out),
-    "aten::slice_copy.Tensor_out": lambda x, axis, start, end, step, out: _cast(
-        _window(x, axis, start, end, step), out
-    ),
+    "aten::_to_copy.out": lambda x, _blocking, _format, out: [_copy(x, out)],
+    "aten::copy_": lambda target, source, _blocking: [_copy(source, target)],
+    "aten::expand_copy.out": lambda x, _shape, _implicit, out: [_copy(x, out)],
+    "aten::permute_copy.out": lambda x, order, out: [_copy(x.permuted(order), out)],
+    "aten::slice_copy.Tensor_out": _slice,
     "aten::slice_scatter.out": _slice_scatter,
     "aten::cat.out": _cat,
     "aten::index_select.out": _index_select,
     "aten::index_put_": _put_rows,
-    "aten::index_put.out": lambda x, at, rows, adds, out: [*_cast(x, out), *_put_rows(out, at, rows, adds, True)],
+    "aten::index_put.out": _index_put,
     "aten::div.out_mode": _divide,
     "aten::any.dims_out": _any,
-    "aten::logical_not.out": lambda x, out: assign(out, [x], "!{}".format),
-    "aten::where.self_out": lambda condition, x, y, out: assign(out, [condition, x, y], "{} ? {} : {}".format),
-    **{f"aten::{name}": partial(_elementwise, symbol) for name, symbol in _SYMBOLS.items()},
+    "aten::logical_not.out": lambda x, out: [Kernel("logical_not", x=x, out=out)],
+    "aten::where.self_out": lambda condition, x, y, out: [Kernel("where", condition=condition, x=x, y=y, out=out)],
+    **{name: partial(_elementwise, operator) for name, operator in _OPERATORS.items()},
 }

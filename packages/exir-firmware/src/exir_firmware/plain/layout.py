@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from exir_firmware.cache_lines import CACHE_LINE, whole_lines
+from exir_firmware.plain.buffer import Buffer
 from exir_firmware.plain.liveness import lifetimes
-from exir_firmware.plain.steps import Body, Buffer
+from exir_firmware.plain.steps import Body
 
 _ALIGNMENT = 16
 

@@ -6,7 +6,8 @@ A step has three moments: it reads, it works, and it writes. The methods follow 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from exir_firmware.plain.steps import Body, Buffer
+from exir_firmware.plain.buffer import Buffer
+from exir_firmware.plain.steps import Body
 
 
 def lifetimes(bodies: Sequence[Body], states: Collection[Buffer], overlap_io: bool) -> dict[Buffer, int]:

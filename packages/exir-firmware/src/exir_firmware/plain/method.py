@@ -6,9 +6,11 @@ from itertools import accumulate
 import exir_schema as et
 from exir_firmware.constants import Constants
 from exir_firmware.delegates import payload_of
+from exir_firmware.errors import FirmwareError
+from exir_firmware.plain.buffer import Buffer
 from exir_firmware.plain.kernels import IN_PLACE, KERNELS, Unsupported
-from exir_firmware.plain.loops import View
-from exir_firmware.plain.steps import Body, Buffer, Step
+from exir_firmware.plain.steps import Body, Step
+from exir_firmware.plain.views import View
 from exir_firmware.states import Place
 from exir_firmware.statuses import NPU_FAILED, fail
 from vm_builder import failure_of
@@ -101,7 +103,7 @@ class MethodTranslator:
         reads = _buffers_of([*views, *[result] * (name in IN_PLACE)])
         if name == "aten::copy_" and (views[0].shape, views[0].dtype) == (result.shape, result.dtype):
             return _copy(result, views[0])
-        return Step([f"/* {name} */", *KERNELS[name](*arguments)], reads, _buffers_of([result]))
+        return Step([f"/* {name} */"], reads, _buffers_of([result]), kernels=KERNELS[name](*arguments))
 
     def _name(self, call: et.KernelCall) -> str:
         return str(self._plan.operators[call.op_index])
@@ -122,7 +124,10 @@ class MethodTranslator:
     def _view(self, index: int) -> View:
         """Tensors at one place in an arena are views of each other or never live together, so they share a buffer."""
         tensor = self._plan.values[index].val
-        assert isinstance(tensor, et.Tensor)
+        if not isinstance(tensor, et.Tensor):
+            raise FirmwareError(f"Without a runtime, {self._plan.name} can only take, move and return tensors.")
+        if tensor.dim_order != sorted(tensor.dim_order):
+            raise FirmwareError("Without a runtime, tensors must be in row-major order. Use the runtime executorch.")
         key = index if index in self._variables else Place.of(tensor)
         if key is None:
             address = self._constants.add(self._program.tensor_data(tensor) or b"")

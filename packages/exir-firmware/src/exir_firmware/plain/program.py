@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from exir_firmware.constants import Constants
 from exir_firmware.errors import FirmwareError
 from exir_firmware.names import NOT_LOADED
+from exir_firmware.plain.buffer import Buffer
 from exir_firmware.plain.layout import plan_layout
 from exir_firmware.plain.method import MethodTranslator
-from exir_firmware.plain.steps import Buffer, Step
+from exir_firmware.plain.steps import Step
 from exir_firmware.signatures import model_methods
 from exir_firmware.states import initial_states, restore, token_of
 from exir_firmware.statuses import fail
@@ -46,6 +47,8 @@ class PlainProgram:
             yield from (f"step_{target}:;" for target in targets if starts[target] == number)
             if not step.is_copy or self.layout.offsets[step.reads[0]] != self.layout.offsets[step.writes[0]]:
                 yield from step.code
+            for kernel in step.kernels:
+                yield from kernel.lines()
 
     def _new_buffer(self, size: int, is_scratch: bool = False, port: tuple[Buffer, int] | None = None) -> Buffer:
         self._count += 1

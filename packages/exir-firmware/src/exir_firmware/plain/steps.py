@@ -1,22 +1,10 @@
 """A method as steps of C, each with the buffers that it reads and writes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """Bytes of RAM. Buffers are numbered in the order in which the program first uses them."""
-
-    number: int
-    size: int
-    is_scratch: bool = False
-    port: "tuple[Buffer, int] | None" = None
-    """For a delegate's input or output: its scratch, and the offset at which the NPU expects it."""
-
-    @property
-    def name(self) -> str:
-        """In C, its address."""
-        return f"{'SCRATCH' if self.is_scratch else 'PORT' if self.port else 'TENSOR'}{self.number}"
+from exir_firmware.plain.buffer import Buffer
+from exir_firmware.plain.kernels import Kernel
 
 
 @dataclass(frozen=True)
@@ -32,6 +20,8 @@ class Step:
     """That of a delegate call, which may overwrite all of it, the inputs included."""
     is_copy: bool = False
     """Whether it copies one buffer to another, which may overlap it."""
+    kernels: Sequence[Kernel] = ()
+    """Those that follow its `code`."""
 
 
 @dataclass

@@ -1,10 +1,10 @@
-"""Nested C loops over strided views of tensors."""
+"""Strided views of tensors, and the loops that walk through them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from exir_firmware.plain.steps import Buffer
+from exir_firmware.plain.buffer import Buffer
 from exir_schema import ScalarType
 
 
@@ -25,8 +25,12 @@ class View:
         return View(address, buffer, dtype, tuple(shape), strides)
 
     @property
-    def element_type(self) -> str:
+    def c_type(self) -> str:
         return f"any_{self.dtype.dtype_name}"
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
 
     def broadcast(self, shape: Sequence[int]) -> "View":
         own = (stride * (extent > 1) for extent, stride in zip(self.shape, self.strides, strict=True))
@@ -41,29 +45,44 @@ class View:
         shape[axis], strides[axis] = count, strides[axis] * step
         return replace(self, shape=tuple(shape), strides=tuple(strides), start=start)
 
+    def loops_with(self, sources: Sequence["View"]) -> "Nest":
+        """As few loops as reach each of its elements, and those of the `sources`, which are broadcast to it."""
+        views = [self, *(source.broadcast(self.shape) for source in sources)]
+        axes = [(extent, [view.strides[axis] for view in views]) for axis, extent in enumerate(self.shape)]
+        return Nest(views, _merged(axes))
+
     def element(self, index: str) -> str:
         const = "" if self.buffer else "const "
-        return f"(({const}{self.element_type} *){self.address})[{_sum([self.start, index]) or 0}]"
+        return f"(({const}{self.c_type} *){self.address})[{_sum([self.start, index]) or 0}]"
 
 
-def assign(target: View, sources: Sequence[View], formula: Callable[..., str] = str) -> list[str]:
-    """Sets each element of `target` to the `formula` of the sources' elements, which are broadcast."""
-    if 0 in target.shape:
-        return []
-    views = [target, *(source.broadcast(target.shape) for source in sources)]
-    loops = _merged([(extent, [view.strides[axis] for view in views]) for axis, extent in enumerate(target.shape)])
-    is_plain = formula is str and sources[0].dtype == target.dtype and loops and loops[-1][1] == [1, 1]
-    run = loops.pop()[0] if is_plain else 0
-    elements = [
-        view.element(_sum([_term(f"i{depth}", strides[n]) for depth, (_, strides) in enumerate(loops)]))
-        for n, view in enumerate(views)
-    ]
-    if run:
-        statement = f"memmove(&{elements[0]}, &{elements[1]}, {run * target.dtype.itemsize});"
-    else:
-        statement = f"{elements[0]} = ({target.element_type})({formula(*elements[1:])});"
-    heads = [f"for (size_t i{depth} = 0; i{depth} < {extent}; i{depth}++)" for depth, (extent, _) in enumerate(loops)]
-    return ["    " * depth + line for depth, line in enumerate([*heads, statement])]
+@dataclass(frozen=True)
+class Nest:
+    """Nested loops, outermost first, that walk through several views together. Each has a stride in every view."""
+
+    views: Sequence[View]
+    loops: Sequence[tuple[int, list[int]]]
+
+    @property
+    def extents(self) -> list[int]:
+        return [extent for extent, _ in self.loops]
+
+    @property
+    def elements(self) -> list[str]:
+        """The C expression for each view's element, where the loops count with `i0`, `i1` and so on."""
+        return [
+            view.element(_sum([_term(f"i{depth}", strides[n]) for depth, (_, strides) in enumerate(self.loops)]))
+            for n, view in enumerate(self.views)
+        ]
+
+    @property
+    def run_length(self) -> int:
+        """The extent of the innermost loop if it walks through neighbours in every view, and else 0."""
+        return self.loops[-1][0] if self.loops and set(self.loops[-1][1]) == {1} else 0
+
+    def over_runs(self) -> "Nest":
+        """The same without its innermost loop."""
+        return Nest(self.views, self.loops[:-1])
 
 
 def _merged(loops: Sequence[tuple[int, list[int]]]) -> list[tuple[int, list[int]]]:
