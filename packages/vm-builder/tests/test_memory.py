@@ -1,11 +1,21 @@
 import random
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, count
 
 import numpy as np
 import pytest
 
-from vm_builder import ExecBuilder, PlanError, TensorType, check_plan, plan_memory
+from vm_builder import (
+    Block,
+    ExecBuilder,
+    Group,
+    PlanError,
+    TensorType,
+    UsageError,
+    check_plan,
+    place_groups,
+    plan_memory,
+)
 from vm_builder.memory.packing import Request, pack, peak
 
 T, FLAG = TensorType((16,), "float32"), TensorType((), "bool")
@@ -154,3 +164,32 @@ def test_packings_never_overlap_and_stay_near_the_bound():
             assert one.last < other.first or min(at + one.size, to + other.size) <= max(at, to)
         ratios.append(max(at + one.size for at, one in placed) / peak(requests))
     assert min(ratios) >= 1 and max(ratios) < 1.1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_group_takes_the_lowest_start_that_trying_them_all_finds(seed):
+    rng = random.Random(seed)
+
+    def block():
+        return Block(rng.randrange(1, 20), rng.getrandbits(6) & rng.getrandbits(6), rng.randrange(24))
+
+    def cells(group, start):
+        return {
+            (start + byte, time)
+            for each in group.blocks
+            for byte in range(each.offset, each.end)
+            for time in range(6)
+            if each.lifetime >> time & 1
+        }
+
+    groups = [Group([block() for _ in range(rng.randint(1, 4))], rng.choice([1, 4, 16])) for _ in range(12)]
+    placed, taken = zip(groups, place_groups(groups), strict=True), set()
+    for group, start in sorted(placed, key=lambda pair: -max(each.end for each in pair[0].blocks)):
+        assert start == next(at for at in count(0, group.alignment) if taken.isdisjoint(cells(group, at)))
+        taken |= cells(group, start)
+
+
+@pytest.mark.parametrize("group", [Group([]), Group([Block(4, 1)], 0), Group([Block(4, 1, -4)])])
+def test_an_impossible_group_is_refused(group):
+    with pytest.raises(UsageError, match="a group needs"):
+        place_groups([group])

@@ -24,11 +24,13 @@ from vm_builder.machine.interpreter import Closure
 from vm_builder.machine.tensor_builtins import Delegate
 from vm_builder.machine.timing import CallRecord, Profile, Timing
 from vm_builder.machine.virtual_machine import VirtualMachine
+from vm_builder.memory.placement import Block, Group, place_groups
 from vm_builder.memory.planner import MemoryPlan, plan_memory
 from vm_builder.memory.proof import check_plan
 from vm_builder.tensor_type import TensorType
 
 __all__ = [
+    "Block",
     "CallRecord",
     "Closure",
     "Delegate",
@@ -37,6 +39,7 @@ __all__ = [
     "Executable",
     "ExecutionError",
     "FormatError",
+    "Group",
     "InternalError",
     "Label",
     "LoweringError",
@@ -60,6 +63,7 @@ __all__ = [
     "check_plan",
     "failure_of",
     "from_program",
+    "place_groups",
     "plan_memory",
     "planned_tensors",
     "to_program",

@@ -1,8 +1,10 @@
-"""Giving offsets to blocks of bytes so that two that are live together never overlap."""
+"""The search for the order in which an arena's tensors, each live for one interval, take the least room."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
+
+from vm_builder.memory.placement import Member, lowest_fit
 
 # The search for a better order stops after looking at this many blocks and conflicts, so results are repeatable.
 SEARCH_BUDGET = 300_000
@@ -48,12 +50,15 @@ def _attempts(requests: Sequence[Request], bound: int) -> Iterator[tuple[int, li
         lambda each: (each.first, -each.size),
         lambda each: (-each.size * (each.last - each.first + 1), each.first),
     ]
-    orders = [sorted(range(len(requests)), key=list(map(key, requests)).__getitem__) for key in priorities]
+    members: list[Member] = [(each.size, 0, each.floor, 1, index) for index, each in enumerate(requests)]
+    is_free = [not each.pinned for each in requests]
+    orders: list[list[int]] = []
     cost = len(requests) + sum(map(len, conflicts)) + 1
-    for attempt in range(min(max(SEARCH_BUDGET // cost, len(orders)), MAX_ATTEMPTS)):
-        order = orders[attempt % len(orders)]
-        offsets = _lowest_fit(requests, conflicts, order)
-        ends = [offset + each.size for offset, each in zip(offsets, requests, strict=True)]
+    for attempt in range(min(max(SEARCH_BUDGET // cost, len(priorities)), MAX_ATTEMPTS)):
+        if attempt < len(priorities):
+            orders.append(sorted(range(len(requests)), key=list(map(priorities[attempt], requests)).__getitem__))
+        order = orders[attempt % len(priorities)]
+        offsets, ends = lowest_fit(members, conflicts, sorted(order, key=is_free.__getitem__))
         yield max(ends, default=0), offsets
         order.sort(key=[end <= bound for end in ends].__getitem__)
 
@@ -68,17 +73,3 @@ def _conflicts(requests: Sequence[Request]) -> list[list[int]]:
             conflicts[other].append(index)
         live.append(index)
     return conflicts
-
-
-def _lowest_fit(requests: Sequence[Request], conflicts: Sequence[list[int]], order: Sequence[int]) -> list[int]:
-    # A block that is not yet placed counts as an empty one at offset 0.
-    starts, ends = [0] * len(requests), [0] * len(requests)
-    for index in sorted(order, key=lambda index: not requests[index].pinned):
-        size, offset = requests[index].size, requests[index].floor
-        for other in sorted(conflicts[index], key=starts.__getitem__):
-            if offset + size <= starts[other]:
-                break
-            if ends[other] > offset:
-                offset = ends[other]
-        starts[index], ends[index] = offset, offset + size
-    return starts
