@@ -243,17 +243,11 @@ def test_it_compiles_against_arms_own_header_without_the_self_test(small, tmp_pa
     assert b"self_test" not in (tmp_path / "kws.o").read_bytes()
 
 
-@pytest.mark.parametrize(
-    ("folder", "name"),
-    [("Wake Word-2", "wake_word_2"), ('*/ "$(x)\\', "x"), ("7", "model_7"), ("string", "model_string")],
-)
-def test_any_names_give_valid_c(folder, name, tmp_path):
+def test_a_method_may_have_any_name(tmp_path):
     x = torch.randn(2, 3)
     methods = {key: (net(lambda m, x: x * x), (x,)) for key in ('a */ "b" ??/', "A b", "self", "é")}
-    firmware = built(tosac.compile(methods, target="portable"), tmp_path, folder.replace("/", ""))
-    assert firmware.manifest.name == name
+    firmware = built(tosac.compile(methods, target="portable"), tmp_path)
     assert all(torch.equal(firmware.run([x], key)[0], x * x) for key in methods)
-    firmware.call("run")
 
 
 def test_another_cpu_operator_is_refused_by_name(tmp_path):

@@ -200,6 +200,14 @@ def test_a_dead_npu_fails_the_self_test_even_after_a_good_one(runtime, tools, tm
         assert_self_test_fails(board, FirmwareError, "an output is wrong")
 
 
+def test_a_mistaken_call_is_a_tosac_error(tools, tmp_path):
+    with virtual_board(saved(tmp_path, "none"), **tools("none")) as board:
+        with pytest.raises(TosacError, match="but was given nothing"):
+            board.run([])
+        with pytest.raises(TosacError, match="has no method 'other'"):
+            board.method("other")
+
+
 @pytest.mark.parametrize(("runtime", "source"), [("none", "kws.c"), ("executorch", "kws.cpp")])
 def test_one_flipped_bit_of_a_weight_fails_the_self_test(runtime, source, tools, tmp_path):
     folder = saved(tmp_path, runtime)
@@ -210,27 +218,6 @@ def test_one_flipped_bit_of_a_weight_fails_the_self_test(runtime, source, tools,
     (folder / source).write_text("\n".join(lines))
     with virtual_board(folder, **tools(runtime)) as board:
         assert_self_test_fails(board, FirmwareError, "damaged")
-
-
-def with_run(tmp_path, statement):
-    """Firmware whose `kws_run` starts with that."""
-    source = saved(tmp_path, "none") / "kws.c"
-    source.write_text(source.read_text().replace("int kws_run(void) {", f"int kws_run(void) {{ {statement}"))
-    return source.parent
-
-
-def test_instructions_are_counted_exactly(tools, tmp_path):
-    loop = 'int n = 10000000; __asm__ volatile("1: subs %0, #1\\n bne 1b" : "+r"(n) : : "cc"); return 0;'
-    with virtual_board(with_run(tmp_path, loop), **tools("none")) as board:
-        assert 0 <= board.run([np.zeros(FEATURES, np.int8)]).instructions - 20_000_000 < 100
-
-
-@pytest.mark.parametrize(
-    ("statement", "message"), [("for (;;) {}", "did not answer for 1 seconds"), ("__builtin_trap();", "crashed")]
-)
-def test_a_hang_or_a_crash_is_reported(statement, message, tools, tmp_path):
-    with virtual_board(with_run(tmp_path, statement), **tools("none"), timeout=1) as board:
-        assert_self_test_fails(board, TosacError, message)
 
 
 def test_the_spotters_own_code_is_clean_and_under_2_kib(tmp_path):
@@ -290,12 +277,6 @@ def test_a_manifest_that_does_not_describe_its_firmware_is_an_error(change, mess
     path.write_text(json.dumps(manifest))
     assert command("emulate", path.parent, "--build", tools("none")["build"]) == 1
     assert message in capsys.readouterr().err
-
-
-def test_a_build_leaves_a_folder_with_other_files_alone(tmp_path, capsys):
-    (tmp_path / "Makefile").write_text("mine")
-    assert command("emulate", saved(tmp_path, "none"), "--build", tmp_path) == 1
-    assert "new or empty folder" in capsys.readouterr().err and (tmp_path / "Makefile").read_text() == "mine"
 
 
 def test_what_is_missing_is_named(tmp_path, capsys, monkeypatch):

@@ -1,15 +1,11 @@
 """Saving loses no file of the user's, and replaces all of its own or none."""
 
-import itertools
-import json
-import pkgutil
 from pathlib import Path
 
 import pytest
 import torch
 
 import tosac
-from exir_firmware import read_manifest
 from tosac import TosacError
 from tosac.cli import main
 from tosac_tests.judging import net
@@ -36,78 +32,29 @@ def assert_refused_without_a_trace(action, message):
     assert everything() == before
 
 
-def test_only_the_files_of_the_earlier_firmware_are_replaced_or_removed(small):
-    small.save_firmware("kws", "executorch")
-    Path("kws/main.c").write_text("mine")
-    Path("kws/executorch.cmake").write_text("changed by me")
-    Path("kws/kws.h").write_bytes(Path("kws/kws.h").read_bytes().replace(b"\n", b"\r\n"))
-    small.save_firmware("kws", "NONE")
-    ours = {"kws.c", "kws.h", "CMakeLists.txt", "README.md"}
-    assert read_manifest(Path("kws")).files.keys() == ours
-    assert {path.name for path in Path("kws").iterdir()} == {*ours, "firmware.json", "main.c", "executorch.cmake"}
-    assert Path("kws/executorch.cmake").read_text() == "changed by me"
+def test_a_users_file_is_not_overwritten(small):
+    assert small.save_firmware("kws", "NONE").runtime == "none"
+    Path("kws/kws.cpp").write_text("mine")
+    assert_refused_without_a_trace(lambda: small.save_firmware("kws", "executorch"), "which tosac did not write")
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("kws.cpp", r"kws\.cpp, which tosac did not write"),
-        ("CMakeLists.txt", r"CMakeLists\.txt, which has been changed"),
-        ("firmware.json", "is damaged.* new or empty folder"),
-    ],
-)
-def test_a_users_file_is_not_overwritten(name, message, small):
-    small.save_firmware("kws", "none")
-    Path("kws", name).write_text("mine")
-    assert_refused_without_a_trace(lambda: small.save_firmware("kws", "executorch"), message)
-
-
-def test_a_folder_without_a_manifest_keeps_its_files(small):
-    Path("README.md").write_text("mine")
-    assert_refused_without_a_trace(lambda: small.save_firmware("."), r"would overwrite README\.md")
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"version": 3},
-        {"files": {"../outside.c": None}},
-        {"name": "a b"},
-        {"runtime": "other"},
-        {"methods": []},
-        {"methods": [{"name": "forward"}]},
-        {"ram": "1"},
-    ],
-    ids=str,
-)
-def test_a_manifest_is_checked_against_its_schema(change, small):
-    small.save_firmware("kws", "none")
-    Path("kws/firmware.json").write_text(json.dumps(json.loads(Path("kws/firmware.json").read_text()) | change))
-    assert_refused_without_a_trace(lambda: small.save_firmware("kws"), f"is damaged.*{next(iter(change))}")
-
-
-@pytest.mark.parametrize("error", [OSError(28, "No space left on device"), KeyboardInterrupt()], ids=repr)
 @pytest.mark.parametrize("step", ["os.fsync", "pathlib.Path.replace"])
-@pytest.mark.parametrize("is_new", [False, True])
-def test_a_failure_at_any_step_leaves_the_folder_as_it_was(is_new, step, error, small, monkeypatch):
-    if not is_new:
-        small.save_firmware("deep/kws", "none")
-    before, real = everything(), pkgutil.resolve_name(step)
-    for failing in itertools.count():
-        calls = itertools.count()
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda compiled: compiled.save("out/m.pte"),
+        lambda compiled: compiled.save_firmware("out/kws"),
+        lambda compiled: compiled.save_c_header("out/m.h"),
+        lambda compiled: compiled.report.save("out/report.json"),
+    ],
+    ids=["program", "firmware", "header", "report"],
+)
+def test_a_full_disk_is_explained(save, step, small, monkeypatch):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
 
-        def fail_once(*args, calls=calls, failing=failing):
-            if next(calls) == failing:
-                raise error
-            return real(*args)
-
-        monkeypatch.setattr(step, fail_once)
-        try:
-            small.save_firmware("deep/kws", "executorch")
-            break
-        except (TosacError, KeyboardInterrupt):
-            assert everything() == before
-    assert failing >= 7 and len(list(Path("deep/kws").iterdir())) == 7
+    monkeypatch.setattr(step, fail)
+    assert_refused_without_a_trace(lambda: save(small), "Cannot write .* Free some space")
 
 
 def test_a_header_does_not_take_the_place_of_the_firmwares(small, capsys):

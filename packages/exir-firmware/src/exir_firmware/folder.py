@@ -7,7 +7,6 @@ from exir_firmware.c_header import port_constants
 from exir_firmware.cache_lines import whole_lines
 from exir_firmware.constants import Constants
 from exir_firmware.delegates import processor_name, scratch_sizes
-from exir_firmware.errors import FirmwareError
 from exir_firmware.footprint import footprint
 from exir_firmware.manifest import Manifest, describe
 from exir_firmware.ownership import replace_firmware
@@ -15,7 +14,7 @@ from exir_firmware.plain import PlainProgram
 from exir_firmware.plain.kernels import c_float
 from exir_firmware.rendering import render
 from exir_firmware.self_test import SelfTest
-from exir_firmware.signatures import MethodSignature, model_methods, read_signatures
+from exir_firmware.signatures import MethodSignature, signatures_for
 from exir_firmware.states import initial_states
 from exir_firmware.statuses import STATUSES
 from exir_firmware.stock import StockProgram
@@ -43,10 +42,7 @@ def write_firmware(
     `weights_in` are words for the folder's comments and README. What is not given is found from the program.
     """
     check_is_suitable(program)
-    path, signatures = expanded(folder), signatures or read_signatures(program)
-    names = [plan.name for plan in model_methods(program)]
-    if [signature.name for signature in signatures] != names:
-        raise FirmwareError(f"Give one signature for each of {', '.join(names)}, in that order.")
+    path, signatures = expanded(folder), signatures_for(program, signatures)
     scratch, fast_scratch = scratch_sizes(program, scratch, fast_scratch)
     ram = footprint(program, runtime, overlap_io, scratch, fast_scratch).ram
     manifest = describe(path.resolve().name, runtime, target or processor_name(program), signatures)

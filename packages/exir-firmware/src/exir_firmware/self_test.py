@@ -9,7 +9,7 @@ import numpy as np
 
 from exir_firmware.errors import FirmwareError, NoInputError
 from exir_firmware.machine import Array, simulated_machine
-from exir_firmware.signatures import MethodSignature, model_methods, read_signatures
+from exir_firmware.signatures import MethodSignature, model_methods, signatures_for
 from exir_firmware.states import initial_states
 from exir_firmware.suitability import check_is_suitable
 from exir_firmware.synthetic import STYLES, synthetic_inputs
@@ -45,7 +45,7 @@ class SelfTest:
         program: Program, machine: VirtualMachine | None = None, signatures: Sequence[MethodSignature] | None = None
     ) -> "SelfTest":
         """Makes up inputs from the program alone, and takes their results from `machine` or `simulated_machine`."""
-        inputs = {method.name: method.inputs for method in signatures or read_signatures(program)}
+        inputs = {method.name: method.inputs for method in signatures_for(program, signatures)}
         turns = list(enumerate(name for _, name in _turns(program)))
         candidates: Iterable[_Requests] = (
             [(name, list(synthetic_inputs(program.method(name), inputs[name], style, seed))) for seed, name in turns]

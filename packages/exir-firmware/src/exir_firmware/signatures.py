@@ -62,3 +62,16 @@ def read_signatures(program: et.Program) -> list[MethodSignature]:
         MethodSignature(plan.name, list(ports(plan, "input", plan.inputs)), list(ports(plan, "output", plan.outputs)))
         for plan in model_methods(program)
     ]
+
+
+def signatures_for(program: et.Program, given: Sequence[MethodSignature] | None) -> Sequence[MethodSignature]:
+    """The given signatures, if they differ from the program's only in their ports' names and quantization."""
+    own = read_signatures(program)
+    if given is not None and list(map(_types, given)) != list(map(_types, own)):
+        names = ", ".join(method.name for method in own)
+        raise FirmwareError(f"Give one signature for each of {names}, in that order, with the program's own types.")
+    return given or own
+
+
+def _types(method: MethodSignature) -> tuple[str, list[list[tuple[str, tuple[int, ...]]]]]:
+    return method.name, [[(port.dtype, tuple(port.shape)) for port in side] for side in (method.inputs, method.outputs)]

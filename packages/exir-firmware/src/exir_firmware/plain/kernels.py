@@ -89,7 +89,7 @@ def _divide(x: View, y: View, mode: str | None, out: View) -> list[Kernel]:
 def _any(x: View, axes: Sequence[int] | None, _keeps: bool, out: View) -> list[Kernel]:
     reduced = range(len(x.shape)) if axes is None else [axis % max(len(x.shape), 1) for axis in axes]
     kept = [1 if axis in reduced else extent for axis, extent in enumerate(x.shape)]
-    spread = View.whole(out.address, out.buffer, out.dtype, kept).broadcast(x.shape)
+    spread = out.reshaped(kept).broadcast(x.shape)
     return [Kernel("any", x=x, out=out, spread=spread)]
 
 
@@ -163,6 +163,7 @@ KERNELS: dict[str, Callable[..., list[Kernel]]] = {
     "aten::copy_": lambda target, source, _blocking: [_copy(source, target)],
     "aten::expand_copy.out": lambda x, _shape, _implicit, out: [_copy(x, out)],
     "aten::permute_copy.out": lambda x, order, out: [_copy(x.permuted(order), out)],
+    "aten::view_copy.out": lambda x, _shape, out: [_copy(x.reshaped(out.shape), out)],
     "aten::slice_copy.Tensor_out": _slice,
     "aten::slice_scatter.out": _slice_scatter,
     "aten::cat.out": _cat,

@@ -32,6 +32,10 @@ class View:
     def count(self) -> int:
         return math.prod(self.shape)
 
+    def reshaped(self, shape: Sequence[int]) -> "View":
+        """The whole tensor in another shape."""
+        return View.whole(self.address, self.buffer, self.dtype, shape)
+
     def broadcast(self, shape: Sequence[int]) -> "View":
         own = (stride * (extent > 1) for extent, stride in zip(self.shape, self.strides, strict=True))
         return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(self.shape)), *own))
