@@ -27,7 +27,7 @@ _WIDE_VARIATION, _UNKNOWN_DIVERSITY_DB = 2.0, 1.0
 # A typical value keeps this many steps where room is merely welcome, where samples vary, and where it is needed.
 _AMPLE_STEPS, _FEW_STEPS, _LEAST_STEPS = 512, 64, 24
 _KNOTS_ON_A_SIDE, _TABLE_TOLERANCE = 256, 1e-3
-_MOST_SPARE_ROOM = 4.0
+_MOST_SPARE_ROOM = 4.0  # times the values seen, before a 16-bit range is rounded up to a power of two
 _LEAST_OUTLIER = 9e3  # below this, a value is quantized whatever else its tensor holds
 
 

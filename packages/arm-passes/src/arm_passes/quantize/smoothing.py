@@ -59,7 +59,8 @@ class Smoothing:
     def through_gate(self, node: Node, widths: Widths) -> dict[Node, Encoding]:
         """Per-channel encodings for an activation and for the layer before it, if they can have them.
 
-        One table cannot serve channels of different scales. But x times a gate of x has the scales of x.
+        One table cannot serve channels of different scales. But x times a gate of x, which is what SiLU, hardswish
+        and GELU are, has the scales of x.
         """
         table, encoding = Pointwise.of(node), self.smoothed(node, 16, _STRENGTH, floor=False)
         is_own = sole_user(table.x) is node and table.x in self._seen and weight_axis(table.x) == encoding.axis
