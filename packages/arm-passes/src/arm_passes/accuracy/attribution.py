@@ -46,6 +46,8 @@ def noise_by_cause(program: Program, calls: Sequence[Sequence[Tensor]], errors: 
 
 
 class _ByGradients(Backpropagation, Generic[Cause]):
+    """Weighs each error by the gradient of the results at its value."""
+
     def __init__(self, program: Program, samples: Sequence[Sequence[Tensor]], errors: Errors[Cause]) -> None:
         super().__init__(program, samples, through_state=True)
         self.noise, self._errors, self._calls = defaultdict[Cause, float](float), errors, 0

@@ -32,6 +32,8 @@ class Score:
 
 @dataclass(frozen=True)
 class _Step:
+    """One call of a trial, with the results that the float program gives."""
+
     method: str
     inputs: Sequence[Tensor]
     wanted: Sequence[Tensor]

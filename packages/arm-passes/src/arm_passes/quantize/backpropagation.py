@@ -22,7 +22,10 @@ def can_backpropagate(program: Program) -> bool:
 
 
 class Backpropagation(Interpreter):
-    """A subclass watches the values that it cares for. With `through_state`, the new state counts as a result."""
+    """Runs a program forwards and backwards, for a subclass to watch the gradients of the values that it cares for.
+
+    With `through_state`, the new state counts as a result.
+    """
 
     def __init__(self, program: Program, samples: Sequence[Sequence[Tensor]], through_state: bool = False) -> None:
         super().__init__(program.module)

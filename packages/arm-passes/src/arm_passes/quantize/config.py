@@ -33,7 +33,9 @@ class Interface:
 
 @dataclass(frozen=True)
 class QuantizationConfig:
-    """`precision` is "int8" or "a16w8". `io` is "float", "int8", "int16" or "uint8".
+    """The widths that the user asks for.
+
+    `precision` is "int8" or "a16w8". `io` is "float", "int8", "int16" or "uint8".
 
     `overrides` maps a module path (with all below it), a glob, a module type or an operator to "int8", "a16w8",
     "a16w16", "int4" or "float". The last one that matches wins. `widened` names nodes that run as "a16w8".

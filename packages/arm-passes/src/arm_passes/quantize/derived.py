@@ -43,7 +43,7 @@ _SPARE_BITS = {True: 8.0, False: 3.0}
 
 
 class _Bound(NamedTuple):
-    """`waste` estimates the bits by which the bound exceeds what real values need."""
+    """The range that a value cannot leave. `waste` estimates the bits by which it exceeds what real values need."""
 
     low: float
     high: float

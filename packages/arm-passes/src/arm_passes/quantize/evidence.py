@@ -50,7 +50,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class RangeEvidence:
-    """The same once values have ranges, for the detectors that ask what an 8-bit encoding would lose."""
+    """Evidence with each value's range, for the detectors that ask what an 8-bit encoding would lose."""
 
     evidence: Evidence
     bounds: Bounds

@@ -17,7 +17,7 @@ _FAR = np.array([-1e4, -30.0, 0.0, 30.0, 1e4])
 
 
 class Results:
-    """Each set holds a value together with those that only move it on."""
+    """A program's results, by their kind. Each set holds a value together with those that only move it on."""
 
     def __init__(self, nodes: Sequence[Node], outputs: Collection[Node]) -> None:
         self._floats = floats = [node for node in nodes if is_float(node) and node.op != "get_attr"]

@@ -35,6 +35,8 @@ class LayerSensitivity:
 
 @dataclass
 class Sensitivity:
+    """How much of the noise in each value and in each operand reaches the results."""
+
     values: dict[Node, float] = field(default_factory=lambda: defaultdict(float))
     factors: dict[tuple[Node, Node], float] = field(default_factory=lambda: defaultdict(float))
     """For a matmul and one of its operands: to noise that only this matmul reads."""
@@ -57,6 +59,8 @@ def measure_sensitivity(
 
 
 class _OfValues(Backpropagation):
+    """Records the gradients from which a sensitivity is made."""
+
     def __init__(self, program: Program, samples: Sequence[Sequence[Tensor]]) -> None:
         super().__init__(program, samples)
         self.found = Sensitivity()

@@ -20,6 +20,8 @@ _CHANCE_IN_ONE_VALUE = 2 * (10 / math.log(10)) ** 2  # the variance of a normal 
 
 @dataclass
 class Channels:
+    """The range and the sum of each channel of a value, along one axis."""
+
     axis: int
     low: Floats
     high: Floats
@@ -41,7 +43,10 @@ class Channels:
 
 @dataclass
 class Statistics:
-    """`low` and `high` ignore NaN. With a `channel_axis`, each channel's range and mean are kept too."""
+    """What calibration saw of one value.
+
+    `low` and `high` ignore NaN. With a `channel_axis`, each channel's range and mean are kept too.
+    """
 
     channel_axis: int | None = None
     low: float = math.inf

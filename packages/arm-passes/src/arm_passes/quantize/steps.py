@@ -24,6 +24,8 @@ _RUN_STARTS, _MOST_GROWTH = (0, 1, 2, 4, 8), 1.25
 
 @dataclass
 class _Run:
+    """Neighbouring steps of a recurrence that share their statistics, and the values not yet recorded in those."""
+
     members: list[Node]
     seen: Statistics
     waiting: list[Tensor] = field(default_factory=list)

@@ -17,6 +17,8 @@ from arm_passes.quantize.backpropagation import Backpropagation, can_backpropaga
 
 @dataclass(frozen=True)
 class Perturbation:
+    """The errors in one layer's weights and bias."""
+
     weight: Tensor
     bias: Tensor
 
@@ -30,6 +32,8 @@ def noise_from_weights(
 
 
 class _OfWeights(Backpropagation):
+    """Measures how much of each perturbation reaches the results."""
+
     def __init__(
         self, program: Program, samples: Sequence[Sequence[Tensor]], errors: Mapping[Node, Perturbation]
     ) -> None:
