@@ -14,16 +14,15 @@ from pathlib import Path
 import models
 
 import tosac
-from tosa_spec import NPUS
-from tosac.backends.vela_config import VELA_FOLDER
-from tosac.targets import parse_target
+from ethosu_backend import CONFIGURATIONS
+from ethosu_backend.vela_config import VELA_FOLDER
 from tosac_tests.judging import U55, U85, cycles_of
 
 NAMES = ["ds_cnn", "mobilenet_v2", "mobilenet_v3_small"]
 
 
 def tflite_cycles(file, target):
-    npu, ini = NPUS[parse_target(target).npu], VELA_FOLDER / "config_files" / "Arm" / "vela.ini"
+    npu, ini = CONFIGURATIONS[target][0], VELA_FOLDER / "config_files" / "Arm" / "vela.ini"
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "ethosu.vela", file, "--accelerator-config", target, "--output-dir", folder]
         command += ["--config", ini, "--system-config", npu.system_config, "--memory-mode", npu.memory_mode]

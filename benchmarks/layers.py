@@ -88,7 +88,7 @@ def bound(layer, x, y, target):
     weights = layer.weight if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) else torch.empty(1, 0)
     products = weights[0].numel() * (x if isinstance(layer, nn.ConvTranspose2d) else y).numel()
     memory, flash = BANDWIDTHS[target]
-    macs = parse_target(target).macs_per_cycle
+    macs = parse_target(target).system.macs_per_cycle
     return max(products / macs, (x.numel() + y.numel()) / memory, weights.numel() / flash)
 
 

@@ -13,13 +13,13 @@ import tempfile
 import time
 import timeit
 
+from ethosu_backend import EthosUBackend
+from ethosu_backend.vela import run_vela
 from evt_layout import Dataflow, Layout, Option, assign
 from evt_layout.epilogue import Tensor, eliminate_layouts, permute, reshape, trace
+from tosa_opt import NO_LIMITS
+from tosa_opt.layout import assign_layouts
 from tosa_spec import DType, Graph, Op, write_graph
-from tosac.backends import compile_partition
-from tosac.layout import assign_layouts
-from tosac.options import Options
-from tosac.targets import parse_target
 
 TRANSPOSES = {
     "image to NHWC": ((1, 3, 224, 224), (0, 2, 3, 1)),
@@ -123,9 +123,9 @@ def transposes():
         graph = Graph()
         graph.outputs.append(graph.add(Op.TRANSPOSE, graph.input("x", shape, DType.INT8), perms=perms))
         row = f"  {name:18}"
-        for target in map(parse_target, ("ethos-u55-128", "ethos-u85-256")):
-            forms = (write_graph(form) for form in (graph, assign_layouts(graph, target.npu)))
-            plain, ours = (compile_partition(f, target, Options()).estimate.cycles / math.prod(shape) for f in forms)
+        for target in map(EthosUBackend, ("ethos-u55-128", "ethos-u85-256")):
+            forms = (write_graph(form) for form in (graph, assign_layouts(graph, target.layout_costs)))
+            plain, ours = (run_vela(f, target.config, NO_LIMITS)[1].cycles / math.prod(shape) for f in forms)
             row += f"  {target.name} {plain:5.2f} -> {ours:4.2f}"
         print(row)
 

@@ -105,7 +105,7 @@ def main(compiler, name, target, precision, output):
         "seconds": seconds,
         "peak_mib": peak_mib,
         "cycles": sum(cycles),
-        "mac_bound": sum(macs) / parse_target(target).macs_per_cycle,
+        "mac_bound": sum(macs) / parse_target(target).system.macs_per_cycle,
         "sram_kib": max(sram) / 1024,
         "sqnr_db": sqnr,
         "bits": payload_bits(output, graphs, unseen[0]),

@@ -13,8 +13,8 @@ import tosac
 from tosac_tests.judging import U55, U85, cycles_of, net, on_unseen, run_both, sqnr_db
 
 PLAINLY = {
-    "pools": lambda: mock.patch("arm_passes.rewrites.avoid_pools"),
-    "turning": lambda: mock.patch("tosac.layout.description.gains_by_turning", return_value=False),
+    "pools": lambda: mock.patch("ethosu_backend.backend.avoid_pools"),
+    "turning": lambda: mock.patch("tosa_opt.layout.description.gains_by_turning", return_value=False),
     "pairs": lambda: mock.patch("arm_passes.lowering.folding.is_worth_pairing", return_value=False),
     "folding": lambda: mock.patch("arm_passes.lowering.folding.is_shallow", return_value=False),
 }

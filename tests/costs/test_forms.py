@@ -7,12 +7,12 @@ from torch import nn
 
 import tosac
 from arm_passes import Strategy
-from tosa_spec import Interpreter, Op, write_graph
-from tosac.backends import compile_partition
-from tosac.layout import assign_layouts
-from tosac.options import Options
-from tosac.targets import parse_target
+from ethosu_backend import EthosUBackend
+from tosa_opt.layout import assign_layouts
+from tosa_spec import Interpreter, Op
 from tosac_tests.judging import U55, U85, net, scores
+
+BACKEND = EthosUBackend(U85)
 
 
 def test_a_large_embedding_is_stored_in_bytes_even_on_the_cpu():
@@ -35,8 +35,8 @@ def test_the_steps_of_a_recurrent_layer_share_their_weights():
 def run_with(prepared, x, strategy):
     """The stored result and Vela's cycles."""
     (delegate,) = prepared.lower(strategy=strategy).delegates
-    graph = assign_layouts(delegate.graph, "u85")
-    estimate = compile_partition(write_graph(graph), parse_target(U85), Options()).estimate
+    graph = assign_layouts(delegate.graph, BACKEND.layout_costs)
+    estimate = BACKEND.emit(graph).estimate
     return Interpreter(graph).run([delegate.inputs[0][1].store(x).numpy()])[0].astype(int), estimate.cycles
 
 
@@ -52,7 +52,7 @@ def run_with(prepared, x, strategy):
 def test_a_default_strategy_is_faster_and_gives_the_same_result(choice, build, shape, most_steps):
     torch.manual_seed(0)
     x = torch.randn(shape)
-    prepared = prepare(build(), [(x,)])
+    prepared = prepare(build(), [(x,)], BACKEND.device)
     (fast, fewer), (slow, more) = (run_with(prepared, x, Strategy(**{choice: on})) for on in (True, False))
     assert abs(fast - slow).max() <= most_steps
     assert fewer < more
@@ -61,7 +61,7 @@ def test_a_default_strategy_is_faster_and_gives_the_same_result(choice, build, s
 def test_rows_as_height_gives_the_same_bits():
     torch.manual_seed(0)
     x = torch.randn(1, 64, 16)
-    prepared = prepare(nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16)), [(x,)])
+    prepared = prepare(nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16)), [(x,)], BACKEND.device)
     across, down = (run_with(prepared, x, Strategy(rows_as_height=on))[0] for on in (False, True))
     assert (across == down).all()
 

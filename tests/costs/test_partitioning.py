@@ -8,8 +8,9 @@ from torch import nn
 
 import tosac
 from arm_passes import Lowering, Quantized, Refused, rule
+from ethosu_backend.vela import run_vela
+from tosa_opt import BackendRejected
 from tosa_spec import Op, read_graph
-from tosac.backends import BackendRejected, compile_partition
 from tosac_tests.judging import FP, U55, U85, checked_by_reference, net, on_cpu, scores
 
 
@@ -49,12 +50,12 @@ def test_no_delegate_only_moves_data():
 
 
 def test_an_operator_that_vela_rejects_is_found_and_falls_back(monkeypatch):
-    def dislikes_pools(tosa, target, options):
+    def dislikes_pools(tosa, config, budget):
         if any(operator.op is Op.MAX_POOL2D for operator in read_graph(tosa).operators):
             raise BackendRejected("Vela rejected the graph: no pools today")
-        return compile_partition(tosa, target, options)
+        return run_vela(tosa, config, budget)
 
-    monkeypatch.setattr("tosac.pipeline.partitions.compile_partition", dislikes_pools)
+    monkeypatch.setattr("ethosu_backend.compiler.run_vela", dislikes_pools)
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.MaxPool2d(2), nn.Conv2d(8, 2, 1)).eval()
     compiled = compile_and_check(model, torch.randn(1, 3, 10, 10), U55)
     assert on_cpu(compiled) == {"max_pool2d": "Vela rejected the graph: no pools today"}

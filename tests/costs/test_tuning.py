@@ -4,7 +4,7 @@ import torch
 
 import tosac
 from tosa_spec import Op
-from tosac.pipeline.partitions import PartitionCompiler
+from tosac.search.tuning import _Tuner
 from tosac_tests.judging import U85, net, run_both, scores
 
 NARROW, WIDE = (1, 50, 3), (1, 200, 128)
@@ -28,8 +28,8 @@ def test_each_layer_gets_the_form_that_suits_it():
 
 
 def test_layers_of_one_shape_are_priced_once(monkeypatch):
-    priced, cycles = [], PartitionCompiler.cycles
-    monkeypatch.setattr(PartitionCompiler, "cycles", lambda *arguments: priced.append(1) or cycles(*arguments))
+    priced, cycles = [], _Tuner._priced
+    monkeypatch.setattr(_Tuner, "_priced", lambda *arguments: priced.append(1) or cycles(*arguments))
     tuned_means(NARROW, NARROW, NARROW, WIDE)
     assert len(priced) == 4
 

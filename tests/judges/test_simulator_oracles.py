@@ -6,19 +6,18 @@ import numpy as np
 import pytest
 from ethosu import mlw_codec
 
-from arm_passes import optimize_graph
+from ethosu_backend import CONFIGURATIONS, EthosUBackend
+from ethosu_backend.vela import run_vela
 from ethosu_sim import DamagedPayloadError, MissingWaitError, Payload, Port, SimulatorError, run_payload
 from ethosu_sim.stream.container import CommandStream
 from ethosu_sim.weights.standard import decode_standard
+from tosa_opt import Budget
 from tosa_spec import parse_graph, read_graph, write_graph
-from tosac.backends import compile_partition
-from tosac.options import Options
-from tosac.targets import TARGETS
 from tosac_tests.outside import outside_file
 from tosac_tests.random_npu_graphs import random_case
 from tosac_tests.reference_model import run_reference
 
-NPUS = [name for name, target in TARGETS.items() if target.npu]
+NPUS = list(CONFIGURATIONS)
 DMA_WAIT, PMU_MASK = 0x11, 0x13
 
 
@@ -65,16 +64,16 @@ def test_weights_come_back_from_velas_encoder(kind):
 
 
 def compiled(graph, npu, **options):
-    graph = read_graph(write_graph(graph))
-    optimize_graph(graph, for_vela=True, npu=npu)
+    graph, backend = read_graph(write_graph(graph)), EthosUBackend(npu)
+    backend.rewrite(graph, exact=False)
     tosa = write_graph(graph)
-    return tosa, Payload.read(compile_partition(tosa, TARGETS[npu], Options(**options)).payload.data)
+    return tosa, Payload.read(run_vela(tosa, backend.config, Budget(**options))[0])
 
 
 @pytest.mark.parametrize("npu", NPUS)
 def test_random_graphs_give_the_reference_models_bits(npu):
     for seed in range(NPUS.index(npu), 220, len(NPUS)):
-        case = random_case(seed, TARGETS[npu].spec)
+        case = random_case(seed, CONFIGURATIONS[npu][0].spec)
         tosa, payload = compiled(case.graph, npu, optimize="size" if seed % 5 == 0 else "performance")
         for ours, theirs in zip(run_payload(payload, case.arrays), run_reference(tosa, case.arrays), strict=True):
             assert ours.tobytes() == theirs.tobytes(), seed
@@ -114,7 +113,7 @@ def test_velas_program_fails_without_its_wait(npu):
 def test_damaged_commands_give_only_the_simulators_errors(npu):
     rng, refused = np.random.default_rng(0), 0
     for seed in range(10):
-        case = random_case(seed, TARGETS[npu].spec)
+        case = random_case(seed, CONFIGURATIONS[npu][0].spec)
         _, payload = compiled(case.graph, npu)
         for _ in range(30):
             words = np.frombuffer(payload.commands, "<u2").copy()

@@ -5,11 +5,11 @@ from itertools import combinations
 import pytest
 from executorch.backends.arm.tosa import specification as theirs
 
+from ethosu_backend import EthosUBackend
+from ethosu_backend.vela import run_vela
+from ethosu_backend.verification import payload_fault
+from tosa_opt import NO_LIMITS, BackendRejected, samples_for
 from tosa_spec import DType, Interpreter, Op, TosaError, TosaSpecification, parse_graph, verify, write_graph
-from tosac.backends import BackendRejected, compile_partition
-from tosac.options import Options
-from tosac.targets import parse_target
-from tosac.verification import difference, samples_for
 from tosac_tests.random_tosa import FORMS, RandomTosa
 
 U55 = TosaSpecification.create_from_string("TOSA-1.0+INT+int16+int4+doubleround+var+u55")
@@ -32,10 +32,10 @@ def test_specification_strings_mean_what_they_do_in_executorch(start):
 
 def is_compiled_right(graph, samples):
     try:
-        payload = compile_partition(write_graph(graph), parse_target("ethos-u55-128"), Options()).payload.data
+        payload, _ = run_vela(write_graph(graph), EthosUBackend("ethos-u55-128").config, NO_LIMITS)
     except BackendRejected:
         return False
-    return difference(graph, payload, 0, samples) is None
+    return payload_fault(graph, payload, 0, samples) is None
 
 
 @pytest.mark.parametrize(

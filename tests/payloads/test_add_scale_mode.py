@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tosac
-from tosac.ethos_u_payload import read_blocks
+from ethosu_sim import read_blocks
 from tosac_tests.judging import U55, net
 
 ELEMENTWISE, IFM_PRECISION, OPA_SCALE = 0x0006, 0x0105, 0x4025

@@ -5,8 +5,10 @@ import random
 import numpy as np
 import pytest
 
+from ethosu_backend import NPUS
+from ethosu_backend.layout_costs import VelaCosts
+from tosa_opt.layout import assign_layouts
 from tosa_spec import DType, Graph, Interpreter, Op, UnpredictableError, verify
-from tosac.layout import assign_layouts
 from tosac_tests.random_tosa import EVERYTHING, FORMS, RandomTosa
 
 
@@ -37,7 +39,7 @@ def between_transposes(source, rng):
 def agrees(source, seed, npu):
     """False if the data overflows, so that there is nothing to compare."""
     graph = between_transposes(source, random.Random(seed))
-    new = assign_layouts(graph, npu)
+    new = assign_layouts(graph, npu and VelaCosts(NPUS[npu]))
     assert verify(new, EVERYTHING) == []
     try:
         expected = Interpreter(graph, checked=True).run(source.arrays)

@@ -5,17 +5,18 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from arm_passes import Tiler, optimize_graph
-from arm_passes.rewrites.padding import fold_padding
-from arm_passes.rewrites.tiling.detours import detours
-from arm_passes.rewrites.tiling.projections import with_sliced_layers
-from arm_passes.rewrites.tiling.schedule import Schedule
-from arm_passes.rewrites.tiling.stripes import Stage, in_stripes
-from tosa_spec import NPUS, Interpreter, Op, format_graph, verify
+from ethosu_backend import EthosUBackend
+from tosa_opt import Tiler
+from tosa_opt.padding import fold_padding
+from tosa_opt.tiling.detours import detours
+from tosa_opt.tiling.projections import with_sliced_layers
+from tosa_opt.tiling.schedule import Schedule
+from tosa_opt.tiling.stripes import Stage, in_stripes
+from tosa_spec import Interpreter, Op, format_graph, verify
 from tosac_tests.random_npu_graphs import random_case
 from tosac_tests.random_stacks import random_stack
 
-U85 = NPUS["u85"]
+U85 = EthosUBackend("ethos-u85-256").machine
 
 
 def results(graph, case):
@@ -37,14 +38,16 @@ def test_folding_padding_keeps_the_bits():
     for seed in range(200):
         case = random_stack(seed, length=3)
         expected, before = results(case.graph, case), counts(case.graph)
-        fold_padding(case.graph)
+        fold_padding(case.graph, U85.device)
         assert results(case.graph, case) == expected, seed
         removed += before - counts(case.graph)
     assert removed[Op.PAD] > 20 and removed[Op.SLICE] > 5
 
 
 @pytest.mark.parametrize(
-    ("make", "seeds"), [(random_stack, 80), (lambda seed: random_case(seed, U85.spec), 200)], ids=["layers", "any"]
+    ("make", "seeds"),
+    [(random_stack, 80), (lambda seed: random_case(seed, U85.device.spec), 200)],
+    ids=["layers", "any"],
 )
 def test_any_run_of_steps_keeps_its_bits_in_any_stripes(make, seeds):
     """The planner would choose few of these, so they reach more than it does."""
@@ -81,9 +84,9 @@ def test_the_smallest_tiling_keeps_the_bits_and_leaves_the_graph_alone(npu):
     halved = 0
     for seed in range(6):
         case = random_stack(seed, length=4)
-        optimize_graph(case.graph, for_vela=True, npu=npu)
+        (backend := EthosUBackend(npu)).rewrite(case.graph)
         expected, text = results(case.graph, case), format_graph(case.graph)
-        if tiling := Tiler(case.graph, npu, cascades=False).smallest():
+        if tiling := Tiler(case.graph, backend.machine).smallest():
             assert results(tiling.graph, case) == expected, seed
             halved += tiling.budget < max(Schedule(case.graph, U85).usage) / 2
         assert format_graph(case.graph) == text
@@ -92,7 +95,7 @@ def test_the_smallest_tiling_keeps_the_bits_and_leaves_the_graph_alone(npu):
 
 def test_a_roomier_budget_takes_fewer_tiles():
     graph = random_stack(0, length=3).graph
-    tiler, whole = Tiler(graph, "ethos-u85", cascades=False), max(Schedule(graph, U85).usage)
+    tiler, whole = Tiler(graph, U85), max(Schedule(graph, U85).usage)
     least = tiler.smallest().budget
     tiles = [sum(stage[2] for stage in tiler.within(budget).stages) for budget in (least, (least + whole) // 2, whole)]
     assert tiles[0] > tiles[1] > tiles[2] == 0

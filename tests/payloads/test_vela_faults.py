@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from arm_passes import VELA_FAULTS, optimize_graph
+from ethosu_backend import VELA_FAULTS, EthosUBackend
+from ethosu_backend.vela import run_vela
+from ethosu_backend.verification import payload_fault, port_mismatch
+from tosa_opt import NO_LIMITS, BackendRejected, samples_for
 from tosa_spec import Interpreter, Op, verify, write_graph
-from tosac.backends import BackendRejected, compile_partition
-from tosac.options import Options
-from tosac.targets import TARGETS
-from tosac.verification import difference, port_mismatch, samples_for
 from tosac_tests.judging import U55, U65, U85, run_both
 from tosac_tests.vela_cases import VELA_CASES
 
@@ -26,7 +25,7 @@ def named(fault):
 
 def struck(fault):
     """One size of each family that it strikes."""
-    return [TARGETS[npu] for npu in (U55, U65, U85, "ethos-u55-64") if fault.strikes(npu)]
+    return [EthosUBackend(npu) for npu in (U55, U65, U85, "ethos-u55-64") if fault.strikes(npu)]
 
 
 def samples_of(graph):
@@ -39,11 +38,10 @@ def samples_of(graph):
 
 def what_is_wrong(graph, target):
     try:
-        compiled = compile_partition(write_graph(graph), target, Options())
+        payload, estimate = run_vela(write_graph(graph), target.config, NO_LIMITS)
     except BackendRejected as error:
         return str(error) if "logged" in str(error) else None
-    payload, fast_scratch = compiled.payload.data, compiled.estimate.fast_scratch
-    return port_mismatch(graph, payload) or difference(graph, payload, fast_scratch, samples_of(graph))
+    return port_mismatch(graph, payload) or payload_fault(graph, payload, estimate.fast_scratch, samples_of(graph))
 
 
 @pytest.mark.parametrize("fault", VELA_FAULTS, ids=named)
@@ -56,12 +54,12 @@ def test_vela_still_has_the_fault(fault):
 def test_the_workaround_keeps_the_results_and_vela_gets_them_right(fault):
     original, checked = fault.example(), 0
     for target in struck(fault):
-        optimize_graph(graph := fault.example(), for_vela=True, npu=target.name)
+        target.rewrite(graph := fault.example(), exact=False)
         for sample in samples_of(original):
             for before, after in zip(Interpreter(original).run(sample), Interpreter(graph).run(sample), strict=True):
                 assert np.abs(before.astype(np.int64) - after).max() <= (fault.name in LAST_BIT_MAY_CHANGE)
-        if not verify(graph, target.spec):
-            compile_partition(write_graph(graph), target, Options())
+        if not verify(graph, target.device.spec):
+            target.emit(graph)
             assert what_is_wrong(graph, target) is None
             checked += 1
     assert checked

@@ -1,24 +1,17 @@
 """No compile returns a payload that differs from its graph, whatever Vela does."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import tosac
-from arm_passes import VELA_FAULTS
+from ethosu_backend import VELA_FAULTS, EthosUBackend
+from ethosu_backend.packing import pack_blocks
+from ethosu_backend.vela import run_vela
 from ethosu_sim import Simulator, read_blocks
+from tosa_opt import BackendRejected, samples_for
 from tosa_spec import Op, parse_graph, read_graph, write_graph
-from tosac.backends import BackendRejected, compile_partition
-from tosac.ethos_u_payload import pack_blocks
-from tosac.options import Options
-from tosac.pipeline.clock import Clock
-from tosac.pipeline.partitions import PartitionCompiler
-from tosac.progress import Progress
-from tosac.targets import TARGETS
-from tosac.verification import samples_for
 from tosac_tests.cases import CASES
 from tosac_tests.judging import U55, U85, net, on_cpu, run_both, scores
 from tosac_tests.random_models import SIZES, Input, Job, Model, Step, judge, random_jobs, shrunk
@@ -39,8 +32,8 @@ def agree(compiled, *inputs):
 
 @pytest.fixture
 def no_workarounds(monkeypatch):
-    monkeypatch.setattr("arm_passes.rewrites.vela.faults.VELA_FAULTS", ())
-    monkeypatch.setattr("arm_passes.rewrites.avoid_pools", lambda graph, npu: None)
+    monkeypatch.setattr("ethosu_backend.rewrites.faults.VELA_FAULTS", ())
+    monkeypatch.setattr("ethosu_backend.backend.avoid_pools", lambda graph, has_wide_pools: None)
     monkeypatch.setattr("arm_passes.lowering.fixed_point._FIXED_FACTOR_INT8", 1 << 14)
 
 
@@ -58,9 +51,7 @@ def test_without_verification_a_fault_gets_through(no_workarounds):
 
 def test_a_fault_with_no_workaround_is_repaired():
     (graph,) = (fault.example() for fault in VELA_FAULTS if not fault.avoid)
-    compiler = PartitionCompiler(TARGETS[U55], Options(), Clock(Progress(), None), {})
-    partition = compiler.verified(compiler.compile(graph), None)
-    assert "without waiting" in partition.repairs[0]
+    assert "without waiting" in EthosUBackend(U55).compile(graph).repairs[0].reason
 
 
 @pytest.fixture
@@ -68,14 +59,14 @@ def miscompile(monkeypatch):
     """From then on, Vela compiles what `damage` makes of a graph, and `tamper` has a go at its blocks."""
 
     def install(damage=lambda graph: None, tamper=lambda graph, blocks: None):
-        def wrongly(tosa, target, options):
+        def wrongly(tosa, config, budget):
             damage(graph := read_graph(tosa))
-            compiled = compile_partition(write_graph(graph), target, options)
-            blocks = {name: bytes(data) for name, data in read_blocks(compiled.payload.data)}
+            payload, estimate = run_vela(write_graph(graph), config, budget)
+            blocks = {name: bytes(data) for name, data in read_blocks(payload)}
             tamper(graph, blocks)
-            return replace(compiled, payload=replace(compiled.payload, data=pack_blocks(blocks)))
+            return pack_blocks(blocks), estimate
 
-        monkeypatch.setattr("tosac.pipeline.partitions.compile_partition", wrongly)
+        monkeypatch.setattr("ethosu_backend.compiler.run_vela", wrongly)
 
     return install
 
@@ -123,7 +114,7 @@ def test_a_lost_port_is_found_even_without_verification(miscompile):
 def test_an_error_that_vela_only_logs_is_an_error():
     (graph,) = (fault.example() for fault in VELA_FAULTS if fault.name == "table_without_room")
     with pytest.raises(BackendRejected, match="Vela logged an error"):
-        compile_partition(write_graph(graph), TARGETS["ethos-u55-32"], Options())
+        EthosUBackend("ethos-u55-32").emit(graph)
 
 
 def test_an_index_stays_in_range_while_other_inputs_go_to_their_limits():

@@ -96,7 +96,7 @@ def test_flags_become_keywords(command, monkeypatch):
         raise tosac.TosacError("seen")
 
     seen = {}
-    monkeypatch.setattr(tosac, "compile", record)
+    monkeypatch.setattr("tosac.driver.compile", record)
     command(
         f"{COMPILE} --eval e.npz --precision auto --min-sqnr-db 30 --weight-bits 4 --override conv=float --io uint8 "
         "--channels-last-io --no-fallback --optimize size --max-sram 1k --max-flash 2MiB --tune --size image=2x3 "

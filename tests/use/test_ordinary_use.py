@@ -12,8 +12,8 @@ from torch import nn
 
 import exir_schema
 import tosac
+from ethosu_backend import vela_config, vela_process
 from tosac import TosacError
-from tosac.backends import vela_config, vela_process
 from tosac.cli import main
 from tosac_tests.generative import CachedAttention
 from tosac_tests.judging import FP, U55, U85, as_stored, checked_by_reference, net, on_cpu, run_both, sqnr_db

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 import tosac
+from ethosu_sim import read_blocks
 from tosa_spec import DType, Op
-from tosac.ethos_u_payload import read_blocks
 from tosac_tests.judging import U55, U85, net
 from tosac_tests.sensors import SENSORS, compiled_for
 

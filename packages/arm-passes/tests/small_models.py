@@ -12,9 +12,9 @@ from arm_passes import PreparedProgram, Program, QuantizationConfig, canonicaliz
 from arm_passes.accuracy.sqnr import simulated
 from arm_passes.ir.graph import bodies_of
 from arm_passes.program import evaluate, value_of
-from tosa_spec import NPUS
+from tosa_spec import Device, TosaSpecification
 
-U55, U85 = NPUS["u55"].spec, NPUS["u85"].spec
+U55, U85 = (TosaSpecification.create_from_string(f"TOSA-1.0+INT+int16+int4+{last}") for last in ("u55", "cf"))
 
 
 class Function(nn.Module):
@@ -28,10 +28,12 @@ class Function(nn.Module):
         return self.body(*inputs, **self.parts)
 
 
-def prepare(model: nn.Module | Callable[..., object], samples: Sequence[tuple[Tensor, ...]], spec=U85, **config):
+def prepare(model: nn.Module | Callable[..., object], samples: Sequence[tuple[Tensor, ...]], target=U85, **config):
+    """`target` is a device, or a specification for its neutral device."""
+    device = target if isinstance(target, Device) else Device.for_spec(target)
     module = model.eval() if isinstance(model, nn.Module) else Function(model)
-    program = canonicalize(torch.export.export(module, samples[0]), spec, quantized=True)
-    prepared = PreparedProgram(program, spec, QuantizationConfig(**config))
+    program = canonicalize(torch.export.export(module, samples[0]), device.spec, quantized=True)
+    prepared = PreparedProgram(program, device.spec, QuantizationConfig(**config), devices=[device])
     prepared.calibrate(samples)
     return prepared
 

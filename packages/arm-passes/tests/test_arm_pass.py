@@ -16,7 +16,7 @@ from arm_passes import (
 )
 from arm_passes.forms.pipeline import form_passes
 from arm_passes.program import COND, add_call, evaluate, meta_tensor, new_module
-from tosa_spec import TosaSpecification, get_context_spec
+from tosa_spec import Device, TosaSpecification, get_context_spec
 
 aten = torch.ops.aten
 X = torch.tensor([0.5, -1.0, 2.0])
@@ -197,7 +197,7 @@ def test_an_ordered_pass_may_be_missing_but_not_early():
 
 @pytest.mark.parametrize("moved", ["TransposedConvolutionPass", "UnevenPoolsPass", "ProductToQuotientPass"])
 def test_the_forms_refuse_another_order(moved):
-    passes = form_passes(TosaSpecification.create_from_string("TOSA-1.0+INT+int16"), quantized=True)
+    passes = form_passes(Device.for_spec(TosaSpecification.create_from_string("TOSA-1.0+INT+int16")), quantized=True)
     passes.sort(key=lambda pass_: ArmPass.get_name(pass_) == moved)
     with pytest.raises(RuntimeError, match=f"must run after {moved}"):
         ArmPassManager(passes).validate_constraints_mandatory()

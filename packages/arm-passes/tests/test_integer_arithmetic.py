@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from arm_passes import Encoding, Quantized, canonicalize, optimize_graph
+from arm_passes import Encoding, Quantized, canonicalize
 from arm_passes.ir.operators import Layer
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.inverse import inverse_root
@@ -14,11 +14,11 @@ from arm_passes.quantize.gptq import Covariance
 from arm_passes.quantize.ranges import choose_encoding
 from arm_passes.quantize.statistics import Statistics
 from arm_passes.quantize.weights import quantize_filter
-from tosa_spec import DType, Interpreter, Op, TosaSpecification
+from tosa_spec import Device, DType, Interpreter, TosaSpecification
 
 
 def run(recipe, array, spec="TOSA-1.0+INT+int16+u55"):
-    emit = TosaBuilder(TosaSpecification.create_from_string(spec))
+    emit = TosaBuilder(Device.for_spec(TosaSpecification.create_from_string(spec)))
     result = recipe(emit, emit.graph.input("x", array.shape, DType.of(array.dtype)))
     return Interpreter(emit.finish([result]), checked=True).run([array])[0]
 
@@ -91,13 +91,3 @@ def test_feedback_and_bias_correction_each_cut_the_error_of_weights():
     means = x.mean(0).double().numpy()
     assert error(input_means=means) < 0.8 * error()
     assert error(input_means=means, covariance=covariance) < 0.5 * error(input_means=means)
-
-
-def test_equal_operators_are_computed_once():
-    emit = TosaBuilder(TosaSpecification.create_from_string("TOSA-1.0+INT"))
-    x = emit.graph.input("x", (4,), DType.INT32)
-    sums = [emit.binary(Op.ADD, x, number) for number in (1, 1, 2)]
-    graph = emit.finish([emit.mul(emit.mul(sums[0], sums[1]), sums[2])])
-    optimize_graph(graph)
-    assert [operator.op for operator in graph.operators].count(Op.ADD) == 2
-    assert Interpreter(graph).run([np.arange(4, dtype=np.int32)])[0].tolist() == [2, 12, 36, 80]

@@ -7,12 +7,13 @@ import pytest
 
 import exir_schema as ex
 import tosa_spec
+from ethosu_backend.packing import pack_blocks, pack_ports
+from ethosu_sim import Port
 from tosa_spec import DType, Op
 from tosac.errors import TosacError
-from tosac.ethos_u_payload import NpuPort, pack_blocks, pack_ports
 from tosac.inspection import inspect_file
 
-PORTS = pack_ports([NpuPort((1, 1, 1, 1, 1, 4), 4, 32, 1)])
+PORTS = pack_ports([Port((1, 1, 1, 1, 1, 4), 4, 32, 1)])
 BLOCKS = {"vela_bin_stream": b"", "cmd_data": b"COP1", "weight_data": bytes(40), "scratch_size": b"\0\1\0\0"}
 BLOCKS |= {"inputs": PORTS, "outputs": PORTS, "vela_end_stream": b""}
 

@@ -14,12 +14,12 @@ from tosac.targets import TARGETS, parse_target
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_targets_ignore_letter_case(name):
-    assert parse_target(f" {name.upper()} ") == parse_target(name.lower()) == TARGETS[name]
+    assert parse_target(f" {name.upper()} ").name == parse_target(name.lower()).name == name
 
 
 def test_any_specification_is_a_target():
     target = parse_target("tosa-1.1+int+INT16")
-    assert (target.name, target.backend) == ("TOSA-1.1+INT+int16", "TOSABackend")
+    assert (target.name, target.backends[0].delegate) == ("TOSA-1.1+INT+int16", "TOSABackend")
     assert target.spec.support_extension("int16")
 
 

@@ -26,10 +26,12 @@ def operator_of(sample: str) -> str:
 @cache
 def placed(index: int, target: str) -> list[tuple[Node, NodePlacement]]:
     """Each call of a pack, and where it runs."""
-    (exported, inputs, _), spec = exported_pack(index), parse_target(target).spec
-    assert spec is not None
+    (exported, inputs, _), device = exported_pack(index), parse_target(target).backends[0].device
+    spec = device.spec
     config = QuantizationConfig() if spec.support_integer() else None
-    prepared = PreparedProgram(canonicalize(exported, spec, quantized=config is not None), spec, config)
+    prepared = PreparedProgram(
+        canonicalize(exported, spec, quantized=config is not None), spec, config, devices=[device]
+    )
     if config is not None:
         prepared.calibrate([inputs])
     calls = {node.name: node for node in calls_of(prepared.program.module)}

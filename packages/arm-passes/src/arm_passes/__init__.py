@@ -27,6 +27,7 @@ from arm_passes.lowering.strategy import LayerStrategy, Strategy
 from arm_passes.methods import MethodPort, calibrate_together, overrides_for, settle_interfaces
 from arm_passes.partition.assembly import LoweredProgram, NodePlacement, on_host
 from arm_passes.partition.boundary import Format
+from arm_passes.partition.refusals import Rejection
 from arm_passes.passes.base import ArmOpTargetedPass, ArmPass, NodeMetadata, PassResult, TosaSpecialDtype
 from arm_passes.passes.channels_last import use_channels_last_io
 from arm_passes.passes.float32_ports import use_float32_ports
@@ -35,14 +36,13 @@ from arm_passes.passes.pixels import PIXELS, Normalization, normalize_input
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.coarsening import WeightSteps
 from arm_passes.quantize.config import Interface, QuantizationConfig
-from arm_passes.rewrites import VELA_FAULTS, Alternative, Tiler, Tiling, VelaFault, alternatives, optimize_graph
 
 __all__ = ["ArmPassError", "Origin", "Program", "origin_of"]
 __all__ += ["canonicalize", "input_shapes", "is_prequantized", "nms", "use_channels_last_io"]
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
-__all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives", "legalize_for_host", "optimize_graph"]
-__all__ += ["PIXELS", "LayerStrategy", "Normalization", "Tiler", "Tiling", "arrange_states", "normalize_input"]
+__all__ += ["Rejection", "legalize_for_host"]
+__all__ += ["PIXELS", "LayerStrategy", "Normalization", "arrange_states", "normalize_input"]
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
 __all__ += ["merge_overlapping", "model_arguments", "model_inputs", "products_in", "quantize_alike"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]

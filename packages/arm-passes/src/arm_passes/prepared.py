@@ -21,6 +21,7 @@ from arm_passes.lowering.narrowing import narrowable
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.partition.assembly import LoweredProgram, lower_program
 from arm_passes.partition.neighbourhood import Neighbourhoods
+from arm_passes.partition.refusals import Rejection
 from arm_passes.passes.manager import AfterPass, ArmPassManager
 from arm_passes.quantize.calibration import Calibration, Probe, calibrate
 from arm_passes.quantize.coarsening import WeightSteps
@@ -31,11 +32,15 @@ from arm_passes.quantize.given import given_grids
 from arm_passes.quantize.outliers import treat_outliers
 from arm_passes.quantize.plan import Plan
 from arm_passes.rules import rule_table
-from tosa_spec import Npu, TosaLoweringContext, TosaSpecification
+from tosa_spec import Device, TosaLoweringContext, TosaSpecification
 
 
 class PreparedProgram:
-    """A copy of a canonical program in the form that `spec` runs best. With a `config` it will be quantized."""
+    """A copy of a canonical program in the form that `spec` runs best. With a `config` it will be quantized.
+
+    `devices` are those to lower for, in order of preference. The first must have that `spec`, and decides the forms and
+    the encodings. By default there is only the specification's neutral device.
+    """
 
     def __init__(
         self,
@@ -44,7 +49,12 @@ class PreparedProgram:
         config: QuantizationConfig | None = None,
         rules: Iterable[Rule] = (),
         after_pass: AfterPass | None = None,
+        devices: Sequence[Device] = (),
     ) -> None:
+        self.devices = tuple(devices) or (Device.for_spec(spec),)
+        self.device = self.devices[0]
+        if self.device.spec != spec:
+            raise ArmPassError(f"the program is for {spec}, but the first device runs {self.device.spec}")
         self.spec, self.config, self.rules = spec, config, rule_table(rules)
         self.program = replace(program, module=copy_module(program.module))
         self.calibration: Calibration | None = None
@@ -58,7 +68,7 @@ class PreparedProgram:
             if config is not None:
                 self._apply_overrides(config)
                 self._tie_embeddings(config, after_pass)
-            ArmPassManager(form_passes(spec, config is not None), after_pass)(self.program.module)
+            ArmPassManager(form_passes(self.device, config is not None), after_pass)(self.program.module)
         nodes = list(all_nodes(self.program.module))
         names: set[str] = set()
         for index, node in enumerate(nodes):  # bodies have names of their own, and placements go by name
@@ -68,7 +78,12 @@ class PreparedProgram:
         ranges = integer_ranges(self.program.module)
         narrowed, may_alias = narrowable(nodes, ranges)
         self._setting = Setting(
-            spec, self.rules, narrowed=narrowed, may_wrap=unbounded_int32(ranges), ranges=ranges, may_alias=may_alias
+            self.device,
+            self.rules,
+            narrowed=narrowed,
+            may_wrap=unbounded_int32(ranges),
+            ranges=ranges,
+            may_alias=may_alias,
         )
 
     def calibrate(self, samples: Iterable[Sequence[Tensor]], spare: Collection[int] = ()) -> list[str]:
@@ -88,7 +103,7 @@ class PreparedProgram:
         self._for_outliers, sensitivity = Refinement(), self.calibration.sensitivity
         if sensitivity is not None and (plan := self.plan()) is not None and plan.can_refine:
             nodes = list(self.program.module.graph.nodes)
-            self._for_outliers = treat_outliers(plan, nodes, sensitivity, Npu.for_spec(self.spec))
+            self._for_outliers = treat_outliers(plan, nodes, sensitivity, self.device)
         return self.calibration.notes
 
     def weight_steps(self, samples: Sequence[Sequence[Tensor]]) -> WeightSteps:
@@ -136,21 +151,24 @@ class PreparedProgram:
         self,
         widened: Iterable[Node] = (),
         strategy: Strategy = Strategy(),  # noqa: B008 (it is immutable)
-        refusals: Mapping[str, str] | None = None,
+        rejections: Collection[Rejection] = (),
         keep_movers: bool = False,
     ) -> LoweredProgram:
-        """`refusals` names further nodes to leave on the CPU, each with its reason."""
-        setting = replace(self._setting, plan=self.plan(widened), strategy=strategy, refusals=refusals or {})
+        """Each node goes to the first device that has a rule for it, and has not rejected it."""
+        common = replace(self._setting, plan=self.plan(widened), strategy=strategy)
+        settings = [
+            replace(common, device=device, refusals={r.node: r.reason for r in rejections if r.device is device})
+            for device in self.devices
+        ]
         with TosaLoweringContext(self.spec):
-            return lower_program(self.program, setting, keep_movers)
+            return lower_program(self.program, settings, keep_movers)
 
     def neighbourhoods(self, widened: Iterable[Node], delegated: Iterable[str]) -> Neighbourhoods:
-        """Small graphs around the nodes of those names."""
+        """Small graphs around the nodes of those names, for the first device."""
         return Neighbourhoods(self.program, replace(self._setting, plan=self.plan(widened)), delegated)
 
     def _tie_embeddings(self, config: QuantizationConfig, after_pass: AfterPass | None) -> None:
-        npu = Npu.for_spec(self.spec)
-        if config.ties_embeddings and npu.has_gather and npu.has_native_matmul:
+        if config.ties_embeddings and self.device.has_gather and self.device.has_native_matmul:
             step = TiedEmbeddingsPass(lambda node: config.override_of(node) is None)
             ArmPassManager([step], after_pass)(self.program.module)
             self.tied_layers = step.tied

@@ -1,6 +1,7 @@
 """TOSA 1.0: specifications, graphs, a verifier, files, a text form and an interpreter."""
 
 from .context import TosaLoweringContext, get_context_shape_env, get_context_spec
+from .device import Device, Prices
 from .dtypes import DType
 from .enums import NanMode, Op, ResizeMode, RoundingMode
 from .errors import TosaError, UnpredictableError
@@ -8,7 +9,6 @@ from .files.reader import read_graph
 from .files.writer import write_graph
 from .interpreter import Interpreter
 from .ir import Graph, Operator, Value
-from .npus import NPUS, Npu, Prices
 from .specification import Tosa_1_00, Tosa_1_1, TosaSpecification, TosaSpecMapping, tosa_spec_in_set
 from .tensors import TensorType, Variable
 from .text.parser import parse_graph
@@ -16,12 +16,11 @@ from .text.printer import format_graph
 from .verifier import Violation, verify, verify_operator
 
 __all__ = [
-    "NPUS",
     "DType",
+    "Device",
     "Graph",
     "Interpreter",
     "NanMode",
-    "Npu",
     "Op",
     "Operator",
     "Prices",

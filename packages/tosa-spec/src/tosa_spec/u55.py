@@ -9,7 +9,6 @@ from math import prod
 from .dtypes import DType
 from .enums import Op, ResizeMode
 from .ir import Operator
-from .npus import NPUS
 from .operators.conversion import resize_axes
 from .operators.windows import dilation_of, kernel_of
 
@@ -23,8 +22,8 @@ _ABSENT_INPUTS = {
     **dict.fromkeys((Op.ARITHMETIC_RIGHT_SHIFT, Op.LOGICAL_LEFT_SHIFT), (DType.INT8, DType.INT16)),
 }
 _CONVOLUTIONS = (Op.CONV2D, Op.CONV3D, Op.DEPTHWISE_CONV2D)
-_MAX_STRIDE = NPUS["u55"].max_stride
-_RESIZE_FACTORS = NPUS["u55"].resize_factors
+MAX_STRIDE = 3
+RESIZE_FACTORS = (2, 4, 8)
 _MAX_PADDED_AVERAGE = 8
 _MAX_ARGMAX = 127
 _MAX_AXIS = 2**16
@@ -57,8 +56,8 @@ def _window(operator: Operator) -> Iterator[str]:
         yield f"a padded average must be at most {_MAX_PADDED_AVERAGE} high and wide"
     # Vela unrolls a larger stride into one operation for each output position.
     unrolls = op is not Op.DEPTHWISE_CONV2D and not any(pad) and max(dilation_of(operator)) == 1
-    if max(stride) > _MAX_STRIDE and not unrolls:
-        yield f"a stride above {_MAX_STRIDE} must be without padding or dilation, and not depthwise"
+    if max(stride) > MAX_STRIDE and not unrolls:
+        yield f"a stride above {MAX_STRIDE} must be without padding or dilation, and not depthwise"
     if any(value.data is None for value in operator.inputs[1:]):
         yield "weights and bias must be constants"
     bias = operator.inputs[2].data if op in _CONVOLUTIONS else None
@@ -126,7 +125,7 @@ def _resize(operator: Operator) -> Iterator[str]:
     factors = {axis[0] // axis[1] for axis, size in zip(axes, source[1:3], strict=True) if size > 1}
     if not nearest:
         yield "the NPU has no bilinear RESIZE"
-    elif source[0] > 1 or not (half_pixel or aligned) or not factors.issubset(_RESIZE_FACTORS):
+    elif source[0] > 1 or not (half_pixel or aligned) or not factors.issubset(RESIZE_FACTORS):
         yield "RESIZE must enlarge a batch of 1 by 2, 4 or 8, with half-pixel centres or aligned corners"
 
 

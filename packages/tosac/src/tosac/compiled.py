@@ -6,14 +6,13 @@ from pathlib import Path
 
 from exir_firmware import Manifest, footprint, write_c_header, write_firmware
 from exir_schema import FORWARD, write_program, writing
-from tosac.errors import TosacError, choose
+from tosa_opt import Partition
+from tosac.errors import TosacError, choose, shortfall
 from tosac.firmware import self_test_of, signatures_of
-from tosac.firmware_support import check_firmware
 from tosac.methods import CompiledMethod, Methods, Runners
 from tosac.options import RUNTIMES, SELF_TESTS, Options
 from tosac.output import StrPath, saving, write_file
-from tosac.pipeline import Outcome, Partition
-from tosac.pipeline.limits import shortfall
+from tosac.pipeline import Outcome
 from tosac.report import Report, build_report
 from tosac.runtime import graph_files
 from tosac.targets import Target
@@ -22,10 +21,10 @@ from tosac.targets import Target
 class CompiledModel:
     """An ExecuTorch program that can be saved, or run on the host bit for bit."""
 
-    def __init__(self, outcome: Outcome | Sequence[Outcome], target: Target, options: Options) -> None:
-        self._outcomes = [outcome] if isinstance(outcome, Outcome) else list(outcome)
+    def __init__(self, outcomes: Sequence[Outcome], target: Target, options: Options) -> None:
+        self._outcomes = outcomes
         self._program, self._target, self._options = self._outcomes[0].program, target, options
-        self._runners, self._max_ram = Runners(self._outcomes), options.max_ram
+        self._runners, self._max_ram = Runners(outcomes, target.backends), options.max_ram
 
     @property
     def partitions(self) -> Sequence[Partition]:
@@ -93,7 +92,7 @@ class CompiledModel:
         `runtime` is "executorch" for the stock runtime, or "none" for plain C that needs only Arm's driver; by default
         the one that the model was compiled for. With `self_test="calibration"` the firmware stores real samples.
         """
-        check_firmware(self._target)
+        self._target.check_firmware()
         memory, signatures = self.report.memory, signatures_of(self.report)
         runtime = choose("runtime", runtime or memory.runtime, RUNTIMES)
         self_test = choose("self-test", self_test, SELF_TESTS)
@@ -129,7 +128,7 @@ class CompiledModel:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        self._runners = Runners(self._outcomes)
+        self._runners = Runners(self._outcomes, self._target.backends)
 
     def __repr__(self) -> str:
         return f"<CompiledModel for {self._target.name}, delegates: {len(self.partitions)}>"

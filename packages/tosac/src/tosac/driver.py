@@ -7,18 +7,18 @@ from contextlib import ExitStack
 
 from arm_passes import ArmPass, Rule
 from arm_passes.eager import Model
-from tosac.backends import check_backend
 from tosac.compiled import CompiledModel
-from tosac.errors import AccuracyError, AccuracyWarning, MemoryWarning, UnusedOptionWarning
-from tosac.firmware_support import check_firmware
+from tosac.errors import AccuracyWarning, MemoryWarning, UnusedOptionWarning
 from tosac.guard import guarded, old_objects_ignored
 from tosac.inputs import Calls, Data, MethodSources, ModelSource, Samples, methods_of, open_methods
 from tosac.options import MeanAndStd, Options, Sizes, options_from
 from tosac.output import StrPath
-from tosac.pipeline import about_each, compile_methods
+from tosac.pipeline import about_each, prepare
 from tosac.pipeline.unused import unused_options
 from tosac.progress import Tracked, show_progress
-from tosac.targets import DEFAULT_TARGET, parse_target
+from tosac.report import AccuracyError
+from tosac.search import search
+from tosac.targets import DEFAULT_TARGET, TargetChoice, parse_target
 
 _WAY_ROUND = (
     "No program was made. If you only want the cycles and memory of an untrained model, give accept_loss=True "
@@ -29,7 +29,7 @@ _WAY_ROUND = (
 def compile(
     model: ModelSource | MethodSources,
     example_inputs: object = None,
-    target: str = DEFAULT_TARGET,
+    target: TargetChoice = DEFAULT_TARGET,
     calibration: Data | None = None,
     precision: str | None = None,
     *,
@@ -68,7 +68,8 @@ def compile(
         model: an `nn.Module`, an `ExportedProgram`, or the path of a .pt2 or of a .py file that defines `build()`.
             A dictionary of those, or of modules with their example inputs, gives the program several methods.
         example_inputs: for a module, a tuple of its arguments, or a dictionary of its keyword arguments.
-        target: an NPU such as "ethos-u55-128", "vgf", a TOSA specification string, or "portable".
+        target: an NPU such as "ethos-u55-128", "vgf", a TOSA specification string, or "portable". Also a
+            `tosa_opt.Backend`, or a list of either: each operator goes to the first that takes it.
         calibration: any iterable of input tuples, or the path of an .npz, .npy or .pt file or of a folder of them.
             For several methods, (method name, inputs) pairs in the order of real use.
         precision: "int8" or "a16w8". By default, or with "auto", int8 is widened as far as the floor needs.
@@ -84,7 +85,6 @@ def compile(
 
     docs/options.md describes the other keywords.
     """
-    chosen = parse_target(target)
     options = options_from(
         precision=precision,
         min_sqnr_db=min_sqnr_db,
@@ -112,9 +112,10 @@ def compile(
         verify=verify,
         trust_pickle=trust_pickle,
     )
-    check_backend(chosen, options)
+    chosen = parse_target(target, options.system_config, options.memory_mode, options.vela_config)
+    chosen.check()
     if options.runtime == "none":
-        check_firmware(chosen)
+        chosen.check_firmware()
     with guarded(), old_objects_ignored(), show_progress(progress) as display, ExitStack() as stack:
         display.stage("Reading the model")
         opened = stack.enter_context(open_methods(model, example_inputs, options.trust_pickle))
@@ -129,8 +130,8 @@ def compile(
             return Calls(data, methods, purpose, stack.enter_context(tempfile.TemporaryFile()))
 
         streams = read(calibration, "calibration"), read(evaluation, "evaluation")
-        outcomes = compile_methods(
-            methods, chosen, options, *streams, display, stack.enter_context(tempfile.TemporaryFile())
+        outcomes = search(
+            prepare(methods, chosen, options, *streams, display, stack.enter_context(tempfile.TemporaryFile()))
         )
         for outcome in outcomes:
             outcome.notes += [note for stream in streams if stream for note in stream.notes]

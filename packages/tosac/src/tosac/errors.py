@@ -2,25 +2,10 @@
 
 import difflib
 from collections.abc import Collection
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tosac.report import Report
 
 
 class TosacError(Exception):
     """A user's mistake or a stated limit. The message names the cause and the remedy."""
-
-
-class AccuracyError(TosacError):
-    """The program's results could not be trusted, so there is none. `report` describes the one that was refused."""
-
-    def __init__(self, message: str, report: "Report") -> None:
-        super().__init__(message)
-        self.report = report
-
-    def __reduce__(self) -> tuple[type["AccuracyError"], tuple[str, "Report"]]:
-        return type(self), (str(self), self.report)
 
 
 class AccuracyWarning(UserWarning):
@@ -44,3 +29,7 @@ def choose(what: str, text: str, choices: Collection[str]) -> str:
     nearest = difflib.get_close_matches(typed, spellings, n=1)
     hint = f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
     raise TosacError(f"Unknown {what} {text!r}.{hint} Choose from {', '.join(choices)}.")
+
+
+def shortfall(memory: str, needed: int, limit: int) -> str:
+    return f"The program needs {needed:,} bytes of {memory}, {needed - limit:,} more than the limit of {limit:,}."

@@ -11,6 +11,7 @@ import torch
 
 from arm_passes import ArmPassError
 from exir_schema import ExirError
+from tosa_opt import BackendError
 from tosa_spec import TosaError
 from tosac.errors import TosacError
 
@@ -68,7 +69,7 @@ def translated() -> Iterator[None]:
     """Turns the layers' errors into `TosacError`."""
     try:
         yield
-    except (ArmPassError, ExirError, TosaError) as error:
+    except (ArmPassError, BackendError, ExirError, TosaError) as error:
         raise TosacError(str(error)) from error
 
 
@@ -77,7 +78,7 @@ def about(method: str | None) -> Iterator[None]:
     """Says which method an error concerns."""
     try:
         yield
-    except (ArmPassError, TosacError) as error:
+    except (ArmPassError, BackendError, TosacError) as error:
         if method is None:
             raise
         raise TosacError(f"In method {method}: {error}") from error

@@ -8,26 +8,28 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tosa_opt import Backend
 from tosac.errors import TosacError
 from tosac.guard import translated
 from tosac.pipeline import Outcome
-from tosac.runtime import HostRunner, host_runners
+from tosac.runtime import HostRunner, host_runners, payload_runners
 
 
 class Runners:
     """Two loaded copies of a program, each with one state for all its methods."""
 
-    def __init__(self, outcomes: Sequence[Outcome]) -> None:
-        self._program, self._outcomes = outcomes[0].program, outcomes
+    def __init__(self, outcomes: Sequence[Outcome], backends: Sequence[Backend]) -> None:
+        self._program, self._backends = outcomes[0].program, backends
+        self._graphs = {outcome.method: [each.graph for each in outcome.partitions] for outcome in outcomes}
         self.lock = threading.RLock()
 
     @cached_property
     def of_graphs(self) -> dict[str, HostRunner]:
-        return host_runners(self._program, {o.method: [p.graph for p in o.partitions] for o in self._outcomes})
+        return host_runners(self._program, self._graphs)
 
     @cached_property
     def of_payloads(self) -> dict[str, HostRunner]:
-        return host_runners(self._program, {outcome.method: [] for outcome in self._outcomes})
+        return payload_runners(self._program, self._graphs, self._backends)
 
     def reset(self) -> None:
         with self.lock:

@@ -69,8 +69,6 @@ class Options:
     verify: Flag = True
     max_ram: RamLimit = None
     trust_pickle: Flag = False
-    fast_weights: bool = True
-    """No keyword. Whether a U85 may store weights uncompressed to read them faster; a search for flash forbids it."""
     ports: Ports = field(default_factory=dict)
     """What `io` says of single ports: a type, or the input to which an output is tied."""
     normalize: Normalizations = field(default_factory=dict)

@@ -1,53 +1,107 @@
-"""What a program can be compiled for."""
+"""What a program can be compiled for: back ends in order of preference, and after them the CPU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
 
-from tosa_spec import NPUS, Npu, TosaSpecification
+from ethosu_backend import CONFIGURATIONS, EthosUBackend, U55FileBackend
+from tosa_opt import Backend, BackendError, System, TosaBackend, VgfBackend
+from tosa_spec import Device, TosaSpecification
 from tosac.errors import TosacError, choose
 
 DEFAULT_TARGET = "ethos-u85-256"
-ETHOS_U_BACKEND = "EthosUBackend"
-VGF_BACKEND = "VgfBackend"
-TOSA_BACKEND = "TOSABackend"
+TARGETS = (*CONFIGURATIONS, "vgf", "TOSA-1.0+INT", "TOSA-1.0+FP", "TOSA-1.0+INT+FP", "portable")
+
+TargetChoice: TypeAlias = str | Backend | Sequence[str | Backend]
 
 
 @dataclass(frozen=True)
 class Target:
-    """`backend` is the name of the runtime's delegate, and `npu` a key of `tosa_spec.NPUS`."""
+    """Each operator goes to the first back end that takes it. The first one also decides the forms and the numbers."""
 
     name: str
-    spec: TosaSpecification | None
-    backend: str | None
-    npu: str | None = None
-    macs_per_cycle: int | None = None
+    backends: tuple[Backend, ...]
+
+    @property
+    def spec(self) -> TosaSpecification | None:
+        return self.backends[0].device.spec if self.backends else None
+
+    @property
+    def system(self) -> System | None:
+        """What the estimates are for, if any back end makes them."""
+        return next(filter(None, (backend.system for backend in self.backends)), None)
+
+    @property
+    def has_fast_scratch(self) -> bool:
+        return bool(self.system and self.system.has_fast_scratch)
+
+    @property
+    def has_float(self) -> bool:
+        return any(backend.device.spec.support_float() for backend in self.backends)
+
+    @property
+    def compresses_weights(self) -> bool:
+        return any(backend.compresses_weights for backend in self.backends)
+
+    @property
+    def shares_constants(self) -> bool:
+        return any(backend.shares_constants for backend in self.backends)
+
+    def backend_for(self, device: Device) -> Backend:
+        return next(backend for backend in self.backends if backend.device is device)
+
+    def backend_of(self, delegate: str) -> Backend:
+        return next(backend for backend in self.backends if backend.delegate == delegate)
+
+    def check(self) -> None:
+        """Raises now, not after calibration, if a back end's tool is missing or wrongly configured."""
+        try:
+            for backend in self.backends:
+                backend.check()
+        except BackendError as error:
+            raise TosacError(str(error)) from error
+
+    def check_firmware(self) -> None:
+        if not all(backend.suits_firmware for backend in self.backends):
+            raise TosacError(f"Firmware is for a Cortex-M, which cannot run {self.name}. Pick an Ethos-U, or portable.")
 
 
-def _ethos_u(npu: Npu, macs: int) -> Target:
-    return Target(f"ethos-{npu.name}-{macs}", npu.spec, ETHOS_U_BACKEND, npu.name, macs)
+def parse_target(
+    given: TargetChoice, system_config: str | None = None, memory_mode: str | None = None, ini: Path | None = None
+) -> Target:
+    """From names in any letter case, and back ends. Vela's settings are for an NPU that is given by its name."""
+    names, backends, has_used_settings = list[str](), list[Backend](), False
+    for each in given if isinstance(given, list | tuple) and given else [given]:
+        names.append(name := each.name if isinstance(each, Backend) else _spelled(str(each)))
+        if isinstance(each, Backend):
+            backends.append(each)
+        elif name in CONFIGURATIONS:
+            backends.append(EthosUBackend(name, system_config=system_config, memory_mode=memory_mode, vela_config=ini))
+            has_used_settings = True
+        elif name != "portable":
+            backends.append(VgfBackend() if name == "vgf" else _for_files(name))
+    target = Target(", ".join(names), tuple(backends))
+    if (system_config or memory_mode or ini) and not has_used_settings:
+        raise TosacError(f"Vela's settings mean nothing to {target.name}. Drop them, or choose an Ethos-U target.")
+    if "portable" in names[:-1]:
+        raise TosacError(f"In the target {target.name}, portable would take every operator. Put it last, or drop it.")
+    if min(len({each.delegate for each in backends}), len({each.device for each in backends})) < len(backends):
+        raise TosacError(f"Two back ends of the target {target.name} have the same delegate or device. Drop one.")
+    return target
 
 
-def _tosa(text: str) -> Target:
-    spec = TosaSpecification.create_from_string(text)
-    return Target(text, spec, TOSA_BACKEND)
-
-
-TARGETS = {
-    target.name: target
-    for target in (
-        *(_ethos_u(npu, macs) for npu in NPUS.values() for macs in npu.sizes),
-        Target("vgf", TosaSpecification.create_from_string("TOSA-1.0+INT+FP+int16+int4"), VGF_BACKEND),
-        *(_tosa(f"TOSA-1.0+{profiles}") for profiles in ("INT", "FP", "INT+FP")),
-        Target("portable", None, None),
-    )
-}
-
-
-def parse_target(text: str) -> Target:
-    """The target with this name in any letter case. Every TOSA specification string names one."""
-    head, *extras = str(text).strip().lower().split("+")
+def _spelled(typed: str) -> str:
+    """Every TOSA specification string is a name too."""
+    head, *extras = typed.strip().lower().split("+")
     if not (head.startswith("tosa-") and extras):
-        return TARGETS[choose("target", text, TARGETS)]
+        return choose("target", typed, TARGETS)
+    return "+".join([head.upper(), *(word.upper() if word in ("int", "fp") else word for word in extras)])
+
+
+def _for_files(text: str) -> Backend:
     try:
-        return _tosa("+".join([head.upper(), *(word.upper() if word in ("int", "fp") else word for word in extras)]))
+        spec = TosaSpecification.create_from_string(text)
     except ValueError as error:
         raise TosacError(f"Unknown target {text!r}: {error}. Write it like TOSA-1.0+INT+int16.") from error
+    return U55FileBackend(spec) if spec.is_U55_subset else TosaBackend(spec)

@@ -24,7 +24,7 @@ from arm_passes.quantize.ranges import overshoot_db
 from arm_passes.quantize.streams import encodings_in_32_bits, find_streams
 from arm_passes.quantize.structure import passes_on, range_donor, users_through
 from arm_passes.quantize.timing import PER_ELEMENT, time_of
-from tosa_spec import Npu
+from tosa_spec import Device
 
 # The fixed times of one NPU operation and of loading a 16-bit table, in multiply-accumulates.
 _PER_OPERATION = 20_000
@@ -50,14 +50,14 @@ class Treatment:
 
 def widenings(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> list[Treatment]:
     """16-bit values, 15-bit weights, finer tables and 32-bit sums. `probes` are a few calls' inputs and states."""
-    plan, widest, npu = prepared.plan(), prepared.plan(calls_of(prepared.program.module)), Npu.for_spec(prepared.spec)
+    plan, widest, device = prepared.plan(), prepared.plan(calls_of(prepared.program.module)), prepared.device
     if plan is None or widest is None or not plan.can_refine or not probes:
         return []
     noise = defaultdict(float, noise_by_cause(prepared.program, probes, PlannedErrors(plan, widest)))
     nodes = [node for node in all_nodes(prepared.program.module) if node.op != "get_attr" and plan.covers(node)]
     return [
-        *_wider_values(nodes, plan, noise, npu),
-        *_finer_weights(plan, noise, npu),
+        *_wider_values(nodes, plan, noise, device),
+        *_finer_weights(plan, noise, device),
         *_finer_tables(noise),
         *_beyond_16_bits(nodes, widest, noise),
     ]
@@ -82,7 +82,7 @@ def precautions(prepared: PreparedProgram) -> Refinement:
 
 def float_fallbacks(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]]) -> list[Treatment]:
     """Each leaves a value unrounded, with its operator and its readers in float. Most products stay as they are."""
-    plan, npu = prepared.plan(), Npu.for_spec(prepared.spec)
+    plan, device = prepared.plan(), prepared.device
     if plan is None or not probes:
         return []
     found = []
@@ -91,12 +91,12 @@ def float_fallbacks(prepared: PreparedProgram, probes: Sequence[Sequence[Tensor]
             continue
         nodes = {node, *_readers(node), *_makers(node)} if kind == "result" else {node}
         calls = frozenset(each for each in nodes if each.op == "call_function" and not plan.config.override_of(each))
-        time = _PER_OPERATION + sum(time_of(each, npu) for each in calls)
+        time = _PER_OPERATION + sum(time_of(each, device) for each in calls)
         change = Refinement.of(demand(Need.FLOAT, calls, "left in float, since 16 bits miss the accuracy floor"))
         found += [Treatment(change, noise, time * _ON_THE_CPU)] * bool(calls)
 
     def products(nodes: frozenset[Node]) -> float:
-        return sum(time_of(node, npu) for node in nodes if Meta(node).role is Role.MULTIPLIES)
+        return sum(time_of(node, device) for node in nodes if Meta(node).role is Role.MULTIPLIES)
 
     most = _MOST_PRODUCTS_IN_FLOAT * products(frozenset(calls_of(prepared.program.module)))
     taken, kept = set[Node](), list[Treatment]()
@@ -110,7 +110,9 @@ def best_first(treatments: Sequence[Treatment]) -> list[Treatment]:
     return sorted(treatments, key=lambda each: -each.noise / each.time)
 
 
-def _wider_values(nodes: Sequence[Node], plan: Plan, noise: Mapping[Rounding, float], npu: Npu) -> Iterator[Treatment]:
+def _wider_values(
+    nodes: Sequence[Node], plan: Plan, noise: Mapping[Rounding, float], device: Device
+) -> Iterator[Treatment]:
     """A value that only leads to one other, as a layer's result leads to its activation, is widened with that."""
     groups: dict[Node, list[Node]] = {}
     leaders: dict[Node, Node] = {}
@@ -124,7 +126,7 @@ def _wider_values(nodes: Sequence[Node], plan: Plan, noise: Mapping[Rounding, fl
         narrow = [each for each in members if plan.widths.of(each) == 8]
         removed = sum(noise[Rounding("result", each)] for each in narrow)
         removed += sum(noise[Rounding("operand", each)] for each in readers)
-        time = _PER_OPERATION + sum(time_of(each, npu, 2) - time_of(each, npu) for each in readers)
+        time = _PER_OPERATION + sum(time_of(each, device, 2) - time_of(each, device) for each in readers)
         time += sum(size_of(each) * PER_ELEMENT / 2 for each in narrow if not passes_on(each))
         time += sum(_PER_TABLE for each in narrow if each.target in Pointwise.targets)
         if narrow or readers:
@@ -132,14 +134,14 @@ def _wider_values(nodes: Sequence[Node], plan: Plan, noise: Mapping[Rounding, fl
             yield Treatment(_change(Need.WIDE_RESULT, narrow) + _change(Need.WIDE_OPERANDS, reading), removed, time)
 
 
-def _finer_weights(plan: Plan, noise: Mapping[Rounding, float], npu: Npu) -> Iterator[Treatment]:
+def _finer_weights(plan: Plan, noise: Mapping[Rounding, float], device: Device) -> Iterator[Treatment]:
     """Layers that share their weights, as the steps of a recurrence do, are treated together."""
     sharing: dict[Node, list[Node]] = defaultdict(list)
     for kind, node in list(noise):
         if kind == "weights" and can_have_fine_weights(plan, node):
             sharing[Layer.of(node).weight].append(node)
     for layers in sharing.values():
-        time = sum(_PER_OPERATION + time_of(each, npu, 2) + 3 * size_of(each) * PER_ELEMENT for each in layers)
+        time = sum(_PER_OPERATION + time_of(each, device, 2) + 3 * size_of(each) * PER_ELEMENT for each in layers)
         removed = sum(noise[Rounding("weights", each)] for each in layers)
         yield Treatment(_change(Need.FINE_WEIGHTS, layers), removed, time)
 

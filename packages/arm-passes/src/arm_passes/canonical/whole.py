@@ -5,11 +5,11 @@ from torch.fx import Node
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.ir.call import Call
 from arm_passes.ir.nodes import constant_of, size_of
-from tosa_spec import Npu
+from tosa_spec import Device
 
 
 def cannot_compare(b: CoreBuilder) -> bool:
-    return b.spec is not None and not Npu.for_spec(b.spec).has_bool
+    return b.spec is not None and not Device.for_spec(b.spec).has_bool
 
 
 def stays_whole(b: CoreBuilder, x: Node, y: Node) -> bool:

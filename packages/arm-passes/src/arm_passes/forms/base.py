@@ -3,15 +3,14 @@
 from torch.fx import Node
 
 from arm_passes.canonical.builder_pass import BuilderPass
-from tosa_spec import Npu, get_context_spec
+from tosa_spec import Device
 
 
 class FormPass(BuilderPass):
     """Replaces a call that is in use by others that compute the same."""
 
-    @property
-    def npu(self) -> Npu:
-        return Npu.for_spec(get_context_spec())
+    device: Device
+    """The one that the form is for. `form_passes` sets it."""
 
     def _wants(self, node: Node) -> bool:
         return bool(node.users) and super()._wants(node)

@@ -43,9 +43,9 @@ class RankBeforeResizePass(FormPass):
             return None
         (batch, _, height, width), factor = shape_of(resize.x), resize.factor
         is_copied, small = isinstance(resize, Nearest) and factor, resize.x
-        if not is_copied and (self.npu.has_native_argmax or size_of(call.x) < _LEAST_GROWTH * size_of(small)):
+        if not is_copied and (self.device.has_native_argmax or size_of(call.x) < _LEAST_GROWTH * size_of(small)):
             return None
-        if not self.npu.has_native_argmax:
+        if not self.device.has_native_argmax:
             # This NPU ranks 8-bit values. With each pixel's best at zero, those are spent on the few that come close.
             small = make(aten.sub.Tensor, small, make(aten.amax.default, small, [1], True))
         if is_copied and factor:

@@ -2,6 +2,7 @@
 
 from arm_passes.forms.affine import FoldAffineForwardPass, FuseChannelAffinePass
 from arm_passes.forms.attention import SplitAttentionPass
+from arm_passes.forms.base import FormPass
 from arm_passes.forms.centring import CentreWeightsPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.forms.distances import ExtremeBeforeRootPass, PairwiseDistancesPass
@@ -19,10 +20,18 @@ from arm_passes.forms.windows import (
     UnevenPoolsPass,
 )
 from arm_passes.passes.base import ArmPass
-from tosa_spec import TosaSpecification
+from tosa_spec import Device, TosaSpecification
 
 
-def form_passes(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
+def form_passes(device: Device, quantized: bool) -> list[ArmPass]:
+    passes = _in_order(device.spec, quantized)
+    for each in passes:
+        if isinstance(each, FormPass):
+            each.device = device
+    return passes
+
+
+def _in_order(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
     is_integer = quantized and not spec.support_float()
     passes = [RunTimeWeightsPass(), TransposedConvolutionPass(), UnevenPoolsPass()]
     passes += [RankLogitsPass(tfa_pass=True), RankBeforeResizePass(tfa_pass=True)] if quantized else []

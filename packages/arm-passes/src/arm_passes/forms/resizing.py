@@ -31,7 +31,7 @@ class ResizeByProductsPass(FormPass):
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         resize = Resize.of(node)
-        if resize.factor in self.npu.resize_factors or not is_float(node):
+        if resize.factor in self.device.resize_factors or not is_float(node):
             return None
         x = resize.x
         for side in 1, 0:
@@ -85,7 +85,9 @@ class ResizeByPhasesPass(FormPass):
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         resize = Resize.of(node)
-        if resize.factor in self.npu.resize_factors and (isinstance(resize, Nearest) or self.npu.has_bilinear_resize):
+        if resize.factor in self.device.resize_factors and (
+            isinstance(resize, Nearest) or self.device.has_bilinear_resize
+        ):
             return None
         down, across = (_Phases.of(resize, side) for side in (0, 1))
         if not (is_float(node) or isinstance(resize, Nearest)) or down is None or across is None:
@@ -149,7 +151,7 @@ class SelectByProductsPass(FormPass):
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         call = Indexed.of(node)
         positions = constant_of(call.index)
-        if self.npu.has_gather or positions is None or not is_float(node) or call.x.op == "get_attr":
+        if self.device.has_gather or positions is None or not is_float(node) or call.x.op == "get_attr":
             return None
         if (positions.diff() < 0).any() or (positions.diff() != 1).sum() < _MOST_SLICES:
             return None

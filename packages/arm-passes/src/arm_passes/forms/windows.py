@@ -14,7 +14,6 @@ from arm_passes.forms.base import FormPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.ir.nodes import aten, shape_of
 from arm_passes.ir.operators import AveragePool, Conv, Ints, MaxPool, Pool
-from arm_passes.rewrites.vela.fusion import WIDEST_DILATION
 
 _LEAST_POOL = 4  # a smaller window takes the NPU as long as one of this many pixels
 
@@ -96,7 +95,7 @@ class LongStridesPass(FormPass):
     target_ops = (aten.convolution.default, aten.avg_pool2d.default, aten.max_pool2d.default)
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
-        call, outputs, longest = Conv.match(node) or Pool.of(node), shape_of(node)[2:], self.npu.max_stride
+        call, outputs, longest = Conv.match(node) or Pool.of(node), shape_of(node)[2:], self.device.max_stride
         strides = [step if count > 1 else 1 for step, count in zip(call.stride, outputs, strict=True)]
         if max(strides) <= longest:
             return None
@@ -130,11 +129,11 @@ class ShorterWindowsPass(FormPass):
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         if conv := Conv.match(node):
-            return None if conv.transposed else _without_skipped_pixels(make, conv)
+            return None if conv.transposed else _without_skipped_pixels(make, conv, self.device.max_dilation)
         pool = MaxPool.of(node)
         (height, width), (down, across), (above, beside) = pool.size, pool.stride, pool.padding
         # The first pool has a result for every column.
-        apart = max(height, _LEAST_POOL) * _short_stride(across, self.npu.max_stride) + max(width, _LEAST_POOL)
+        apart = max(height, _LEAST_POOL) * _short_stride(across, self.device.max_stride) + max(width, _LEAST_POOL)
         are_tiles = list(pool.size) == list(pool.stride) and not any(pool.padding)
         if are_tiles or apart >= height * width:
             return None
@@ -142,9 +141,9 @@ class ShorterWindowsPass(FormPass):
         return make.keep_call(replace(pool, x=tall, size=[1, width], stride=[1, across], padding=[0, beside]))
 
 
-def _without_skipped_pixels(make: CoreBuilder, conv: Conv) -> Node | None:
+def _without_skipped_pixels(make: CoreBuilder, conv: Conv, widest: int) -> Node | None:
     sides = zip(conv.stride, conv.dilation, conv.padding, strict=True)
-    steps = [math.gcd(*side) if side[1] > WIDEST_DILATION else 1 for side in sides]
+    steps = [math.gcd(*side) if side[1] > widest else 1 for side in sides]
     if max(steps) == 1:
         return None
     x = conv.x

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from arm_passes.ir.encoding import Array
 from arm_passes.lowering.operands import Refused
-from arm_passes.rewrites.vela.forms import has_u55_form
-from tosa_spec import DType, Graph, Npu, Op, RoundingMode, TosaError, TosaSpecification, Value, verify_operator
+from tosa_spec import Device, DType, Graph, Op, RoundingMode, TosaError, Value
 
 _MAX_SHIFT = 62
 
@@ -17,8 +16,8 @@ _MAX_SHIFT = 62
 class TosaBuilder:
     """Appends to `graph`. Each operator takes the current `location`, the name of the node being lowered."""
 
-    def __init__(self, spec: TosaSpecification, graph: Graph | None = None) -> None:
-        self.spec, self.npu = spec, Npu.for_spec(spec)
+    def __init__(self, device: Device, graph: Graph | None = None) -> None:
+        self.spec, self.device = device.spec, device
         self.graph = Graph() if graph is None else graph
         self.location = ""
 
@@ -32,10 +31,8 @@ class TosaBuilder:
         except TosaError as error:
             raise Refused(str(error)) from None
         # The layout stage removes most transposes, and splits those that are too large.
-        operator = self.graph.operators[-1]
-        is_rewritten = op is Op.TRANSPOSE or (self.spec.is_U55_subset and has_u55_form(operator))
-        if not is_rewritten and (violations := verify_operator(operator, self.spec)):
-            raise Refused(f"{op.name}: {violations[0].rule}")
+        if op is not Op.TRANSPOSE and (refusal := self.device.refusal(self.graph.operators[-1])):
+            raise Refused(f"{op.name}: {refusal}")
         return results
 
     def finish(self, outputs: Sequence[Value]) -> Graph:

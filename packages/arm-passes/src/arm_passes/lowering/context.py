@@ -24,7 +24,7 @@ from arm_passes.quantize.calibration import Probe
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.ranges import active_span
 from arm_passes.quantize.weights import channel_filter
-from tosa_spec import DType, Npu, Op, TosaSpecification, Value
+from tosa_spec import Device, DType, Op, TosaSpecification, Value
 
 Lower: TypeAlias = Callable[["Lowering", Node], Operand | list[Operand]]
 
@@ -56,16 +56,16 @@ class Rule:
 
 @dataclass(frozen=True)
 class Setting:
-    """What holds for a whole program while it is lowered. `plan` is None for a float program."""
+    """What holds for a whole program while it is lowered for one device. `plan` is None for a float program."""
 
-    spec: TosaSpecification
+    device: Device
     rules: Mapping[Operator, Rule]
     plan: Plan | None = None
     strategy: Strategy = field(default_factory=Strategy)
     narrowed: Collection[Node] = ()
     """The int64 values that provably fit in int32, and the indices, which are checked."""
     refusals: Mapping[str, str] = field(default_factory=dict)
-    """Nodes to leave on the CPU, by name, with the reason."""
+    """The nodes that the device must not get, by name, with the reason."""
     may_wrap: Collection[Node] = ()
     """The int32 values whose arithmetic is not proven to stay in range."""
     ranges: Mapping[Node, Range] = field(default_factory=dict)
@@ -85,9 +85,9 @@ class Setting:
             if node not in self.narrowed:
                 raise Refused("TOSA has no int64, and the values are not proven to fit in int32")
             return DType.INT32
-        if dtype == torch.bool and not Npu.for_spec(self.spec).has_bool:
+        if dtype == torch.bool and not self.device.has_bool:
             return DType.INT8
-        if dtype not in _TYPES or (dtype == torch.float32 and not self.spec.support_float()):
+        if dtype not in _TYPES or (dtype == torch.float32 and not self.device.spec.support_float()):
             raise Refused(f"the target has no {str(dtype).removeprefix('torch.')} tensors")
         return _TYPES[dtype]
 
@@ -97,8 +97,8 @@ class Lowering:
 
     def __init__(self, setting: Setting, arrives_as: Callable[[Node], Encoding | None] | None = None) -> None:
         self.setting, self._strategy = setting, setting.strategy
-        self.spec, self.npu = setting.spec, Npu.for_spec(setting.spec)
-        self.emit = TosaBuilder(setting.spec)
+        self.spec, self.device = setting.device.spec, setting.device
+        self.emit = TosaBuilder(setting.device)
         self.inputs: dict[Node, Operand] = {}
         self.results: dict[Node, Operand | list[Operand]] = {}
         self.requirements: list[Requirement] = []
@@ -135,7 +135,7 @@ class Lowering:
                 raise Refused("TOSA has no empty tensors")
             if not is_float(node):
                 self.setting.dtype_of(node)
-            if dtype_of(node) == torch.bool and not self.npu.has_bool and found.role is not Role.MOVES:
+            if dtype_of(node) == torch.bool and not self.device.has_bool and found.role is not Role.MOVES:
                 raise Refused("the NPU cannot compute truth values")
         if node in self.setting.may_alias:
             raise Refused("TOSA has no int64, and this index could wrap around in int32")

@@ -1,4 +1,4 @@
-"""Wide dilations, for which Vela would fill the kernel with zeros.
+"""Wide dilations, for which an NPU's kernel would be filled with zeros.
 
 The pixels that one window reads are `dilation` apart. Sorted by their remainder, they lie side by side, and a kernel
 without gaps gives the same sums.
@@ -16,18 +16,17 @@ from tosa_spec import Value
 
 Convolve: TypeAlias = Callable[[Value, Window], Value]
 
-_NATIVE = 2  # the NPU's own widest dilation
 _LEAST_CHANNELS = 32  # Vela estimates a narrower or depthwise layer at about the time of this one
 _COPIES = 6  # each pixel is padded, sorted, put back and cut out
 
 
 def is_worth_sorting(emit: TosaBuilder, image: Value, window: Window, outputs: Pair, kernel: Filter) -> bool:
     """Whether the products with zeros cost more than moving the pixels, and computing the seams between phases."""
-    if window.stride != (1, 1) or max(window.dilation) <= _NATIVE:
+    if window.stride != (1, 1) or max(window.dilation) <= emit.device.max_dilation:
         return False
     sides = zip(window.size, window.dilation, strict=True)
     filled = math.prod((size - 1) * step + 1 for size, step in sides)
-    prices, padded = emit.npu.prices, math.prod(_padded(window, outputs))
+    prices, padded = emit.device.prices, math.prod(_padded(window, outputs))
     weights_per_tap = max(len(kernel.weights), _LEAST_CHANNELS) * max(kernel.weights.shape[3], _LEAST_CHANNELS)
     moving = _COPIES * prices.copy * prices.macs_per_cycle * image.shape[3]
     return padded * (math.prod(window.size) * weights_per_tap + moving) < math.prod(outputs) * filled * weights_per_tap

@@ -16,7 +16,6 @@ from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.kernel import Window, convolve, pair
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
 from arm_passes.quantize.weights import Filter
-from arm_passes.rewrites.windows import integers_of
 from tosa_spec import DType, Op, Value
 
 _SMALL_IMAGE = 4096
@@ -25,7 +24,7 @@ _LEAST_PAIRED = 128  # with fewer pixels, the larger weights cost more than the 
 
 def is_worth_pairing(lowering: Lowering, node: Node, image: Value, window: Window) -> bool:
     strategy, (_, height, width, depth) = lowering.setting.strategy, image.shape
-    is_slow = window == Window((1, 1)) and image.dtype is DType.INT8 and depth in lowering.npu.prices.slow_depths
+    is_slow = window == Window((1, 1)) and image.dtype is DType.INT8 and depth in lowering.device.prices.slow_depths
     is_wanted = strategy.pair_pixels and not strategy.rows_as_height  # Vela cannot cascade through the reshapes
     # Beside a slice, a concatenation or another reader, a reshape is a copy. Only many outputs pay for one.
     result = user if (user := sole_user(node)) and Call.of(user).is_pointwise else node
@@ -45,15 +44,15 @@ def by_pairs(emit: TosaBuilder, x: Operand, kernel: Filter, out: Encoding) -> Op
 
 
 def is_shallow(lowering: Lowering, channels: int, stride: int) -> bool:
-    return lowering.setting.strategy.fold_strides and stride > 1 and channels * stride <= lowering.npu.mac_depth
+    return lowering.setting.strategy.fold_strides and stride > 1 and channels * stride <= lowering.device.mac_depth
 
 
 def unpadded(planes: Value, window: Window, fill: int) -> tuple[Value, Window]:
     """The NCHW image before "SAME" padding, which makes an even width odd, and the window with that padding."""
     pad = planes.producer
-    if pad is None or pad.op is not Op.PAD or integers_of(pad.inputs[2]) != [fill]:
+    if pad is None or pad.op is not Op.PAD or np.any(pad.inputs[2].data != fill):
         return planes, window
-    amounts = np.reshape(integers_of(pad.inputs[1]), (4, 2))
+    amounts = np.asarray(pad.inputs[1].data, np.int64).reshape(4, 2)
     rows, columns = margins = amounts[2:] + window.padding
     if amounts[:2].any() or (margins.max(1) >= window.size).any() or pad.inputs[0].shape[3] % window.stride[1]:
         return planes, window
@@ -64,12 +63,12 @@ def fold_strides(
     lowering: Lowering, x: Value, kernel: Filter, window: Window, fill: int
 ) -> tuple[Value, Filter, Window]:
     """Space to depth: a stride's pixels become channels, if the NPU lacks the stride or the input is shallow."""
-    npu, depth, taps, folds = lowering.npu, x.shape[3], math.prod(window.size), {}
+    device, depth, taps, folds = lowering.device, x.shape[3], math.prod(window.size), {}
     for side in 1, 0:
         stride = window.stride[side]
         is_free = side == 1 and x.shape[2] % stride == 0  # across, it is a mere reshape
-        pays = len(kernel.weights) * (taps - taps / stride) >= npu.prices.taps_per_transpose
-        if stride > npu.max_stride or (is_shallow(lowering, depth, stride) and (is_free or pays)):
+        pays = len(kernel.weights) * (taps - taps / stride) >= device.prices.taps_per_transpose
+        if stride > device.max_stride or (is_shallow(lowering, depth, stride) and (is_free or pays)):
             folds[side] = fold = _Fold.of(window, side, is_small=math.prod(x.shape) <= _SMALL_IMAGE)
             depth, taps = depth * stride, taps // window.size[side] * fold.size
     margins = {

@@ -12,7 +12,7 @@ from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import encode, multiply
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
 from arm_passes.quantize.weights import Filter
-from tosa_spec import DType, Op, Value
+from tosa_spec import Device, DType, Op, Value
 
 Pair: TypeAlias = tuple[int, int]
 
@@ -57,18 +57,18 @@ def fit(emit: TosaBuilder, x: Value, window: Window, outputs: Pair) -> tuple[Val
     return x, replace(window, stride=stride, padding=(padding[0], padding[1]))
 
 
-def is_in_parts(channels: int, depth: int, outputs: int) -> bool:
-    """Whether groups of that depth end in a CONCAT. Vela is slow at several outputs for each depthwise channel."""
-    return depth != channels and (depth > 1 or outputs != channels)
+def is_in_parts(device: Device, channels: int, depth: int, outputs: int) -> bool:
+    """Whether groups of that depth end in a CONCAT."""
+    return depth != channels and (depth > 1 or (outputs != channels and not device.has_native_depth_multiplier))
 
 
 def convolve(emit: TosaBuilder, x: Operand, kernel: Filter, window: Window, out: Encoding | None) -> Operand:
     """The convolution of NHWC `x`, whose channels the kernel may divide into groups."""
     channels, depth = stored(x).shape[3], kernel.weights.shape[3]
-    if not is_in_parts(channels, depth, len(kernel.weights)) or (depth == 1 and out is None):
+    if not is_in_parts(emit.device, channels, depth, len(kernel.weights)) or (depth == 1 and out is None):
         return _convolve_whole(emit, x, kernel, window, out)
     groups = channels // depth
-    merged = max(1, _LEAST_GROUP_DEPTH // depth) if depth > 1 else emit.npu.mac_depth
+    merged = max(1, _LEAST_GROUP_DEPTH // depth) if depth > 1 else emit.device.mac_depth
     width = len(kernel.weights) // groups
     parts = []
     for first in range(0, groups, merged):
@@ -112,7 +112,7 @@ def scale_channels(emit: TosaBuilder, x: Quantized, axis: int, kernel: Filter, o
     A mere narrowing is a product with a vector, where that is faster.
     """
     gains = kernel.weights.ravel() * kernel.steps / out.scales
-    is_cheap = emit.npu.prices.elementwise <= emit.npu.prices.copy and (x.encoding.bits, out.bits) == (16, 8)
+    is_cheap = emit.device.prices.elementwise <= emit.device.prices.copy and (x.encoding.bits, out.bits) == (16, 8)
     if is_cheap and not kernel.bias.any() and 0 < gains.max() <= gains.min() * _WIDEST_GAINS:
         step, shape = gains.max() / 32767, [-1 if i == axis else 1 for i in range(len(x.value.shape))]
         factors = emit.const(np.rint(gains / step).reshape(shape), DType.INT16)

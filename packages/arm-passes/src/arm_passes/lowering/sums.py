@@ -43,7 +43,7 @@ def sum_pixels(
 
     The result has the axes that are kept, in their order.
     """
-    shape, longest = x.value.shape, emit.npu.max_kernel_side
+    shape, longest = x.value.shape, emit.device.max_kernel_side
     kept = [axis for axis in range(len(shape)) if axis not in axes and axis != channels]
     rows, length = math.prod(shape[axis] for axis in kept), math.prod(shape[axis] for axis in axes)
     height, width = length // shape[axes[-1]], shape[axes[-1]]
@@ -55,8 +55,8 @@ def sum_pixels(
             x = partial_means(emit, x, Window((height, 1) if is_down else (1, width)))
             factor *= height if is_down else width
             # Each channel costs a record of its scale and bias, so channels become pixels.
-            depth = math.gcd(shape[channels], emit.npu.brick_depth)
-            depth = depth if depth >= emit.npu.mac_depth else shape[channels]
+            depth = math.gcd(shape[channels], emit.device.brick_depth)
+            depth = depth if depth >= emit.device.mac_depth else shape[channels]
             x = Quantized(emit.reshape(x.value, (1, width if is_down else height, -1, depth)), x.encoding)
             window = Window((x.value.shape[1], 1))
         else:

@@ -24,12 +24,9 @@ from arm_passes.partition.boundary import Format, Holdings, native_format
 from arm_passes.partition.caches import READS_ROWS, WRITES_ROWS, host_reads, host_writes, keeps_format, written_rows
 from arm_passes.partition.delegate import Delegate, lower_delegate
 from arm_passes.partition.grouping import Stage, into_stages, mere_movers, mere_scraps
+from arm_passes.partition.refusals import NOT_WORTH_IT, ONLY_MOVES_DATA, SCRAP, Refusals
 from arm_passes.passes.float32_ports import is_port_cast
 from arm_passes.quantize.plan import Plan
-
-_ONLY_MOVES_DATA = "it only moves data, which is not worth a delegate"
-_SCRAP = "it is a small part of, or next to, an operator that needs the CPU, and is not worth a delegate"
-_NO_REFUSALS = (_ONLY_MOVES_DATA, _SCRAP, WRITES_ROWS, READS_ROWS)
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class NodePlacement:
     @property
     def is_refused(self) -> bool:
         """Whether the target cannot run it, as opposed to there being nothing to gain."""
-        return self.delegate is None and self.reason not in _NO_REFUSALS
+        return self.delegate is None and self.reason not in NOT_WORTH_IT
 
     @property
     def is_fallback(self) -> bool:
@@ -80,8 +77,8 @@ class LoweredProgram:
 class _Assembly:
     """One attempt to partition and lower. A new refusal changes the partitions, so another attempt follows."""
 
-    setting: Setting
-    refusals: dict[Node, str]
+    settings: Sequence[Setting]
+    refusals: Refusals
     keep_movers: bool
     fixed: dict[Node, Format]
     """The formats of the top graph's inputs."""
@@ -122,8 +119,8 @@ class _Assembly:
                 Meta(call).is_kept = False  # the CPU may have to decompose it
                 held.add(node, self.stored.get(node, native_format(node)), call)
                 if node.target is not operator.getitem and not is_port_cast(node):
-                    self.placements.append(NodePlacement(node.name, origin_of(node), None, self.refusals[node]))
-            if stage.delegated and not self._delegate(stage.delegated, wanted, module, held):
+                    self.placements.append(NodePlacement(node.name, origin_of(node), None, self.refusals.reason(node)))
+            if not all(self._delegate(*each, wanted, module, held) for each in stage.delegated.items()):
                 return module
         for node in outputs:
             if node not in held:
@@ -133,19 +130,23 @@ class _Assembly:
         return module
 
     def _stages(self, calls: list[Node]) -> list[Stage]:
+        refusals = self.refusals
         while True:
-            stages = into_stages(calls, self.refusals, self.stored)
-            movers = [node for stage in stages for node in mere_movers(stage.delegated)]
-            refused = [n for n, reason in self.refusals.items() if reason not in _NO_REFUSALS and not is_port_cast(n)]
-            scraps = [] if movers else [node for stage in stages for node in mere_scraps(stage.delegated, refused)]
-            if self.keep_movers or not (movers or scraps):
+            stages = into_stages({node: refusals.device_of(node) for node in calls}, self.stored)
+            delegates = [(refusals.by_device[i], nodes) for stage in stages for i, nodes in stage.delegated.items()]
+            needed = [n for n in refusals.on_host() if refusals.reason(n) not in NOT_WORTH_IT and not is_port_cast(n)]
+            slight = [(own, n, ONLY_MOVES_DATA) for own, nodes in delegates for n in mere_movers(nodes)]
+            slight = slight or [(own, n, SCRAP) for own, nodes in delegates for n in mere_scraps(nodes, needed)]
+            if self.keep_movers or not slight:
                 return stages
-            self.refusals.update(dict.fromkeys(movers, _ONLY_MOVES_DATA) | dict.fromkeys(scraps, _SCRAP))
+            for own, node, reason in slight:
+                own[node] = reason
 
     def _delegate(
-        self, nodes: list[Node], wanted: list[tuple[Node, Format]], module: GraphModule, held: Holdings
+        self, device: int, nodes: list[Node], wanted: list[tuple[Node, Format]], module: GraphModule, held: Holdings
     ) -> bool:
-        members, known = set(nodes), len(self.refusals)
+        refusals = self.refusals.by_device[device]
+        members, known = set(nodes), len(refusals)
 
         def arrival(node: Node) -> Format | None:
             return held.first(node) if node in held and held.first(node).encoding is not None else None
@@ -157,10 +158,10 @@ class _Assembly:
             results = [fmt if fmt.encoding else None for output, fmt in wanted if output is node]
             return list(dict.fromkeys([*inside, *results]))
 
-        delegate = lower_delegate(nodes, self.setting, arrival, departures, self.refusals)
-        if len(self.refusals) == known and not delegate.inputs:
-            self.refusals.update(dict.fromkeys(nodes, "its result depends on no input"))
-        if len(self.refusals) > known:
+        delegate = lower_delegate(nodes, self.settings[device], arrival, departures, refusals)
+        if len(refusals) == known and not delegate.inputs:
+            refusals.update(dict.fromkeys(nodes, "its result depends on no input"))
+        if len(refusals) > known:
             return False
 
         def check(requirements: Iterable[Requirement]) -> None:
@@ -184,29 +185,30 @@ class _Assembly:
         return True
 
 
-def lower_program(program: Program, setting: Setting, keep_movers: bool = False) -> LoweredProgram:
-    """Partitions and lowers. With `keep_movers`, a delegate may consist of data movement alone."""
-    refusals: dict[Node, str] = {}
+def lower_program(program: Program, settings: Sequence[Setting], keep_movers: bool = False) -> LoweredProgram:
+    """Partitions and lowers, with a setting for each device in order of preference.
+
+    With `keep_movers`, a delegate may consist of data movement alone.
+    """
+    refusals, setting = Refusals(len(settings)), settings[0]
     inputs, results = (
         [_io_format(name, node, setting) for name, node in zip(names, nodes, strict=True)]
         for names, nodes in ((program.input_names, program.inputs), (program.output_names, program.outputs))
     )
     updates = list(zip(program.states, program.state_updates, strict=True))
-    writes = host_writes(program, setting.spec)
-    refusals |= dict.fromkeys(writes, WRITES_ROWS)
-    refusals |= {} if keep_movers else dict.fromkeys(host_reads(program, writes), READS_ROWS)
+    writes = host_writes(program, setting.device)
+    refusals.leave_on_host(writes, WRITES_ROWS)
+    refusals.leave_on_host(() if keep_movers else host_reads(program, writes), READS_ROWS)
     while True:
-        known = len(refusals)
-        states = [
-            _state_format(state.name, old, new, setting, refusals.keys() - writes) for state, (old, new) in updates
-        ]
+        known, refused = len(refusals), set(refusals.on_host()) - writes
+        states = [_state_format(state.name, old, new, setting, refused) for state, (old, new) in updates]
         stored = {
             node: fmt
             for (_, (old, new)), fmt in zip(updates, states, strict=True)
             for node in (old, *writes.intersection(row_writes(old, new)))
         }
         fixed = dict(zip(placeholders_of(program.module), inputs + states, strict=True))
-        assembly = _Assembly(setting, refusals, keep_movers, fixed, stored)
+        assembly = _Assembly(settings, refusals, keep_movers, fixed, stored)
         module = assembly.build(program.module, results + states)
         if len(refusals) == known:
             break

@@ -8,7 +8,7 @@ from arm_passes.ir.caches import row_writes
 from arm_passes.ir.nodes import aten, size_of, source_of
 from arm_passes.ir.operators import IndexCopy, Permute, Reshape, Slice
 from arm_passes.ir.program import Program
-from tosa_spec import Npu, TosaSpecification
+from tosa_spec import Device
 
 WRITES_ROWS = "it writes rows of a state in place"
 READS_ROWS = "it reads a few rows of a state, which is less work than copying all of it to the NPU"
@@ -18,11 +18,11 @@ _FEW = 4
 _ON_ANY_TYPE = Reshape.targets | Permute.targets | Slice.targets | {aten.index_select.default}
 
 
-def host_writes(program: Program, spec: TosaSpecification) -> set[Node]:
+def host_writes(program: Program, device: Device) -> set[Node]:
     """The calls that the CPU makes on states as they are stored."""
-    if spec.support_float():
+    if device.spec.support_float():
         return set()
-    least = _LEAST_SIZE if Npu.for_spec(spec).has_gather else 0
+    least = _LEAST_SIZE if device.has_gather else 0
     return {node for old, new in program.state_updates if size_of(old) >= least for node in row_writes(old, new)}
 
 

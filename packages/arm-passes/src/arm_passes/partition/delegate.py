@@ -12,13 +12,16 @@ from arm_passes.lowering.context import Lowering, Setting
 from arm_passes.lowering.operands import Operand, Quantized, Refused, as_int8, stored
 from arm_passes.lowering.requirements import Requirement
 from arm_passes.partition.boundary import Format
-from tosa_spec import DType, Graph, Value
+from tosa_spec import Device, DType, Graph, Value
 
 _INT32 = (-(2**31), 2**31 - 1)
 
 
 @dataclass
 class Delegate:
+    """A part of the program that one device runs in one call."""
+
+    device: Device
     graph: Graph
     inputs: list[tuple[Node, Format]]
     outputs: list[tuple[Node, Format]]
@@ -65,7 +68,8 @@ def lower_delegate(
     graph.inputs = [value for _, value in inputs]  # Vela drops an unused input, and the rest would bind wrongly
     formats = [(node, arrival(node) or _format_of(node, lowering.inputs[node])) for node, _ in inputs]
     results = {node: result for node, result in lowering.results.items() if not isinstance(result, list)}
-    return Delegate(graph, formats, [(node, fmt) for node, fmt, _ in outputs], results, _checks(lowering, formats))
+    leaving = [(node, fmt) for node, fmt, _ in outputs]
+    return Delegate(setting.device, graph, formats, leaving, results, _checks(lowering, formats))
 
 
 def _checks(lowering: Lowering, inputs: Sequence[tuple[Node, Format]]) -> list[Requirement]:

@@ -1,6 +1,6 @@
 """Orders a graph into as few delegates as its CPU calls allow."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torch.fx import Node
@@ -12,38 +12,41 @@ from arm_passes.ir.nodes import is_float
 from arm_passes.ir.operators import Cast, FakeQuantize, GetItem
 
 _CONVERSIONS = Cast.targets | FakeQuantize.targets | GetItem.targets
+_HOST = -1
 
 
 @dataclass
 class Stage:
-    """Calls on the CPU, then one delegate."""
+    """Calls on the CPU, then at most one delegate for each device, in the devices' order."""
 
     host: list[Node] = field(default_factory=list)
-    delegated: list[Node] = field(default_factory=list)
+    delegated: dict[int, list[Node]] = field(default_factory=dict)
 
 
-def into_stages(calls: Sequence[Node], on_host: Collection[Node], stored: Collection[Node] = ()) -> list[Stage]:
-    """Each call runs as early as it can, so a new stage starts only where a CPU call needs a delegate's result.
+def into_stages(devices: Mapping[Node, int | None], stored: Collection[Node] = ()) -> list[Stage]:
+    """`devices` has the calls in their order, each with its device's number, or None for the CPU.
 
+    Each call runs as early as it can, so a new stage starts only where a call needs the result of a later device.
     The `stored` values are states, and writes to them. Those and what is made of them alone run as late as they can:
     a write then follows the readers of the old rows, and a cache is not copied from one delegate to the next.
     """
+    turns = {node: _HOST if device is None else device for node, device in devices.items()}
     levels: dict[Node, int] = {}
     late = set(stored)
-    for node in calls:
+    for node, turn in turns.items():
         sources = (source for source in node.all_input_nodes if source in levels)
-        levels[node] = max((levels[s] + (node in on_host and s not in on_host) for s in sources), default=0)
+        levels[node] = max((levels[source] + (turn < turns[source]) for source in sources), default=0)
         operands = [source for source in node.all_input_nodes if source.op != "get_attr"]
-        if operands and node not in on_host and is_float(node) and late.issuperset(operands):
+        if operands and turn != _HOST and is_float(node) and late.issuperset(operands):
             late.add(node)
-    end = max((level + (node not in on_host) for node, level in levels.items()), default=0)
-    for node in filter(late.__contains__, reversed(calls)):
-        users = (user for user in node.users if user in levels)
-        needed = (levels[user] - (user in on_host and node not in on_host) for user in users)
-        levels[node] = min(needed, default=end if node in on_host else levels[node])
+    end = max((level + (turns[node] != _HOST) for node, level in levels.items()), default=0)
+    for node in filter(late.__contains__, reversed(turns)):
+        needed = (levels[user] - (turns[user] < turns[node]) for user in node.users if user in levels)
+        levels[node] = min(needed, default=end if turns[node] == _HOST else levels[node])
     stages = [Stage() for _ in range(max(levels.values(), default=-1) + 1)]
-    for node, level in levels.items():
-        (stages[level].host if node in on_host else stages[level].delegated).append(node)
+    for node in sorted(turns, key=turns.__getitem__):
+        stage = stages[levels[node]]
+        (stage.host if turns[node] == _HOST else stage.delegated.setdefault(turns[node], [])).append(node)
     return stages
 
 

@@ -34,7 +34,7 @@ class Neighbourhoods:
         def departures(member: Node) -> list[Format | None]:
             return [] if members.issuperset(member.users) else [None]
 
-        with TosaLoweringContext(self._setting.spec):
+        with TosaLoweringContext(self._setting.device.spec):
             setting = replace(self._setting, strategy=strategy)
             delegate = lower_delegate(sorted(members), setting, lambda _: None, departures, refusals)
         return None if refusals or not delegate.inputs else delegate.graph

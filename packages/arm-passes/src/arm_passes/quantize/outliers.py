@@ -21,7 +21,7 @@ from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.sensitivity import Sensitivity
 from arm_passes.quantize.structure import passes_on
 from arm_passes.quantize.timing import PER_ELEMENT, time_of
-from tosa_spec import Npu
+from tosa_spec import Device
 
 # Treatments stop at the first prediction; under the second, dearer ones are taken. Real results are up to 3 dB lower.
 _ENOUGH_DB, _POOR_DB = 28.5, 23.0
@@ -41,9 +41,9 @@ class _Treatment:
     change: Refinement = field(default_factory=Refinement)
 
 
-def treat_outliers(plan: Plan, nodes: Sequence[Node], sensitivity: Sensitivity, npu: Npu) -> Refinement:
+def treat_outliers(plan: Plan, nodes: Sequence[Node], sensitivity: Sensitivity, device: Device) -> Refinement:
     """What to change in `plan`, which has no such treatment yet."""
-    model = _NoiseModel(plan, sensitivity, npu)
+    model = _NoiseModel(plan, sensitivity, device)
     sites = [*filter(None, map(model.at_layers, nodes)), *filter(None, map(model.at_matmul, nodes))]
     chosen = [min((each for each in site if not each.time), key=lambda each: each.noise) for site in sites]
     elsewhere = sum(model.rounding_noise(node) for node in nodes if node not in model.counted)
@@ -70,8 +70,8 @@ def _change(need: Need, *nodes: Node, amount: float = 0.0) -> Refinement:
 class _NoiseModel:
     """Predicts the noise at the results, and the time, of each treatment."""
 
-    def __init__(self, plan: Plan, sensitivity: Sensitivity, npu: Npu) -> None:
-        self._plan, self._sensitivity, self._npu = plan, sensitivity, npu
+    def __init__(self, plan: Plan, sensitivity: Sensitivity, device: Device) -> None:
+        self._plan, self._sensitivity, self._device = plan, sensitivity, device
         self.counted: set[Node] = set()
         """The values whose rounding belongs to an operand's treatments."""
 
@@ -83,7 +83,7 @@ class _NoiseModel:
         return self._sensitivity.values.get(node, 0.0) * float(np.square(plan.encoding(node).scales).mean()) / 12
 
     def time_of(self, node: Node, width: int = 1) -> float:
-        return time_of(node, self._npu, width)
+        return time_of(node, self._device, width)
 
     def at_layers(self, node: Node) -> list[_Treatment]:
         """The treatments of a value that layers read: a strength of SmoothQuant, 16 bits, and 15-bit weights."""

@@ -5,18 +5,18 @@ from torch.fx import Node
 from arm_passes.ir.nodes import data_of, is_float, shape_of, size_of
 from arm_passes.ir.operators import Layer, Matmul
 from arm_passes.quantize.structure import weight_axis
-from tosa_spec import Npu
+from tosa_spec import Device
 
 PER_ELEMENT = 64
 _LEAST_ROWS = 32  # with fewer, a layer waits for its weights
 
 
-def time_of(node: Node, npu: Npu, width: int = 1) -> float:
+def time_of(node: Node, device: Device, width: int = 1) -> float:
     """With operands of `width` bytes, if it multiplies."""
     if weight_axis(node) is not None:
         weight = data_of(Layer.of(node).weight)
         return weight.numel() * max(size_of(node) / len(weight) * width, _LEAST_ROWS)
     if (matmul := Matmul.match(node)) and is_float(node):
         products = size_of(node) * shape_of(matmul.x)[-1]
-        return products * (width if npu.has_native_matmul else PER_ELEMENT * (2 * width - 1))
+        return products * (width if device.has_native_matmul else PER_ELEMENT * (2 * width - 1))
     return size_of(node) * PER_ELEMENT if is_float(node) and node.op == "call_function" else 0

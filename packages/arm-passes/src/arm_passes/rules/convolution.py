@@ -33,7 +33,7 @@ def layer(lowering: Lowering, node: Node) -> Operand:
     if has_fine_weights(plan, node):
         return _with_fine_weights(lowering, node, x)
     kernel = planned_filter(plan, node, x.encoding)
-    is_joined = is_in_parts(shape_of(source)[call.axis], weight.shape[1], len(weight))
+    is_joined = is_in_parts(lowering.device, shape_of(source)[call.axis], weight.shape[1], len(weight))
     out = plan.in_32_bits.get(node) or plan.encoding(node, 8 if is_joined and lowering.kernel_bits == 8 else None)
     return apply_filter(lowering, node, x, kernel, out)
 

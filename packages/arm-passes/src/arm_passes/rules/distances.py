@@ -38,7 +38,7 @@ def distances(lowering: Lowering, node: Node) -> Operand:
     if (bank := constant_of(call.y)) is not None and len(bank) == 1:
         squares = _to_bank(lowering, node, bank[0].detach())
     else:
-        is_wide = lowering.npu.has_int16_matmul or lowering.plan.config.activation_bits(node) == 16
+        is_wide = lowering.device.has_int16_matmul or lowering.plan.config.activation_bits(node) == 16
         x, y = (lowering.quantized(each, lowering.kernel_bits if is_wide else 8) for each in call.data)
         squares = _between(lowering.emit, x, y)
     return squares if lowering.extending else requantize(lowering.emit, squares, lowering.encoding(node))

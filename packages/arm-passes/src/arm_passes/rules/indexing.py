@@ -34,7 +34,7 @@ def index_select(lowering: Lowering, node: Node) -> Operand:
     positions = _positions(lowering, call)
     if positions.data is not None:
         runs = np.split(positions.data, np.flatnonzero(np.diff(positions.data) != 1) + 1)
-        if len(runs) <= (_FEW_RUNS if emit.npu.has_gather else _MOST_RUNS):
+        if len(runs) <= (_FEW_RUNS if emit.device.has_gather else _MOST_RUNS):
             return like(x, emit.concat([emit.slice(stored(x), axis, int(r[0]), int(r[-1]) + 1) for r in runs], axis))
     rows = emit.move_axis(stored(x), axis, 0)
     taken = emit.op(Op.GATHER, around(emit, rows, 0), emit.reshape(positions, (1, -1)))

@@ -104,7 +104,7 @@ def where(lowering: Lowering, node: Node) -> Operand:
     if lowering.extending and condition.data is not None:  # the U55 cannot select 32-bit values
         chosen, other = (emit.const(condition.data == side, DType.INT32) for side in (1, 0))
         return like(a, emit.binary(Op.ADD, emit.mul(stored(a), chosen), emit.mul(stored(b), other)))
-    if not lowering.npu.has_bool and isinstance(a, Quantized) and isinstance(b, Quantized):
+    if not lowering.device.has_bool and isinstance(a, Quantized) and isinstance(b, Quantized):
         return _select_by_order(emit, condition, a, b)
     return like(a, emit.op(Op.SELECT, *emit.ranked(condition, stored(a), stored(b))))
 

@@ -60,7 +60,7 @@ def accumulate(emit: TosaBuilder, a: Quantized, b: Quantized, int32: bool) -> tu
     if a.encoding.bits == 8:
         return _matmul(emit, a.value, b.value, a.encoding.zero_point, b.encoding.zero_point), step
     coarser = 2.0 ** (math.ceil(math.log2(depth)) + 2)
-    if not emit.npu.has_int16_matmul:
+    if not emit.device.has_int16_matmul:
         return _matmul_by_bytes(emit, a, b, coarser), step * coarser
     sums = _matmul(emit, a.value, b.value, 0, 0)
     return (emit.rescale(sums, 1 / coarser, DType.INT32), step * coarser) if int32 else (sums, step)

@@ -93,7 +93,7 @@ def _normalize_32_bits(emit: TosaBuilder, node: Node, x: Quantized, out: Encodin
 
 def _centre(emit: TosaBuilder, x: Quantized) -> Quantized:
     """Taking the mean away is linear. For short rows, the MAC array does that sooner than a subtraction."""
-    length, prices = x.value.shape[-1], emit.npu.prices
+    length, prices = x.value.shape[-1], emit.device.prices
     by_products = max(prices.copy, 2 * length / prices.macs_per_cycle)
     is_large = math.prod(x.value.shape) >= 4 * length**2  # else the weights take longer than the products
     if length <= 128 and is_large and by_products < prices.elementwise and emit.spec.support_extension("int16"):

@@ -68,8 +68,8 @@ def average(lowering: Lowering, node: Node, x: Operand, out: Encoding | None) ->
 @lowers(aten.upsample_nearest2d.default, aten.upsample_bilinear2d.default)
 def resize(lowering: Lowering, node: Node) -> Operand:
     factor = Resize.of(node).factor
-    if factor is None or factor not in lowering.npu.resize_factors:
-        raise Refused(f"RESIZE magnifies only by {lowering.npu.resize_factors}")
+    if factor is None or factor not in lowering.device.resize_factors:
+        raise Refused("RESIZE cannot magnify by this factor")
     x = _image(lowering, _operand(lowering, node))
     emit, bilinear = lowering.emit, node.target is aten.upsample_bilinear2d.default
     # Pixel centres lie at half steps, so positions are counted in halves.

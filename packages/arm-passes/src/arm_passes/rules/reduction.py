@@ -34,7 +34,8 @@ def total(lowering: Lowering, node: Node) -> Operand:
         return x if factor == 1 else emit.mul(x, factor)
     out, channels = lowering.encoding(node), channel_axis(source)
     across_pixels = channels not in axes and shape_of(source)[channels] > 1 if axes else False
-    if across_pixels and lowering.kernel_bits == 16 and lowering.setting.strategy.sum_by_convolution:
+    is_slow = across_pixels and emit.device.prices.sum_other_axis > emit.device.prices.sum_last_axis
+    if is_slow and lowering.kernel_bits == 16 and lowering.setting.strategy.sum_by_convolution:
         return Quantized(emit.reshape(sum_pixels(emit, x, axes, channels, factor, out), shape_of(node)), out)
     sums, step = sum_steps(emit, x, axes)
     return encode(emit, sums, step * factor, out)
@@ -60,8 +61,8 @@ def extreme(lowering: Lowering, node: Node) -> Operand:
 def fold_axis(lowering: Lowering, op: Op, x: Value, axis: int, channels: int) -> Value:
     """The NPU finds an extreme over channels one channel at a time. Comparing overlapping halves uses all of them."""
     emit, pairwise = lowering.emit, {Op.REDUCE_MAX: Op.MAXIMUM, Op.REDUCE_MIN: Op.MINIMUM}.get(op)
-    is_faster = axis == channels and lowering.setting.strategy.maximum_by_halving
-    is_safer = op is Op.REDUCE_MIN and emit.npu.vela_crashes_on_reduce_min
+    is_faster = axis == channels and emit.device.brick_depth > 1 and lowering.setting.strategy.maximum_by_halving
+    is_safer = op is Op.REDUCE_MIN and not emit.device.has_reduce_min
     by_halves = (is_faster or is_safer) and x.dtype in (DType.INT8, DType.INT16)
     while pairwise is not None and by_halves and x.shape[axis] > 1:
         parts = halves(emit, x, axis)
@@ -71,7 +72,7 @@ def fold_axis(lowering: Lowering, op: Op, x: Value, axis: int, channels: int) ->
 
 def halves(emit: TosaBuilder, x: Value, axis: int) -> Iterator[Value]:
     """Two equal parts that cover the axis, in whole bricks. They may overlap."""
-    length, brick = x.shape[axis], emit.npu.brick_depth
+    length, brick = x.shape[axis], emit.device.brick_depth
     half = math.ceil(length / (2 * brick)) * brick if length > brick else math.ceil(length / 2)
     return (emit.slice(x, axis, start, start + half) for start in (0, length - half))
 
@@ -86,7 +87,7 @@ def argmax(lowering: Lowering, node: Node) -> Operand:
     emit, source = lowering.emit, source_of(node)
     x = lowering.operand(source)
     if isinstance(x, Quantized):
-        bits = min(x.encoding.bits, lowering.kernel_bits if emit.npu.has_native_argmax else 8)
+        bits = min(x.encoding.bits, lowering.kernel_bits if emit.device.has_native_argmax else 8)
         winners = lowering.plan.calibration.probes.get(node)
         if bits < x.encoding.bits and winners and winners.high <= 0 and winners.count >= _MANY_WINNERS:
             # Scores that are measured from the best matter only as far down as a winner goes.

@@ -67,7 +67,7 @@ class Remedies:
         found += self._wider_values()
         if culprits and not self.has_given_scales:
             floats = {each.module or each.operator: "float" for each in culprits}
-            needs_cpu = not options.fallback and not (self.target.spec and self.target.spec.support_float())
+            needs_cpu = not options.fallback and not self.target.has_float
             overrides = ", ".join(map("=".join, floats.items()))
             text = f"leave that layer and those that feed it in float, with the overrides {overrides}"
             text = f"allow the CPU fall-back and {text}" if needs_cpu else text

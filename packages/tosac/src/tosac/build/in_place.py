@@ -10,8 +10,7 @@ from torch.fx import Node
 
 from arm_passes.host import call_delegate
 from arm_passes.program import COND, WHILE_LOOP, Program, body_of, outputs_of, placeholders_of, value_of
-from tosac.build.payload import Payload
-from tosac.targets import ETHOS_U_BACKEND
+from tosa_opt import Payload
 
 aten = torch.ops.aten
 
@@ -47,8 +46,7 @@ def plan_in_place(program: Program, payloads: Sequence[Payload]) -> InPlace:
                 plan.states.add(old)
         elif not writes and made.target is operator.getitem:
             call, place = cast(tuple[Node, int], made.args)
-            # An Ethos-U's inputs are copied to its scratch before it starts, so an output may replace one.
-            is_copied = call.target is call_delegate and payloads[cast(int, call.args[0])].backend == ETHOS_U_BACKEND
+            is_copied = call.target is call_delegate and payloads[cast(int, call.args[0])].copies_inputs
             if is_copied and is_last_use(old, call) and (call, place) not in plan.results:
                 plan.results[call, place] = old
                 plan.states.add(old)

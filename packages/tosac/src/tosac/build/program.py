@@ -8,12 +8,11 @@ from torch.utils._pytree import TreeSpec, tree_structure, treespec_dumps
 import exir_schema
 from arm_passes.program import Program, outputs_of, value_of
 from exir_firmware import RESET
+from tosa_opt import Backend, Payload
 from tosac.build.arrays import tensor_type
 from tosac.build.emitter import GraphEmitter
 from tosac.build.in_place import aliases, plan_in_place, storage_of
-from tosac.build.payload import Payload
 from tosac.build.state import States
-from tosac.build.weight_pool import pool_weights
 from tosac.errors import TosacError
 from vm_builder import ExecBuilder, VMError, to_program
 
@@ -28,19 +27,24 @@ class Body(NamedTuple):
 
 
 def link_methods(
-    methods: Mapping[str, Body], constant_methods: Mapping[str, int | float], overlap_io: bool = False
+    methods: Mapping[str, Body],
+    constant_methods: Mapping[str, int | float],
+    overlap_io: bool = False,
+    backends: Sequence[Backend] = (),
 ) -> exir_schema.Program:
     """The verified ExecuTorch program. States of one name are one, and `reset` is added if there are any.
 
-    Without `overlap_io`, no output shares a byte with an input of any method.
+    Without `overlap_io`, no output shares a byte with an input of any method. The `backends` may store once what
+    their payloads have in common.
     """
     builder, states = ExecBuilder(), States({name: body.program for name, body in methods.items()})
     if taken := methods.keys() & constant_methods:
         raise TosacError(f"The name {min(taken)} is needed for a port's scale or zero point. Rename that method.")
     may_share = len(methods) > 1 or any(body.repeats_weights for body in methods.values())
-    pool = pool_weights([each for body in methods.values() for each in body.payloads]) if may_share else None
-    if pool:
-        pooled = iter(pool.payloads)
+    named_data: dict[str, bytes] = {}
+    for backend in backends if may_share else ():
+        shared = backend.share([each for body in methods.values() for each in body.payloads])
+        pooled, named_data = iter(shared.payloads), named_data | dict(shared.data)
         methods = {name: Body(body.program, [next(pooled) for _ in body.payloads]) for name, body in methods.items()}
     try:
         for name, body in methods.items():
@@ -55,8 +59,8 @@ def link_methods(
         built = to_program(builder.get(), shared=states.placement, keep_outputs=not overlap_io)
     except VMError as error:
         raise TosacError(f"The model cannot be written as an ExecuTorch program: {error}") from error
-    if pool:
-        built.set_named_blob(pool.key, pool.data)
+    for key, data in named_data.items():
+        built.set_named_blob(key, data)
     for name, body in methods.items():
         _name_inputs(built.method(name), body.program.input_names)
     if findings := exir_schema.verify_program(built):

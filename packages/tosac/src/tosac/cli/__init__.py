@@ -17,7 +17,7 @@ from tosac.cli.compile_command import compile_command
 from tosac.cli.emulate_command import emulate_command
 from tosac.cli.run_command import run_command
 from tosac.errors import TosacError
-from tosac.targets import TARGETS
+from tosac.targets import TARGETS, parse_target
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -48,8 +48,9 @@ def inspect_command(
 def targets_command() -> None:
     """List the targets."""
     print(f"{'Target':<17}{'Delegate':<15}Specification")
-    for target in TARGETS.values():
-        print(f"{target.name:<17}{target.backend or 'none':<15}{target.spec or 'the CPU kernels of ExecuTorch'}")
+    for target in map(parse_target, TARGETS):
+        delegate = target.backends[0].delegate if target.backends else "none"
+        print(f"{target.name:<17}{delegate:<15}{target.spec or 'the CPU kernels of ExecuTorch'}")
     print("\nAny other TOSA 1.0 or 1.1 specification string, such as TOSA-1.1+INT+int16, is a target too.")
 
 

@@ -9,10 +9,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import tosac
 from tosac.cli.arguments import check_outputs, parse_bytes, parse_io, parse_normalizations, parse_pairs, parse_sizes
-from tosac.errors import AccuracyError, TosacError, choose
-from tosac.firmware_support import check_firmware
+from tosac.errors import AccuracyWarning, MemoryWarning, TosacError, UnusedOptionWarning, choose
 from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, RUNTIMES, SELF_TESTS, Options
 from tosac.output import saving
 from tosac.targets import DEFAULT_TARGET, parse_target
@@ -94,21 +92,22 @@ def compile_command(
         raise TosacError("--self-test chooses the inputs that firmware stores. Give --firmware DIR too, or drop it.")
     self_test = choose("self-test", self_test or SELF_TESTS[0], SELF_TESTS)
     if firmware:
-        check_firmware(parsed)
+        parsed.check_firmware()
     output = output or Path(f"{model.stem}.pte")
     check_outputs([output, c_header, *(report or ())], [model, calibration, evaluation, vela_config])
     sizes = parse_sizes(size or ())
 
+    from tosac.driver import compile as compile_model
     from tosac.report.report import is_json_report
     from tosac.report.summary import printable
 
     for path in report or ():
         is_json_report(path)
     with warnings.catch_warnings(), _reporting_a_refusal(report or ()):
-        warnings.filterwarnings("ignore", category=tosac.AccuracyWarning)  # They are printed last, below.
-        warnings.filterwarnings("ignore", category=tosac.MemoryWarning)
-        warnings.filterwarnings("ignore", category=tosac.UnusedOptionWarning)  # The report has them as notes.
-        compiled = tosac.compile(
+        warnings.filterwarnings("ignore", category=AccuracyWarning)  # They are printed last, below.
+        warnings.filterwarnings("ignore", category=MemoryWarning)
+        warnings.filterwarnings("ignore", category=UnusedOptionWarning)  # The report has them as notes.
+        compiled = compile_model(
             model,
             target=target,
             calibration=calibration,
@@ -157,6 +156,8 @@ def compile_command(
 
 @contextmanager
 def _reporting_a_refusal(paths: Sequence[Path]) -> Iterator[None]:
+    from tosac.report import AccuracyError
+
     try:
         yield
     except AccuracyError as error:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ethosu_backend import EthosUBackend
 from ethosu_sim import Port, SimulatorError, disassemble, read_blocks, read_ports
 from exir_schema import DelegateSummary
+from tosa_opt import TosaBackend
 from tosa_spec import TosaError, TosaSpecification
 from tosac.errors import TosacError
 from tosac.inspection.graph import GraphInspection, inspect_graph
 from tosac.inspection.result import amounts, section
-from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ def inspect_delegate(summary: DelegateSummary, verbose: bool = False) -> Delegat
     specs = {key: value.decode(errors="backslashreplace") for key, value in summary.compile_specs.items()}
     delegate = Delegate(summary.backend, len(summary.payload), specs)
     try:
-        if summary.backend == ETHOS_U_BACKEND:
+        if summary.backend == EthosUBackend.delegate:
             delegate.ethos_u = _ethos_u(summary.payload, verbose)
-        elif summary.backend == TOSA_BACKEND:
+        elif summary.backend == TosaBackend.delegate:
             spec = TosaSpecification.create_from_string(specs["tosa_spec"]) if "tosa_spec" in specs else None
             delegate.tosa = inspect_graph(summary.payload, spec)
             delegate.findings += delegate.tosa.findings

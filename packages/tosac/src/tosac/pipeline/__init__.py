@@ -1,6 +1,10 @@
-"""The stages of a compilation, in order."""
+"""The stages that the methods of a model go through, and what comes of them."""
 
-from tosac.pipeline.outcome import Outcome, Partition, Placement, Port, about_each
-from tosac.pipeline.stages import compile_methods
+from tosac.pipeline.assessment import Assessment
+from tosac.pipeline.compiled_parts import CompiledParts
+from tosac.pipeline.groups import Group
+from tosac.pipeline.outcome import Outcome, Placement, Port, about_each
+from tosac.pipeline.preparation import prepare
+from tosac.pipeline.project import Project
 
-__all__ = ["Outcome", "Partition", "Placement", "Port", "about_each", "compile_methods"]
+__all__ = ["Assessment", "CompiledParts", "Group", "Outcome", "Placement", "Port", "Project", "about_each", "prepare"]

@@ -5,20 +5,27 @@ from dataclasses import dataclass
 
 from arm_passes import calibrate_together, merge_overlapping
 from arm_passes.accuracy import Calibration, MethodCall, Trial
-from arm_passes.checks import FloatMethod, Measurement, Stream, check_together, measure_together, representative_calls
+from arm_passes.checks import (
+    FloatMethod,
+    Measurement,
+    Stream,
+    Subject,
+    check_together,
+    measure_together,
+    representative_calls,
+)
 from tosac.guard import about
 from tosac.inputs import Calls
 from tosac.pipeline.assessment import Assessment
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.method import MethodCompiler
-from tosac.runtime import HostRunner
 
 _FOR_THE_JOINT_CHECK = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Group:
-    """Without `calibration`, each member's example inputs make one call."""
+    """Methods that share state. Without `calibration`, each member's example inputs make one call."""
 
     members: Mapping[str, MethodCompiler]
     calibration: Calls | None
@@ -47,15 +54,15 @@ class Group:
             for name, each in self.members.items():
                 each.note_calibration(notes[name])
 
-    def assessments(self, runners: Mapping[str, HostRunner]) -> Iterator[tuple[str, Assessment]]:
+    def assessments(self, subjects: Mapping[str, Subject]) -> Iterator[tuple[str, Assessment]]:
         measured: dict[str, Measurement] = {}
         if self._takes_turns:
-            subjects = {name: (each.program, each.subject(runners[name])) for name, each in self.members.items()}
+            own = {name: (each.program, subjects[name]) for name, each in self.members.items()}
             with self.clock.stage("Measuring accuracy"):
-                measured = measure_together(subjects, self._measured_calls(), self.evaluation is not None)
+                measured = measure_together(own, self._measured_calls(), self.evaluation is not None)
         for name, each in self.members.items():
             with about(each.label):
-                assessment = each.assess(runners[name], measured.get(name))
+                assessment = each.assess(subjects[name], measured.get(name))
             yield name, assessment
 
     @property
@@ -67,7 +74,7 @@ class Group:
     @property
     def may_use_float(self) -> bool:
         first = next(iter(self.members.values()))
-        return first.options.fallback or bool(first.target.spec and first.target.spec.support_float())
+        return first.options.fallback or first.target.has_float
 
     def trial(self, assessments: Mapping[str, Assessment]) -> Trial:
         """On the calls that were measured, or on an affordable part of them that has the worst."""

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
 
 from torch import Tensor
 from torch.fx import Node
@@ -15,29 +14,7 @@ from arm_passes.accuracy import WiderOperator
 from arm_passes.checks import Measurement
 from arm_passes.program import value_of
 from exir_schema import FORWARD
-from tosa_spec import Graph, read_graph
-from tosac.backends import Estimate
-from tosac.build import Payload
-
-
-@dataclass(frozen=True)
-class Partition:
-    """One delegate. `tosa` is the file that the back end compiled, and `graph` is that file's graph."""
-
-    tosa: bytes
-    graph: Graph
-    payload: Payload
-    estimate: Estimate | None
-    repairs: tuple[str, ...] = ()
-    """What had to be written differently before the payload computed the graph."""
-    is_verified: bool = False
-
-    def __getstate__(self) -> dict[str, object]:
-        """A graph is too deep for pickle, and `tosa` holds it already."""
-        return vars(self) | {"graph": None}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state, graph=read_graph(cast(bytes, state["tosa"])))
+from tosa_opt import Partition, location_behind
 
 
 @dataclass(frozen=True)
@@ -63,7 +40,7 @@ class Port:
 
 @dataclass
 class Outcome:
-    """Of one method. `program` is the whole file, which may have others."""
+    """What has become of one method. `program` is the whole file, which may have others."""
 
     program: exir_schema.Program
     source: Program
@@ -80,6 +57,7 @@ class Outcome:
     measurement: Measurement = field(default_factory=Measurement)
     warnings: list[str] = field(default_factory=list)
     memory_warnings: list[str] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
     method: str = FORWARD
     family: str = FORWARD
     """The user's name for the method, which all its sizes have."""
@@ -137,7 +115,7 @@ def place_operators(nodes: Sequence[NodePlacement], partitions: Sequence[Partiti
     cycles: Counter[str] = Counter()
     for partition in partitions:
         for layer in partition.estimate.layers if partition.estimate else ():
-            cycles[node_behind(layer.name)] += layer.cycles
+            cycles[location_behind(layer.name)] += layer.cycles
     groups: dict[tuple[Origin, int | None], list[NodePlacement]] = {}
     for node in nodes:
         groups.setdefault((node.origin, node.delegate), []).append(node)
@@ -145,8 +123,3 @@ def place_operators(nodes: Sequence[NodePlacement], partitions: Sequence[Partiti
         Placement(*key, max(group, key=lambda node: node.is_refused).reason, sum(cycles[node.name] for node in group))
         for key, group in groups.items()
     ]
-
-
-def node_behind(tensor: str) -> str:
-    """Tensors are named `node.number`, and Vela only appends to a name."""
-    return tensor.partition(".")[0]

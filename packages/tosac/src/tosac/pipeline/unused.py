@@ -12,7 +12,7 @@ _FOR_A_DELEGATE = ("fallback", "rules")
 def unused_options(target: Target, options: Options, has_calibration: bool) -> Iterator[str]:
     if has_calibration and not (target.spec and target.spec.support_integer()):
         yield f"{target.name} computes in float, so nothing is calibrated. The samples only serve to measure the error."
-    defaults, names = Options(), [*_FOR_AN_NPU * (not target.npu), *_FOR_A_DELEGATE * (not target.spec)]
+    defaults, names = Options(), [*_FOR_AN_NPU * (not target.system), *_FOR_A_DELEGATE * (not target.spec)]
     for name in names:
         if (getattr(options, name) or None) != (getattr(defaults, name) or None):
             lacks = "Ethos-U" if name in _FOR_AN_NPU else "delegate"

@@ -8,15 +8,12 @@ from itertools import accumulate
 
 from arm_passes import products_in
 from arm_passes.accuracy import OutputAccuracy, Part, Saturation
-from ethosu_sim import Payload as NpuPayload
-from ethosu_sim import read_blocks
 from exir_firmware import cpu_share, footprint, kernel_scratch, planned_arenas
 from exir_schema import Program, serialize_program
-from tosac.backends import Estimate
-from tosac.backends.vela_config import vela_config
+from tosa_opt import Estimate, Partition, System
 from tosac.guard import guarded, translated
 from tosac.options import Options
-from tosac.pipeline import Outcome, Partition, Port, about_each
+from tosac.pipeline import Outcome, Port, about_each
 from tosac.report.records import (
     Arena,
     Block,
@@ -33,15 +30,15 @@ from tosac.report.records import (
     WiderLayer,
 )
 from tosac.report.report import Report
-from tosac.targets import ETHOS_U_BACKEND, Target
+from tosac.targets import Target
 from vm_builder import planned_tensors
 
 _EXACT_DB = 200.0
 
 
-def build_report(outcome: Outcome | Sequence[Outcome], target: Target, options: Options) -> Report:
+def build_report(outcomes: Sequence[Outcome], target: Target, options: Options) -> Report:
     """With several methods, each list holds the entries of all of them, which say whose they are."""
-    outcomes = [outcome] if isinstance(outcome, Outcome) else outcome
+    proofs = [p.is_verified for o in outcomes for p in o.partitions if target.backend_of(p.payload.backend).needs_proof]
     program, partitions = outcomes[0].program, [partition for each in outcomes for partition in each.partitions]
     estimates = [partition.estimate for partition in partitions if partition.estimate]
     firsts = accumulate((len(each.partitions) for each in outcomes), initial=0)
@@ -66,7 +63,7 @@ def build_report(outcome: Outcome | Sequence[Outcome], target: Target, options: 
         outputs=[port for part in parts for port in part.named(part.outcome.outputs)],
         delegates=list(map(_delegate, partitions)),
         cpu_kernels=sorted({str(operator) for plan in program.execution_plan for operator in plan.operators}),
-        speed=_speed(outcomes, estimates, target, options),
+        speed=_speed(outcomes, estimates, target.system),
         memory=_memory(program, partitions, target, options, outcomes[0].overlap_io),
         sqnr_db=_decibels(min((each.sqnr_db for each in outcomes if each.sqnr_db is not None), default=None)),
         sqnr_samples=sum(each.sqnr_samples for each in outcomes),
@@ -79,8 +76,8 @@ def build_report(outcome: Outcome | Sequence[Outcome], target: Target, options: 
         arenas=[arena for part in parts for arena in part.arenas()],
         timings=outcomes[0].timings,
         score_layers=score_layers,
-        verified=all(partition.is_verified for partition in partitions) if estimates else None,
-        repairs=about_each(outcomes, lambda each: [repair for p in each.partitions for repair in p.repairs]),
+        verified=all(proofs) if proofs else None,
+        repairs=about_each(outcomes, lambda each: each.repairs),
         reference="eager" if all(each.measurement.is_eager for each in outcomes) else "export",
         accuracy=[output for part in parts for output in part.accuracy()],
         saturation=[_saturated_layer(each, part.label) for part, each in saturations] if is_counted else None,
@@ -184,23 +181,18 @@ def _decibels(sqnr: float | None) -> float | None:
     return None if sqnr is None or math.isnan(sqnr) else round(max(-_EXACT_DB, min(float(sqnr), _EXACT_DB)), 2)
 
 
-def _stored_weights(program: Program) -> int:
-    delegates = (each for plan in program.execution_plan for each in plan.delegates if each.id == ETHOS_U_BACKEND)
-    payloads = {bytes(program.delegate_data(each)) for each in delegates}
-    named = program.named_blobs()
-    own = (dict(read_blocks(payload))["weight_data"] for payload in payloads)
-    return sum(map(len, named.values())) + sum(
-        len(each) for each in own if bytes(each[:65]).decode("latin-1") not in named
-    )
+def _stored_weights(program: Program, target: Target) -> int:
+    """Equal payloads are stored once, and so is the named data."""
+    delegates, named = (each for plan in program.execution_plan for each in plan.delegates), program.named_blobs()
+    payloads = {(each.id, bytes(program.delegate_data(each))) for each in delegates}
+    return sum(map(len, named.values())) + sum(target.backend_of(id).weight_bytes(data, named) for id, data in payloads)
 
 
 def _memory(
     program: Program, partitions: Sequence[Partition], target: Target, options: Options, overlap_io: bool
 ) -> Memory:
     estimates = [partition.estimate for partition in partitions if partition.estimate]
-    weights = sum(
-        len(NpuPayload.read(partition.payload.data).weights) for partition in partitions if partition.estimate
-    )
+    weights = sum(target.backend_of(each.payload.backend).weight_bytes(each.payload.data, {}) for each in partitions)
     scratch = max((estimate.scratch for estimate in estimates), default=0)
     fast_scratch = max((estimate.fast_scratch for estimate in estimates), default=0)
     with translated():
@@ -216,17 +208,14 @@ def _memory(
         runtime=options.runtime,
         overlap_io=overlap_io,
         weights=weights,
-        shared_weights=weights - _stored_weights(program),
-        weights_in=vela_config(target, options).weights_memory if estimates else None,
+        shared_weights=weights - _stored_weights(program, target),
+        weights_in=target.system.weights_memory if target.system and estimates else None,
     )
 
 
-def _speed(
-    outcomes: Sequence[Outcome], estimates: Sequence[Estimate], target: Target, options: Options
-) -> Speed | None:
-    if not estimates or not target.macs_per_cycle:
+def _speed(outcomes: Sequence[Outcome], estimates: Sequence[Estimate], system: System | None) -> Speed | None:
+    if not estimates or not system:
         return None
-    config = vela_config(target, options)
     model_macs = sum(
         products_in(each.source.module, {p.origin for p in each.placements if p.delegate is not None})
         for each in outcomes
@@ -235,8 +224,8 @@ def _speed(
         cycles=sum(estimate.cycles for estimate in estimates),
         seconds=sum(estimate.seconds for estimate in estimates),
         macs=sum(estimate.macs for estimate in estimates),
-        mac_bound=model_macs // target.macs_per_cycle,
-        system_config=config.system_config,
-        memory_mode=config.memory_mode,
+        mac_bound=model_macs // system.macs_per_cycle,
+        system_config=system.system_config,
+        memory_mode=system.memory_mode,
         model_macs=model_macs,
     )

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ethosu_sim import Simulator
+from tosa_opt import Executor
 from tosa_spec import Graph, Interpreter, Value
 from tosac.build.arrays import Array
 from tosac.errors import TosacError
@@ -30,12 +31,12 @@ class SimulatedDelegate:
 
 
 class InterpretedDelegate:
-    """Runs a delegate by interpreting its TOSA graph."""
+    """A delegate with the ports of a TOSA graph. It interprets that graph, unless it is given an `executor`."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, executor: Executor | None = None) -> None:
         self._ports = [*graph.inputs, *graph.outputs]
         self._input_count = len(graph.inputs)
-        self._interpreter = Interpreter(graph)
+        self._executor = executor or Interpreter(graph)
 
     def __call__(self, *arrays: Array) -> None:
         self._check(arrays)
@@ -45,9 +46,9 @@ class InterpretedDelegate:
             for array, port in zip(arrays[:count], self._ports, strict=False)
         ]
         # An output may replace an input, of which another result may be a view.
-        results = [result.copy() if result.base is not None else result for result in self._interpreter.run(inputs)]
+        results = [result.copy() if result.base is not None else result for result in self._executor.run(inputs)]
         for out, result in zip(arrays[count:], results, strict=True):
-            out[...] = result.view(out.dtype).reshape(out.shape)
+            out[...] = result.reshape(-1).view(out.dtype).reshape(out.shape)
 
     def _check(self, arrays: Sequence[Array]) -> None:
         if len(arrays) != len(self._ports):

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import exir_schema
 import tosa_spec
+from ethosu_backend import EthosUBackend
 from ethosu_sim import SimulatorError
 from exir_firmware import RESET
 from exir_schema import FORWARD
-from tosac.build import DIGEST_KEY, tosa_digest
+from tosa_opt import DIGEST_KEY, TosaBackend, tosa_digest
 from tosac.errors import TosacError
 from tosac.runtime.runner import HostRunner, host_runners, payload_delegate
-from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 
 
 def graph_files(tosas: Sequence[bytes]) -> dict[str, bytes]:
@@ -37,7 +37,7 @@ def load_runners(
         graphs = {
             plan.name: [
                 payload_delegate(program, delegate)
-                if delegate.id == TOSA_BACKEND or (delegate.id == ETHOS_U_BACKEND and tosa_dir is None)
+                if delegate.id == TosaBackend.delegate or (delegate.id == EthosUBackend.delegate and tosa_dir is None)
                 else _saved_graph(f"Delegate {index} of {pte} ({delegate.id})", delegate, saved, tosa_dir)
                 for index, delegate in enumerate(plan.delegates)
             ]

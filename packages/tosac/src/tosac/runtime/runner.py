@@ -10,14 +10,15 @@ import torch
 
 import exir_schema
 import tosa_spec
+from ethosu_backend import EthosUBackend
 from ethosu_sim import Payload, Simulator, SimulatorError
 from exir_firmware import TOKEN
 from exir_schema import FORWARD
+from tosa_opt import Backend, TosaBackend
 from tosac.build.arrays import Array, dtype_name, to_array, to_tensor
 from tosac.errors import TosacError
 from tosac.runtime.delegates import Delegate, InterpretedDelegate, SimulatedDelegate
 from tosac.runtime.kernels import host_kernel, torch_dtype
-from tosac.targets import ETHOS_U_BACKEND, TOSA_BACKEND
 from vm_builder import MissingFunctionError, VirtualMachine, VMError, from_program
 
 Graphs: TypeAlias = Sequence[tosa_spec.Graph | Delegate]
@@ -107,6 +108,22 @@ def host_runners(program: exir_schema.Program, graphs: Mapping[str, Graphs]) -> 
     return {name: HostRunner(program, method=name, machine=machine) for name in graphs}
 
 
+def payload_runners(
+    program: exir_schema.Program, graphs: Mapping[str, Sequence[tosa_spec.Graph]], backends: Sequence[Backend]
+) -> dict[str, HostRunner]:
+    """Likewise, but each delegate's payload is executed by its back end. Of its graph, only the ports are used."""
+    loaders, named_data = {backend.delegate: backend.load for backend in backends}, program.named_blobs()
+    with _reported("This program cannot run on the host"):
+        delegates = {
+            name: [
+                InterpretedDelegate(graph, loaders[delegate.id](program.delegate_data(delegate), named_data))
+                for graph, delegate in zip(own, program.method(name).delegates, strict=True)
+            ]
+            for name, own in graphs.items()
+        }
+    return host_runners(program, delegates)
+
+
 def _only_token(plan: exir_schema.ExecutionPlan) -> exir_schema.ExecutionPlan:
     """Stands for a method that will not be called. Loading it may be what lets the others run."""
     tensors = ((value, value.val) for value in plan.values if isinstance(value.val, exir_schema.Tensor))
@@ -124,9 +141,9 @@ def _delegates(program: exir_schema.Program, plan: exir_schema.ExecutionPlan, gr
 
 def payload_delegate(program: exir_schema.Program, delegate: exir_schema.BackendDelegate) -> Delegate:
     data = program.delegate_data(delegate)
-    if delegate.id == ETHOS_U_BACKEND:
+    if delegate.id == EthosUBackend.delegate:
         return SimulatedDelegate(Simulator(Payload.read(data, program.named_blobs())))
-    if delegate.id == TOSA_BACKEND:
+    if delegate.id == TosaBackend.delegate:
         return InterpretedDelegate(tosa_spec.read_graph(bytes(data)))
     raise TosacError(f"A delegate for {delegate.id} runs on the host only from the TOSA graph it was compiled from.")
 

@@ -1,0 +1,15 @@
+"""Reads a name that a user has typed."""
+
+import difflib
+from collections.abc import Collection
+
+from tosa_opt import BackendError
+
+
+def choose(what: str, typed: str, names: Collection[str]) -> str:
+    """The name in its own letter case."""
+    wanted = typed.strip().lower()
+    nearest = max(names, key=lambda name: difflib.SequenceMatcher(None, name.lower(), wanted).ratio())
+    if nearest.lower() != wanted:
+        raise BackendError(f"Unknown {what} {typed!r}. Did you mean {nearest}? Choose from {', '.join(names)}.")
+    return nearest

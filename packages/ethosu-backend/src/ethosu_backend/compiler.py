@@ -1,0 +1,100 @@
+"""Compiles graphs with Vela, and repairs them until the payload is right."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ethosu_backend.repair import repair
+from ethosu_backend.vela import run_vela
+from ethosu_backend.vela_config import VelaConfig
+from ethosu_backend.verification import payload_fault, port_mismatch
+from ethosu_sim import Simulator, SimulatorError
+from tosa_opt import (
+    Backend,
+    BackendRejected,
+    Budget,
+    Estimate,
+    Partition,
+    Repair,
+    Sample,
+    has_bodies,
+    name_after_locations,
+    samples_for,
+)
+from tosa_spec import Graph, write_graph
+
+_MOST_REPAIRS = 64
+_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class VelaCompiler:
+    """Vela with one configuration and one budget. Its methods raise `BackendRejected`."""
+
+    backend: Backend
+    config: VelaConfig
+    budget: Budget
+
+    def translated(self, graph: Graph) -> Partition:
+        """Repaired, if Vela refuses the graph as it is."""
+        try:
+            return self.as_it_is(graph)
+        except BackendRejected as error:
+            try:
+                return self._repaired(graph, [], str(error), ())
+            except BackendRejected as unrepaired:
+                raise (error if error.culprit else unrepaired) from None
+
+    def proven(self, partition: Partition, seen: Sample | None) -> Partition:
+        """The partition if its payload computes its graph, else a repaired one that does."""
+        samples = samples_for(partition.graph, seen)
+        if reason := _fault(partition, samples):
+            partition = replace(
+                self._repaired(partition.graph, samples, reason, partition.repairs), tiled=partition.tiled
+            )
+        return replace(partition, is_verified=bool(samples))
+
+    def as_it_is(self, graph: Graph) -> Partition:
+        self.backend.require_valid(graph)
+        tosa = write_graph(graph)
+        data, estimate = run_vela(tosa, self.config, self.budget)
+        estimate = _with_true_fast_scratch(data, estimate) if has_bodies(graph) else estimate
+        if mismatch := port_mismatch(graph, data):
+            raise BackendRejected(mismatch)
+        # The delegate copies its inputs to its scratch.
+        return Partition(tosa, graph, self.backend.payload(tosa, data, copies_inputs=True), estimate, self.budget)
+
+    def _repaired(self, graph: Graph, samples: Sequence[Sample], reason: str, repairs: tuple[Repair, ...]) -> Partition:
+        for _ in range(_MOST_REPAIRS):
+            graph, changed, made = repair(graph, samples, self._judge, reason)
+            name_after_locations(graph)
+            repairs += (made,)
+            if not isinstance(result := self._tried(graph, samples), str):
+                return replace(result, repairs=repairs)
+            reason = result
+        raise BackendRejected(reason, changed)
+
+    def _judge(self, graph: Graph, samples: Sequence[Sample]) -> str | None:
+        return result if isinstance(result := self._tried(graph, samples), str) else None
+
+    def _tried(self, graph: Graph, samples: Sequence[Sample]) -> Partition | str:
+        """The partition, or what is wrong with it."""
+        try:
+            partition = self.as_it_is(graph)
+        except BackendRejected as error:
+            return str(error)
+        return _fault(partition, samples) or partition
+
+
+def _with_true_fast_scratch(payload: bytes, estimate: Estimate) -> Estimate:
+    """Vela's figure leaves out what branches and loops use."""
+    try:
+        missing = max(Simulator(payload).fast_scratch_used() - estimate.fast_scratch, 0)
+    except SimulatorError as error:
+        raise BackendRejected(f"Vela's program fails in the simulator: {error}") from error
+    missing += -missing % _ALIGNMENT
+    return replace(estimate, fast_scratch=estimate.fast_scratch + missing, sram=estimate.sram + missing)
+
+
+def _fault(partition: Partition, samples: Sequence[Sample]) -> str | None:
+    fast_scratch = partition.estimate.fast_scratch if partition.estimate else 0
+    return payload_fault(partition.graph, partition.payload.data, fast_scratch, samples)

@@ -1,0 +1,148 @@
+"""Everything before the search: canonicalizes the methods, gives them their forms, and calibrates them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import IO
+
+from arm_passes import (
+    Program,
+    QuantizationConfig,
+    arrange_states,
+    canonicalize,
+    is_prequantized,
+    normalize_input,
+    overrides_for,
+    settle_interfaces,
+    shared_buffers,
+    use_channels_last_io,
+    use_float32_ports,
+)
+from arm_passes.checks import Conversion, Stream, Streams
+from arm_passes.program import value_of
+from tosac.errors import TosacError
+from tosac.guard import about
+from tosac.inputs import Calls, MethodSpec
+from tosac.options import Options
+from tosac.pipeline.clock import Clock
+from tosac.pipeline.data import example_of, stream_of
+from tosac.pipeline.groups import compare_with_eager, groups_of
+from tosac.pipeline.method import MethodCompiler
+from tosac.pipeline.ports import PortChoices
+from tosac.pipeline.project import Project
+from tosac.progress import Progress
+from tosac.targets import Target
+
+_QUANTIZATION_OPTIONS = ("weight_bits", "overrides", "io", "normalize")
+
+
+def prepare(
+    methods: Sequence[MethodSpec],
+    target: Target,
+    options: Options,
+    calibration: Stream | Calls | None,
+    evaluation: Stream | Calls | None,
+    progress: Progress,
+    store: IO[bytes],
+) -> Project:
+    """`store` is an empty file for the samples."""
+    has_ranges = calibration is not None or any(is_prequantized(method.model.exported) for method in methods)
+    config, clock = _quantization(target, options, has_ranges), Clock(progress, options.dump_passes)
+    labels = {method: method.name if len(methods) > 1 else None for method in methods}
+    clocks = {method: clock.for_method(label) for method, label in labels.items()}
+    programs = dict(_canonical(labels, clocks, target, options, quantized=config is not None))
+    arrange_states(list(programs.values()), target.spec)
+    ports = PortChoices(programs, options)
+    overrides = overrides_for({method.name: program for method, program in programs.items()}, options.overrides)
+    for calls in (calibration if config else None), evaluation:
+        if isinstance(calls, Calls):
+            calls.require([method.name for method in methods])
+
+    compilers = []
+    for method, program in programs.items():
+        name, own = method.name, replace(options, overrides=overrides[method.name])
+        with about(labels[method]):
+            samples = stream_of(calibration, name)
+            if samples is None:
+                samples = example_of(method.model.exported, program, required=config is not None)
+            conversion = _convert_ports(program, ports, name, options.channels_last_io)
+            data = Streams(
+                program,
+                conversion,
+                samples,
+                stream_of(evaluation, name),
+                calibration is None,
+                config is not None,
+                store,
+            )
+            chosen = config and replace(config, overrides=own.overrides, interface=ports.interface(name))
+            compilers.append(MethodCompiler(method, labels[method], program, data, chosen, target, own, clocks[method]))
+
+    prepared = {each.method.name: each.prepared for each in compilers if each.prepared and config}
+    settle = partial(settle_interfaces, prepared, ports.ties)
+    groups = groups_of(compilers, calibration, evaluation, clock, settle)
+    for group in groups:
+        group.calibrate(is_quantized=config is not None)
+    compare_with_eager(compilers, calibration, evaluation, clock)
+
+    return Project(compilers, groups, settle, target, options, clock)
+
+
+def _canonical(
+    labels: Mapping[MethodSpec, str | None],
+    clocks: Mapping[MethodSpec, Clock],
+    target: Target,
+    options: Options,
+    quantized: bool,
+) -> Iterator[tuple[MethodSpec, Program]]:
+    sources = {method.name: method.model.source for method in labels}
+    shared = shared_buffers({m.name: (m.model.exported, m.sizes) for m in labels}, sources) if len(labels) > 1 else {}
+    for method, label in labels.items():
+        clocks[method].progress("Canonicalizing")
+        with about(label):
+            program = canonicalize(
+                method.model.exported,
+                target.spec,
+                quantized=quantized,
+                sizes=method.sizes,
+                passes=options.passes,
+                keep=[target for rule in options.rules for target in rule.targets],
+                after_pass=clocks[method].after_pass,
+                shared=shared.get(method.name),
+            )
+        yield method, program
+
+
+def _convert_ports(program: Program, ports: PortChoices, method: str, channels_last: bool) -> Conversion:
+    """Makes the program take pixels or NHWC, and float32 where it will take integers, in place."""
+    pixels, types = ports.pixels(method), [value_of(node).dtype for node in program.inputs]
+    use_float32_ports(program, ports.quantized(method))
+    widened = {i: own for i, own in enumerate(types) if own != value_of(program.inputs[i]).dtype}
+    for name, normalization in pixels.items():
+        normalize_input(program, name, normalization)
+    if channels_last:
+        use_channels_last_io(program)
+    return Conversion(channels_last, {program.input_names.index(name): each for name, each in pixels.items()}, widened)
+
+
+def _quantization(target: Target, options: Options, has_ranges: bool) -> QuantizationConfig | None:
+    spec, defaults = target.spec, Options()
+    asked = [name for name in _QUANTIZATION_OPTIONS if getattr(options, name) != getattr(defaults, name)]
+    asked += ["precision"] * (options.precision == "a16w8")
+    asked += ["io"] * any(str(io).strip().lower() != "float" for io in options.ports.values())
+    if spec is None or not spec.support_integer():
+        if asked:
+            raise TosacError(f"{target.name} computes in float, so {asked[0]} has no effect. Drop it, or pick an NPU.")
+        return None
+    if options.weight_bits == "auto" and not target.compresses_weights:
+        raise TosacError(
+            f"weight_bits auto needs an Ethos-U, whose weights are compressed. Use 8 or 4 on {target.name}."
+        )
+    if spec.support_float() and not has_ranges and not asked:
+        return None
+    wide = options.precision == "a16w8" or not {"a16w8", "a16w16"}.isdisjoint(options.overrides.values())
+    if wide and not spec.support_extension("int16"):
+        raise TosacError(f"{target.name} has no 16-bit convolutions. Add +int16 to it, or use precision int8.")
+    precision = "a16w8" if options.precision == "a16w8" else "int8"
+    bits, ties = 4 if options.weight_bits == 4 else 8, options.asks_for_size and target.shares_constants
+    return QuantizationConfig(precision, bits, options.overrides, options.io, ties_embeddings=ties)

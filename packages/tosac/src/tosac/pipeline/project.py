@@ -1,0 +1,88 @@
+"""All methods of one compilation, calibrated, with the steps that concern them together."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+from arm_passes import quantize_alike
+from arm_passes.accuracy import Refinement
+from exir_schema import FORWARD, Program
+from tosa_opt import Sample
+from tosac.build import link_methods
+from tosac.options import Options
+from tosac.pipeline.assessment import Assessment
+from tosac.pipeline.clock import Clock
+from tosac.pipeline.compiled_parts import CompiledParts
+from tosac.pipeline.groups import Group
+from tosac.pipeline.method import MethodCompiler
+from tosac.runtime import first_delegate_inputs, host_runners
+from tosac.targets import Target
+
+
+class Project:
+    """What the search works on. `settle` makes the methods agree on the encodings of what passes between them."""
+
+    def __init__(
+        self,
+        methods: Sequence[MethodCompiler],
+        groups: Sequence[Group],
+        settle: Callable[[], None],
+        target: Target,
+        options: Options,
+        clock: Clock,
+    ) -> None:
+        self.methods, self.groups, self._settle = methods, groups, settle
+        self.target, self.options, self.clock = target, options, clock
+        self.names = [each.method.name for each in methods]
+        self._made_alike: Sequence[Refinement] | None = None
+        self._last_link: tuple[Hashable, Program] | None = None
+
+    def quantize(self, widenings: Sequence[Refinement], weight_levels: Sequence[float]) -> None:
+        """Later lowerings and measurements have these demands and steps for each method."""
+        quantized = []
+        for method, widening, level in zip(self.methods, widenings, weight_levels, strict=True):
+            if method.prepared and method.prepared.config:
+                method.prepared.widening = widening
+                method.prepared.coarsen(method.weight_steps().at(level) if level else {})
+                quantized.append(method.prepared)
+        if len(quantized) > 1 and self.target.shares_constants and widenings != self._made_alike:
+            with self.clock.stage("Finding common layers"):
+                quantize_alike(quantized, at_any_cost=self.options.asks_for_size)
+            self._made_alike = widenings
+        if quantized:
+            self._settle()
+
+    def link(self, methods: Sequence[CompiledParts], overlap_io: bool) -> Program:
+        """One program. A method that is taken out from among others becomes its `forward`."""
+        is_taken_out = len(methods) == 1 < len(self.methods)
+        return self._linked({FORWARD if is_taken_out else each.name: each for each in methods}, overlap_io)
+
+    def delegate_inputs(self, compiled: CompiledParts, overlap_io: bool) -> list[Sample | None]:
+        """What each of a method's delegates is given for a calibration sample, if that reaches it."""
+        data, program = (
+            self.methods[self.names.index(compiled.name)].data,
+            self._linked({FORWARD: compiled}, overlap_io),
+        )
+        with self.clock.stage("Verifying delegates"):
+            return first_delegate_inputs(
+                program, [p.graph for p in compiled.partitions], map(compiled.stored, data.first())
+            )
+
+    def assess(self, program: Program, methods: Sequence[CompiledParts]) -> dict[str, Assessment]:
+        runners = host_runners(program, {each.name: [p.graph for p in each.partitions] for each in methods})
+        subjects = {
+            each.name: method.subject(each.lowered, runners[each.name])
+            for method, each in zip(self.methods, methods, strict=True)
+        }
+        return dict(pair for group in self.groups for pair in group.assessments(subjects))
+
+    def _linked(self, methods: Mapping[str, CompiledParts], overlap_io: bool) -> Program:
+        """The program that gave the delegates' inputs is usually the final one too."""
+        key = (
+            overlap_io,
+            *((name, each.for_host, *(p.payload.data for p in each.partitions)) for name, each in methods.items()),
+        )
+        if self._last_link is None or self._last_link[0] != key:
+            with self.clock.stage("Building the program"):
+                bodies = {name: each.body() for name, each in methods.items()}
+                numbers = {k: v for name, each in methods.items() for k, v in each.constant_methods(name).items()}
+                self._last_link = key, link_methods(bodies, numbers, overlap_io, self.target.backends)
+        return self._last_link[1]

@@ -1,0 +1,128 @@
+"""Compiles a candidate to a program and its cost. What two candidates have in common is compiled once."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from weakref import WeakValueDictionary
+
+from exir_firmware import Footprint, footprint
+from exir_schema import Program, serialize_program
+from tosa_opt import Estimate, Sample
+from tosac.guard import about, translated
+from tosac.pipeline import Assessment, CompiledParts, Project
+from tosac.search.attempts import Attempt, attempt
+from tosac.search.candidates import Candidate, Choices, Numbers
+from tosac.search.parts import Parts
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """A compiled candidate and its cost: cycles, RAM, flash and accuracy. Each is worked out when first asked for."""
+
+    builder: "Builder"
+    candidate: Candidate
+    attempts: Sequence[Attempt]
+
+    @property
+    def compiled(self) -> list[CompiledParts]:
+        return [each.compiled for each in self.attempts]
+
+    @cached_property
+    def program(self) -> Program:
+        return self.builder.project.link(self.compiled, self.candidate.overlap_io)
+
+    @property
+    def estimates(self) -> list[Estimate]:
+        return [each.estimate for method in self.compiled for each in method.partitions if each.estimate]
+
+    @property
+    def cycles(self) -> int:
+        return sum(each.cycles for each in self.estimates)
+
+    @property
+    def sram(self) -> int:
+        """The delegates share their memory, so it is as large as any of them needs it."""
+        return max((each.sram for each in self.estimates), default=0)
+
+    @property
+    def scratch(self) -> int:
+        return max((each.scratch for each in self.estimates), default=0)
+
+    @property
+    def fast_scratch(self) -> int:
+        return max((each.fast_scratch for each in self.estimates), default=0)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        """Raises `TosacError` if the runtime cannot run the program."""
+        runtime, overlap_io = self.builder.project.options.runtime, self.candidate.overlap_io
+        with translated():
+            return footprint(self.program, runtime, overlap_io, self.scratch, self.fast_scratch)
+
+    @property
+    def ram(self) -> int:
+        return self.footprint.ram
+
+    @cached_property
+    def flash(self) -> int:
+        return len(serialize_program(self.program, verify=False))
+
+    @cached_property
+    def assessments(self) -> Mapping[str, Assessment]:
+        self.builder.adopt(self.candidate.numbers)
+        return self.builder.project.assess(self.program, self.compiled)
+
+    def sqnr_db(self, methods: Iterable[str] | None = None) -> float:
+        """The weakest figure of those methods, or of all."""
+        return min(self.assessments[name].measurement.score.weakest_db for name in methods or self.assessments)
+
+    def part(self, methods: Iterable[str]) -> "Build":
+        """A program of only those methods, for its cycles and its memory."""
+        names = set(methods)
+        attempts = [each for each in self.attempts if each.compiled.name in names]
+        return self if len(attempts) == len(self.attempts) else replace(self, attempts=attempts)
+
+
+class Builder:
+    """Compiles the candidates of one project."""
+
+    def __init__(self, project: Project) -> None:
+        self.project, self._parts = project, Parts()
+        self._attempts = WeakValueDictionary[Hashable, Attempt]()
+        self._adopted: tuple[Numbers, ...] | None = None
+
+    def build(self, candidate: Candidate) -> Build:
+        attempts = [self._attempt(candidate, place, choices) for place, choices in enumerate(candidate.methods)]
+        return Build(self, replace(candidate, methods=tuple(each.choices for each in attempts)), attempts)
+
+    def adopt(self, numbers: tuple[Numbers, ...]) -> None:
+        """Makes the methods' quantization that of a candidate."""
+        if numbers != self._adopted:
+            self.project.quantize([each.widening for each in numbers], [each.weight_level for each in numbers])
+            self._adopted = numbers
+
+    @contextmanager
+    def experiment(self, build: Build) -> Iterator[None]:
+        """For trials of other numbers, which start from the build's. They leave no trace on later candidates."""
+        self.adopt(build.candidate.numbers)
+        try:
+            yield
+        finally:
+            self._adopted = None
+
+    def _attempt(self, candidate: Candidate, place: int, choices: Choices) -> Attempt:
+        def key(own: Choices) -> Hashable:
+            """Methods agree on the encodings between them, so each depends on the numbers of all."""
+            return place, own, candidate.numbers, candidate.is_proven
+
+        def samples_of(compiled: CompiledParts) -> Sequence[Sample | None]:
+            return self.project.delegate_inputs(compiled, candidate.overlap_io)
+
+        method, unfitted = self.project.methods[place], replace(choices, room=None)
+        with about(method.label):
+            if (found := self._attempts.get(key(unfitted))) is None:
+                self.adopt(candidate.numbers)
+                found = attempt(method, unfitted, self._parts, samples_of if candidate.is_proven else None)
+                self._attempts[key(found.choices)] = found
+            return found.fitted(choices)

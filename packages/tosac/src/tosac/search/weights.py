@@ -1,0 +1,58 @@
+"""`weight_bits="auto"` under a limit on flash: the finest steps for the weights that fit."""
+
+import bisect
+
+from tosac.search.builds import Build, Builder
+from tosac.search.candidates import Candidate
+from tosac.search.limits import Limits
+
+_LEVELS = 512
+_MOST_PROBES = 6
+_NEAR = 0.985  # of the limit
+_RECORD_BYTES = 10  # an output channel's scale and bias
+_CODING_LOSS = 1.06  # the compressed stream against the entropy
+
+
+def with_plausible_weights(builder: Builder, start: Candidate, limits: Limits) -> Candidate:
+    """Spares compiling the 8-bit weights where not even an ideal coder could fit them."""
+    if not (limits.adapts_weights and limits.flash):
+        return start
+    builder.adopt(start.numbers)
+    if max(method.weight_steps().entropy_bytes(0) for method in builder.project.methods) <= limits.flash:
+        return start
+    return start.at_level(_level_for(builder, start, limits.flash))
+
+
+def coarser_weights(best: Build, limits: Limits) -> Build:
+    """Wider values, tiling and repairs change the size, so a finished program can miss what its probe met."""
+    builder, aim = best.builder, limits.flash or 0
+    while limits.adapts_weights and (excess := limits.flash_excess(best)):
+        level = best.candidate.methods[0].numbers.weight_level
+        if level >= max(method.weight_steps().top for method in builder.project.methods):
+            break
+        was_probed = not best.candidate.methods[0].budget.fast_weights
+        aim = min(aim - excess, int(aim * _NEAR)) if was_probed else aim
+        best = builder.build(best.candidate.at_level(_level_for(builder, best.candidate, aim)))
+    return best
+
+
+def _level_for(builder: Builder, start: Candidate, limit: int) -> float:
+    """Each probe is compiled, and shows what the estimate leaves out: commands, tables and what methods share."""
+    steps = [method.weight_steps() for method in builder.project.methods]
+    top = max(each.top for each in steps)
+    levels = [top * i / _LEVELS for i in range(_LEVELS)] + [top]
+
+    def estimate(level: float) -> float:
+        return sum(each.entropy_bytes(level) * _CODING_LOSS + each.channels * _RECORD_BYTES for each in steps)
+
+    too_fine, fits, share, left_out = -1, _LEVELS, 1.0, 0.0
+    for _ in range(_MOST_PROBES):
+        room = (limit * (1 + _NEAR) / 2 - left_out) / share
+        probe = bisect.bisect(levels, False, too_fine + 1, fits - 1, key=lambda level: estimate(level) <= room)
+        size = builder.build(start.as_probe().at_level(levels[probe])).flash
+        too_fine, fits = (too_fine, probe) if size <= limit else (probe, fits)
+        if limit * _NEAR <= size <= limit or fits - too_fine <= 1:
+            break
+        # Commands add a constant to the size, and weights that are shared take a share off it.
+        share, left_out = min(size / estimate(levels[probe]), 1.0), max(size - estimate(levels[probe]), 0.0)
+    return levels[fits]
