@@ -1,7 +1,9 @@
 """Programs written against a release still work, and the files that it wrote still open and run."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from tosac import TosacError
 from tosac.cli import main
 from tosac.inspection import inspect_file
 from tosac_tests.judging import sqnr_db
+from tosac_tests.promises import SEED_NAMES, promised
 from tosac_tests.public_api import broken_promises, current_api, without
 from tosac_tests.release import PROGRAMS, RUNTIMES, VM_KERNELS, compile_for_firmware, compile_stored
 from tosac_tests.workspace import RELEASED_FIRMWARE, RELEASES
@@ -20,17 +23,46 @@ from vm_builder import Executable, VirtualMachine
 
 assert RELEASES and RELEASED_FIRMWARE
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+WITHDRAWN = re.findall(r"^[^#\n].*", (RELEASES[0].parent / "withdrawn.txt").read_text(), re.MULTILINE)
+
+
+def broken_in(release, withdrawn):
+    return broken_promises(without(json.loads((release / "api.json").read_text()), withdrawn), current_api())
 
 
 @each_release
-def test_every_name_parameter_and_flag_is_still_there(release):
-    withdrawn = (release.parent / "withdrawn.txt").read_text().splitlines()
-    assert broken_promises(without(json.loads((release / "api.json").read_text()), withdrawn), current_api()) == []
+def test_every_promised_name_parameter_and_flag_is_still_there(release):
+    assert broken_in(release, WITHDRAWN) == []
+
+
+def test_the_seeds_names_are_there():
+    assert [name for name in SEED_NAMES if name not in current_api()] == []
+
+
+@pytest.mark.parametrize("entry", WITHDRAWN)
+def test_a_withdrawal_is_a_break_that_the_changelog_names(entry):
+    assert any(broken_in(release, [each for each in WITHDRAWN if each != entry]) for release in RELEASES)
+    word = re.findall(r"\w+", entry.partition(" -> ")[0])[-1]
+    assert re.search(rf"`[^`\n]*\b{word}\b[^`\n]*`", (Path(__file__).parents[2] / "CHANGELOG.md").read_text())
 
 
 def test_a_withdrawal_covers_no_more_than_it_names():
-    released = {"f": ["x=1", "y=2"], "g": None, "g.h": [], "gh": None}
-    assert without(released, ["f(x)", "g"]) == {"f": ["x", "y=2"], "gh": None}
+    released = {"f": ["x=1", "y=2", "z=3"], "g": None, "g.h": [], "gh": None}
+    assert without(released, ["f(x)", "f(z -> w=())", "g"]) == {"f": ["x", "y=2", "w=()"], "gh": None}
+
+
+def test_a_release_promises_what_its_pages_show(tmp_path):
+    pages = {
+        "README.md": "Call `a.shown` with `Kind.used`, or `a.sub.inner`. The word hidden is no code.",
+        "packages/a/README.md": "```python\nfrom a import Mode, of_a\n```",
+        "packages/arm-passes/README.md": "`elsewhere`",
+    }
+    for name, text in pages.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    kept = {"a.shown", "a.Kind", "a.Kind.used", "a.sub.inner", "a.of_a", "a.Mode", "a.Mode.FAST", "$ tosac run"}
+    others = {"a.hidden", "a.Kind.unused", "a.elsewhere", "a.Other", "a.Other.used", "a.deep.shown", "a.sub.of_a"}
+    assert promised(kept | others | {"tosa_spec.Tosa_1_1"}, tmp_path) == kept | {"tosa_spec.Tosa_1_1"}
 
 
 @pytest.mark.parametrize(

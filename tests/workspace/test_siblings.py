@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import json
 
 import pytest
 
@@ -37,5 +36,5 @@ def test_the_lowest_admitted_siblings_have_those_names(package):
         sibling = packages()[SIBLINGS[module.partition(".")[0]]]
         assert sibling.version in package.requirements[sibling.name].specifier
         if release := lowest_release(package, sibling.name):
-            offered = json.loads((release / "api.json").read_text())
+            offered = (release / "exports.txt").read_text().split()
             assert f"{module}.{name}" in offered, f"raise {sibling.name}'s version, and {package.name}'s lower bound"

@@ -8,6 +8,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Collection, Iterator
+from functools import cache
 from types import ModuleType
 
 import torch
@@ -22,16 +23,16 @@ from tosac_tests.workspace import packages
 Api = dict[str, list[str] | None]
 Parameter = inspect.Parameter
 
-# The manual names these modules, which had no `__all__`. It sends users to the first for its functions.
-_OFFERED_WHOLE = "arm_passes.program"
-_NAMED_MODULES = [f"arm_passes.{name}" for name in ("forms", "lowering", "partition", "quantize", "rewrites", "rules")]
+# The manual names these modules, which have no `__all__`.
+_NAMED_MODULES = [f"arm_passes.{name}" for name in ("forms", "lowering", "partition", "quantize", "rules")]
 _PROTECTED = ("_passes_required_after", "_is_quantized_meta")
 
 
+@cache
 def current_api() -> Api:
     api: Api = {name: None for name in _NAMED_MODULES if importlib.import_module(name)}
     for module in _modules():
-        for name in _offered_by(module):
+        for name in getattr(module, "__all__", ()):
             api |= _describe(f"{module.__name__}.{name}", getattr(module, name))
     for name, instance in _handed_to_users().items():
         api |= _members(name, type(instance))
@@ -39,11 +40,22 @@ def current_api() -> Api:
     return api | dict.fromkeys(_command_line())
 
 
+def exported_names() -> list[str]:
+    """The dotted names in every `__all__`."""
+    return sorted(f"{module.__name__}.{name}" for module in _modules() for name in getattr(module, "__all__", ()))
+
+
 def without(released: Api, withdrawn: Collection[str]) -> Api:
-    """What is still promised. `NAME` takes all that is inside it away, and `NAME(PARAMETER)` only that default."""
+    """What is still promised. `NAME` takes all that is inside it away.
+
+    `NAME(PARAMETER)` takes only that default, and `NAME(PARAMETER -> OTHER)` puts another parameter in its place.
+    """
 
     def promised(name: str, parameter: str) -> str:
         bare = parameter.partition("=")[0]
+        for each in withdrawn:
+            if each.startswith(start := f"{name}({bare} -> "):
+                return each.removeprefix(start).removesuffix(")")
         return bare if f"{name}({bare})" in withdrawn else parameter
 
     return {
@@ -88,13 +100,6 @@ def _modules() -> Iterator[ModuleType]:
         yield (top := importlib.import_module(package.module))
         found = pkgutil.walk_packages(top.__path__, f"{package.module}.")
         yield from (importlib.import_module(each.name) for each in found if not each.name.endswith("__main__"))
-
-
-def _offered_by(module: ModuleType) -> list[str]:
-    if hasattr(module, "__all__") or module.__name__ != _OFFERED_WHOLE:
-        return getattr(module, "__all__", [])
-    own = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
-    return [name for name in (*own, *module.__annotations__) if not name.startswith("_")]
 
 
 def _describe(name: str, value: object) -> Api:
@@ -142,14 +147,14 @@ def _handed_to_users() -> dict[str, object]:
         found.update({"lowering": lowering, "lowering.emit": lowering.emit})
         return lowering.quantized(node.args[0])
 
-    x, spec = torch.ones(4), parse_target("TOSA-1.0+INT").spec
+    x, spec = torch.linspace(0, 1, 4), parse_target("TOSA-1.0+INT").spec
     exported = torch.export.export(torch.nn.Softplus(), (x,))
     compiled = tosac.compile(exported, None, str(spec), [(x,)], rules=[keep_lowering], accept_loss=True)
     program = arm_passes.canonicalize(exported, spec, quantized=True)
     prepared = arm_passes.PreparedProgram(program, spec, arm_passes.QuantizationConfig())
     prepared.calibrate([(x,)])
     found |= {"prepared": prepared, "delegate": prepared.lower().delegates[0], "partition": compiled.partitions[0]}
-    found |= {"widening": arm_passes.widen_until(prepared, 0, [(x,)], str), "target": parse_target("vgf")}
+    found |= {"widening": arm_passes.widen_until(prepared, 0, [(x,)], str)}
     return {f"<{name}>": instance for name, instance in found.items()}
 
 

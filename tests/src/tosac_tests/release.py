@@ -13,7 +13,8 @@ import exir_schema
 import tosac
 from tosa_spec import format_graph
 from tosac_tests.judging import net
-from tosac_tests.public_api import current_api
+from tosac_tests.promises import promised
+from tosac_tests.public_api import current_api, exported_names
 from tosac_tests.workspace import packages
 from vm_builder import ExecBuilder, Label
 
@@ -102,7 +103,10 @@ def record(folder: Path) -> None:
     folder.mkdir(parents=True)
     versions = {name: str(package.version) for name, package in packages().items()}
     (folder / "versions.json").write_text(json.dumps(versions, indent=2) + "\n")
-    entries = (f"{json.dumps(name)}: {json.dumps(parameters)}" for name, parameters in sorted(current_api().items()))
+    (folder / "exports.txt").write_text("".join(f"{name}\n" for name in exported_names()))
+    api = current_api()
+    names = promised(api, packages()["tosac"].folder.parents[1])
+    entries = (f"{json.dumps(name)}: {json.dumps(api[name])}" for name in sorted(names))
     (folder / "api.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
     _write_programs(folder)
     _write_firmware(folder / "firmware")
