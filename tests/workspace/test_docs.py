@@ -1,5 +1,6 @@
 """Every Python block of the manual runs, and so does every `$ tosac` line. A page's blocks share one folder."""
 
+import pkgutil
 import re
 import shlex
 import sys
@@ -12,6 +13,7 @@ import typer.main
 from tosac.cli import app, main
 from tosac_tests.host_firmware import uses_board
 from tosac_tests.markdown import code_blocks
+from tosac_tests.workspace import packages
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")])
@@ -51,6 +53,14 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_dotted_names_exist(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    modules = "|".join(["tosac_tests", *(package.module for package in packages().values())])
+    for name in re.findall(rf"`((?:{modules})(?:\.\w+)+)", prose):
+        pkgutil.resolve_name(name)
 
 
 def test_quoted_source_is_current():
