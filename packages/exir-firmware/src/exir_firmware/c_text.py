@@ -8,7 +8,7 @@ _BYTES_PER_LINE = 20
 
 
 def identifier(text: str) -> str:
-    """Accents are dropped. Other scripts are spelled in numbers, so that their names do not all become one."""
+    """The text as a C name. Accents are dropped, and other scripts are spelled in numbers to keep names apart."""
     letters = (letter for letter in unicodedata.normalize("NFKD", text.lower()) if not unicodedata.combining(letter))
     spelled = "".join(
         f"u{ord(letter):x}" if letter.isalnum() and not letter.isascii() else letter for letter in letters

@@ -41,7 +41,7 @@ def simulated_machine(program: Program, kernels: Mapping[str, Callable[..., obje
 
 
 def _quantize(x: Array, scale: float, zero_point: int, low: int, high: int, _dtype: int, out: Array) -> None:
-    """ExecuTorch's kernel multiplies by a float32 reciprocal. Dividing would round some values the other way."""
+    """Quantizes as ExecuTorch does, by a float32 reciprocal. Dividing would round some values the other way."""
     with np.errstate(over="ignore"):
         steps = np.rint(x.astype(np.float32) * (np.float32(1) / np.float32(scale))).astype(np.float64)
     out[...] = np.nan_to_num(np.clip(steps + zero_point, low, high))

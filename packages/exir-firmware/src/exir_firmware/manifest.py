@@ -106,6 +106,8 @@ class Manifest:
 
 
 class _Versioned(BaseModel):
+    """The part of a manifest that says how to read the rest."""
+
     version: Literal[1, 2]
 
 

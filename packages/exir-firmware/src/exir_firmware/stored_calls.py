@@ -60,7 +60,7 @@ def _checked(given: Sequence[Array], ports: Sequence[Port], subject: str) -> lis
 
 
 def _tolerance(result: Array) -> float:
-    """A last bit that differs in a float can move a value after it by a step. Indices and flags must be the same."""
+    """How far a result may be off, since a float's last bit can move it by a step. Indices and flags must be exact."""
     if result.dtype.kind not in "biu":
         magnitudes = np.abs(result).astype(np.float64)
         return _TOLERANCE * float(magnitudes[np.isfinite(magnitudes)].max(initial=0))

@@ -27,7 +27,7 @@ def check_is_suitable(program: et.Program) -> None:
 
 
 def _check_ports(plan: et.ExecutionPlan) -> None:
-    """An output has no place of its own if an instruction points it at another tensor, or if it is a constant."""
+    """Refuses a port with no place of its own, such as an output that is a constant or is pointed at another tensor."""
     pointed = {call.move_to for call in plan.calls() if isinstance(call, et.MoveCall)}
     kernels = (call for call in plan.calls() if isinstance(call, et.KernelCall))
     pointed |= {call.args[-1] for call in kernels if plan.operators[call.op_index].name == "executorch_prim::et_view"}
@@ -45,7 +45,7 @@ def _check_ports(plan: et.ExecutionPlan) -> None:
 
 
 def _check_unshared_states(program: et.Program, plan: et.ExecutionPlan, is_alone: bool) -> None:
-    """Without tosac's mark and token, a method expects arenas of its own, and only the file can reset its states."""
+    """Checks states without tosac's mark and token. They expect arenas of their own, and only the file resets them."""
     states = _states(program, plan)
     if states and not is_alone:
         raise FirmwareError(

@@ -28,7 +28,7 @@ class CompiledModel:
 
     @property
     def partitions(self) -> Sequence[Partition]:
-        """One for each delegate of each method. Its `tosa` is exactly the file that the back end compiled."""
+        """The compiled delegates of all methods. Each one's `tosa` is exactly the file that its back end compiled."""
         return [partition for outcome in self._outcomes for partition in outcome.partitions]
 
     @cached_property

@@ -20,9 +20,10 @@ _UNPATCHED_CALL = torch.nn.Module.__call__
 
 
 class _Turns:
-    """While it traces, torch patches nn.Module for the whole process, so threads take turns to compile.
+    """The lock with which threads take turns to compile.
 
-    A forked child has only the thread that forked, so it must not inherit another thread's turn or its patches.
+    While it traces, torch patches nn.Module for the whole process. A forked child has only the thread that forked, so
+    it must not inherit another thread's turn or its patches.
     """
 
     def __init__(self) -> None:
@@ -54,7 +55,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """For what may trace: keeps other threads out, and translates errors."""
+    """Surrounds code that may trace: keeps other threads out, and translates errors."""
     if _TURNS.is_spoiled:
         raise TosacError(
             "This process was forked while another thread was tracing a model, which leaves torch unfit to trace. "
@@ -86,7 +87,7 @@ def about(method: str | None) -> Iterator[None]:
 
 @contextmanager
 def old_objects_ignored() -> Iterator[None]:
-    """One full garbage collection through torch's own objects takes longer than compiling a small model."""
+    """Hides existing objects from the garbage collector. One pass through torch's takes longer than a small compile."""
     if gc.get_freeze_count():  # the user's program manages this itself
         yield
         return

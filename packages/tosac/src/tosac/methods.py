@@ -47,7 +47,7 @@ class CompiledMethod:
         return self._call(lambda: self._runners.of_graphs, args, kwargs)
 
     def simulate(self, /, *args: object, **kwargs: object) -> object:
-        """Like `CompiledModel.simulate`."""
+        """Calls the method with each delegate executing its payload, as `CompiledModel.simulate` does."""
         return self._call(lambda: self._runners.of_payloads, args, kwargs)
 
     def _call(

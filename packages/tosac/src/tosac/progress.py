@@ -13,7 +13,7 @@ from tosac.inputs import Samples
 
 
 class Progress:
-    """Shows nothing. Its subclasses do."""
+    """A display of progress. This base class shows nothing."""
 
     def stage(self, text: str) -> None:
         pass
@@ -24,6 +24,8 @@ class Progress:
 
 @dataclass
 class _Lines(Progress):
+    """Progress as one line for each stage."""
+
     shown: set[str] = field(default_factory=set)
 
     def stage(self, text: str) -> None:
@@ -34,6 +36,8 @@ class _Lines(Progress):
 
 @dataclass
 class _Bar(Progress):
+    """Progress as a live bar."""
+
     display: rich.progress.Progress
 
     def stage(self, text: str) -> None:
@@ -65,7 +69,7 @@ class Tracked:
 
 @contextmanager
 def show_progress(enabled: bool | None) -> Iterator[Progress]:
-    """With None, progress is shown only on a terminal."""
+    """Opens the display of progress. With None, it shows only on a terminal."""
     console = rich.console.Console(stderr=True)
     if enabled is False or not (console.is_terminal or console.is_jupyter):
         yield _Lines() if enabled else Progress()

@@ -18,7 +18,10 @@ TargetChoice: TypeAlias = str | Backend | Sequence[str | Backend]
 
 @dataclass(frozen=True)
 class Target:
-    """Each operator goes to the first back end that takes it. The first one also decides the forms and the numbers."""
+    """Back ends in order of preference.
+
+    Each operator goes to the first back end that takes it. The first one also decides the forms and the numbers.
+    """
 
     name: str
     backends: tuple[Backend, ...]
@@ -70,7 +73,7 @@ class Target:
 def parse_target(
     given: TargetChoice, system_config: str | None = None, memory_mode: str | None = None, ini: Path | None = None
 ) -> Target:
-    """From names in any letter case, and back ends. Vela's settings are for an NPU that is given by its name."""
+    """The target of these back ends and names, in any letter case. Vela's settings are for an NPU given by its name."""
     names, backends, has_used_settings = list[str](), list[Backend](), False
     for each in given if isinstance(given, list | tuple) and given else [given]:
         names.append(name := each.name if isinstance(each, Backend) else _spelled(str(each)))
@@ -92,7 +95,7 @@ def parse_target(
 
 
 def _spelled(typed: str) -> str:
-    """Every TOSA specification string is a name too."""
+    """A target's name in its usual spelling. Every TOSA specification string is a name too."""
     head, *extras = typed.strip().lower().split("+")
     if not (head.startswith("tosa-") and extras):
         return choose("target", typed, TARGETS)

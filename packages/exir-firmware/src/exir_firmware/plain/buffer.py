@@ -15,5 +15,5 @@ class Buffer:
 
     @property
     def name(self) -> str:
-        """In C, its address."""
+        """The C name of its address."""
         return f"{'SCRATCH' if self.is_scratch else 'PORT' if self.port else 'TENSOR'}{self.number}"

@@ -21,7 +21,7 @@ class Layout:
 
 
 def plan_layout(bodies: Sequence[Body], states: Collection[Buffer], overlap_io: bool) -> Layout:
-    """The smaller pool of two: a state inside one scratch pushes every other aside, so states are also tried apart."""
+    """Places buffers in one pool. A state in one scratch pushes the others aside, so states are also tried apart."""
     times = lifetimes(bodies, states, overlap_io)
     return min((_layout(_groups(bodies, times, apart)) for apart in ((), states)), key=lambda layout: layout.size)
 

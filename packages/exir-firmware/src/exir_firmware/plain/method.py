@@ -122,7 +122,7 @@ class MethodTranslator:
         return None
 
     def _view(self, index: int) -> View:
-        """Tensors at one place in an arena are views of each other or never live together, so they share a buffer."""
+        """A tensor's view. Those at one place in an arena share a buffer: they are views, or never live together."""
         tensor = self._plan.values[index].val
         if not isinstance(tensor, et.Tensor):
             raise FirmwareError(f"Without a runtime, {self._plan.name} can only take, move and return tensors.")

@@ -90,7 +90,7 @@ class Nest:
 
 
 def _merged(loops: Sequence[tuple[int, list[int]]]) -> list[tuple[int, list[int]]]:
-    """Neighbouring axes are one loop if every view steps through them evenly."""
+    """The loops, with neighbouring axes joined wherever every view steps through them evenly."""
     merged: list[tuple[int, list[int]]] = []
     for extent, strides in (loop for loop in loops if loop[0] > 1):
         if merged and merged[-1][1] == [stride * extent for stride in strides]:

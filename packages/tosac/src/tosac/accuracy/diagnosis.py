@@ -34,7 +34,7 @@ class Diagnosis:
     layer_errors: Callable[[], list[LayerError]]
 
     def findings(self, earlier: Sequence[Finding]) -> list[Finding]:
-        """Leaves out what merely follows from NaN weights or a wrong export."""
+        """What is wrong with the outputs, but for what merely follows from NaN weights or a wrong export."""
         kinds, outputs = {finding.kind for finding in earlier}, self.measurement.outputs
         if "nan_weights" in kinds or ("eager_mismatch" in kinds and self.quantized is None):
             return []
@@ -162,7 +162,7 @@ class Diagnosis:
 
 
 def _with_feeders(program: Program, culprit: Origin | None) -> list[Origin]:
-    """A steep function only magnifies the rounding of its operands."""
+    """The culprit and the operators that feed it. A steep function only magnifies the rounding of its operands."""
     own = [node for node in program.module.graph.nodes if node.op == "call_function" and origin_of(node) == culprit]
     feeders = (origin_of(x) for node in own for x in node.all_input_nodes if x.op == "call_function")
     return list(dict.fromkeys([culprit, *feeders])) if culprit else []

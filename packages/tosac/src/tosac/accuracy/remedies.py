@@ -37,7 +37,7 @@ class Remedies:
     attempt: RemedyAttempt | None
 
     def advice(self, remedies: Sequence[Remedy], in_the_model: Sequence[str] = ()) -> str:
-        """`in_the_model` are changes that only the user can make."""
+        """The words that advise the remedies which work. `in_the_model` are changes that only the user can make."""
         if self.attempt is None:
             untried = "Without accept_loss, the compiler mends it or says what does."
             return f"To mend it, {'; or '.join(in_the_model)}." if in_the_model else untried
@@ -52,7 +52,7 @@ class Remedies:
         return f"It was not enough to {failed}." if failed else "No option mends it."
 
     def for_rounding(self, culprits: Sequence[Origin]) -> list[Remedy]:
-        """`culprits` are the operator that loses the most, and those that feed it."""
+        """The remedies for rounding. `culprits` are the operator that loses the most, and those that feed it."""
         options, found = self.options, list[Remedy]()
         if options.weight_bits == 4:
             found.append(Remedy("use 8-bit weights", lambda config: replace(config, weight_bits=8), self._searches))

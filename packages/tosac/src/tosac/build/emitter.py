@@ -105,7 +105,7 @@ class GraphEmitter:
         return GraphEmitter(self._builder, self._delegates, self._in_place).emit(body_of(body), inputs)
 
     def _as_bool(self, predicate: Operand) -> Operand:
-        """Torch branches on any number, and the runtime only on a bool."""
+        """The predicate as a bool. Torch branches on any number, and the runtime only on a bool."""
         given = self._builder.type_of(predicate)
         wanted = TensorType(given.shape, bool)
         if given == wanted:

@@ -19,6 +19,8 @@ _MAY_RETURN_AN_OPERAND = (aten.reshape.default, operator.getitem, COND, WHILE_LO
 
 @dataclass
 class InPlace:
+    """The updates of one method's states that need no copy."""
+
     writes: set[Node] = field(default_factory=set)
     """The calls that write rows into their operand."""
     results: dict[tuple[Node, int], Node] = field(default_factory=dict)
@@ -28,7 +30,7 @@ class InPlace:
 
 
 def plan_in_place(program: Program, payloads: Sequence[Payload]) -> InPlace:
-    """`program` is legal for the host."""
+    """Finds the updates that need no copy, in a program that is legal for the host."""
     plan, places = InPlace(), {node: place for place, node in enumerate(program.module.graph.nodes)}
 
     def is_last_use(value: Node, call: Node) -> bool:

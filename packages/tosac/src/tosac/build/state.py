@@ -15,10 +15,11 @@ _MOST_PRELOADED = 4096
 
 
 class States:
-    """The runtime writes an initial value whenever it loads a method, which would wipe what another has written.
+    """Emits the states of a program's methods, and the code that gives them their initial values.
 
-    So methods that share state write the initial values themselves, if a mark beside them says that none has done so
-    yet. A large state is treated alike, since the file then holds one element of an empty cache and not all of them.
+    The runtime writes an initial value whenever it loads a method, which would wipe what another has written. So
+    methods that share state write the initial values themselves, if a mark beside them says that none has done so yet.
+    A large state is treated alike, since the file then holds one element of an empty cache and not all of them.
 
     Loading the first method with state writes a token beside them. Every other one fails unless it finds that, since it
     would have states of its own.
@@ -55,7 +56,7 @@ class States:
 
     @cached_property
     def _mark(self) -> int:
-        """Neither empty memory nor another program's state is likely to hold this number."""
+        """The number that says the states are initialized. Empty memory or another program's is unlikely to hold it."""
         checksum = 0
         for name, initial in self._initial.items():
             checksum = zlib.crc32(initial.tobytes(), zlib.crc32(f"{name!a}{initial.shape}".encode(), checksum))

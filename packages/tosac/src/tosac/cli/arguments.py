@@ -11,7 +11,7 @@ _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
 def parse_bytes(text: str | None) -> int | None:
-    """524288, 512K, 512KiB or 0.5 MB. A kilobyte is 1024 bytes, as in a microcontroller's data sheet."""
+    """Reads 524288, 512K, 512KiB or 0.5 MB. A kilobyte is 1024 bytes, as in a microcontroller's data sheet."""
     if text is None:
         return None
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmg])i?)?b?", text.strip().lower())
@@ -49,7 +49,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
 
 
 def parse_sizes(texts: Iterable[str]) -> dict[str, list[tuple[int, ...]]]:
-    """An input that is named again gets a further size."""
+    """Reads the values of `--size`. An input that is named again gets a further size."""
     sizes: dict[str, list[tuple[int, ...]]] = {}
     for text in texts:
         for name, shape in parse_pairs("--size", [text], "x=1x3x96x96").items():
@@ -58,7 +58,7 @@ def parse_sizes(texts: Iterable[str]) -> dict[str, list[tuple[int, ...]]]:
 
 
 def parse_io(texts: Iterable[str]) -> dict[str, str]:
-    """A type without a port is for all ports."""
+    """Reads the values of `--io`. A type without a port is for all ports."""
     return parse_pairs("--io", (text if "=" in text else f"{ALL_PORTS}={text}" for text in texts), "image=uint8")
 
 

@@ -31,6 +31,8 @@ OutputOption = Annotated[
 
 
 class Runner(Protocol):
+    """A method that can be called with tensors, on the host or on a board."""
+
     @property
     def inputs(self) -> Sequence[TensorType]: ...
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]: ...

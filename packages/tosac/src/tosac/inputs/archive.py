@@ -32,7 +32,7 @@ _GRAPH = constants.MODELS_FILENAME_FORMAT.format(_MODEL)
 
 
 class _NeedsTrust(Exception):
-    """Says what in the file would run."""
+    """Loading the file would run code. The message says which part of it."""
 
 
 def load_archive(path: Path, trust_pickle: bool) -> ExportedProgram:
@@ -58,7 +58,7 @@ def load_archive(path: Path, trust_pickle: bool) -> ExportedProgram:
 
 
 def _read_graph(path: Path) -> dict[str, object]:
-    """torch.export.load would answer every bad file with the same message, and log a traceback."""
+    """Reads the archive's graph. torch.export.load would give every bad file one message, and log a traceback."""
     try:
         with zipfile.ZipFile(path) as archive:
             if any(entry.header_offset for entry in archive.infolist()[:1]):
@@ -80,19 +80,19 @@ def _read_graph(path: Path) -> dict[str, object]:
 
 
 def _without_function_paths(fields: dict[str, object]) -> dict[str, object]:
-    """torch would follow these notes from attribute to attribute, which can import. Nothing here reads them."""
+    """Drops the notes that name functions, which nothing here reads. torch would follow them, and that can import."""
     if isinstance(fields.get("source_fn_stack"), str):
         del fields["source_fn_stack"]
     return fields
 
 
 def _first_damaged(archive: zipfile.ZipFile) -> str | None:
-    """torch does not check the checksums when it loads, and writes zeros for them if it is told to save time."""
+    """The first entry with a wrong checksum. torch checks none, and writes zeros for them if told to save time."""
     return archive.testzip() if any(entry.CRC for entry in archive.infolist()) else None
 
 
 def _load(reader: PT2ArchiveReader, graph: dict[str, object], is_trusted: bool) -> ExportedProgram:
-    """torch gets the very graph that was checked, and objects in place of the bytes that it would unpickle."""
+    """Deserializes the very graph that was checked, with objects in place of the bytes that torch would unpickle."""
     if (version := reader.read_string(constants.ARCHIVE_VERSION_PATH)) != constants.ARCHIVE_VERSION_VALUE:
         raise ValueError(f"the archive has version {version}")
     program: schema.ExportedProgram = _dict_to_dataclass(schema.ExportedProgram, graph)

@@ -45,7 +45,7 @@ class Calls(CallLog):
             )
 
     def _items(self, data: Data) -> Iterator[tuple[str, str, object]]:
-        """Where each is, the method that it names, and its inputs."""
+        """Each call in the data: where it is, the method that it names, and its inputs."""
         if not isinstance(data, str | os.PathLike):
             for index, item in enumerate(as_items(data, self._purpose)):
                 yield self._named(f"item {index} of the {self._purpose} data", item, self._only_family)
@@ -70,7 +70,7 @@ class Calls(CallLog):
         return where, default, item
 
     def _takers(self, where: str, name: str, item: object) -> list[MethodSpec]:
-        """Of several sizes, the one that the item has, or else those into which its rows can be regrouped."""
+        """The methods that take the item: the one of its size, or else those into which its rows can be regrouped."""
         methods = [method for method in self._methods.values() if name in (method.name, method.family)]
         if len(methods) == 1:
             return methods

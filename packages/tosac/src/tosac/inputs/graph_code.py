@@ -34,7 +34,7 @@ _FACTORIES = ("dict", "float", "int", "list", "set")
 
 
 def code_in_graph(program: schema.ExportedProgram) -> Iterator[str]:
-    """A description of each such text."""
+    """Describes each text in the saved graph that would run as code."""
     for owner, field, text in _strings(program, schema.ExportedProgram, ""):
         what, is_data = _FIELDS.get((owner, field), ("name", _is_name))
         if not is_data(text):
@@ -60,7 +60,7 @@ def _is_name(text: str) -> bool:
 
 
 def _is_label(text: str) -> bool:
-    """A module's path may hold any key of a ModuleDict. FX would write it between double quotes."""
+    """Whether FX can write it between double quotes. A module's path may hold any key of a ModuleDict."""
     return text.isprintable() and not {'"', "\\"} & set(text)
 
 
@@ -81,7 +81,7 @@ def _is_operator(text: str) -> bool:
 
 
 def _is_formula(text: str) -> bool:
-    """SymPy parses with eval, and so does any of its functions that is given a string."""
+    """Whether it is only arithmetic. SymPy parses with eval, as does any of its functions that is given a string."""
     try:
         return text.isascii() and text.isprintable() and _is_arithmetic(ast.parse(text, mode="eval").body)
     except SyntaxError:

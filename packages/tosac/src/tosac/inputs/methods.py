@@ -68,7 +68,7 @@ def _spelled(prefix: str, *names: str | None) -> list[str]:
 
 
 def _family(family: str, model: Model, shapes: Mapping[str, list[Shape]], channels_last: bool) -> list[MethodSpec]:
-    """The first shapes of all inputs go together, then the second ones."""
+    """A model's method for each size. The first shapes of all inputs go together, then the second ones."""
     several = {name: each for name, each in shapes.items() if len(each) > 1}
     if len(counts := set(map(len, several.values()))) > 1:
         listed = ", ".join(f"{len(each)} for {name}" for name, each in several.items())

@@ -59,7 +59,7 @@ def open_methods(
 
 
 def _holds_methods(model: Mapping[object, object]) -> bool:
-    """As opposed to the weights of a state_dict or a checkpoint."""
+    """Whether the dictionary holds methods, and not the weights of a state_dict or a checkpoint."""
     return bool(model) and not any(isinstance(value, torch.Tensor | Mapping) for value in model.values())
 
 

@@ -90,7 +90,7 @@ def as_items(data: Iterable[object], purpose: str) -> Iterator[object]:
 
 
 def saved_samples(content: object, signature: Signature) -> Sequence[object]:
-    """A saved list holds samples, unless it is one array for each input, perhaps followed by labels."""
+    """The samples in a file. A list holds several, unless it is one array for each input, perhaps with labels."""
     if not isinstance(content, list | tuple):
         return [content]
     if not content or not isinstance(content[0], ARRAYS):

@@ -101,7 +101,7 @@ class Signature:
         return [found[wanted] for wanted in self.inputs]
 
     def _namesakes(self, names: Sequence[str]) -> dict[Input, str]:
-        """A program's inputs are mostly named in lower case, so the case counts only where it tells names apart."""
+        """The name that each input has among these. Letter case counts only where it tells names apart."""
         found: dict[Input, str] = {}
         for spelled in (str, str.lower):
             for wanted in (each for each in self.inputs if each not in found):

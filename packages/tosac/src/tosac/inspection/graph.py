@@ -40,7 +40,7 @@ class GraphInspection(Inspection):
 
 
 def inspect_graph(data: bytes | memoryview, spec: TosaSpecification | None = None) -> GraphInspection:
-    """A file names no specification. Without one, the findings are what no specification allows."""
+    """Describes a TOSA file. Without a specification, the findings are what no specification allows."""
     graph = read_graph(data)
     bodies = graph.nested()
     operators = [operator for body in bodies for operator in body.operators]

@@ -32,7 +32,7 @@ class Inspection(ABC):
 
 
 def _printable(line: str) -> str:
-    """Names come from the file, and must not steer the terminal or forge a line."""
+    """The line with control characters escaped, so that a name in a file cannot steer the terminal or forge a line."""
     return line if line.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 

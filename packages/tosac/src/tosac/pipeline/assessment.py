@@ -30,7 +30,10 @@ _NO_DATA = Finding(
 
 @dataclass(frozen=True)
 class Assessment:
-    """`findings` are those that more bits cannot mend. What the measurement says of the outputs is not among them."""
+    """A method's measurement, and the reasons to distrust it.
+
+    `findings` are those that more bits cannot mend. What the measurement says of the outputs is not among them.
+    """
 
     subject: Subject
     measurement: Measurement
@@ -48,7 +51,7 @@ def assess(
     measured: Measurement | None = None,
     mismatch: Finding | None = None,
 ) -> Assessment:
-    """`program` is the canonical float program that `subject` was made from. It may have been `measured` already."""
+    """Measures `subject` against its float `program`, unless it was `measured` already, and checks the export."""
     quantized, findings, notes = subject.quantized, check_weights(model.exported), list[str]()
     if quantized and subject.prepared:
         has_scales = is_prequantized(model.exported)

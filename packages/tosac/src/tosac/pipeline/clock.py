@@ -15,6 +15,8 @@ from tosac.progress import Progress
 
 @dataclass
 class Clock:
+    """Times the stages of a compilation, shows them as progress, and dumps the graph after each pass."""
+
     display: Progress
     dump_folder: Path | None
     timings: dict[str, float] = field(default_factory=dict)
@@ -26,7 +28,7 @@ class Clock:
         self.display.stage(self.label + text)
 
     def for_method(self, name: str | None) -> "Clock":
-        """One that names the method in its progress, and dumps to a folder of that name. The timings are shared."""
+        """A clock that names the method in its progress, and dumps to a folder of that name. Timings are shared."""
         if name is None:
             return self
         folder = self.dump_folder and self.dump_folder / quote(name, safe="").replace(".", "%2E")

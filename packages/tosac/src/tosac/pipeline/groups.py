@@ -77,7 +77,7 @@ class Group:
         return first.options.fallback or first.target.has_float
 
     def trial(self, assessments: Mapping[str, Assessment]) -> Trial:
-        """On the calls that were measured, or on an affordable part of them that has the worst."""
+        """A trial of other numbers on the measured calls, or on an affordable part of them that has the worst."""
         methods = {name: each.prepared for name, each in self.members.items() if each.prepared}
         sources = {name: each.program for name, each in self.members.items()}
         if self._takes_turns:
@@ -89,7 +89,7 @@ class Group:
         return Trial(methods, sources, [(name, sample.inputs) for sample in samples], self.settle, held_out)
 
     def _calibration_calls(self) -> Iterator[MethodCall]:
-        """Each member's samples come through its own stream, which has converted them."""
+        """The calls to calibrate on, in order. Each comes through its member's stream, which has converted it."""
         streams = {
             name: iter(each.data.for_calibrating(self.clock.display.advance)) for name, each in self.members.items()
         }
@@ -132,7 +132,7 @@ def compare_with_eager(
     evaluation: Stream | Calls | None,
     clock: Clock,
 ) -> None:
-    """All methods take part, since their modules may share more than the programs know of."""
+    """Checks all methods in turn against their modules, which may share more than the programs know of."""
     if len(methods) < 2:
         return
     calls = next((data for data in (calibration, evaluation) if isinstance(data, Calls)), None)

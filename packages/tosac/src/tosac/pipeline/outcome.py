@@ -73,7 +73,7 @@ class Outcome:
         return self.source.convention
 
     def __getstate__(self) -> dict[str, object]:
-        """Without the float model and its measurement, which only a report is made from, and without anyone's data."""
+        """A copy has nobody's data, and lacks the float model and its measurement, which only make the report."""
         dropped = {"source": None, "layer_errors": None, "measurement": None, "samples": list[list[Tensor]]()}
         return {**vars(self), "convention": self.convention, **dropped}
 

@@ -15,6 +15,8 @@ from tosac.options import IO_TYPES, Options
 
 @dataclass(frozen=True)
 class _Port:
+    """An input or an output of one method, with the names that an option may call it by."""
+
     id: MethodPort
     family: str
     spellings: list[str] = field(compare=False)
@@ -108,7 +110,7 @@ class PortChoices:
             self._pixels[port.id] = normalization
 
     def _across_sizes(self) -> Iterable[set[MethodPort]]:
-        """An integer port has one scale in all its sizes, so that callers need not know which one runs."""
+        """Ties each integer port to itself in its other sizes, so that callers need not know which one runs."""
         found: dict[tuple[str, str, str], set[MethodPort]] = {}
         for port in self._ports:
             io = self._types.get(port.id, self._default)

@@ -45,7 +45,7 @@ def prepare(
     progress: Progress,
     store: IO[bytes],
 ) -> Project:
-    """`store` is an empty file for the samples."""
+    """Canonicalizes and calibrates the methods for the search. `store` is an empty file for the samples."""
     has_ranges = calibration is not None or any(is_prequantized(method.model.exported) for method in methods)
     config, clock = _quantization(target, options, has_ranges), Clock(progress, options.dump_passes)
     labels = {method: method.name if len(methods) > 1 else None for method in methods}

@@ -18,7 +18,7 @@ from tosac.targets import Target
 
 
 class Project:
-    """What the search works on. `settle` makes the methods agree on the encodings of what passes between them."""
+    """The calibrated methods that the search works on. `settle` makes them agree on the encodings between them."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Project:
         self._last_link: tuple[Hashable, Program] | None = None
 
     def quantize(self, widenings: Sequence[Refinement], weight_levels: Sequence[float]) -> None:
-        """Later lowerings and measurements have these demands and steps for each method."""
+        """Sets each method's demands and weight steps, for later lowerings and measurements."""
         quantized = []
         for method, widening, level in zip(self.methods, widenings, weight_levels, strict=True):
             if method.prepared and method.prepared.config:
@@ -51,7 +51,7 @@ class Project:
             self._settle()
 
     def link(self, methods: Sequence[CompiledParts], overlap_io: bool) -> Program:
-        """One program. A method that is taken out from among others becomes its `forward`."""
+        """Links the methods into one program. A method that is taken out from among others becomes its `forward`."""
         is_taken_out = len(methods) == 1 < len(self.methods)
         return self._linked({FORWARD if is_taken_out else each.name: each for each in methods}, overlap_io)
 
@@ -75,7 +75,7 @@ class Project:
         return dict(pair for group in self.groups for pair in group.assessments(subjects))
 
     def _linked(self, methods: Mapping[str, CompiledParts], overlap_io: bool) -> Program:
-        """The program that gave the delegates' inputs is usually the final one too."""
+        """Links, and keeps the last result: the program that gave the delegates' inputs is usually the final one."""
         key = (
             overlap_io,
             *((name, each.for_host, *(p.payload.data for p in each.partitions)) for name, each in methods.items()),

@@ -37,7 +37,7 @@ _EXACT_DB = 200.0
 
 
 def build_report(outcomes: Sequence[Outcome], target: Target, options: Options) -> Report:
-    """With several methods, each list holds the entries of all of them, which say whose they are."""
+    """Makes the report. With several methods, each list has the entries of all, which say whose they are."""
     proofs = [p.is_verified for o in outcomes for p in o.partitions if target.backend_of(p.payload.backend).needs_proof]
     program, partitions = outcomes[0].program, [partition for each in outcomes for partition in each.partitions]
     estimates = [partition.estimate for partition in partitions if partition.estimate]
@@ -177,12 +177,12 @@ def _delegate(partition: Partition) -> Delegate:
 
 
 def _decibels(sqnr: float | None) -> float | None:
-    """JSON has no infinity, which is what an exact result scores."""
+    """The figure as JSON can hold it, which has no infinity for an exact result."""
     return None if sqnr is None or math.isnan(sqnr) else round(max(-_EXACT_DB, min(float(sqnr), _EXACT_DB)), 2)
 
 
 def _stored_weights(program: Program, target: Target) -> int:
-    """Equal payloads are stored once, and so is the named data."""
+    """The bytes of weights in the file. Equal payloads are stored once, and so is the named data."""
     delegates, named = (each for plan in program.execution_plan for each in plan.delegates), program.named_blobs()
     payloads = {(each.id, bytes(program.delegate_data(each))) for each in delegates}
     return sum(map(len, named.values())) + sum(target.backend_of(id).weight_bytes(data, named) for id, data in payloads)

@@ -25,6 +25,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class PlacedLayer(Layer):
+    """An operator with the place where it runs, and its cycles."""
+
     delegate: int | None  # None is the CPU
     reason: str
     cycles: int
@@ -32,12 +34,16 @@ class PlacedLayer(Layer):
 
 @dataclass(frozen=True)
 class WiderLayer(Layer):
+    """An operator that has more bits than the precision, and why."""
+
     width: str  # what it has beyond the precision that was asked for, such as "16-bit operands"
     reason: str
 
 
 @dataclass(frozen=True)
 class ScoredLayer(Layer):
+    """An operator with the accuracy of its result, and the error that it adds."""
+
     bits: int
     sqnr_db: float | None
     added_db: float | None = None
@@ -45,6 +51,8 @@ class ScoredLayer(Layer):
 
 @dataclass(frozen=True)
 class SaturatedLayer(Layer):
+    """An operator or an input whose values go beyond their calibrated range."""
+
     input: str | None  # the input's name, if the values are an input's
     saturated: int
     count: int
@@ -71,6 +79,8 @@ class Match:
 
 @dataclass(frozen=True)
 class ScoredOutput:
+    """The accuracy of one output: as a whole, by sample and by part."""
+
     name: str
     sqnr_db: float | None
     typical_db: float | None
@@ -83,6 +93,8 @@ class ScoredOutput:
 
 @dataclass(frozen=True)
 class Delegate:
+    """One delegate's back end, size and cycles."""
+
     backend: str
     size: int
     tosa_operators: int
@@ -122,6 +134,8 @@ class Memory:
 
 @dataclass(frozen=True)
 class Method:
+    """One method's ports, costs and accuracy."""
+
     name: str
     inputs: list[Port]
     outputs: list[Port]
@@ -148,6 +162,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Arena:
+    """An area of memory, with the tensors that lie in it over time."""
+
     name: str
     size: int
     steps: int

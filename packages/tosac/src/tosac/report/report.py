@@ -14,14 +14,14 @@ FORMAT_VERSION = 1
 
 
 class Report(Content):
-    """Prints as a table. Its fields are the keys of the JSON report, which docs/report.md describes."""
+    """What became of a model. It prints as a table, and its fields are the JSON keys of docs/report.md."""
 
     def to_dict(self) -> dict[str, object]:
         content = asdict(self) | {"layer_errors": [asdict(layer) for layer in self.layer_errors]}
         return {"format_version": FORMAT_VERSION, **json.loads(json.dumps(content))}
 
     def to_html(self) -> str:
-        """One page that loads nothing from elsewhere."""
+        """The report as one HTML page that loads nothing from elsewhere."""
         return render_page(self)
 
     def to_text(self, rows: int | None = 5) -> str:

@@ -37,7 +37,7 @@ def decibels(sqnr: float | None) -> str:
 
 
 def printable(text: str) -> str:
-    """Names come from the user's model, and must not control the terminal."""
+    """The text without control characters, so that a name in the user's model cannot steer the terminal."""
     return "".join(c if c.isprintable() else " " for c in text)
 
 

@@ -62,6 +62,6 @@ class InterpretedDelegate:
 
 
 def _fits(array: Array, port: Value) -> bool:
-    """A device copies raw bytes, and TOSA's integers have no sign, so uint8 stands for int8."""
+    """Whether the port takes the array. A device copies raw bytes, so uint8 stands for TOSA's int8."""
     signed = np.dtype(f"i{array.itemsize}") if array.dtype.kind == "u" else array.dtype
     return signed == port.dtype.numpy and array.size == math.prod(port.shape)

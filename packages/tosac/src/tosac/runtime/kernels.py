@@ -90,7 +90,7 @@ def _dequantize(x: torch.Tensor, scale: float, zero: int, low: int, high: int, *
 
 
 def _cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """PyTorch leaves it to the CPU what becomes of a float that no integer holds. This does as a Cortex-M does."""
+    """Casts as a Cortex-M does. PyTorch leaves it to the CPU what becomes of a float that no integer holds."""
     if not x.is_floating_point() or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
         return x.to(dtype)
     wide = torch.int64 if dtype == torch.int64 else torch.int32
@@ -102,7 +102,7 @@ def _cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def _write_rows(
     x: torch.Tensor, indices: list[torch.Tensor | None], rows: torch.Tensor, accumulate: bool
 ) -> list[torch.Tensor]:
-    """Unlike torch's, ExecuTorch's kernel takes one index, and no negative positions."""
+    """Writes rows in place. Unlike torch's, ExecuTorch's kernel takes one index, and no negative positions."""
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if accumulate or len(given) != 1:
         raise ValueError("aten::index_put_ takes one index, and does not accumulate")

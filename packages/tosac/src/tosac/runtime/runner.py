@@ -111,7 +111,7 @@ def host_runners(program: exir_schema.Program, graphs: Mapping[str, Graphs]) -> 
 def payload_runners(
     program: exir_schema.Program, graphs: Mapping[str, Sequence[tosa_spec.Graph]], backends: Sequence[Backend]
 ) -> dict[str, HostRunner]:
-    """Likewise, but each delegate's payload is executed by its back end. Of its graph, only the ports are used."""
+    """Runners whose delegates are executed from their payloads, by their back ends. The graphs give only the ports."""
     loaders, named_data = {backend.delegate: backend.load for backend in backends}, program.named_blobs()
     with _reported("This program cannot run on the host"):
         delegates = {

@@ -32,7 +32,7 @@ class Attempt:
     unfitted: "Attempt | None" = field(default=None, repr=False)
 
     def fitted(self, choices: Choices) -> "Attempt":
-        """Within the room that those choices give, or as near as its back ends get."""
+        """The attempt fitted into the room that those choices give, or as near as its back ends get."""
         if (room := choices.room) is None:
             return self
         each = zip(self.parts, self.compiled.partitions, self.samples, strict=True)

@@ -42,7 +42,7 @@ class Build:
 
     @property
     def sram(self) -> int:
-        """The delegates share their memory, so it is as large as any of them needs it."""
+        """The SRAM of the delegates. They share it, so it is the most that any of them needs."""
         return max((each.sram for each in self.estimates), default=0)
 
     @property
@@ -55,7 +55,7 @@ class Build:
 
     @cached_property
     def footprint(self) -> Footprint:
-        """Raises `TosacError` if the runtime cannot run the program."""
+        """The RAM that its firmware needs. Raises `TosacError` if the runtime cannot run the program."""
         runtime, overlap_io = self.builder.project.options.runtime, self.candidate.overlap_io
         with translated():
             return footprint(self.program, runtime, overlap_io, self.scratch, self.fast_scratch)

@@ -45,7 +45,7 @@ class Candidate:
         return tuple(each.numbers for each in self.methods)
 
     def changed(self, change: Callable[[Choices], Choices], only: Collection[int] | None = None) -> "Candidate":
-        """With that change in every method, or `only` in those at these places."""
+        """The candidate with that change in every method, or `only` in those at these places."""
         methods = (change(each) if only is None or place in only else each for place, each in enumerate(self.methods))
         return replace(self, methods=tuple(methods))
 
@@ -57,7 +57,7 @@ class Candidate:
         return replace(self.unfitted(), is_proven=False)
 
     def at_level(self, level: float, only: Collection[int] | None = None) -> "Candidate":
-        """With those steps for the weights. Coarse steps only save flash if the weights are compressed."""
+        """The candidate with those steps for the weights, which are compressed so that coarse steps save flash."""
 
         def coarser(each: Choices) -> Choices:
             budget, room = (

@@ -59,7 +59,7 @@ class _Search:
         return outcomes_of(best, assessments)
 
     def _tuned(self, best: Build) -> Build:
-        """Only the first call has time to spend."""
+        """The build with tuned forms, if they are better. Only the first call has time to spend."""
         if not (self._may_tune and best.estimates):
             return best
         self._may_tune, candidate = False, with_tuned_forms(best, self._limits)

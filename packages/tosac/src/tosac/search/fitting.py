@@ -13,7 +13,7 @@ _MOVES = (fit_delegates, leaner_forms, tile_conversions, tile_scores, coarser_we
 
 
 def fitted(builder: Builder, start: Candidate, limits: Limits) -> Build:
-    """Inputs and outputs come to share memory only if nothing else meets the limit on RAM."""
+    """The build nearest to the limits. Inputs and outputs share memory only if nothing else meets that on RAM."""
     start = with_plausible_weights(builder, start, limits)
     best = _after_moves(builder.build(start), limits)
     is_short = limits.ram and best.ram > limits.ram and not start.overlap_io

@@ -44,7 +44,7 @@ def widenings(plain: Build, limits: Limits) -> Iterator[Widened]:
 
 
 def with_demands(start: Candidate, names: Sequence[str], found: Iterable[Widened]) -> Candidate:
-    """`names` are those of the candidate's methods."""
+    """The candidate with the widenings that were found. `names` are those of its methods."""
     changes = {name: change for each in found for name, change in each.widening.changes.items()}
     methods = (
         replace(each, numbers=each.numbers._replace(widening=changes.get(name, each.numbers.widening)))
@@ -54,7 +54,7 @@ def with_demands(start: Candidate, names: Sequence[str], found: Iterable[Widened
 
 
 def coarsened(build: Build, limits: Limits) -> Build:
-    """With the coarsest weights that hold the floor. A trial has only some data, so the rest may send it back."""
+    """The build with the coarsest weights that hold the floor. Data that the trial lacked may send it back."""
     project, floor = build.builder.project, limits.sqnr_db
     aims = {group: floor + _margin_db(group) for group in project.groups if build.sqnr_db(group.members) >= floor}
     while aims:
@@ -106,7 +106,7 @@ def _for_decoding_db(group: Group, floor: float) -> float:
 
 
 def _is_doubtful(group: Group, build: Build, floor: float) -> bool:
-    """Half the margin will do for a program that no search has picked for being lucky on its samples."""
+    """Whether to search for more accuracy. Half the margin will do for a program that no search picked for its luck."""
     scores = [build.assessments[name].measurement.score for name in group.members]
     is_quantized = any(build.assessments[name].subject.quantized for name in group.members)
     margin = max(_margin_db(group) / 2, _for_decoding_db(group, floor))

@@ -36,7 +36,7 @@ def fit_delegates(best: Build, limits: Limits) -> Build:
 
 
 def leaner_forms(best: Build, limits: Limits) -> Build:
-    """Forms that can be cascaded; and for flash also compressed weights, and then the schedules with least memory."""
+    """Tries forms that can be cascaded; for flash also compressed weights, and then the schedules with least memory."""
     if limits.ram_excess(best):
         alone = [best.part([method.name]) for method in best.compiled]
         large = [place for place, own in enumerate(alone) if limits.ram_excess(own) or own.scratch == best.scratch]
@@ -49,7 +49,7 @@ def leaner_forms(best: Build, limits: Limits) -> Build:
 
 
 def tile_conversions(best: Build, limits: Limits) -> Build:
-    """A conversion of an input or an output holds that tensor twice, which may be what sets the peak."""
+    """Tiles the conversions of inputs and outputs. Each holds its tensor twice, which may be what sets the peak."""
     for place, method in _untiled(best) if limits.prefers_size else ():
         if sram := sram_without_conversions(method.partitions):
             tiled = _within(best, sram, None, [place])
@@ -58,7 +58,7 @@ def tile_conversions(best: Build, limits: Limits) -> Build:
 
 
 def tile_scores(best: Build, limits: Limits) -> Build:
-    """Scores that are enlarged only to be ranked need never be whole, and tiling them costs few cycles."""
+    """Tiles scores that are enlarged only to be ranked. They need never be whole, and it costs few cycles."""
     for place, method in _untiled(best):
         whole = best.part([method.name])
         if _enlarged_scores(method) < max(_LEAST_SCORES, whole.scratch * _LEAST_SHARE):

@@ -96,7 +96,7 @@ def _peak(method: CompiledParts) -> str:
 
 
 def _constants(method: CompiledParts) -> Iterator[tuple[Origin | str, int]]:
-    """The size of each, with an operator that reads it."""
+    """The size of each constant, with an operator that reads it."""
     origins = method.origins
     for partition in method.partitions:
         readers = {value: operator.location for operator in partition.graph.operators for value in operator.inputs}

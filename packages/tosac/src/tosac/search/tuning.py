@@ -19,7 +19,7 @@ _Choice: TypeAlias = tuple[str, str]
 
 
 def with_tuned_forms(build: Build, limits: Limits) -> Candidate:
-    """The methods take equal turns on one clock. Each may also use what those before it have left."""
+    """The candidate with the fastest forms found. Methods take equal turns on one clock, and pass on what is left."""
     start, best = time.monotonic(), build.builder.build(build.candidate.unfitted())
     for place in range(len(best.attempts)):
         best = _Tuner(best, place, limits, start + limits.seconds * (place + 1) / len(best.attempts)).best()
@@ -38,7 +38,7 @@ class _Tuner:
         self._known_cycles: dict[_Outline, int | None] = {}
 
     def best(self) -> Build:
-        """Only the whole program's estimate counts, since a small graph knows nothing of cascades or memory."""
+        """The fastest build found, by the whole program's estimate: a small graph knows no cascades or memory."""
         self._best.builder.adopt(self._best.candidate.numbers)
         for choices in self._promising():
             self._try(replace(self._strategy, exceptions=self._strategy.exceptions | choices))
@@ -76,7 +76,7 @@ class _Tuner:
         return [frozenset[_Choice]().union(*groups), *groups] if len(groups) > 1 else groups
 
     def _open_choices(self, prepared: PreparedProgram) -> Iterator[_Choice]:
-        """Those that change what a node is lowered to."""
+        """The choices that change what a node is lowered to."""
         usual = _outlines(self._default.compiled.lowered, prepared.device)
         for field, value in asdict(self._plain).items():
             if not self._has_time(2):
@@ -85,7 +85,7 @@ class _Tuner:
             yield from ((node, field) for node in usual if other.get(node, usual[node]) != usual[node])
 
     def _cycles(self, graph: Graph | None) -> int | None:
-        """Layers of the same shapes are priced once, whatever their weights."""
+        """A small graph's estimate. Layers of the same shapes are priced once, whatever their weights."""
         if graph is None:
             return None
         if (outline := _outline(graph.operators)) not in self._known_cycles:

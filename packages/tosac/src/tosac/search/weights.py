@@ -24,7 +24,7 @@ def with_plausible_weights(builder: Builder, start: Candidate, limits: Limits) -
 
 
 def coarser_weights(best: Build, limits: Limits) -> Build:
-    """Wider values, tiling and repairs change the size, so a finished program can miss what its probe met."""
+    """Coarsens the weights until the build fits the flash. Wider values, tiles and repairs add to its probe's size."""
     builder, aim = best.builder, limits.flash or 0
     while limits.adapts_weights and (excess := limits.flash_excess(best)):
         level = best.candidate.methods[0].numbers.weight_level
@@ -37,7 +37,7 @@ def coarser_weights(best: Build, limits: Limits) -> Build:
 
 
 def _level_for(builder: Builder, start: Candidate, limit: int) -> float:
-    """Each probe is compiled, and shows what the estimate leaves out: commands, tables and what methods share."""
+    """The finest level that fits. Compiled probes show what estimates omit: commands, tables and what methods share."""
     steps = [method.weight_steps() for method in builder.project.methods]
     top = max(each.top for each in steps)
     levels = [top * i / _LEVELS for i in range(_LEVELS)] + [top]
