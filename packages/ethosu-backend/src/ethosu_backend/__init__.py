@@ -2,8 +2,6 @@
 
 from ethosu_backend.backend import EthosUBackend, U55FileBackend
 from ethosu_backend.npus import CONFIGURATIONS, NPUS, Npu
-from ethosu_backend.rewrites.alternatives import Alternative, alternatives
 from ethosu_backend.rewrites.faults import VELA_FAULTS, VelaFault
 
-__all__ = ["CONFIGURATIONS", "NPUS", "EthosUBackend", "Npu", "U55FileBackend"]
-__all__ += ["VELA_FAULTS", "Alternative", "VelaFault", "alternatives"]
+__all__ = ["CONFIGURATIONS", "NPUS", "VELA_FAULTS", "EthosUBackend", "Npu", "U55FileBackend", "VelaFault"]

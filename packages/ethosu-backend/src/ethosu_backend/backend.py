@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from ethosu_backend.admission import accepted_spec, admit
 from ethosu_backend.choices import choose
 from ethosu_backend.compiler import VelaCompiler
 from ethosu_backend.fitting import Fitter
@@ -74,8 +75,15 @@ class EthosUBackend(Backend):
         machine = Machine(self.device, rewrite=partial(avoid_faults, npu=self.name, exactly=True))
         return replace(machine, fuses_widening=is_fused_on_u55) if self.device.spec.is_U55_subset else machine
 
+    @cached_property
+    def accepted_spec(self) -> TosaSpecification:
+        return accepted_spec(self.device)
+
     def check(self) -> None:
         _ = self.config
+
+    def admit(self, graph: Graph) -> None:
+        admit(graph, self.device)
 
     def rewrite(self, graph: Graph, exact: bool = True) -> None:
         _prepare_for_vela(graph, self.name, self.device, exact)

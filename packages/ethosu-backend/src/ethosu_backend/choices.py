@@ -7,7 +7,7 @@ from tosa_opt import BackendError
 
 
 def choose(what: str, typed: str, names: Collection[str]) -> str:
-    """The name in its own letter case."""
+    """The one of `names` that was typed, in any letter case. Raises `BackendError` with the nearest if none was."""
     wanted = typed.strip().lower()
     nearest = max(names, key=lambda name: difflib.SequenceMatcher(None, name.lower(), wanted).ratio())
     if nearest.lower() != wanted:

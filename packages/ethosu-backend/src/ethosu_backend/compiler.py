@@ -35,7 +35,7 @@ class VelaCompiler:
     budget: Budget
 
     def translated(self, graph: Graph) -> Partition:
-        """Repaired, if Vela refuses the graph as it is."""
+        """The compiled graph, repaired if Vela refuses it as it is."""
         try:
             return self.as_it_is(graph)
         except BackendRejected as error:
@@ -65,7 +65,7 @@ class VelaCompiler:
 
     def _repaired(self, graph: Graph, samples: Sequence[Sample], reason: str, repairs: tuple[Repair, ...]) -> Partition:
         for _ in range(_MOST_REPAIRS):
-            graph, changed, made = repair(graph, samples, self._judge, reason)
+            graph, changed, made = repair(graph, samples, self._judge, reason, self.budget.exact)
             name_after_locations(graph)
             repairs += (made,)
             if not isinstance(result := self._tried(graph, samples), str):

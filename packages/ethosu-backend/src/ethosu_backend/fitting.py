@@ -33,7 +33,7 @@ class Fitter:
         self._room, self._has_cache = compiler.budget, compiler.config.has_fast_scratch
 
     def best(self) -> Partition:
-        """The fastest that fits, or else the smallest."""
+        """The fastest partition that fits, or else the smallest."""
         best = self._improved(self._original, self._rescheduled())
         is_slow = _estimate(best).cycles > _SLOW * _estimate(self._original).cycles
         best = self._improved(best, self._tiled(), even_if_it_fits=is_slow)

@@ -15,7 +15,7 @@ _ALIGNMENT = 16
 
 
 def pack_blocks(blocks: Mapping[str, bytes], keys: Collection[str] = ()) -> bytes:
-    """The data of the blocks in `keys` is a key of the program's named data."""
+    """Joins the blocks into a payload. The data of those in `keys` is a key of the program's named data."""
     return b"".join(
         part
         for name, data in blocks.items()

@@ -10,8 +10,10 @@ _SHORTEST_WINDOW = 8
 _MOST_SUSPECTS = 10
 
 
-def repair(graph: Graph, samples: Sequence[Sample], judge: Judge, reason: str) -> tuple[Graph, Operator, Repair]:
-    """For a graph that `judge` has found wrong: one that is right up to and including the operator that it changed.
+def repair(
+    graph: Graph, samples: Sequence[Sample], judge: Judge, reason: str, exact: bool
+) -> tuple[Graph, Operator, Repair]:
+    """Rewrites one operator of a graph that `judge` has found wrong, so that it is right up to and including that.
 
     Alternatives are tried on the end of the wrong run alone, since Vela compiles a few operators in milliseconds.
     Raises `BackendRejected` if none helps.
@@ -26,7 +28,7 @@ def repair(graph: Graph, samples: Sequence[Sample], judge: Judge, reason: str) -
     # The end alone can meet a fault that the whole run does not, and then no alternative would seem to help.
     trials += [(suspect, 0) for suspect, _ in trials if start and suspect >= known_good]
     for suspect, earliest in trials:
-        for alternative in alternatives(operator := graph.operators[suspect]):
+        for alternative in alternatives(operator := graph.operators[suspect], exact):
             for first in dict.fromkeys((earliest, 0)):
                 part, inputs = wrong.between(first, end)
                 changed = alternative.applied(part, suspect - first)

@@ -28,10 +28,10 @@ class VelaConfig:
     scratch_memory: str
     arena_limit: int
     system: str
-    """The first of the two texts that Vela's native compiler takes."""
+    """The text that describes the system to Vela's native compiler."""
 
     def options(self, budget: Budget) -> str:
-        """The second. Vela takes one limit on memory, for whichever scratch lies in SRAM."""
+        """The text of the native compiler's options. It takes one limit, for whichever scratch lies in SRAM."""
         limit = budget.fast_scratch if self.has_fast_scratch else budget.scratch
         # Vela's command line passes these values by default; its native compiler has other defaults.
         return (
@@ -61,7 +61,7 @@ class _Ini(configparser.ConfigParser):
 
 
 def read_config(npu: str, ini: Path | None, system_config: str | None, memory_mode: str | None) -> VelaConfig:
-    """By default, from Vela's own file, and with the sections that ExecuTorch's firmware examples are built for."""
+    """Reads an ini file: by default Vela's own, and the sections that ExecuTorch's firmware examples are built for."""
     path = ini or _STOCK_INI
     try:
         return _configure(path.read_text(encoding="utf-8-sig"), npu, system_config, memory_mode)

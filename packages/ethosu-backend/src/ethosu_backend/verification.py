@@ -1,4 +1,4 @@
-"""Whether one of Vela's payloads computes its graph."""
+"""Runs one of Vela's payloads on the simulator, and compares it with its graph."""
 
 import itertools
 import math
@@ -31,7 +31,7 @@ def payload_fault(graph: Graph, payload: bytes, fast_scratch: int, samples: Sequ
 
 
 def port_mismatch(graph: Graph, payload: bytes) -> str | None:
-    """The runtime binds tensors by position, and Vela can drop a port without a word."""
+    """How the payload's ports differ from the graph's. The runtime binds by position, and Vela can drop one."""
     ports = Payload.read(payload)
     for side, values, theirs in ("input", graph.inputs, ports.inputs), ("output", graph.outputs, ports.outputs):
         if len(values) != len(theirs):

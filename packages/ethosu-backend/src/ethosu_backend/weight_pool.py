@@ -15,7 +15,7 @@ _LEAST_GAIN, _LEAST_SHARE = 32 * 1024, 1 / 20
 
 
 def pool_weights(payloads: Sequence[Payload]) -> SharedConstants:
-    """The payloads stay as they are if too little would be gained."""
+    """Moves the payloads' constants into named data. They stay as they are if too little would be gained."""
     found: dict[bytes, tuple[dict[str, memoryview], Relocation]] = {}
     for data in dict.fromkeys(payload.data for payload in payloads if payload.backend == DELEGATE):
         blocks = dict(read_blocks(data))

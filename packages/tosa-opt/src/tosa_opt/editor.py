@@ -26,14 +26,14 @@ class Editor:
         return [operator for operator in self.graph.operators if operator.op in ops]
 
     def readers(self, value: Value) -> list[Operator]:
-        """Once for each operand that it is."""
+        """The operators that read the value, each once for every operand that it is."""
         return self._readers.setdefault(value, [])
 
     def is_output(self, value: Value) -> bool:
         return value in self.graph.outputs
 
     def add(self, op: Op, *inputs: Value, out: DType | None = None, **attrs: object) -> Value:
-        """For use inside the edits below. An operator on constants alone is computed at once."""
+        """Adds an operator, inside one of the edits below. One on constants alone is computed at once."""
         if all(value.data is not None for value in inputs):
             folded = Graph()
             folded.outputs = [folded.add(op, *inputs, out=out, name="", location="", **attrs)]
@@ -74,7 +74,7 @@ class Editor:
         new.name, old.name = old.name, ""
 
     def replace(self, operator: Operator, build: Callable[[], Value]) -> None:
-        """`build` must end in a new operator."""
+        """Puts what `build` adds in the operator's place. It must end in a new operator."""
         self.edit_output(operator, lambda _: build())
         for value in operator.inputs:
             self.readers(value).remove(operator)

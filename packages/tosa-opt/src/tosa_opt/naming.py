@@ -10,7 +10,10 @@ _NAME = re.compile(r"[^.]*\.\d+")
 
 
 def name_after_locations(graph: Graph) -> None:
-    """A layer is named after its last tensor, so what is fused into an operator takes that operator's location."""
+    """Renames every result in place.
+
+    A layer is named after its last tensor, so what is fused into an operator takes that operator's location.
+    """
     numbers = itertools.count()
     for body in graph.nested():
         users, owners = body.users(), dict[Value, str]()

@@ -12,7 +12,7 @@ from tosa_spec import Device, DType, Graph, Op, Operator, Value
 
 
 def fold_padding(graph: Graph, device: Device) -> None:
-    """In place, and with the same bits. It leaves the bodies of branches and loops alone."""
+    """Folds pads and slices into the windows after them, in place and with the same bits. It skips nested graphs."""
     if not any(o.op in PADDED and maker_of(o.inputs[0]) in (Op.PAD, Op.SLICE) for o in graph.operators):
         return
     editor = Editor(graph)

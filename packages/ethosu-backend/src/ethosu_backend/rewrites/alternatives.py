@@ -23,6 +23,7 @@ _LAST_FORMS: dict[str, _Edit] = {
     "with a multiplier lowered in its last place": forms.lower_one_multiplier,
     "with its bias apart": forms.add_bias_apart,
 }
+_INEXACT = (forms.shift_operand_first, forms.lower_one_multiplier)
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,11 @@ class Alternative:
         return copy
 
 
-def alternatives(operator: Operator) -> Iterator[Alternative]:
-    """Other forms of an operator, then barriers to fusion around it. The cheapest come first."""
+def alternatives(operator: Operator, exact: bool) -> Iterator[Alternative]:
+    """Other forms of an operator, then barriers to fusion around it. The cheapest come first.
+
+    `exact` leaves out those that can change a result's last bit.
+    """
     operands = [index for index, value in enumerate(operator.inputs) if value.data is None]
     edits = dict(_FORMS)
     for kind, before, after in (
@@ -53,7 +57,7 @@ def alternatives(operator: Operator) -> Iterator[Alternative]:
         edits[f"with a {kind} after it"] = after
     edits["with a copy for the graph's output"] = forms.copy_for_output
     edits["between copies"] = forms.between_copies
-    return (Alternative(*item) for item in (edits | _LAST_FORMS).items())
+    return (Alternative(name, edit) for name, edit in (edits | _LAST_FORMS).items() if not (exact and edit in _INEXACT))
 
 
 def _copied(graph: Graph) -> Graph:

@@ -15,8 +15,9 @@ _SMALLEST = ("ethos-u55-32", "ethos-u55-64")
 
 @dataclass(frozen=True)
 class VelaFault:
-    """`npus` are the beginnings of Vela's names for the configurations that it strikes.
+    """A known way in which Vela miscompiles a graph, with its workaround.
 
+    `npus` are the beginnings of Vela's names for the configurations that it strikes.
     One with no workaround depends on where Vela puts the tensors, and is left to verification and repair.
     """
 
@@ -26,7 +27,7 @@ class VelaFault:
     avoid: Workaround | None
 
     def strikes(self, npu: str) -> bool:
-        """`npu` is a configuration such as `ethos-u55-128`, or the beginning of several."""
+        """Whether it occurs on `npu`: a configuration such as `ethos-u55-128`, or the beginning of several."""
         return any(npu.startswith(name) or name.startswith(npu) for name in self.npus)
 
     def example(self) -> Graph:
@@ -271,7 +272,7 @@ _INEXACT = ("mul_double_rounding", "weight_cache_bias")
 
 
 def avoid_faults(graph: Graph, npu: str, exactly: bool = False) -> None:
-    """`exactly` leaves out the workarounds that can change a result's last bit."""
+    """Applies that NPU's workarounds in place. `exactly` leaves out those that can change a result's last bit."""
     faults = [fault for fault in VELA_FAULTS if fault.strikes(npu) and not (exactly and fault.name in _INEXACT)]
     for body in graph.nested():
         editor = Editor(body)

@@ -370,7 +370,9 @@ def keep_transposed_outputs(editor: Editor) -> None:
             forms.copy_for_output(editor, output.producer)
 
 
-def tell_convolutions_apart(editor: Editor) -> None:
+def tell_convolutions_apart(editor: Editor, exactly: bool = False) -> None:
+    """`exactly` keeps every bit, at the price of an ADD for each bias."""
+
     def scales_of(convolution: Operator) -> Hashable:
         rescale = output_rescale(editor, convolution)
         scales = [np.asarray(value.data, np.float64) for value in rescale.inputs[1:3]] if rescale else [1.0, 0.0]
@@ -386,5 +388,8 @@ def tell_convolutions_apart(editor: Editor) -> None:
             weights, bias = (np.asarray(value.data) for value in convolution.inputs[1:3])
             seen = biases.setdefault(weights.tobytes(), {})
             turn = seen.setdefault(bias.astype(np.int64).tobytes(), len(seen))
-            if turn and not forms.lower_one_multiplier(editor, convolution, turn - 1):
+            if turn and not exactly and not forms.lower_one_multiplier(editor, convolution, turn - 1):
+                forms.add_bias_apart(editor, convolution)
+        for convolution in group if exactly else ():
+            if len(biases[np.asarray(convolution.inputs[1].data).tobytes()]) > 1:
                 forms.add_bias_apart(editor, convolution)

@@ -1,4 +1,4 @@
-"""What every back end does."""
+"""The base class of back ends, with the steps from a graph to a proven payload."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import TypeAlias
 from tosa_opt.backends.bisection import Bisection
 from tosa_opt.backends.comparison import Executor, difference
 from tosa_opt.backends.errors import BackendError, BackendRejected
+from tosa_opt.backends.intake import checked_sample, stand_in_sample, tidied
 from tosa_opt.backends.results import (
     DIGEST_KEY,
     NO_LIMITS,
@@ -23,7 +24,7 @@ from tosa_opt.duplicates import merge_duplicates
 from tosa_opt.layout import LayoutCosts, assign_layouts
 from tosa_opt.naming import name_after_locations
 from tosa_opt.padding import fold_padding
-from tosa_spec import Device, Graph, Interpreter, Operator, verify
+from tosa_spec import Device, Graph, Interpreter, Operator, TosaSpecification, verify
 
 Bytes: TypeAlias = bytes | memoryview
 
@@ -40,6 +41,7 @@ class Backend(ABC):
     """The name under which the runtime knows its executor."""
     device: Device
     layout_costs: LayoutCosts | None = None
+    """What each layout costs on the device. Without it, the layouts that move the fewest bytes are chosen."""
     needs_proof: bool = True
     """False if the payload is the graph itself, or if the host cannot execute it."""
     compresses_weights: bool = False
@@ -49,8 +51,13 @@ class Backend(ABC):
 
     @property
     def system(self) -> System | None:
-        """None if it estimates no costs. Raises `BackendError` if it is wrongly configured."""
+        """The hardware that its estimates are for, if it makes any. Raises `BackendError` if wrongly configured."""
         return None
+
+    @property
+    def accepted_spec(self) -> TosaSpecification:
+        """What its compiler takes. That may be more than the device's, which is what lowerings write for it."""
+        return self.device.spec
 
     def check(self) -> None:  # noqa: B027 (most have nothing to check)
         """Raises `BackendError` now, rather than at the first graph, if a tool or a setting is missing."""
@@ -61,11 +68,19 @@ class Backend(ABC):
         The graph stays as it is. Raises `BackendRejected` if no such payload is found.
         """
         self.check()
-        partition = self.translate(self.optimize(graph), budget)
-        partition = self.fit(self.prove(partition, sample) if self.needs_proof else partition, sample, budget)
+        self.admit(own := tidied(graph))
+        sample = stand_in_sample(own) if sample is None else checked_sample(own, sample)
+        budget = replace(budget, exact=True)
+        partition = self.translate(self.optimize(own), budget)
+        if self.needs_proof and not (partition := self.prove(partition, sample)).is_verified:
+            raise BackendError("The graph has no result for made-up inputs, so it cannot be verified. Give a sample.")
+        partition = self.fit(partition, sample, budget)
         if wrong := difference(graph, Interpreter(partition.graph), samples_for(graph, sample)):
             raise BackendRejected(f"The only form of the graph that {self.name} can compile {wrong}")
         return partition
+
+    def admit(self, graph: Graph) -> None:  # noqa: B027 (most take any graph as far as `translate`)
+        """Adapts a valid graph from another compiler in place, before `optimize`. Raises `BackendRejected`."""
 
     def optimize(self, graph: Graph, exact: bool = True) -> Graph:
         """A new graph in the form that suits the device. Unless it must be `exact`, a result's last bit may change."""
@@ -80,7 +95,7 @@ class Backend(ABC):
         return graph
 
     def rewrite(self, graph: Graph, exact: bool = True) -> None:  # noqa: B027 (most have no rewrites)
-        """The back end's own rewrites, in place."""
+        """Applies the back end's own rewrites, in place."""
 
     @abstractmethod
     def emit(self, graph: Graph, budget: Budget = NO_LIMITS) -> Partition:
@@ -121,13 +136,13 @@ class Backend(ABC):
         return 0
 
     def payload(self, tosa: bytes, data: bytes, copies_inputs: bool = False) -> Payload:
-        """One that names the TOSA file that it was compiled from, so that the host can find the graph to run."""
+        """Wraps `data` in a payload that names its TOSA file, so that the host can find the graph to run."""
         specs = {"tosa_spec": str(self.device.spec).encode(), "target": self.name.encode()}
         return Payload(self.delegate, data, specs | {DIGEST_KEY: tosa_digest(tosa)}, copies_inputs)
 
     def require_valid(self, graph: Graph) -> None:
-        """Raises `BackendRejected` at the first operator that the device's specification does not allow."""
-        if violations := verify(graph, self.device.spec):
+        """Raises `BackendRejected` at the first operator that `accepted_spec` does not allow."""
+        if violations := verify(graph, self.accepted_spec):
             raise BackendRejected(str(violations[0]), violations[0].operator)
 
     def _fault(self, partition: Partition, samples: Sequence[Sample]) -> str | None:

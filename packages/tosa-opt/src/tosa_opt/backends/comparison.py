@@ -1,4 +1,4 @@
-"""Whether something computes a graph."""
+"""Compares what an executor computes with what the TOSA interpreter does."""
 
 from collections.abc import Sequence
 from typing import Protocol

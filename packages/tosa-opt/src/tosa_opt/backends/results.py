@@ -1,4 +1,4 @@
-"""What a back end is asked for, and what it answers."""
+"""The values that back ends take and return: budgets, estimates, payloads and partitions."""
 
 import hashlib
 from collections.abc import Mapping
@@ -22,6 +22,8 @@ class Budget:
     """Or "size", for the least working memory."""
     fast_weights: bool = True
     """Whether weights may be stored uncompressed, where the device then reads them faster."""
+    exact: bool = field(default=False, kw_only=True)
+    """Whether a repair must keep every bit. Otherwise it may change a result's last one."""
 
 
 NO_LIMITS = Budget()
@@ -128,7 +130,7 @@ class Partition:
     payload: Payload
     estimate: Estimate | None = None
     budget: Budget = NO_LIMITS
-    """The one that it was compiled under."""
+    """The budget that it was compiled under."""
     repairs: tuple[Repair, ...] = ()
     tiled: tuple[TiledStage, ...] = ()
     is_verified: bool = False

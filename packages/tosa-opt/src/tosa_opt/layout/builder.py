@@ -13,7 +13,7 @@ from tosa_spec import DType, Graph, Op, Operator, RoundingMode, Value
 
 
 class LayoutBuilder:
-    """New operators take `location`."""
+    """Adds operators, reshapes and transposes to the graph that is being laid out. They take `location`."""
 
     def __init__(self, old: Graph, costs: LayoutCosts | None) -> None:
         self.graph = Graph([Value(value.name, value.shape, value.dtype) for value in old.inputs])
@@ -79,7 +79,7 @@ class LayoutBuilder:
         return value
 
     def swap_for_matmul(self, value: Value, shape: Shape) -> Value:
-        """`value`, of `shape`, with its last two axes swapped in a way that Vela's own transpose cancels."""
+        """`value`, of `shape`, with its last two axes swapped so that a back end's own transpose of it cancels."""
         image, result = (1, *shape), (shape[0], shape[2], shape[1])
         if value.data is not None:
             return self.graph.const(value.data.reshape(shape).transpose(0, 2, 1), value.dtype)
@@ -98,7 +98,7 @@ class LayoutBuilder:
         return self.add(Op.TRANSPOSE, self._pinned(value, shape), perms=perms)
 
     def _pinned(self, value: Value, shape: Shape) -> Value:
-        """A reshape that Vela leaves before the next transpose. It would move one that only adds unit axes."""
+        """A reshape that stays before the next transpose. A back end may move one that only adds unit axes."""
         if value.shape != shape and _squeezed(value.shape) == _squeezed(shape):
             value = self.reshape(value, (prod(shape),))
         return self.reshape(value, shape)

@@ -78,7 +78,7 @@ class Description:
         return cost * _FUSED_SHARE if self.fusing_shape(buffer, source, target) else cost
 
     def fusing_shape(self, buffer: Buffer, source: Layout, target: Layout) -> Shape | None:
-        """A shape for the producer's result, in which the NPU would transpose it for nothing as it is written."""
+        """A shape for the producer's result, in which the device would transpose it for nothing as it is written."""
         run, steps = self.runs.get(buffer.producer), source.steps_to(target)
         if self._costs is None or not self._costs.device.has_native_transpose:
             return None

@@ -15,7 +15,7 @@ from tosa_opt.layout.storage import Storage, Use
 from tosa_opt.layout.windows import emit_turned, turned
 from tosa_spec import DType, Graph, Op, Operator, Value
 
-# A reshape can cost a fusion and the NPU's own tensor format, so a shape is left only for a much better one.
+# A reshape can cost a fusion and a device's own tensor format, so a shape is left only for a much better one.
 _RESHAPE_GAIN = 2.5
 
 
@@ -176,7 +176,7 @@ class Emitter:
     def _read(self, source: Source, layout: Layout, shape: Shape) -> Value:
         value, rescale = self._get(source, layout, shape), source.rescale
         if rescale and value in self._storage.shared:
-            # Vela still fuses a rescale across a reshape, and here it spares a copy.
+            # A back end can still fuse a rescale across a reshape, and here it spares a copy.
             return self._builder.reshape(self._unary(rescale, value), shape)
         value = self._builder.reshape(value, shape)
         return self._unary(rescale, value) if rescale else value

@@ -27,7 +27,7 @@ class Held(NamedTuple):
 
 
 class Factor(NamedTuple):
-    """What is known of an operand."""
+    """One operand of a MATMUL, with what decides the cost of changing its layout."""
 
     operand: Operand
     private: bool  # an operator produces it, for this use alone
@@ -58,7 +58,7 @@ class Variant(NamedTuple):
 
 
 def variants_of(costs: LayoutCosts | None, matmul: Operator, factors: Sequence[Factor]) -> dict[Option, Variant]:
-    """The first is the MATMUL as it is written."""
+    """The variants that this MATMUL can take. The first is the MATMUL as it is written."""
     shapes = [value.shape for value in (*matmul.inputs[:2], *matmul.outputs)]
     variants: dict[Option, Variant] = {}
     for swapped in (False, True):
@@ -78,7 +78,7 @@ def _arrangements(
     shape, depth = second.operand.shape, matmul.inputs[0].shape[2]
     batch, rows, columns = Variant(swapped, 1, (plain,) * 3).part_shape(2, matmul.outputs[0].shape)
     cost = costs.matmul(batch, rows, columns, depth)
-    # Vela transposes the second operand. That is free if it undoes a transpose of a tensor with no other use.
+    # The second operand is taken to be read transposed. That is free if it undoes a transpose with no other use.
     transpose = costs.transpose((batch, depth, columns), (0, 2, 1), matmul.inputs[0].dtype.numpy.itemsize)
     yield 1, plain, plain, plain, cost + transpose
     yield 1, plain, undone, plain, cost + (0 if second.private else transpose)
@@ -102,7 +102,7 @@ def emit_matmul(
     operands: Sequence[Value],
     finish: Callable[[Value], Value],
 ) -> Value:
-    """`operands` are in the variant's layouts. `finish` applies the activations."""
+    """Builds the variant from `operands`, which are in its layouts. `finish` applies the activations."""
     order = (1, 0) if variant.swapped else (0, 1)
     shapes = [value.shape for value in (*matmul.inputs[:2], *matmul.outputs)]
     results = []
@@ -120,7 +120,7 @@ def emit_matmul(
         results.append(finish(builder.copy(matmul, inputs + zero_points, [variant.part_shape(2, shapes[2])])[0]))
     if variant.heads == 1:
         return results[0]
-    # An operator writes straight into a concatenation of its own rank, and Vela gives a rescaled MATMUL rank 4.
+    # An operator writes straight into a concatenation of its own rank, and a rescaled MATMUL runs at rank 4.
     axis, last = variant.head_axis(2, shapes[2]), results[0].producer
     if last and last.op in (Op.CLAMP, Op.TABLE):
         return builder.add(Op.CONCAT, *results, axis=axis - 1)

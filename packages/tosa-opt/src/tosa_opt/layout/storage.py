@@ -15,7 +15,10 @@ class Use(NamedTuple):
 
 
 class Storage:
-    """`shape_for` gives the shape in which a use would read a value, if that value had the given one."""
+    """Keeps each buffer's values by layout, and transposes for a reader whose layout is not there yet.
+
+    `shape_for` gives the shape in which a use would read a value, if that value had the given one.
+    """
 
     def __init__(
         self, builder: LayoutBuilder, options: Mapping[Node, Option], shape_for: Callable[[Use, Shape], Shape]
@@ -50,7 +53,7 @@ class Storage:
         return copies[wanted]
 
     def _settled(self, value: Value, uses: list[Use], transposes: list[Layout]) -> Value:
-        """Vela copies a value to reshape it, if it has another reader. So reshape it first, for most of them."""
+        """Reshaping a value that has another reader can cost a copy. So reshape it first, for most of them."""
         if len(uses) + len(transposes) < 2:
             return value
         builder = self._builder

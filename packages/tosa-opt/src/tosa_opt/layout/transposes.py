@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def plan_transpose(costs: LayoutCosts | None, layout: Layout, itemsize: int, numeric: bool = True) -> Plan:
-    """`numeric` says that a convolution accepts the element type."""
+    """The cheapest steps to that layout. `numeric` says that a convolution accepts the element type."""
     if layout.is_identity:
         return Plan(0, ())
     size = prod(layout.shape) * itemsize
@@ -107,7 +107,7 @@ def _moves(layout: Layout) -> Iterator[tuple[int, Permute]]:
 
 
 def _shuffles(costs: LayoutCosts, layout: Layout) -> Iterator[Shuffle]:
-    """A transpose wastes the NPU where an axis is short. A convolution can take several short lines at once."""
+    """A transpose wastes a wide device where an axis is short. A convolution can take several short lines at once."""
     shape, axes = layout
     if axes[0] == 0 and (depth := prod(shape[1:])) <= _MAX_SHUFFLED_CHANNELS:
         yield Shuffle(_image(shape[0], depth), 1, Layout.of(shape[1:], [axis - 1 for axis in axes[1:]]))

@@ -1,6 +1,6 @@
 """Convolutions and pools on the transposed image.
 
-The NPU computes columns in pairs, so a narrow image of odd width wastes much of it. Spectrograms often are such.
+A device that computes columns in pairs wastes much on a narrow image of odd width. Spectrograms often are such.
 """
 
 from math import prod
@@ -36,7 +36,7 @@ def gains_by_turning(operator: Operator) -> bool:
 
 
 def window_options(device: Device, window: Operator) -> list[Option]:
-    """The first is the operator as it is written."""
+    """The layouts in which the operator can run. The first is the one that it is written in."""
     x, result = window.inputs[0].shape, window.outputs[0].shape
     batch, height, width, channels = result
     # Twice the least that a result costs, since the 1x1 convolution after it takes the same shape.

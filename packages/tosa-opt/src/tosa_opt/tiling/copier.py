@@ -8,7 +8,7 @@ from tosa_spec import Graph, Op, Operator, Value
 
 
 class Copier:
-    """Constants are shared with the original, which is never changed."""
+    """Builds a copy of a scheduled graph. Constants are shared with the original, which is never changed."""
 
     def __init__(self, original: Graph) -> None:
         self._original, self.graph = original, Graph()
@@ -34,7 +34,7 @@ class Copier:
         return values[step.result]
 
     def reshaped(self, x: Value, shape: tuple[int, ...], location: str) -> Value:
-        """One RESHAPE serves all stripes. Vela copies the whole value for each, if it has other readers."""
+        """One RESHAPE serves all stripes. A back end may copy the whole value for each, if it has other readers."""
         if x.data is not None:
             return self.graph.const(x.data.reshape(shape), x.dtype)
         if shape != x.shape and (x, shape) not in self._views:

@@ -16,7 +16,7 @@ _LONGEST_REPEAT = 16
 
 
 def detours(schedule: Schedule, stuck: int, budget: int) -> Iterator[Schedule]:
-    """For graphs with the same bits, which differ near the step at that position."""
+    """The schedules of other graphs with the same bits, which differ near the step at that position."""
     ahead = range(stuck, min(stuck + _HORIZON, len(schedule.steps)))
     for first, second in islice(_pairs(schedule, ahead, budget), _MOST_OF_A_KIND):
         yield _joined(schedule, first, second)

@@ -72,7 +72,10 @@ class _Option(NamedTuple):
 
 
 class Planner:
-    """With `cascades`, it leaves plain chains of layers to the back end, which needs no halo for them."""
+    """Searches for the cheapest stages that bring a schedule within a budget.
+
+    With `cascades`, it leaves plain chains of layers to the back end, which needs no halo for them.
+    """
 
     def __init__(self, schedule: Schedule, budget: int, cascades: bool, corrections: Corrections) -> None:
         self._schedule, self._budget, steps = schedule, budget, schedule.steps
@@ -87,7 +90,7 @@ class Planner:
         """By the number of steps that it covers."""
 
     def plan(self) -> Plan:
-        """The cheapest that is complete, or else the one that gets furthest."""
+        """The cheapest plan that is complete, or else the one that gets furthest."""
         schedule, best, count = self._schedule, self._best, len(self._schedule.steps)
         furthest, last_excess, least_held = 0, -_LONGEST_STAGE, 0
         for last in range(count):

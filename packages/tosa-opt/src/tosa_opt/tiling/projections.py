@@ -25,7 +25,7 @@ class _Part:
 
 
 def with_sliced_layers(schedule: Schedule, budget: int) -> Graph | None:
-    """None unless such a layer is held where the budget is exceeded, and its slices would hold less."""
+    """A new graph with such layers sliced. None unless one is held over the budget, and its slices hold less."""
     graph, users = schedule.graph, schedule.graph.users()
     layers: dict[Operator, list[_Part]] = {}
     for part in filter(None, map(_part_ending_in, graph.operators)):

@@ -34,7 +34,7 @@ class Cut(NamedTuple):
         return math.prod(self.extents(value)) // self.repeats
 
     def shape(self, value: Value, rows: int) -> tuple[int, ...]:
-        """That of so many rows of the value."""
+        """The shape of so many rows of the value."""
         ones = [1] * (self.width - 1)
         return (*value.shape[: self.axis], *ones, rows * self.repeats, *value.shape[self.axes.stop :])
 
@@ -65,7 +65,7 @@ class Reach(NamedTuple):
 
 
 def reaches(operator: Operator, cut: Cut) -> dict[int, Reach] | None:
-    """By the operand's position. Other operands are read whole. None if the operator cannot be cut that way."""
+    """The reach into each operand, by position; others are read whole. None if the operator cannot be cut so."""
     op, axis, same = operator.op, cut.axis, {0: Reach(cut)}
     if op in _POINTWISE:
         return _pointwise(operator, cut)

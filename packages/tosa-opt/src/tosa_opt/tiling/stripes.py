@@ -17,7 +17,7 @@ from tosa_spec import Graph, Op, Operator, Value
 
 @dataclass(frozen=True)
 class Stage:
-    """The last step's result is cut along `axis`. Whatever the steps read from other steps is there whole."""
+    """A run of steps whose last result is cut along `axis`. What they read from other steps is there whole."""
 
     steps: tuple[Step, ...]
     axis: int
@@ -29,7 +29,7 @@ class Stage:
 
 
 def in_stripes(schedule: Schedule, stages: Sequence[Stage]) -> Graph:
-    """A new graph with the same bits."""
+    """A new graph with the same bits, which computes each of the stages in stripes."""
     copier, ending = Copier(schedule.graph), {stage.steps[-1]: stage for stage in stages}
     for step in schedule.steps:
         copier.copy(step.operators)
@@ -46,7 +46,7 @@ def in_stripes(schedule: Schedule, stages: Sequence[Stage]) -> Graph:
 
 
 def _operators(stage: Stage) -> list[Operator]:
-    """A view of a whole value stays whole. Vela folds a slice into its reader only if no reshape is between."""
+    """A view of a whole value stays whole. A reshape between a slice and its reader can keep them from fusing."""
     results, operators = {step.result for step in stage.steps}, dict[Operator, None]()
     for step in stage.steps:
         for operator in step.operators:
@@ -87,7 +87,7 @@ class Stripe:
         """At least those rows of the operator's result, and which they are."""
         op, axis, result, attrs = operator.op, cut.axis, operator.outputs[0], dict(operator.attrs)
         if op is Op.RESCALE and (resize := operator.inputs[0].producer) is not None and resize.op is Op.RESIZE:
-            _, rows = self._slabs.get((operator.inputs[0], cut), (None, rows))  # the NPU cannot slice the sums
+            _, rows = self._slabs.get((operator.inputs[0], cut), (None, rows))  # a device may never store the sums
         read = {position: reach.rows(rows, operator.inputs[position]) for position, reach in operands.items()}
         inputs = [
             self._rows_of(x, operands[position].cut, read[position]) if position in read else self._whole(x)
@@ -122,7 +122,7 @@ class Stripe:
         return slab, rows
 
     def _whole(self, value: Value) -> Value:
-        """Each stripe widens an operand by itself, since Vela fuses a RESCALE only into a sole reader."""
+        """Each stripe widens an operand by itself, since a RESCALE is fused only into a sole reader."""
         producer = value.producer
         if producer is None or not is_wide(value) or not (is_view(producer) or producer.op is Op.RESCALE):
             return self._copier.copy_of(value)

@@ -14,7 +14,7 @@ from tosa_spec import Graph, Value
 
 _MOST_DETOURS = 16
 _MANY_TILES = 24
-# A back end's time can grow faster than the number of operations: thousands take Vela a minute.
+# A back end's time can grow faster than the number of operations: thousands can take a minute.
 _MOST_OPERATIONS = 12_000
 _MOST_OPERATIONS_OF_SMALLEST = 2_500
 _PRECISION = 1.02
