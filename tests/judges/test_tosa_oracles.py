@@ -4,13 +4,13 @@ from itertools import combinations
 
 import pytest
 from executorch.backends.arm.tosa import specification as theirs
+from random_tosa import FORMS, RandomTosa
 
 from ethosu_backend import EthosUBackend
 from ethosu_backend.vela import run_vela
 from ethosu_backend.verification import payload_fault
 from tosa_opt import NO_LIMITS, BackendRejected, samples_for
 from tosa_spec import DType, Interpreter, Op, TosaError, TosaSpecification, parse_graph, verify, write_graph
-from tosac_tests.random_tosa import FORMS, RandomTosa
 
 U55 = TosaSpecification.create_from_string("TOSA-1.0+INT+int16+int4+doubleround+var+u55")
 
@@ -49,8 +49,8 @@ def is_compiled_right(graph, samples):
 )
 def test_the_u55_subset_is_what_vela_compiles_right(op, form):
     """A refused operator can be right by luck, such as a CAST of small values, but not for all seeds."""
-    refused = []
-    for seed in range(6 if op.name.endswith("D") else 3):
+    refused, compared, wanted = [], 0, 6 if op.name.endswith("D") else 3
+    for seed in range(100):
         graph = (random := RandomTosa(seed)).operator(op, form)
         if form.output is DType.INT48:
             factors = graph.const([2**14], DType.INT16), graph.const([30], DType.INT8)
@@ -61,11 +61,14 @@ def test_the_u55_subset_is_what_vela_compiles_right(op, form):
         try:
             Interpreter(graph, checked=True).run(random.arrays)
         except TosaError:
-            continue
+            continue  # TOSA defines no result for this data
         if verify(graph, U55):
             refused.append(is_compiled_right(graph, [random.arrays]))
         else:
             assert is_compiled_right(graph, [random.arrays]), seed
+        if (compared := compared + 1) == wanted:
+            break
+    assert compared == wanted
     assert not (refused and all(refused))
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from random_tosa import EVERYTHING, FORMS, RandomTosa
 
 from tosa_spec import DType, Interpreter, Op, UnpredictableError, parse_graph, verify, write_graph
-from tosac_tests.random_tosa import EVERYTHING, FORMS, RandomTosa
 from tosac_tests.reference_model import ReferenceUnpredictable, run_reference
 
 INTEGER_FORMS = [(op, form) for op, form in FORMS if not any(t.is_float for t in (*form.inputs, form.output))]

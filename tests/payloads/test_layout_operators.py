@@ -4,12 +4,12 @@ import random
 
 import numpy as np
 import pytest
+from random_tosa import EVERYTHING, FORMS, RandomTosa
 
 from ethosu_backend import NPUS
 from ethosu_backend.layout_costs import VelaCosts
 from tosa_opt.layout import assign_layouts
 from tosa_spec import DType, Graph, Interpreter, Op, UnpredictableError, verify
-from tosac_tests.random_tosa import EVERYTHING, FORMS, RandomTosa
 
 
 def movable(value):

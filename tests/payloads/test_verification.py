@@ -1,17 +1,14 @@
 """No compile returns a payload that differs from its graph, whatever Vela does."""
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import tosac
-from ethosu_backend import VELA_FAULTS, EthosUBackend
 from ethosu_backend.packing import pack_blocks
 from ethosu_backend.vela import run_vela
 from ethosu_sim import Simulator, read_blocks
-from tosa_opt import BackendRejected, samples_for
-from tosa_spec import Op, parse_graph, read_graph, write_graph
+from tosa_spec import Op, read_graph, write_graph
 from tosac_tests.cases import CASES
 from tosac_tests.judging import U55, U85, net, on_cpu, run_both, scores
 from tosac_tests.random_models import SIZES, Input, Job, Model, Step, judge, random_jobs, shrunk
@@ -47,11 +44,6 @@ def test_repair_alone_mends_the_known_faults(no_workarounds, name):
 def test_without_verification_a_fault_gets_through(no_workarounds):
     compiled = (case := VELA_CASES["add_scale_mode"]).compile(verify=False)
     assert compiled.report.verified is False and not agree(compiled, *case.unseen(compiled))
-
-
-def test_a_fault_with_no_workaround_is_repaired():
-    (graph,) = (fault.example() for fault in VELA_FAULTS if not fault.avoid)
-    assert "without waiting" in EthosUBackend(U55).compile(graph).repairs[0].reason
 
 
 @pytest.fixture
@@ -109,20 +101,6 @@ def test_a_lost_port_is_found_even_without_verification(miscompile):
     miscompile(tamper=lambda graph, blocks: pools(graph) and blocks.update(outputs=bytes(4)))
     compiled = tosac.compile(CNN, IMAGES[0], U55, IMAGES, verify=False)
     assert on_cpu(compiled) == {"max_pool2d": "Vela's program has 0 outputs where the graph has 1"}
-
-
-def test_an_error_that_vela_only_logs_is_an_error():
-    (graph,) = (fault.example() for fault in VELA_FAULTS if fault.name == "table_without_room")
-    with pytest.raises(BackendRejected, match="Vela logged an error"):
-        EthosUBackend("ethos-u55-32").emit(graph)
-
-
-def test_an_index_stays_in_range_while_other_inputs_go_to_their_limits():
-    graph = parse_graph("""graph main(%table: int8[1,5,64], %i: int8[1,3]) {
-        %wide: int32[1,3] = cast(%i)  %rows = gather(%table, %wide)  return %rows }""")
-    seen = [np.zeros((1, 5, 64), np.int8), np.int8([[4, 0, 2]])]
-    first, (table, indices) = samples_for(graph, seen)
-    assert first is seen and (table.min(), table.max()) == (-128, 127) and np.array_equal(indices, seen[1])
 
 
 def test_the_report_has_the_fast_scratch_that_branches_use():

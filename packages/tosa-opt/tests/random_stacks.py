@@ -2,13 +2,18 @@
 
 import math
 import random
+from typing import NamedTuple
 
 import numpy as np
 
 from tosa_spec import DType, Graph, Op, ResizeMode, Value
-from tosac_tests.random_npu_graphs import Case
 
 I8, I32 = DType.INT8, DType.INT32
+
+
+class Case(NamedTuple):
+    graph: Graph
+    arrays: list[np.ndarray]
 
 
 def random_stack(seed: int, length: int = 5) -> Case:

@@ -1,9 +1,9 @@
 """Random valid graphs survive bytes and text."""
 
 import pytest
+from random_tosa import EVERYTHING, RandomTosa
 
 from tosa_spec import Interpreter, UnpredictableError, format_graph, parse_graph, read_graph, verify, write_graph
-from tosac_tests.random_tosa import EVERYTHING, RandomTosa
 
 
 def outcome(graph, arrays):
