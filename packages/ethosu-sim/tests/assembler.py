@@ -171,14 +171,34 @@ def uncompressed(weights):
     return int(bits[::-1], 2).to_bytes(len(bits) // 8, "little")
 
 
-def dense_layer(npu, x, y, weights, bias, multiplier, shift):
+def bytewise(*parts):
+    """A standard weight stream in which all but the first weight of each part are whole bytes."""
+
+    def header(count):
+        return 6 | count - 1 << 3 | 7 << 18 | 1 << 22 | 6 << 33
+
+    stream = b""
+    for part in parts:
+        first, *rest = (abs(weight) << 1 | (weight < 0) for weight in part.tolist())
+        stream += (header(1) | first << 36 | header(len(rest)) << 44).to_bytes(10, "little") + bytes(rest)
+    return stream + b"\xff" * (-len(stream) % 16)
+
+
+def in_stream_order(weights):
     """32 inputs and 8 outputs. The array takes all outputs' weights for 8 inputs at a time."""
-    program = Assembler(npu)
-    stream = uncompressed(weights.reshape(8, 4, 8).swapaxes(0, 1).ravel())
-    records = b"".join(
+    return weights.reshape(8, 4, 8).swapaxes(0, 1).ravel()
+
+
+def scale_records(bias, multiplier, shift):
+    return b"".join(
         int(b).to_bytes(5, "little", signed=True) + struct.pack("<IB", m, s)
         for b, m, s in zip(bias, multiplier, shift, strict=True)
     )
+
+
+def dense_layer(npu, x, y, weights, bias, multiplier, shift):
+    program = Assembler(npu)
+    stream, records = uncompressed(in_stream_order(weights)), scale_records(bias, multiplier, shift)
     program.set(WEIGHT_REGION=WEIGHTS, WEIGHT0_BASE=program.constant(stream), WEIGHT0_LENGTH=len(stream))
     program.set(SCALE_REGION=WEIGHTS, SCALE0_BASE=program.constant(records), SCALE0_LENGTH=len(records))
     return program.window(x).output(y, scale=None).set(OFM_BLK_DEPTH_M1=7).emit("CONV")

@@ -91,6 +91,9 @@ class Checker:
             self._shadow[self._tables][...] = 0xFF
             accesses.writes.append(self._tables)
         self._require_finished(accesses, self._dmas)
+        if not self._chain:
+            self.wait(for_dmas=False, most=_KERNELS_IN_FLIGHT - 1)
+        self._require_streams_finished(kernel)
         for span in kernel.writes:
             self.write(span)
 
@@ -103,6 +106,13 @@ class Checker:
         if kernel.output is None or not isinstance(kernel.output.target, Chained):
             self._require_safe_in_place(self._chain)
             self._chain = []
+
+    def _require_streams_finished(self, kernel: Kernel) -> None:
+        """BLOCKDEP holds back only the reading of feature maps. All else may be fetched once a kernel is issued."""
+        fetched = kernel.streams + ([kernel.table.span] if kernel.table else [])
+        for other in self._kernels:
+            if span := self._overlap(fetched, other.writes):
+                raise MissingWaitError(f"it reads weights or scales from {span} without waiting for the {other.name}")
 
     def _require_safe_in_place(self, chain: Sequence[Kernel]) -> None:
         """An output may replace an input only element for element."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from ethosu_sim.payload import Bytes, Payload, Port
 from ethosu_sim.program import Block, Program, Wait, located
 from ethosu_sim.stream.container import CommandStream
 from ethosu_sim.units.dma import Dma
-from ethosu_sim.units.state import State
+from ethosu_sim.units.state import DecodedStreams, State
 
 MAX_SCRATCH = 1 << 30
 DEFAULT_FAST_SCRATCH = 1 << 26
@@ -53,7 +53,7 @@ class Simulator:
             self._spans("input", self.payload.inputs),
             self._spans("output", self.payload.outputs),
         )
-        self._decoded: dict[Hashable, object] = {}
+        self._decoded = DecodedStreams()
         self._is_proven = False
 
     @property

@@ -26,7 +26,7 @@ class _Filter:
     """The largest sum of their magnitudes."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Convolution:
     """A convolution with stored weights, which may be a depthwise one."""
 
@@ -40,7 +40,8 @@ class Convolution:
         return [self.ifm]
 
     def compute(self, state: State) -> tuple[Array, int]:
-        kernel, zero = state.decode((self.form, self.ifm.source.dtype), self.streams, self._filter), self.ifm.zero_point
+        kernel = state.decode(self, (self.form, self.ifm.source.dtype), self.streams, self._filter)
+        zero = self.ifm.zero_point
         # Subtracting the zero point from the sums instead keeps the products small enough for float32 more often.
         patches = self.window.patches(self.window.padded(self.ifm.source.read(state), kernel.weights.dtype, zero, zero))
         multiply = _each_channel if self.form.order.traversal == "depthwise" else _across_channels

@@ -47,8 +47,12 @@ class Kernel:
     @property
     def reads(self) -> list[Span]:
         """All memory that it reads, but for its table."""
+        return [*(span for operand in self.operands for span in operand.source.spans), *self.streams]
+
+    @property
+    def streams(self) -> list[Span]:
+        """Its weights and its scale records."""
         return [
-            *(span for operand in self.operands for span in operand.source.spans),
             *(self.unit.streams if isinstance(self.unit, Convolution) else ()),
             *(self.output.reads if self.output else ()),
         ]

@@ -18,7 +18,7 @@ from ethosu_sim.weights.streams import RecordFormat
 _FRACTION_BITS = 7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ChannelScales:
     """A bias and a scale for each output channel, read from memory."""
 
@@ -28,7 +28,7 @@ class ChannelScales:
     early: int = 0
 
     def load(self, state: State) -> Scale:
-        return state.decode((self.form, self.rounding, self.early), self.spans, self._decode)
+        return state.decode(self, (self.form, self.rounding, self.early), self.spans, self._decode)
 
     def _decode(self, streams: Sequence[bytes]) -> Scale:
         bias, multiplier, shift = self.form.decode(streams)

@@ -64,10 +64,19 @@ class _Chunks:
     """The step after which a quotient goes on into the next slot."""
 
 
+@dataclass(frozen=True)
+class _Slice:
+    palette: Array
+    is_sparse: bool
+    indices: Array | None = None
+    """None where they have yet to be decoded from chunks."""
+
+
 class _Reader:
     def __init__(self, stream: bytes) -> None:
         padded = stream + bytes(32)
         self.length, self.position = 8 * len(stream), 0
+        self.octets = np.frombuffer(stream, np.uint8)
         self.wide: Array = np.ndarray(len(stream) + 25, "<u8", padded, strides=(1,))
         self.window = np.ndarray(len(stream) + 1, "<u4", padded, strides=(1,)).astype(np.uint32).data
         self.weights, self.zeros = list[_Chunks](), list[_Chunks]()
@@ -82,11 +91,13 @@ class _Reader:
         entries = [self.take(bits) for _ in range(size and size + 1)]
         return np.concatenate((_VALUES[entries], _VALUES[offset:]))[:512], size.bit_length() or bits
 
-    def plain_slice(self, count: int, width: int, slots: int) -> tuple[Array, Array]:
-        """No unary parts, so the remainders follow each other. Like the next two, it returns what `_Chunks` holds."""
-        starts = self.position + np.arange(0, count, slots) * width
-        self.position += count * width
-        return np.zeros(len(starts), np.uint32), starts
+    def plain_slice(self, count: int, width: int) -> Array:
+        """The indices of an uncompressed slice without zero runs. They simply follow each other."""
+        start, self.position = self.position, self.position + count * width
+        if width == 8 and start % 8 == 0:
+            return self.octets[start // 8 : self.position // 8]
+        starts = np.arange(start, self.position, width)
+        return np.asarray(np.asarray(self.window)[starts >> 3] >> (starts & 7) & (1 << width) - 1)
 
     def dense_slice(self, count: int, width: int, truncated: bool) -> tuple[Array, Array]:
         """`sparse_slice` without zero runs. Most weights pass through here, so it notes only where chunks start."""
@@ -108,7 +119,10 @@ class _Reader:
     def sparse_slice(
         self, count: int, width: int, slots: int, kind: str, runs: int, run_width: int
     ) -> tuple[Array, Array]:
-        """Chunks of weights and of zero runs take turns, so that neither gets far ahead. The latter are noted here."""
+        """Chunks of weights and of zero runs take turns, so that neither gets far ahead. The latter are noted here.
+
+        For the former, it returns what `_Chunks` holds.
+        """
         window, position = self.window, self.position
         unary, starts, runs_unary, runs_starts = (list[int]() for _ in range(4))
         run_slots, found, runs_found, pending, runs_pending = _SLOTS if run_width < 3 else 8, 0, 0, -1, -1
@@ -193,8 +207,9 @@ def decode_standard(stream: bytes, count: int) -> Array:
         slices = _find_slices(reader, count)
         indices, runs = reader.codes(reader.weights), reader.codes(reader.zeros)
         weights, position = np.zeros(count, np.int16), 0
-        for (palette, is_sparse), index in zip(slices, indices, strict=True):
-            if is_sparse:
+        for part in slices:
+            palette, index = part.palette, next(indices) if part.indices is None else part.indices
+            if part.is_sparse:
                 zeros = next(runs)
                 leading = int(zeros[0]) if len(zeros) > len(index) else 0
                 following = zeros[-len(index) :]
@@ -212,9 +227,9 @@ def decode_standard(stream: bytes, count: int) -> Array:
     return weights
 
 
-def _find_slices(reader: _Reader, most: int) -> list[tuple[Array, bool]]:
-    """Each slice's palette, and whether it has zero runs. Raises IndexError or ValueError for what makes no sense."""
-    slices: list[tuple[Array, bool]] = []
+def _find_slices(reader: _Reader, most: int) -> list[_Slice]:
+    """The slices, whose chunks it leaves with the reader. Raises IndexError or ValueError for what makes no sense."""
+    slices: list[_Slice] = []
     palette, plain_width = None, 0
     while reader.length - reader.position >= 3:
         if (run_width := reader.take(3)) == _END:
@@ -231,11 +246,12 @@ def _find_slices(reader: _Reader, most: int) -> list[tuple[Array, bool]]:
         if run_width != _NO_ZERO_RUNS:
             found = reader.sparse_slice(count, width, slots, kind, count + is_new, run_width)
         elif kind == "plain":
-            found = reader.plain_slice(count, width, slots)
+            slices.append(_Slice(palette, is_sparse=False, indices=reader.plain_slice(count, width)))
+            continue
         else:
             found = reader.dense_slice(count, width, kind == "truncated")
         reader.weights.append(_Chunks(*found, count, width, slots, continuing=2 if kind == "full" else 3))
-        slices.append((palette, run_width != _NO_ZERO_RUNS))
+        slices.append(_Slice(palette, is_sparse=run_width != _NO_ZERO_RUNS))
     if reader.position > reader.length:
         raise IndexError
     return slices
