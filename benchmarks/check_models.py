@@ -41,6 +41,8 @@ def check(name, target, precision, simulator_only):
         flags = [f"--accelerator-config={target}", "--config=Arm/vela.ini", "--output-format=raw"]
         flags += [f"--system-config={speed.system_config}", f"--memory-mode={speed.memory_mode}"]
         for partition, payload in zip(compiled.partitions, payloads, strict=True):
+            if partition.estimate.notes:  # it has weights made at run time, which Vela alone does not write
+                continue
             with contextlib.redirect_stdout(io.StringIO()):
                 assert vela_compile(partition.tosa, list(flags)).processed_bytes == payload.data, "the payloads differ"
     with checked_by_reference(compiled), torch.no_grad():

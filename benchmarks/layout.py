@@ -125,7 +125,7 @@ def transposes():
         row = f"  {name:18}"
         for target in map(EthosUBackend, ("ethos-u55-128", "ethos-u85-256")):
             forms = (write_graph(form) for form in (graph, assign_layouts(graph, target.layout_costs)))
-            plain, ours = (run_vela(f, target.config, NO_LIMITS)[1].cycles / math.prod(shape) for f in forms)
+            plain, ours = (run_vela(f, target.config, NO_LIMITS).estimate.cycles / math.prod(shape) for f in forms)
             row += f"  {target.name} {plain:5.2f} -> {ours:4.2f}"
         print(row)
 

@@ -67,7 +67,7 @@ def compiled(graph, npu, **options):
     graph, backend = read_graph(write_graph(graph)), EthosUBackend(npu)
     backend.rewrite(graph, exact=False)
     tosa = write_graph(graph)
-    return tosa, Payload.read(run_vela(tosa, backend.config, Budget(**options))[0])
+    return tosa, Payload.read(run_vela(tosa, backend.config, Budget(**options)).payload)
 
 
 @pytest.mark.parametrize("npu", NPUS)

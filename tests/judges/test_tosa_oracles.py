@@ -32,7 +32,7 @@ def test_specification_strings_mean_what_they_do_in_executorch(start):
 
 def is_compiled_right(graph, samples):
     try:
-        payload, _ = run_vela(write_graph(graph), EthosUBackend("ethos-u55-128").config, NO_LIMITS)
+        payload = run_vela(write_graph(graph), EthosUBackend("ethos-u55-128").config, NO_LIMITS).payload
     except BackendRejected:
         return False
     return payload_fault(graph, payload, 0, samples) is None

@@ -1,5 +1,7 @@
 """No compile returns a payload that differs from its graph, whatever Vela does."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -53,10 +55,10 @@ def miscompile(monkeypatch):
     def install(damage=lambda graph: None, tamper=lambda graph, blocks: None):
         def wrongly(tosa, config, budget):
             damage(graph := read_graph(tosa))
-            payload, estimate = run_vela(write_graph(graph), config, budget)
-            blocks = {name: bytes(data) for name, data in read_blocks(payload)}
+            output = run_vela(write_graph(graph), config, budget)
+            blocks = {name: bytes(data) for name, data in read_blocks(output.payload)}
             tamper(graph, blocks)
-            return pack_blocks(blocks), estimate
+            return SimpleNamespace(payload=pack_blocks(blocks), estimate=output.estimate)
 
         monkeypatch.setattr("ethosu_backend.compiler.run_vela", wrongly)
 

@@ -119,7 +119,7 @@ def count(graph, op):
 
 
 def estimate(graph, npu):
-    return run_vela(write_graph(graph), TARGETS[npu].config, NO_LIMITS)[1]
+    return run_vela(write_graph(graph), TARGETS[npu].config, NO_LIMITS).estimate
 
 
 def factors(rng, size, rank):

@@ -145,7 +145,9 @@ class PreparedProgram:
             raise ArmPassError("a quantized program must be calibrated before it is lowered")
         config = replace(self.config, widened=frozenset(widened))
         added = self._for_outliers + self.widening
-        return Plan(self.program, self.calibration, config, kernel_bits_of(self.spec), added)
+        return Plan(
+            self.program, self.calibration, config, kernel_bits_of(self.spec), added, self.device.has_runtime_weights
+        )
 
     def lower(
         self,

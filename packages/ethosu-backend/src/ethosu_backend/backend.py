@@ -13,6 +13,7 @@ from ethosu_backend.fitting import Fitter
 from ethosu_backend.layout_costs import VelaCosts
 from ethosu_backend.npus import CONFIGURATIONS, NPUS, Npu
 from ethosu_backend.packing import DELEGATE
+from ethosu_backend.products.narrowing import narrow_factors
 from ethosu_backend.rewrites.faults import avoid_faults
 from ethosu_backend.rewrites.fusion import is_fused_on_u55
 from ethosu_backend.rewrites.pools import avoid_pools
@@ -53,9 +54,12 @@ class EthosUBackend(Backend):
         system_config: str | None = None,
         memory_mode: str | None = None,
         vela_config: str | os.PathLike[str] | None = None,
+        runtime_weights: bool = True,
     ) -> None:
         self.name = choose("NPU", name, CONFIGURATIONS)
         self.device, self.macs_per_cycle = CONFIGURATIONS[self.name]
+        if not runtime_weights:
+            self.device = replace(self.device, has_runtime_weights=False)
         self.layout_costs = VelaCosts(self.device)
         self._settings = Path(vela_config) if vela_config else None, system_config, memory_mode
 
@@ -86,6 +90,8 @@ class EthosUBackend(Backend):
         admit(graph, self.device)
 
     def rewrite(self, graph: Graph, exact: bool = True) -> None:
+        if self.device.has_runtime_weights and not exact:
+            narrow_factors(graph)
         _prepare_for_vela(graph, self.name, self.device, exact)
 
     def emit(self, graph: Graph, budget: Budget = NO_LIMITS) -> Partition:
@@ -118,7 +124,7 @@ class U55FileBackend(TosaBackend):
 
     def __init__(self, spec: TosaSpecification) -> None:
         super().__init__(spec)
-        self.device = replace(NPUS["u55"], spec=spec)
+        self.device = replace(NPUS["u55"], spec=spec, has_runtime_weights=False)
 
     def rewrite(self, graph: Graph, exact: bool = True) -> None:
         _prepare_for_vela(graph, "ethos-u55", self.device, exact)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ethosu_backend.products.splicing import with_runtime_weights
 from ethosu_backend.repair import repair
 from ethosu_backend.vela import run_vela
 from ethosu_backend.vela_config import VelaConfig
@@ -56,7 +57,10 @@ class VelaCompiler:
     def as_it_is(self, graph: Graph) -> Partition:
         self.backend.require_valid(graph)
         tosa = write_graph(graph)
-        data, estimate = run_vela(tosa, self.config, self.budget)
+        output = run_vela(tosa, self.config, self.budget)
+        if self.backend.device.has_runtime_weights:
+            output = with_runtime_weights(output, graph, self.config)
+        data, estimate = output.payload, output.estimate
         estimate = _with_true_fast_scratch(data, estimate) if has_bodies(graph) else estimate
         if mismatch := port_mismatch(graph, data):
             raise BackendRejected(mismatch)

@@ -9,10 +9,12 @@ from functools import lru_cache
 from math import inf, prod, sqrt
 
 from ethosu_backend.npus import Npu
+from ethosu_backend.products.terms import LARGEST_WEIGHT
 from tosa_opt.layout import Frame, round_up
 from tosa_opt.layout.operators import COPIES, MAX_RANK, REDUCTIONS, Shape
 from tosa_spec import Op
 
+_WAITS = 1500  # between the operations of a product with weights made at run time
 _FIRST_SWAPS: dict[Shape, Shape] = {(1, 2, 0): (1, 0, 2), (2, 0, 1): (2, 1, 0)}
 
 
@@ -34,12 +36,19 @@ class VelaCosts:
         flash = 500 + channels * (10 + channels / 32)
         return pixels * round_up(channels, 16) * per_channel + flash
 
-    def matmul(self, batch: int, rows: int, columns: int, depth: int) -> float:
+    def matmul(self, batch: int, rows: int, columns: int, depth: int, zero_point: int) -> float:
         prices = self.device.prices
         if self.device.has_native_matmul:
             return batch * round_up(rows, 2) * round_up(columns, 16) * max(depth / prices.macs_per_cycle, prices.copy)
         # Each column takes two operations.
-        return batch * columns * (0.8 * round_up(rows, 2) * depth + 4 * prices.command)
+        by_columns = batch * columns * (0.8 * round_up(rows, 2) * depth + 4 * prices.command)
+        terms = -(-(LARGEST_WEIGHT + abs(zero_point)) // LARGEST_WEIGHT)
+        # The stream of at least eight columns must fit where Vela keeps one column's products.
+        if not self.device.has_runtime_weights or batch * rows * 4 * depth < 8 * terms * round_up(depth, 32) + 128:
+            return by_columns
+        per_result = max(terms * round_up(depth, 32) / prices.macs_per_cycle, prices.copy)
+        copies = terms * columns * round_up(depth, 8) * prices.weight_copy
+        return min(by_columns, batch * (max(rows, 16) * round_up(columns, 8) * per_result + copies + _WAITS))
 
     def frame(self, op: Op, proposed: Frame) -> Frame | None:
         npu, shape, axes = self.device, proposed.shapes[0], proposed.axes

@@ -21,6 +21,7 @@ class Npu(Device):
     """The multiply-accumulates per cycle of each member."""
     macs_per_core: int
     address_bits: int
+    bus_bytes: int
     system_config: str
     memory_mode: str
     """The two default sections of Vela's ini file. ExecuTorch's firmware examples are built for them."""
@@ -52,6 +53,7 @@ _U55 = Npu(
     sizes=(32, 64, 128, 256),
     macs_per_core=256,
     address_bits=32,
+    bus_bytes=8,
     system_config="Ethos_U55_High_End_Embedded",
     memory_mode="Shared_Sram",
     has_bool=False,
@@ -59,6 +61,7 @@ _U55 = Npu(
     has_bilinear_resize=False,
     has_int16_matmul=False,
     has_native_matmul=False,
+    has_runtime_weights=True,
     has_native_transpose=False,
     has_native_argmax=False,
     can_reverse_last_axis=False,
@@ -72,6 +75,7 @@ _U55 = Npu(
         sum_last_axis=0.5,
         sum_other_axis=1.6,  # Vela first transposes that axis to the end, and not always in the fastest way
         transposed_byte=0.3,
+        weight_copy=1.4,
         taps_per_transpose=512,
         command=_COMMAND,
     ),
@@ -81,6 +85,7 @@ _U65 = replace(
     name="u65",
     sizes=(256, 512),
     address_bits=40,
+    bus_bytes=16,
     system_config="Ethos_U65_High_End",
     memory_mode="Dedicated_Sram_384KB",
 )
@@ -90,6 +95,7 @@ _U85 = Npu(
     sizes=(128, 256, 512, 1024, 2048),
     macs_per_core=2048,
     address_bits=40,
+    bus_bytes=16,
     system_config="Ethos_U85_SYS_DRAM_Mid",
     memory_mode="Sram_Only",
     has_bool=True,

@@ -3,6 +3,7 @@
 import marshal
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import ethosu_backend.vela_process as vela_process
@@ -35,12 +36,43 @@ class _Reply:
     read_only_peak: int
     layers: list[dict[str, str]]
     tensors: list[dict[str, str]]
+    queue: list[dict[str, str]]
 
 
-def run_vela(tosa: bytes, config: VelaConfig, budget: Budget) -> tuple[bytes, Estimate]:
-    """The payload and its estimate, with nothing checked. Raises `BackendRejected` if Vela refuses or crashes."""
+@dataclass(frozen=True)
+class VelaOutput:
+    """A compiled graph, before it is packed."""
+
+    commands: bytes
+    weights: bytes
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    estimate: Estimate
+    layer_ends: Sequence[tuple[int, int]]
+    """In the commands' order: a layer's place in the estimate, and the offset of its stripe's last command."""
+
+    @property
+    def payload(self) -> bytes:
+        return pack_blocks(
+            {
+                "vela_bin_stream": b"",
+                "cmd_data": self.commands,
+                "weight_data": self.weights or b"\0",
+                "scratch_size": self.estimate.scratch.to_bytes(4, "little"),
+                "inputs": pack_ports(self.inputs),
+                "outputs": pack_ports(self.outputs),
+                "vela_end_stream": b"",
+            }
+        )
+
+
+def run_vela(tosa: bytes, config: VelaConfig, budget: Budget) -> VelaOutput:
+    """Nothing of it is checked. Raises `BackendRejected` if Vela refuses or crashes."""
     reply = _reply(tosa, config, budget)
-    return _payload(reply), _estimate(reply, config)
+    inputs, outputs = ([Port(*port) for port in ports] for ports in (reply.inputs, reply.outputs))
+    places = {row["id"]: place for place, row in enumerate(reply.layers)}
+    ends = [(places.get(row["scheduled_id"], -1), int(row["offset"])) for row in reply.queue]
+    return VelaOutput(reply.commands, reply.weights, inputs, outputs, _estimate(reply, config), ends)
 
 
 def _reply(tosa: bytes, config: VelaConfig, budget: Budget) -> _Reply:
@@ -61,20 +93,6 @@ def _reply(tosa: bytes, config: VelaConfig, budget: Budget) -> _Reply:
     if str(npu) != config.npu:
         raise BackendError(f"Vela compiled for {npu}, not for {config.npu}. Check the Vela configuration's sections.")
     return reply
-
-
-def _payload(reply: _Reply) -> bytes:
-    return pack_blocks(
-        {
-            "vela_bin_stream": b"",
-            "cmd_data": reply.commands,
-            "weight_data": reply.weights or b"\0",
-            "scratch_size": reply.scratch.to_bytes(4, "little"),
-            "inputs": pack_ports([Port(*port) for port in reply.inputs]),
-            "outputs": pack_ports([Port(*port) for port in reply.outputs]),
-            "vela_end_stream": b"",
-        }
-    )
 
 
 def _estimate(reply: _Reply, config: VelaConfig) -> Estimate:

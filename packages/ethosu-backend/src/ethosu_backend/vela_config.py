@@ -2,7 +2,7 @@
 
 import configparser
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import ethosu.regor
@@ -14,6 +14,7 @@ from tosa_opt import BackendError, Budget
 VELA_FOLDER = Path(ethosu.regor.__file__).parent
 _STOCK_INI = VELA_FOLDER / "config_files" / "Arm" / "vela.ini"
 _MEMORIES = {name.lower(): name for name in ("Sram", "Dram", "OnChipFlash", "OffChipFlash")}
+_ONE_MEMORY = "All_In_One_Memory"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class VelaConfig:
     weights_memory: str  # as the ini file names it, such as Sram or OffChipFlash
     scratch_memory: str
     arena_limit: int
+    weight_bytes_per_cycle: float
+    scratch_ports: tuple[str, str]
+    """Those of the scratch and of the fast scratch, such as Axi0."""
     system: str
     """The text that describes the system to Vela's native compiler."""
 
@@ -42,6 +46,12 @@ class VelaConfig:
             "cpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
             "[graph]\nsoftmax_int16_neg_exp_range=10.0\n"
         )
+
+    def all_in_memory_of_scratch(self, is_fast: bool) -> "VelaConfig":
+        """The same system with constants in that memory too. It serves estimates: no firmware would put them there."""
+        areas = "".join(f"{area}_mem_area={self.scratch_ports[is_fast]}\n" for area in ("const", "arena", "cache"))
+        system = self.system.replace(f"memory_mode_name={self.memory_mode}\n", f"memory_mode_name={_ONE_MEMORY}\n")
+        return replace(self, system=f"{system}\n[Memory_Mode.{_ONE_MEMORY}]\n{areas}", arena_limit=1 << 31)
 
     @property
     def weights_in_sram(self) -> bool:
@@ -82,10 +92,8 @@ def _configure(text: str, npu: str, system_config: str | None, memory_mode: str 
     ini.write(plain := io.StringIO(), space_around_delimiters=False)
     system_name, system = _section(ini, "System_Config", system_config or family.system_config)
     mode_name, mode = _section(ini, "Memory_Mode", memory_mode or family.memory_mode)
-    weights, arena, cache = (
-        system.get(f"{mode.get(f'{area}_mem_area', 'axi0').lower()}_port", "Sram")
-        for area in ("const", "arena", "cache")
-    )
+    ports = [mode.get(f"{area}_mem_area", "Axi0") for area in ("const", "arena", "cache")]
+    weights, arena, cache = (system.get(f"{port.lower()}_port", "Sram") for port in ports)
     # Vela's command line makes the same checks. Its native compiler leaves them out.
     if arena not in ("Sram", "Dram") or cache != "Sram" or (weights == "Sram" and arena != "Sram"):
         raise BackendError(
@@ -100,6 +108,8 @@ def _configure(text: str, npu: str, system_config: str | None, memory_mode: str 
         weights_memory=weights,
         scratch_memory=arena,
         arena_limit=int(mode.get("arena_cache_size", 1 << family.address_bits)),
+        weight_bytes_per_cycle=family.bus_bytes * float(system.get(f"{weights}_clock_scale", 1)),
+        scratch_ports=(ports[1], ports[2]),
         system=f"[architecture]\nmacs={macs // cores}\ncores={cores}\n"
         f"[vela]\nsystem_config_name={system_name}\nmemory_mode_name={mode_name}\n{plain.getvalue()}",
     )

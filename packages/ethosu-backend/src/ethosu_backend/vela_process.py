@@ -25,9 +25,9 @@ def main() -> None:
         [(tuple(tensor.shape), tensor.element_size, tensor.address, tensor.region) for tensor in tensors]
         for tensors in (model.inputs, model.outputs)
     )
-    layers, tensors = (
+    layers, tensors, queue = (
         [dict(zip(tables[name].header, row, strict=False)) for row in tables[name].data] if name in tables else []
-        for name in ("perf", "tensors")
+        for name in ("perf", "tensors", "queue")
     )
     fields = {
         "commands": model.command_stream,
@@ -42,6 +42,7 @@ def main() -> None:
         "read_only_peak": report.readOnlyPeakUsage,
         "layers": layers,
         "tensors": tensors,
+        "queue": queue,
     }
     with reply:
         marshal.dump(fields, reply)

@@ -25,7 +25,7 @@ from tosa_opt.backends.tools import check_exit, run_tool
 from tosa_opt.backends.vgf import VgfBackend
 from tosa_opt.duplicates import merge_duplicates
 from tosa_opt.layout import LayoutCosts, assign_layouts
-from tosa_opt.naming import location_behind, name_after_locations
+from tosa_opt.naming import location_behind, name_after_locations, value_behind
 from tosa_opt.padding import fold_padding
 from tosa_opt.tiling.conversions import sram_without_conversions
 from tosa_opt.tiling.schedule import Machine
@@ -37,4 +37,4 @@ __all__ += ["Backend", "BackendError", "BackendRejected", "TosaBackend", "VgfBac
 __all__ += ["NO_LIMITS", "Budget", "Estimate", "LayerEstimate", "Partition", "Repair", "System", "TensorUse"]
 __all__ += ["DIGEST_KEY", "Bytes", "Payload", "SharedConstants", "tosa_digest"]
 __all__ += ["Array", "Bisection", "Executor", "Judge", "Sample", "difference", "has_bodies", "samples_for"]
-__all__ += ["location_behind", "name_after_locations"]
+__all__ += ["location_behind", "name_after_locations", "value_behind"]

@@ -23,6 +23,8 @@ class Prices:
     sum_other_axis: float = 1
     transposed_byte: float = 1
     """For each byte of a transpose that is written in its fastest way."""
+    weight_copy: float = 1
+    """For each weight that is made at run time."""
     taps_per_transpose: float = math.inf
     """The kernel taps of one output that folding a vertical stride must save, to pay for its transpose."""
     slow_depths: range = range(0)
@@ -45,6 +47,8 @@ class Device:
     has_reduce_min: bool = True
     has_native_matmul: bool = True
     """Whether the MAC array takes two run-time operands. Otherwise each column is a multiplication and a sum."""
+    has_runtime_weights: bool = False
+    """Whether it can instead write one operand of a large product as weights, for the MAC array to read."""
     has_native_transpose: bool = True
     """Whether an operation can write its result transposed. Otherwise a transpose is a run of strided copies."""
     has_native_argmax: bool = True

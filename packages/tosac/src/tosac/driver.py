@@ -59,6 +59,7 @@ def compile(
     verify: bool = True,
     progress: bool | None = None,
     trust_pickle: bool = False,
+    runtime_weights: bool = True,
 ) -> CompiledModel:
     """Compile a PyTorch model into an ExecuTorch program for `target`. Raises `TosacError` for a user's mistake.
 
@@ -111,8 +112,11 @@ def compile(
         vela_config=vela_config or None,
         verify=verify,
         trust_pickle=trust_pickle,
+        runtime_weights=runtime_weights,
     )
-    chosen = parse_target(target, options.system_config, options.memory_mode, options.vela_config)
+    chosen = parse_target(
+        target, options.system_config, options.memory_mode, options.vela_config, options.runtime_weights
+    )
     chosen.check()
     if options.runtime == "none":
         chosen.check_firmware()

@@ -74,6 +74,7 @@ class Options:
     normalize: Normalizations = field(default_factory=dict)
     runtime: str = "executorch"
     overlap_io: Flag = False
+    runtime_weights: Flag = True
 
     @property
     def widens(self) -> bool:

@@ -71,7 +71,11 @@ class Target:
 
 
 def parse_target(
-    given: TargetChoice, system_config: str | None = None, memory_mode: str | None = None, ini: Path | None = None
+    given: TargetChoice,
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    ini: Path | None = None,
+    runtime_weights: bool = True,
 ) -> Target:
     """The target of these back ends and names, in any letter case. Vela's settings are for an NPU given by its name."""
     names, backends, has_used_settings = list[str](), list[Backend](), False
@@ -80,13 +84,23 @@ def parse_target(
         if isinstance(each, Backend):
             backends.append(each)
         elif name in CONFIGURATIONS:
-            backends.append(EthosUBackend(name, system_config=system_config, memory_mode=memory_mode, vela_config=ini))
+            backends.append(
+                EthosUBackend(
+                    name,
+                    system_config=system_config,
+                    memory_mode=memory_mode,
+                    vela_config=ini,
+                    runtime_weights=runtime_weights,
+                )
+            )
             has_used_settings = True
         elif name != "portable":
             backends.append(VgfBackend() if name == "vgf" else _for_files(name))
     target = Target(", ".join(names), tuple(backends))
     if (system_config or memory_mode or ini) and not has_used_settings:
         raise TosacError(f"Vela's settings mean nothing to {target.name}. Drop them, or choose an Ethos-U target.")
+    if not runtime_weights and any(backend.device.has_runtime_weights for backend in backends):
+        raise TosacError(f"Give runtime_weights=False to the back end of {target.name}, since it is made already.")
     if "portable" in names[:-1]:
         raise TosacError(f"In the target {target.name}, portable would take every operator. Put it last, or drop it.")
     if min(len({each.delegate for each in backends}), len({each.device for each in backends})) < len(backends):

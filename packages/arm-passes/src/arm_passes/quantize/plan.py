@@ -11,6 +11,7 @@ from arm_passes.ir.program import Program
 from arm_passes.quantize import detectors
 from arm_passes.quantize.bounds import Bounds
 from arm_passes.quantize.calibration import Calibration
+from arm_passes.quantize.centring import centred, likely_weights
 from arm_passes.quantize.config import QuantizationConfig
 from arm_passes.quantize.demands import Need, Refinement
 from arm_passes.quantize.evidence import Evidence, RangeEvidence
@@ -37,6 +38,7 @@ class Plan:
         config: QuantizationConfig,
         kernel_bits: int,
         added: Refinement,
+        has_runtime_weights: bool = False,
     ) -> None:
         evidence = Evidence.of(program, calibration, config)
         self.calibration, self.nodes, self._kernel_bits = calibration, evidence.nodes, kernel_bits
@@ -50,6 +52,7 @@ class Plan:
         self._choose_32_bits(evidence.demands)
         apart = self.extended - self.powers.values
         self.bounds = Bounds(self.nodes, calibration, evidence.results, evidence.masks, apart, evidence.demands)
+        self._centred = {self.bounds.anchors.get(node) for node in likely_weights(self.nodes) if has_runtime_weights}
         self.smoothing = Smoothing(calibration, self._per_tensor, not self._given, added.amounts(Need.SMOOTHING))
         self._detect_in_ranges(RangeEvidence(evidence, self.bounds, self.smoothing), added)
         self.config = replace(config, widened=config.widened | self.demands.readers)
@@ -177,7 +180,8 @@ class Plan:
         anchor = self.bounds.anchors[node]
         if (anchor, bits) not in self._chosen:
             given = self._given.get(anchor)
-            self._chosen[anchor, bits] = given_encoding(given, bits) if given else self.bounds.encoding(anchor, bits)
+            own = given_encoding(given, bits) if given else self.bounds.encoding(anchor, bits)
+            self._chosen[anchor, bits] = centred(own) if anchor in self._centred and bits == 8 and not given else own
         return self._chosen[anchor, bits]
 
     def _settle_interface(self, program: Program) -> None:

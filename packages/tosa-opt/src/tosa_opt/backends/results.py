@@ -77,6 +77,8 @@ class Estimate:
     fast_scratch: int = 0
     layers: tuple[LayerEstimate, ...] = ()
     tensors: tuple[TensorUse, ...] = ()
+    notes: tuple[str, ...] = ()
+    """How a part of it was made, where that is not the usual way."""
 
     def excess(self, budget: Budget) -> int:
         pairs = (self.scratch, budget.scratch), (self.fast_scratch, budget.fast_scratch)

@@ -28,8 +28,8 @@ class LayoutCosts(Hashable, Protocol):
     def shuffle(self, pixels: int, rows: int, depth: int, itemsize: int) -> float:
         """A convolution that reorders `rows` by `depth` elements into each of `pixels` results."""
 
-    def matmul(self, batch: int, rows: int, columns: int, depth: int) -> float:
-        """The part of a MATMUL's cost that depends on which operand comes first."""
+    def matmul(self, batch: int, rows: int, columns: int, depth: int, zero_point: int) -> float:
+        """The part of a MATMUL's cost that depends on which operand comes first. The zero point is the second's."""
 
     def frame(self, op: Op, proposed: Frame) -> Frame | None:
         """The frame as the device needs or prefers it, with the same order of elements; None if it cannot run."""

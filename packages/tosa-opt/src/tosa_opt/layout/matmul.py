@@ -77,7 +77,8 @@ def _arrangements(
         return
     shape, depth = second.operand.shape, matmul.inputs[0].shape[2]
     batch, rows, columns = Variant(swapped, 1, (plain,) * 3).part_shape(2, matmul.outputs[0].shape)
-    cost = costs.matmul(batch, rows, columns, depth)
+    zero_point = matmul.inputs[2 if swapped else 3].data
+    cost = costs.matmul(batch, rows, columns, depth, 0 if zero_point is None else int(zero_point.flat[0]))
     # The second operand is taken to be read transposed. That is free if it undoes a transpose with no other use.
     transpose = costs.transpose((batch, depth, columns), (0, 2, 1), matmul.inputs[0].dtype.numpy.itemsize)
     yield 1, plain, plain, plain, cost + transpose

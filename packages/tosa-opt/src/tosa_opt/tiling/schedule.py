@@ -66,7 +66,10 @@ class Step:
         main, results = self.main, math.prod(self.result.shape)
         if main.op is Op.MATMUL:
             products = results * main.inputs[0].shape[2]
-            return products / (device.prices.macs_per_cycle if device.has_native_matmul else 1)
+            if not (device.has_native_matmul or device.has_runtime_weights):
+                return products
+            copies = math.prod(main.inputs[1].shape) * device.prices.weight_copy * device.has_runtime_weights
+            return products / device.prices.macs_per_cycle + copies
         slowdown = _DEPTHWISE_SLOWDOWN if main.op is Op.DEPTHWISE_CONV2D else 1
         products = results * self.weight_bytes // (1, *self.result.shape)[-1]
         elements = max(math.prod(value.shape) for value in (self.result, *self.reads))

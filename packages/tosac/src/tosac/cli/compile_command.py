@@ -79,6 +79,10 @@ def compile_command(
     system_config: Annotated[str | None, Option(metavar="NAME", help="Vela's system configuration.")] = None,
     memory_mode: Annotated[str | None, Option(metavar="NAME", help="Vela's memory mode.")] = None,
     vela_config: Annotated[Path | None, Option(metavar="INI", help="The file that defines those two.")] = None,
+    runtime_weights: Annotated[
+        bool,
+        Option(help="On a U55 or U65, multiply two activations on the MAC array. Without it, Vela's commands stay."),
+    ] = True,
     dump_passes: Annotated[Path | None, Option(metavar="DIR", help="Save the graph after each pass.")] = None,
     trust_pickle: Annotated[
         bool, Option("--trust-pickle", help="Load a .pt2 even if that runs code from the file.")
@@ -133,6 +137,7 @@ def compile_command(
             system_config=system_config,
             memory_mode=memory_mode,
             vela_config=vela_config,
+            runtime_weights=runtime_weights,
             verify=verify,
             progress=not quiet,
             trust_pickle=trust_pickle,

@@ -228,4 +228,5 @@ def _speed(outcomes: Sequence[Outcome], estimates: Sequence[Estimate], system: S
         system_config=system.system_config,
         memory_mode=system.memory_mode,
         model_macs=model_macs,
+        notes=list(dict.fromkeys(note for estimate in estimates for note in estimate.notes)),
     )

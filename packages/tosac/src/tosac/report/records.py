@@ -112,6 +112,7 @@ class Speed:
     system_config: str
     memory_mode: str
     model_macs: int = 0  # without those that the compiler and Vela add
+    notes: list[str] = field(default_factory=list)  # how the parts that Vela did not schedule were estimated
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,7 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
     for method in report.methods:
         yield ("Method", _method(method)) if len(report.methods) > 1 else ("CPU's share", _cpu_share(method.cpu))
     if speed:
+        yield from (("Estimate", note) for note in speed.notes)
         yield "SRAM", f"{size(report.memory.npu_sram)} for the NPU"
     yield "Flash", size(report.memory.flash)
     if (memory := report.memory).shared_weights:

@@ -1,0 +1,47 @@
+"""Products of two activations on the U55 and U65, from PyTorch to the executed payload."""
+
+import pytest
+import torch
+from torch import nn
+
+import tosac
+from ethosu_backend import EthosUBackend
+from tosac_tests.judging import U55, net, run_both, scores
+
+MODELS = {
+    "attention": lambda: (nn.TransformerEncoderLayer(32, 2, 32, batch_first=True, norm_first=True), (1, 70, 32)),
+    "gram matrix": lambda: (
+        net(lambda m, x: (y := m.conv(x).relu().flatten(2)) @ y.transpose(1, 2), conv=nn.Conv2d(3, 40, 3)),
+        (1, 3, 20, 20),
+    ),
+    "dynamic filter": lambda: (
+        net(lambda m, x: x @ m.filters(x.mean(1)).view(1, 24, 20), filters=nn.Linear(24, 480)),
+        (1, 300, 24),
+    ),
+}
+
+
+def compiled_and_score(name, target=U55, **options):
+    torch.manual_seed(0)
+    model, shape = MODELS[name]()
+    *samples, unseen = torch.rand(9, *shape) * 4 - 1
+    compiled = tosac.compile(model.eval(), (unseen,), target, samples, accept_loss=True, **options)
+    with torch.no_grad():
+        return compiled, min(scores(model(unseen), run_both(compiled, unseen)))
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "precision"),
+    [*((name, U55, "int8") for name in MODELS), ("attention", U55, "a16w8"), ("attention", "ethos-u65-512", "int8")],
+)
+def test_they_run_on_the_mac_array_as_accurately(name, target, precision):
+    ours, score = compiled_and_score(name, target, precision=precision)
+    velas, before = compiled_and_score(name, target, precision=precision, runtime_weights=False)
+    assert ours.report.verified and not ours.report.repairs and score > max(before - 1, 25)
+    assert ours.report.speed.cycles < 0.7 * velas.report.speed.cycles
+    assert "reorder the weights" in str(ours.report) and "reorder the weights" not in str(velas.report)
+
+
+def test_the_option_is_not_ignored_for_a_back_end_that_is_given():
+    with pytest.raises(tosac.TosacError, match="Give runtime_weights=False to the back end"):
+        compiled_and_score("gram matrix", EthosUBackend(U55), runtime_weights=False)
