@@ -33,9 +33,10 @@ def samples_of(graph):
 
 def what_is_wrong(graph, target):
     try:
-        payload, estimate = run_vela(write_graph(graph), target.config, NO_LIMITS)
+        output = run_vela(write_graph(graph), target.config, NO_LIMITS)
     except BackendRejected as error:
         return str(error) if "logged" in str(error) else None
+    payload, estimate = output.payload, output.estimate
     return port_mismatch(graph, payload) or payload_fault(graph, payload, estimate.fast_scratch, samples_of(graph))
 
 

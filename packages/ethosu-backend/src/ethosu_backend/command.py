@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--system-config", metavar="NAME", help="a System_Config section of Vela's ini file")
     add("--memory-mode", metavar="NAME", help="a Memory_Mode section of it")
     add("--vela-config", type=Path, metavar="INI", help="your own ini file")
+    add("--no-runtime-weights", action="store_true", help="keep Vela's own commands for a MATMUL on a U55 or U65")
     return parser
 
 
@@ -74,6 +75,7 @@ def _compile(options: argparse.Namespace) -> Partition:
         system_config=options.system_config,
         memory_mode=options.memory_mode,
         vela_config=options.vela_config,
+        runtime_weights=not options.no_runtime_weights,
     )
     graph, sample = _read_graph(options.graph), options.sample and list(map(_read_array, options.sample))
     backend.check()
@@ -141,6 +143,7 @@ def _summary(partition: Partition, output: Path) -> Iterator[str]:
     assert estimate is not None
     yield f"Wrote {output}: {len(data):,} bytes, verified on the simulator"
     yield f"Vela estimates {estimate.cycles:,} cycles"
+    yield from estimate.notes
     yield f"Scratch: {estimate.scratch:,} bytes; fast scratch: {estimate.fast_scratch:,} bytes"
     payload = Payload.read(data)
     for side, values, ports in ("Input", graph.inputs, payload.inputs), ("Output", graph.outputs, payload.outputs):

@@ -108,5 +108,13 @@ def _matmul_by_bytes(emit: TosaBuilder, a: Quantized, b: Quantized, coarser: flo
 
 
 def _bytes(emit: TosaBuilder, x: Quantized) -> tuple[Value, Value]:
-    high = requantize(emit, x, Encoding(8, x.encoding.scale * 256))
-    return high.value, combine(emit, Op.SUB, x, requantize(emit, high, x.encoding), Encoding(8, x.encoding.scale)).value
+    high = _like_weights(emit, requantize(emit, x, Encoding(8, x.encoding.scale * 256)))
+    low = combine(emit, Op.SUB, x, requantize(emit, high, x.encoding), Encoding(8, x.encoding.scale))
+    return high.value, _like_weights(emit, low).value
+
+
+def _like_weights(emit: TosaBuilder, byte: Quantized) -> Quantized:
+    """Weights stop at -127, so a byte that can be -128 would take two of them."""
+    if not emit.device.has_runtime_weights:
+        return byte
+    return replace(byte, value=emit.op(Op.CLAMP, byte.value, min_val=-127, max_val=127))
