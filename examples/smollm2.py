@@ -1,4 +1,4 @@
-"""Compile a language model for an Ethos-U85, with prefill and decode on one cache, and generate text with it.
+"""Compile a language model for an Ethos-U, with prefill and decode on one cache, and generate text with it.
 
 It needs transformers, and downloads SmolLM2-135M unless --model names another model or a folder. The text for
 calibration is Python's own manual.
@@ -53,6 +53,7 @@ def generate(compiled, prompt, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--target", default="ethos-u85-256")
     parser.add_argument("--precision")
     parser.add_argument("--positions", type=int, default=200, help="how many to compare with the float model")
     arguments = parser.parse_args()
@@ -64,7 +65,7 @@ def main():
 
     # One long text fills the cache, and the short ones show prefill more prompts.
     texts = [texts[0], *(tokens[: PROMPT + 2] for tokens in texts[1:])]
-    compiled = compile_model(model, texts, precision=arguments.precision, progress=True)
+    compiled = compile_model(model, texts, arguments.target, precision=arguments.precision, progress=True)
     compiled.save("smollm2.pte")
     print(compiled.report)
     print("Seconds:", {stage: round(seconds) for stage, seconds in compiled.report.timings.items() if seconds > 1})

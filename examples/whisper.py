@@ -1,4 +1,4 @@
-"""Compile Whisper for an Ethos-U85, and transcribe WAV files with the program.
+"""Compile Whisper for an Ethos-U, and transcribe WAV files with the program.
 
 The encoder, the cross-attention and the decoder are all in the program. Only the mel filter, the choice of the next
 token and the tokenizer run outside it. It needs transformers and scipy, and downloads whisper-tiny unless --model names
@@ -143,6 +143,7 @@ def main():
     parser.add_argument("waves", nargs="+", help="WAV files of English speech, of up to 30 seconds")
     parser.add_argument("--calibration", nargs="+", required=True, help="a few other such files")
     parser.add_argument("--model", default="openai/whisper-tiny")
+    parser.add_argument("--target", default="ethos-u85-256")
     parser.add_argument("--precision")
     parser.add_argument("--layers", help="the precision of every layer with weights, such as a16w16")
     arguments = parser.parse_args()
@@ -156,7 +157,7 @@ def main():
     clips = map(mel, arguments.calibration)
     overrides = dict.fromkeys(["Linear", "Conv1d"], arguments.layers) if arguments.layers else {}
     options = {"precision": arguments.precision, "overrides": overrides, "progress": True}
-    compiled = compile_model(model, clips, prompt, end, **options)
+    compiled = compile_model(model, clips, prompt, end, arguments.target, **options)
     compiled.save("whisper.pte")
     print(compiled.report, end="\n\n")
 

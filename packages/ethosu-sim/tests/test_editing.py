@@ -29,8 +29,8 @@ def test_later_operations_find_the_registers_as_they_were_left():
 
 def test_a_register_is_set_only_when_it_changes():
     same = Instruction("DMA_WAIT", 0, {"IFM_BASE0": 16})
-    lines = disassemble(spliced(stream({"IFM_BASE0": 16}, {}), range(1, 2), same, same))
-    assert [line.split()[1] for line in lines if line] == ["IFM_BASE0", "KERNEL_WAIT", "DMA_WAIT", "DMA_WAIT", "STOP"]
+    _, *lines = disassemble(spliced(stream({"IFM_BASE0": 16}, {}), range(1, 2), same, same))
+    assert [line.split()[1] for line in lines] == ["IFM_BASE0", "KERNEL_WAIT", "DMA_WAIT", "DMA_WAIT", "STOP"]
 
 
 def test_no_splice_changes_nothing():
