@@ -7,9 +7,10 @@ from contextlib import ExitStack
 
 from arm_passes import ArmPass, Rule
 from arm_passes.eager import Model
+from tosac.collector import old_objects_ignored
 from tosac.compiled import CompiledModel
 from tosac.errors import AccuracyWarning, MemoryWarning, UnusedOptionWarning
-from tosac.guard import guarded, old_objects_ignored
+from tosac.guard import guarded
 from tosac.inputs import Calls, Data, MethodSources, ModelSource, Samples, methods_of, open_methods
 from tosac.options import MeanAndStd, Options, Sizes, options_from
 from tosac.output import StrPath

@@ -1,6 +1,5 @@
 """The boundary between users and the layers below."""
 
-import gc
 import os
 import threading
 import time
@@ -83,16 +82,3 @@ def about(method: str | None) -> Iterator[None]:
         if method is None:
             raise
         raise TosacError(f"In method {method}: {error}") from error
-
-
-@contextmanager
-def old_objects_ignored() -> Iterator[None]:
-    """Hides existing objects from the garbage collector. One pass through torch's takes longer than a small compile."""
-    if gc.get_freeze_count():  # the user's program manages this itself
-        yield
-        return
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
