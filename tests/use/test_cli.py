@@ -99,7 +99,7 @@ def test_flags_become_keywords(command, monkeypatch):
     monkeypatch.setattr("tosac.driver.compile", record)
     command(
         f"{COMPILE} --eval e.npz --precision auto --min-sqnr-db 30 --weight-bits 4 --override conv=float --io uint8 "
-        "--channels-last-io --no-fallback --optimize size --max-sram 1k --max-flash 2MiB --tune --size image=2x3 "
+        "--channels-last-io --no-fallback --optimize size --max-sram 1k --max-flash 2MiB --size image=2x3 "
         "--max-ram 3K --runtime none --overlap-io --normalize x=1/2 "
         "--system-config S --memory-mode M --vela-config v.ini --dump-passes d --no-verify -q --trust-pickle "
         "--accept-loss"
@@ -111,7 +111,7 @@ def test_flags_become_keywords(command, monkeypatch):
         **{"max_ram": 3072, "runtime": "none", "overlap_io": True},
         **{"trust_pickle": True, "accept_loss": True},
         **{"channels_last_io": True, "fallback": False, "optimize": "size", "max_sram": 1024, "max_flash": 2 << 20},
-        **{"tune": 60, "sizes": {"image": [(2, 3)]}, "dump_passes": Path("d"), "progress": False},
+        **{"sizes": {"image": [(2, 3)]}, "dump_passes": Path("d"), "progress": False},
         **{"system_config": "S", "memory_mode": "M", "vela_config": Path("v.ini")},
     }
 

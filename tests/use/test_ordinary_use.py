@@ -90,7 +90,7 @@ def test_other_float_types_take_io_and_need_no_fall_back(dtype, io):
     [
         ("portable", {"calibration": IMAGES}, "nothing is calibrated"),
         ("portable", {"fallback": False}, "fallback has no effect"),
-        (FP, {"tune": 5}, "tune has no effect"),
+        (FP, {"optimize": "size"}, "optimize has no effect"),
         (FP, {"max_sram": 1}, "max_sram has no effect"),
     ],
 )

@@ -49,6 +49,7 @@ def test_a_withdrawal_is_a_break_that_the_changelog_names(entry):
 def test_a_withdrawal_covers_no_more_than_it_names():
     released = {"f": ["x=1", "y=2", "z=3"], "g": None, "g.h": [], "gh": None}
     assert without(released, ["f(x)", "f(z -> w=())", "g"]) == {"f": ["x", "y=2", "w=()"], "gh": None}
+    assert without(released, ["f(-y)"]) == released | {"f": ["x=1", "z=3"]}
 
 
 def test_a_release_promises_what_its_pages_show(tmp_path):

@@ -52,7 +52,6 @@ def test_choices_ignore_letter_case_but_module_names_keep_it():
         ({"overrides": {"head": "half"}}, "precision for head"),
         ({"max_sram": 0}, "SRAM limit"),
         ({"max_ram": "512K"}, "The RAM limit"),
-        ({"tune": -1}, "tuning budget"),
     ],
 )
 def test_bad_options(options, message):
@@ -74,7 +73,6 @@ def test_bad_options(options, message):
         ({"normalize": {"input": (0.5, 0)}}, "positive standard deviation"),
         ({"normalize": (0.5, 0.2)}, "option normalize"),
         ({"weight_bits": np.array([4, 8])}, "Choose 8 or 4"),
-        ({"tune": None}, "tuning budget is None"),
         ({"min_sqnr_db": "high"}, "accuracy floor"),
         ({"max_flash": 1.5}, "flash limit"),
         ({"passes": [1]}, "instances of ArmPass"),
@@ -93,13 +91,13 @@ def test_a_keyword_of_the_wrong_type_is_one_error(keywords, message):
 def test_values_of_numpy_and_torch_are_converted():
     given = Options(
         max_ram=np.int64(4096),
-        tune=np.float32(2),
+        min_sqnr_db=np.float32(2),
         verify=np.False_,
         sizes={"x": np.array([[1, 4], [1, 8]]), "y": torch.Size([2, 3])},
         normalize={"x": (torch.tensor([0.5, 0.25]), torch.tensor(0.5))},
         dump_passes="~nobody-has-this-name",
     )
-    assert type(given.max_ram) is int and (given.max_ram, given.tune, given.verify) == (4096, 2, False)
+    assert type(given.max_ram) is int and (given.max_ram, given.min_sqnr_db, given.verify) == (4096, 2, False)
     assert given.sizes == {"x": [(1, 4), (1, 8)], "y": [(2, 3)]}
     assert given.normalize == {"x": ((0.5, 0.25), (0.5,))}
     assert given.dump_passes == Path("~nobody-has-this-name")

@@ -49,6 +49,7 @@ def without(released: Api, withdrawn: Collection[str]) -> Api:
     """What is still promised. `NAME` takes all that is inside it away.
 
     `NAME(PARAMETER)` takes only that default, and `NAME(PARAMETER -> OTHER)` puts another parameter in its place.
+    `NAME(-PARAMETER)` takes the parameter away.
     """
 
     def promised(name: str, parameter: str) -> str:
@@ -58,8 +59,11 @@ def without(released: Api, withdrawn: Collection[str]) -> Api:
                 return each.removeprefix(start).removesuffix(")")
         return bare if f"{name}({bare})" in withdrawn else parameter
 
+    def is_kept(name: str, parameter: str) -> bool:
+        return f"{name}(-{parameter.partition('=')[0]})" not in withdrawn
+
     return {
-        name: parameters and [promised(name, parameter) for parameter in parameters]
+        name: parameters and [promised(name, parameter) for parameter in parameters if is_kept(name, parameter)]
         for name, parameters in released.items()
         if not any(f"{name}.".startswith(f"{each}.") for each in withdrawn)
     }

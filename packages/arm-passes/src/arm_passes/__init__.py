@@ -23,7 +23,7 @@ from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Lowering, Rule
 from arm_passes.lowering.operands import Quantized, Refused
 from arm_passes.lowering.rule import rule
-from arm_passes.lowering.strategy import LayerStrategy, Strategy
+from arm_passes.lowering.strategy import Strategy
 from arm_passes.methods import MethodPort, calibrate_together, overrides_for, settle_interfaces
 from arm_passes.partition.assembly import LoweredProgram, NodePlacement, on_host
 from arm_passes.partition.boundary import Format
@@ -42,7 +42,7 @@ __all__ += ["canonicalize", "input_shapes", "is_prequantized", "nms", "use_chann
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
 __all__ += ["Rejection", "legalize_for_host"]
-__all__ += ["PIXELS", "LayerStrategy", "Normalization", "arrange_states", "normalize_input"]
+__all__ += ["PIXELS", "Normalization", "arrange_states", "normalize_input"]
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
 __all__ += ["merge_overlapping", "model_arguments", "model_inputs", "products_in", "quantize_alike"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]

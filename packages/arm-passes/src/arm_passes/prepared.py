@@ -20,7 +20,6 @@ from arm_passes.lowering.integer_ranges import integer_ranges, unbounded_int32
 from arm_passes.lowering.narrowing import narrowable
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.partition.assembly import LoweredProgram, lower_program
-from arm_passes.partition.neighbourhood import Neighbourhoods
 from arm_passes.partition.refusals import Rejection
 from arm_passes.passes.manager import AfterPass, ArmPassManager
 from arm_passes.quantize.calibration import Calibration, Probe, calibrate
@@ -164,10 +163,6 @@ class PreparedProgram:
         ]
         with TosaLoweringContext(self.spec):
             return lower_program(self.program, settings, keep_movers)
-
-    def neighbourhoods(self, widened: Iterable[Node], delegated: Iterable[str]) -> Neighbourhoods:
-        """Small graphs around the nodes of those names, for the first device."""
-        return Neighbourhoods(self.program, replace(self._setting, plan=self.plan(widened)), delegated)
 
     def _tie_embeddings(self, config: QuantizationConfig, after_pass: AfterPass | None) -> None:
         if config.ties_embeddings and self.device.has_gather and self.device.has_native_matmul:

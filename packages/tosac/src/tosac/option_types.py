@@ -51,9 +51,6 @@ File: TypeAlias = Annotated[Path | None, BeforeValidator(_path), Field(descripti
 Decibels: TypeAlias = Annotated[
     FiniteFloat, Field(title="accuracy floor", description="a finite number of dB, such as 30")
 ]
-Seconds: TypeAlias = Annotated[
-    FiniteFloat, Field(ge=0, title="tuning budget", description="a positive number of seconds, or 0 for no tuning")
-]
 RamLimit: TypeAlias = Annotated[int | None, Field(gt=0, title="RAM limit", description=_BYTES)]
 SramLimit: TypeAlias = Annotated[int | None, Field(gt=0, title="SRAM limit", description=_BYTES)]
 FlashLimit: TypeAlias = Annotated[int | None, Field(gt=0, title="flash limit", description=_BYTES)]

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
         Ports,
         RamLimit,
         Rules,
-        Seconds,
         Shapes,
         SramLimit,
     )
@@ -58,7 +57,6 @@ class Options:
     optimize: str = "performance"
     max_sram: SramLimit = None
     max_flash: FlashLimit = None
-    tune: Seconds = 0
     sizes: Shapes = field(default_factory=dict)
     passes: Passes = ()
     rules: Rules = ()

@@ -1,7 +1,7 @@
 """What a rule sees: its operands in the encoding that it asks for, and the encoding planned for its result."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -96,7 +96,7 @@ class Lowering:
     """Lowers nodes, in order, into one TOSA graph. What they use and it has not lowered becomes an input."""
 
     def __init__(self, setting: Setting, arrives_as: Callable[[Node], Encoding | None] | None = None) -> None:
-        self.setting, self._strategy = setting, setting.strategy
+        self.setting = setting
         self.spec, self.device = setting.device.spec, setting.device
         self.emit = TosaBuilder(setting.device)
         self.inputs: dict[Node, Operand] = {}
@@ -142,8 +142,6 @@ class Lowering:
         if _computes_on_bytes(node):
             raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location = node.name
-        if (strategy := self._strategy.at(node.name)) is not self.setting.strategy:
-            self.setting = replace(self.setting, strategy=strategy)
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
         self.extending = self.quantizing and node in self.plan.extended and found.is_builtin
         is_positive = self.extending and (node in self.plan.powers.values or node in self.plan.rare)

@@ -15,8 +15,6 @@ from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, RUNTIMES, SELF
 from tosac.output import saving
 from tosac.targets import DEFAULT_TARGET, parse_target
 
-_TUNING_SECONDS = 60.0
-
 
 def compile_command(
     model: Annotated[Path, Argument(metavar="MODEL", help="A .pt2, or a Python file that defines build().")],
@@ -71,8 +69,6 @@ def compile_command(
     max_ram: Annotated[str | None, Option(metavar="SIZE", help="Fit this RAM in all, such as 512K, or fail.")] = None,
     max_sram: Annotated[str | None, Option(metavar="SIZE", help="Fit the NPU's share into this SRAM.")] = None,
     max_flash: Annotated[str | None, Option(metavar="SIZE", help="Fit this flash, such as 2M, or fail.")] = None,
-    tune: Annotated[bool, Option("--tune", help="Let Vela choose between forms, for up to a minute.")] = False,
-    tune_seconds: Annotated[float | None, Option(metavar="S", help="Tune for up to this long instead.")] = None,
     size: Annotated[
         list[str] | None, Option(metavar="INPUT=SHAPE", help="Fix a dynamic input's shape. Repeat it for several.")
     ] = None,
@@ -131,7 +127,6 @@ def compile_command(
             max_ram=parse_bytes(max_ram),
             max_sram=parse_bytes(max_sram),
             max_flash=parse_bytes(max_flash),
-            tune=_TUNING_SECONDS * tune if tune_seconds is None else tune_seconds,
             sizes=sizes or None,
             dump_passes=dump_passes,
             system_config=system_config,

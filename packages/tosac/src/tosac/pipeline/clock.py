@@ -20,7 +20,6 @@ class Clock:
     display: Progress
     dump_folder: Path | None
     timings: dict[str, float] = field(default_factory=dict)
-    prefix: str = ""
     label: str = ""
     _passes: int = 0
 
@@ -36,7 +35,7 @@ class Clock:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        self.progress(self.prefix + name)
+        self.progress(name)
         start = time.perf_counter()
         yield
         self._add(name, time.perf_counter() - start)

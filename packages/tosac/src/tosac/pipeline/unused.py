@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tosac.options import Options
 from tosac.targets import Target
 
-_FOR_AN_NPU = ("optimize", "max_sram", "tune")
+_FOR_AN_NPU = ("optimize", "max_sram")
 _FOR_A_DELEGATE = ("fallback", "rules")
 
 

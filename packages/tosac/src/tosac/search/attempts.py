@@ -1,6 +1,5 @@
 """Compiles one method under its choices, and moves on what a back end cannot be brought to get right."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,7 +25,6 @@ class Attempt:
     choices: Choices
     compiled: CompiledParts
     parts: Sequence[Part]
-    seconds: float
     samples: Sequence[Sample | None]
     """What each delegate is given for a calibration sample, if it is proven and that reaches it."""
     unfitted: "Attempt | None" = field(default=None, repr=False)
@@ -47,7 +45,6 @@ def attempt(
     samples_of: Callable[[CompiledParts], Sequence[Sample | None]] | None,
 ) -> Attempt:
     """The method, not yet fitted. With `samples_of`, its payloads are proven."""
-    start = time.monotonic()
     for _ in range(_MOST_REJECTIONS):
         lowered, rejections = method.lower(choices.forms, choices.rejections), list[Rejection]()
         backends = [method.target.backend_for(delegate.device) for delegate in lowered.delegates]
@@ -60,7 +57,7 @@ def attempt(
             proofs = (partial(_proven, *each) for each in zip(parts, samples, strict=True))
             compiled = replace(compiled, partitions=_each(lowered, proofs, rejections))
         if not rejections:
-            return Attempt(choices, compiled, parts, time.monotonic() - start, samples)
+            return Attempt(choices, compiled, parts, samples)
         choices = replace(choices, rejections=(*choices.rejections, *rejections))
     raise TosacError(
         f"The back end rejects over {_MOST_REJECTIONS} operators, the last with: {choices.rejections[-1].reason}"

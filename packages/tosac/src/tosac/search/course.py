@@ -15,7 +15,6 @@ from tosac.search.fitting import fitted
 from tosac.search.floor import Widened, coarsened, summary, widenings, with_demands
 from tosac.search.limits import Limits
 from tosac.search.shortfalls import check_memory
-from tosac.search.tuning import with_tuned_forms
 from tosac.search.verdict import outcomes_of
 
 
@@ -31,24 +30,18 @@ class _Search:
         self._project, self._options = project, project.options
         self._builder, self._limits = Builder(project), Limits.of(project.options)
         self._start = _first_candidate(project)
-        self._may_tune = bool(self._limits.seconds)
         self._findings: dict[str, Finding] = {}
 
     def outcomes(self) -> list[Outcome]:
         options, limits = self._options, self._limits
         coarsens = limits.adapts_weights and not limits.flash
         plain = fitted(self._builder, self._start, limits)
-        # The time for tuning is best spent on the numbers that will be kept, unless there is no program without it.
-        if limits.are_exceeded(plain) or not (options.widens or coarsens):
-            plain = self._tuned(plain)
         check_memory(plain, options)
 
         best, found = plain, list[Widened]()
         if options.accept_loss or not any(each.findings for each in plain.assessments.values()):
             best, found = self._widened(plain) if options.widens else (plain, [])
             best = coarsened(best, limits) if coarsens else best
-            tuned = self._tuned(best)
-            best = tuned if tuned.sqnr_db() >= min(best.sqnr_db(), limits.sqnr_db) else best
             check_memory(best, options)
 
         notes = {name: summary(each, plain, best, limits.sqnr_db) for each in found for name in each.group.members}
@@ -58,26 +51,11 @@ class _Search:
         }
         return outcomes_of(best, assessments)
 
-    def _tuned(self, best: Build) -> Build:
-        """The build with tuned forms, if they are better. Only the first call has time to spend."""
-        if not (self._may_tune and best.estimates):
-            return best
-        self._may_tune, candidate = False, with_tuned_forms(best, self._limits)
-        if candidate == best.candidate.unfitted():
-            return best
-        tuned = fitted(self._builder, candidate, self._limits)
-        if min(best, tuned, key=lambda each: (self._limits.are_exceeded(each), self._limits.rank(each))) is best:
-            return best
-        pairs = zip(self._start.methods, candidate.methods, strict=True)
-        self._start = replace(self._start, methods=tuple(replace(old, forms=new.forms) for old, new in pairs))
-        return tuned
-
     def _widened(self, plain: Build) -> tuple[Build, list[Widened]]:
         if not (found := list(widenings(plain, self._limits))):
             return plain, []
         try:
             wide = fitted(self._builder, with_demands(self._start, self._project.names, found), self._limits)
-            wide = self._tuned(wide) if self._limits.are_exceeded(wide) else wide
             check_memory(wide, self._options)
         except TosacError as error:  # a limit on memory, or the runtime, holds only the narrow program
             for each in found:

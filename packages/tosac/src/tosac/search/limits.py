@@ -15,8 +15,6 @@ class Limits:
     sram: int | None
     flash: int | None
     sqnr_db: float
-    seconds: float
-    """For tuning."""
     prefers_size: bool
     adapts_weights: bool
     """Whether the weights' steps will meet the limit on flash, so that no cycles need be given for it."""
@@ -25,7 +23,7 @@ class Limits:
     def of(options: Options) -> "Limits":
         memory = options.max_ram, options.max_sram, options.max_flash
         goals = options.optimize == "size", options.weight_bits == "auto"
-        return Limits(*memory, options.min_sqnr_db, options.tune, *goals)
+        return Limits(*memory, options.min_sqnr_db, *goals)
 
     def ram_excess(self, build: Build) -> int:
         return max(build.ram - self.ram if self.ram else 0, build.sram - self.sram if self.sram else 0, 0)

@@ -92,7 +92,7 @@ def _within(build: Build, scratch: int | None, fast_scratch: int | None, only: C
 
 def _better(best: Build, limits: Limits, only: Collection[int] | None, budget: Budget | None = None) -> Build:
     def leaner(each: Choices) -> Choices:
-        return replace(each, forms=each.forms.everywhere("rows_as_height", True), budget=budget or each.budget)
+        return replace(each, forms=replace(each.forms, rows_as_height=True), budget=budget or each.budget)
 
     other = best.builder.build(best.candidate.unfitted().changed(leaner, only))
     return min(best, fit_delegates(other, limits), key=limits.rank)
