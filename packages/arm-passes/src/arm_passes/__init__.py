@@ -9,7 +9,7 @@ from arm_passes.canonical.buffers import shared_buffers
 from arm_passes.canonical.operators.recurrent import check_unrolling
 from arm_passes.canonical.sizes import input_shapes
 from arm_passes.canonical.suppression import nms
-from arm_passes.common_layers import quantize_alike
+from arm_passes.common_layers import CommonLayers, quantize_alike
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.state import arrange_states
 from arm_passes.host import legalize_for_host
@@ -42,7 +42,7 @@ __all__ += ["canonicalize", "input_shapes", "is_prequantized", "nms", "use_chann
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
 __all__ += ["Rejection", "legalize_for_host"]
-__all__ += ["PIXELS", "Normalization", "arrange_states", "normalize_input"]
+__all__ += ["PIXELS", "CommonLayers", "Normalization", "arrange_states", "normalize_input"]
 __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "settle_interfaces", "shared_buffers"]
 __all__ += ["merge_overlapping", "model_arguments", "model_inputs", "products_in", "quantize_alike"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]

@@ -3,14 +3,14 @@
 import operator
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
 from torch.fx import Node
 
-from arm_passes.ir.nodes import data_of, size_of
-from arm_passes.ir.operators import Layer
+from arm_passes.ir.nodes import data_of, shape_of, size_of
+from arm_passes.ir.operators import Layer, Linear
 from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.demands import Demand, Need, Refinement
 from arm_passes.quantize.gptq import covariance_key
@@ -32,7 +32,28 @@ class _Site(NamedTuple):
     layers: list[Node]
 
 
-def quantize_alike(methods: Iterable[PreparedProgram], at_any_cost: bool) -> None:
+@dataclass(frozen=True)
+class CommonLayers:
+    """The layers that several methods have, each as its copies."""
+
+    pooled: Sequence[Sequence[tuple[PreparedProgram, Node]]] = ()
+    """Those with the same integer weights in each method."""
+    has_others: bool = False
+    """Whether there are more, which were left apart for their accuracy."""
+
+    def coarsen_alike(self) -> None:
+        """Each method chooses its own steps, so a common layer gets the finest of them."""
+        steps = {method: dict(method.config.coarseness) for each in self.pooled for method, _ in each if method.config}
+        for copies in self.pooled:
+            weights = [(steps[method], Layer.of(node).weight) for method, node in copies]
+            finest = min(own.get(weight, 0.0) for own, weight in weights)
+            for own, weight in weights:
+                own[weight] = finest
+        for method, own in steps.items():
+            method.coarsen({weight: step for weight, step in own.items() if step})
+
+
+def quantize_alike(methods: Iterable[PreparedProgram], at_any_cost: bool) -> CommonLayers:
     """Weights are rounded for their input, so the calibrated methods pool what they saw of it and how they treat it.
 
     Where one method's values are far larger than another's, that would cost accuracy, and is done only `at_any_cost`.
@@ -42,14 +63,28 @@ def quantize_alike(methods: Iterable[PreparedProgram], at_any_cost: bool) -> Non
         if (plan := method.plan()) is not None and plan.can_refine:
             for site in _sites(method, plan):
                 twins[tuple(map(_fingerprint, site.layers))].append(site)
+    common = [sites for sites in twins.values() if len({id(site.method) for site in sites}) == len(sites) > 1]
     pooled: list[list[_Site]] = []
-    for sites in twins.values():
-        is_one_each = len({id(site.method) for site in sites}) == len(sites) > 1
-        if is_one_each and _can_pool([(site.plan, site.value) for site in sites], at_any_cost):
+    for sites in common:
+        if _can_pool([(site.plan, site.value) for site in sites], at_any_cost):
             _treat_alike(sorted(sites, key=lambda site: -size_of(site.value)))
             pooled.append(sites)
     for sites in pooled:
         _pool(sites, at_any_cost)
+        _note_rows(sites)
+    copies = [
+        [(site.method, layer) for site, layer in zip(sites, layers, strict=True)]
+        for sites in pooled
+        for layers in zip(*(site.layers for site in sites), strict=True)
+    ]
+    return CommonLayers(copies, len(pooled) < len(common))
+
+
+def _note_rows(sites: Sequence[_Site]) -> None:
+    largest = max((site.value for site in sites), key=size_of)
+    for site in sites:
+        if size_of(site.value) < size_of(largest):
+            site.method.common_shapes |= {node: tuple(shape_of(largest)) for node in site.layers if Linear.match(node)}
 
 
 def _sites(method: PreparedProgram, plan: Plan) -> Iterator[_Site]:
@@ -99,7 +134,7 @@ def _pool(sites: Sequence[_Site], at_any_cost: bool) -> None:
             _pool_values(results)
         places = [(plan.calibration.covariances, covariance_key(Layer.of(layer))) for plan, layer in plans]
         if all(key in covariances for covariances, key in places):
-            pooled = reduce(operator.add, (covariances[key] for covariances, key in places))
+            pooled = reduce(operator.add, dict.fromkeys(covariances[key] for covariances, key in places))
             for covariances, key in places:
                 covariances[key] = pooled
 

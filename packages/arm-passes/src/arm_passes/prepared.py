@@ -1,5 +1,6 @@
 """The way from a canonical program to TOSA graphs, in one object, so that several lowerings share a calibration."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,10 +10,11 @@ from torch.fx import Node
 from arm_passes.canonical.pipeline import expand_for_float
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.pipeline import form_passes
-from arm_passes.forms.tied_embeddings import TiedEmbeddingsPass
+from arm_passes.forms.tied_embeddings import TiedEmbeddingsPass, weights_to_tie
 from arm_passes.ir.graph import all_nodes, calls_of, copy_module
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import Operator, origin_of, target_of
+from arm_passes.ir.nodes import Operator, origin_of, size_of, target_of
+from arm_passes.ir.operators import Layer
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Rule, Setting, kernel_bits_of
@@ -23,7 +25,7 @@ from arm_passes.partition.assembly import LoweredProgram, lower_program
 from arm_passes.partition.refusals import Rejection
 from arm_passes.passes.manager import AfterPass, ArmPassManager
 from arm_passes.quantize.calibration import Calibration, Probe, calibrate
-from arm_passes.quantize.coarsening import WeightSteps
+from arm_passes.quantize.coarsening import WeightSteps, entropy_with_8_bits
 from arm_passes.quantize.config import QuantizationConfig, matches
 from arm_passes.quantize.demands import Refinement
 from arm_passes.quantize.derived import derive
@@ -63,6 +65,10 @@ class PreparedProgram:
         """What a search has added to hold an accuracy floor."""
         self.tied_layers: list[Origin] = []
         """Those that read an embedding table in place of weights of their own."""
+        self.untied_bytes = 0
+        """The size of the embedding tables that layers would read with `ties_embeddings`, and now have a copy of."""
+        self.common_shapes: dict[Node, tuple[int, ...]] = {}
+        """For a linear layer that another method runs on more rows, the shape of its operand there."""
         with TosaLoweringContext(spec):
             if config is not None:
                 self._apply_overrides(config)
@@ -111,6 +117,14 @@ class PreparedProgram:
             raise ArmPassError("the weights of a float program have no steps")
         return WeightSteps(self.program, plan, samples)
 
+    def weight_entropy_bytes(self) -> float:
+        """What `weight_steps` gives as the entropy of the 8-bit weights, with nothing measured."""
+        return 0.0 if (plan := self.plan()) is None else entropy_with_8_bits(self.program, plan)
+
+    def uneven_layers(self) -> list[tuple[int, int]]:
+        """For each linear layer that another method runs on more rows: the number of its weights, and those rows."""
+        return [(_weights_in(node), math.prod(shape[:-1])) for node, shape in self.common_shapes.items()]
+
     def coarsen(self, coarseness: Mapping[Node, float]) -> None:
         """Later lowerings give the weights these steps, which come from `WeightSteps.at`."""
         self.config = self.config and replace(self.config, coarseness=coarseness)
@@ -156,7 +170,8 @@ class PreparedProgram:
         keep_movers: bool = False,
     ) -> LoweredProgram:
         """Each node goes to the first device that has a rule for it, and has not rejected it."""
-        common = replace(self._setting, plan=self.plan(widened), strategy=strategy)
+        padded = self._padded_shapes(strategy.padded_weights)
+        common = replace(self._setting, plan=self.plan(widened), strategy=strategy, padded_shapes=padded)
         settings = [
             replace(common, device=device, refusals={r.node: r.reason for r in rejections if r.device is device})
             for device in self.devices
@@ -164,11 +179,26 @@ class PreparedProgram:
         with TosaLoweringContext(self.spec):
             return lower_program(self.program, settings, keep_movers)
 
+    def _padded_shapes(self, weights: int) -> dict[Node, tuple[int, ...]]:
+        """The smallest layers come first, so that the last one overshoots only if it must."""
+        shapes = {}
+        for node in sorted(self.common_shapes, key=_weights_in):
+            if weights > 0:
+                shapes[node], weights = self.common_shapes[node], weights - _weights_in(node)
+        return shapes
+
     def _tie_embeddings(self, config: QuantizationConfig, after_pass: AfterPass | None) -> None:
-        if config.ties_embeddings and self.device.has_gather and self.device.has_native_matmul:
-            step = TiedEmbeddingsPass(lambda node: config.override_of(node) is None)
-            ArmPassManager([step], after_pass)(self.program.module)
+        if not (self.device.has_gather and self.device.has_native_matmul):
+            return
+
+        def is_open(node: Node) -> bool:
+            return config.override_of(node) is None
+
+        if config.ties_embeddings:
+            ArmPassManager([step := TiedEmbeddingsPass(is_open)], after_pass)(self.program.module)
             self.tied_layers = step.tied
+        else:
+            self.untied_bytes = sum(weight.numel() for weight in weights_to_tie(self.program.module, is_open))
 
     def _apply_overrides(self, config: QuantizationConfig) -> None:
         calls = calls_of(self.program.module)
@@ -184,3 +214,7 @@ class PreparedProgram:
             Meta(node).stays_float = True
         if floats and self.spec.support_float():
             expand_for_float(self.program.module, floats)
+
+
+def _weights_in(layer: Node) -> int:
+    return size_of(Layer.of(layer).weight)

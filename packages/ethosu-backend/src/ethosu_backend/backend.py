@@ -71,7 +71,8 @@ class EthosUBackend(Backend):
     def system(self) -> System:
         config = self.config
         sections = config.system_config, config.memory_mode
-        return System(self.macs_per_cycle, *sections, config.weights_memory, config.has_fast_scratch)
+        features = config.has_fast_scratch, self.device.has_fast_weight_decoder
+        return System(self.macs_per_cycle, *sections, config.weights_memory, *features)
 
     @property
     def machine(self) -> Machine:

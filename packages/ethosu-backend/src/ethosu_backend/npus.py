@@ -28,6 +28,7 @@ class Npu(Device):
 
     has_wide_pools: bool = False
     """Whether a pool takes 32 bits. Vela then uses one for a RESCALE to or from int32 that it cannot fuse."""
+    has_fast_weight_decoder: bool = False
     can_reverse_last_axis: bool
     max_transposed_axis: int | None
     """None if Vela splits longer axes by itself."""
@@ -106,6 +107,7 @@ _U85 = Npu(
     has_native_transpose=True,
     has_native_argmax=True,
     has_wide_pools=True,
+    has_fast_weight_decoder=True,
     can_reverse_last_axis=True,
     max_transposed_axis=None,
     microblocks=((1, 2, 16), (1, 4, 8), (2, 2, 8)),

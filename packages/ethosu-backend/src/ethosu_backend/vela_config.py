@@ -37,12 +37,13 @@ class VelaConfig:
     def options(self, budget: Budget) -> str:
         """The text of the native compiler's options. It takes one limit, for whichever scratch lies in SRAM."""
         limit = budget.fast_scratch if self.has_fast_scratch else budget.scratch
+        disabled = ["FWD"] * (not budget.fast_weights) + ["WeightBuffering"] * (not budget.buffers_weights)
         # Vela's command line passes these values by default; its native compiler has other defaults.
         return (
             "[compiler]\nenable_db=true\noutput_format=Raw\ncop_format=COP1\n"
             f"[scheduler]\noptimize={budget.optimize.capitalize()}\n"
             f"arena_size_limit={self.arena_limit if limit is None else min(self.arena_limit, max(limit, 1))}\n"
-            f"disable_feature={'' if budget.fast_weights else 'FWD'}\n"
+            f"disable_feature={'|'.join(disabled)}\n"
             "cpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
             "[graph]\nsoftmax_int16_neg_exp_range=10.0\n"
         )

@@ -78,10 +78,6 @@ class Options:
     def widens(self) -> bool:
         return self.precision == "auto" and not self.accept_loss
 
-    @property
-    def asks_for_size(self) -> bool:
-        return self.optimize == "size" or self.max_flash is not None
-
     def __post_init__(self) -> None:
         from tosac.option_types import checked_fields  # It imports pydantic and torch, which --help need not wait for.
 

@@ -40,6 +40,10 @@ class Target:
         return bool(self.system and self.system.has_fast_scratch)
 
     @property
+    def has_fast_weights(self) -> bool:
+        return bool(self.system and self.system.has_fast_weights)
+
+    @property
     def has_float(self) -> bool:
         return any(backend.device.spec.support_float() for backend in self.backends)
 

@@ -30,21 +30,36 @@ class TiedEmbeddingsPass(FormPass):
         self.tied: list[Origin] = []
 
     def call_submodule(self, graph_module: GraphModule, inputs: Sequence[Argument] = ()) -> PassResult:
-        calls = filter(is_float, graph_module.graph.find_nodes(op="call_function", target=aten.index_select.default))
-        tables = (constant_of(call.x) for call in map(Indexed.of, calls) if call.axis == 0)
-        self._tables: list[Tensor] = [table for table in tables if table is not None]
+        self._tables = _tables(graph_module)
         return super().call_submodule(graph_module, inputs)
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
-        layer = Linear.of(node)
-        if layer.constants is None or layer.weight_scales is not None or not self._is_open(node):
+        layer, weight = Linear.of(node), _table_read_by(node, self._tables, self._is_open)
+        if weight is None or (parts := in_bytes(weight)) is None:
             return None
-        weight, bias = layer.constants
-        if not any(torch.equal(weight, table) for table in self._tables) or (parts := in_bytes(weight)) is None:
-            return None
+        bias = constant_of(layer.bias)
         self.tied.append(origin_of(node))
         rows = make.reshape(layer.x, [1, size_of(layer.x) // weight.shape[1], weight.shape[1]])
         sums = make.keep(aten.bmm.default, rows, make.constant(parts[0].float().T[None]))
         scores = make.keep(aten.mul.Tensor, sums, make.constant(parts[1].flatten()))
         scores = scores if bias is None else make.keep(aten.add.Tensor, scores, make.constant(bias))
         return make.reshape(scores, shape_of(node))
+
+
+def weights_to_tie(module: GraphModule, is_open: Callable[[Node], bool]) -> list[Tensor]:
+    """The embedding tables that are also the weights of a layer."""
+    tables, layers = _tables(module), module.graph.find_nodes(op="call_function", target=aten.linear.default)
+    return [table for table in tables if any(_table_read_by(node, [table], is_open) is not None for node in layers)]
+
+
+def _tables(module: GraphModule) -> list[Tensor]:
+    calls = filter(is_float, module.graph.find_nodes(op="call_function", target=aten.index_select.default))
+    tables = dict.fromkeys(constant_of(call.x) for call in map(Indexed.of, calls) if call.axis == 0)
+    return [table for table in tables if table is not None]
+
+
+def _table_read_by(node: Node, tables: Sequence[Tensor], is_open: Callable[[Node], bool]) -> Tensor | None:
+    layer = Linear.of(node)
+    if layer.constants is None or layer.weight_scales is not None or not is_open(node):
+        return None
+    return next((table for table in tables if torch.equal(layer.constants[0], table)), None)

@@ -72,6 +72,8 @@ class Setting:
     """The proven bounds of integer values."""
     may_alias: Collection[Node] = ()
     """The int64 indices that 32-bit arithmetic could wrap around to a valid position."""
+    padded_shapes: Mapping[Node, tuple[int, ...]] = field(default_factory=dict)
+    """For a linear layer that is to run on more rows than it has, the shape of that operand."""
 
     def encoding_of(self, node: Node) -> Encoding | None:
         """How a float value enters a TOSA graph from outside."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Strategy:
-    """Each field picks one of two ways. The defaults are the faster on most models."""
+    """The choices for a whole program. The defaults are the faster on most models."""
 
     fold_strides: bool = True
     """A strided convolution over few channels reads neighbouring pixels as channels."""
@@ -17,3 +17,8 @@ class Strategy:
     """A linear layer's rows run down the image rather than across it, so that Vela can cascade them."""
     pair_pixels: bool = True
     """A 1x1 convolution over a depth that suits the NPU badly takes two pixels at once."""
+    padded_weights: int = 0
+    """Linear layers that another method runs on more rows are padded to as many, until they have this many weights.
+
+    An NPU's weights are encoded in an order that follows the layer's shape, so the methods then have the same bytes.
+    """

@@ -75,6 +75,11 @@ class WeightSteps:
         return 8 * self.entropy_bytes(level) / max(sum(weights.count for weights in self._weights.values()), 1)
 
 
+def entropy_with_8_bits(program: Program, plan: Plan) -> float:
+    """In bytes, of the weights whose steps can be chosen."""
+    return sum(_sampled(nodes[0], plan).entropy_bytes(0.0) for nodes in _adjustable_layers(program, plan).values())
+
+
 def _adjustable_layers(program: Program, plan: Plan) -> dict[Node, list[Node]]:
     """By weight. An override and a model's own quantization fix a layer's step."""
     found: dict[Node, list[Node]] = defaultdict(list)

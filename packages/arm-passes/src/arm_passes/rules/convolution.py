@@ -10,6 +10,7 @@ from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, constant_of, shape_of
 from arm_passes.ir.operators import ChannelAffine, Conv, Layer
 from arm_passes.lowering import dilation, folding
+from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine
 from arm_passes.lowering.kernel import Window, as_image, convolve, fit, is_in_parts, pair, scale_channels
@@ -18,6 +19,8 @@ from arm_passes.lowering.rule import lowers
 from arm_passes.quantize.filters import as_convolution, has_fine_weights, planned_filter
 from arm_passes.quantize.weights import Filter, channel_filter, float_filter, quantize_filter
 from tosa_spec import Op, Value
+
+_COPIES_AT_ONCE = 6
 
 
 @lowers(*Layer.targets)
@@ -65,11 +68,7 @@ def apply_filter(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out
     """The layer `node`, with that operand and those weights."""
     emit, conv = lowering.emit, Conv.match(node)
     if conv is None:
-        image = as_image(emit, stored(x))
-        if lowering.setting.strategy.rows_as_height and image.shape[1] == 1:
-            image = emit.reshape(image, (1, -1, math.gcd(image.shape[2], 4), image.shape[3]))
-        result = convolve(emit, like(x, image), kernel, Window((1, 1)), out)
-        return like(result, emit.reshape(stored(result), shape_of(node)))
+        return _linear(lowering, node, x, kernel, out)
     window = Window.padded_evenly(kernel.weights.shape[1:3], conv.stride, conv.padding, conv.dilation)
     planes, fill = stored(x), x.encoding.zero_point if isinstance(x, Quantized) else 0
     can_fold = out is not None and conv.groups == 1 and window.dilation == (1, 1)
@@ -93,6 +92,30 @@ def apply_filter(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out
     else:
         result = convolve(emit, like(x, image), kernel, window, out)
     return like(result, emit.transpose(stored(result), (0, 3, 1, 2)))
+
+
+def _linear(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out: Encoding | None) -> Operand:
+    emit, strategy, source = lowering.emit, lowering.setting.strategy, stored(x)
+    rows, depth = math.prod(source.shape[:-1]), source.shape[-1]
+    shape = lowering.setting.padded_shapes.get(node, source.shape)
+    if added := math.prod(shape[:-1]) - rows:
+        source = emit.reshape(_repeated(emit, emit.reshape(source, (1, 1, rows, depth)), rows + added), shape)
+    image = as_image(emit, source)
+    if strategy.rows_as_height and image.shape[1] == 1:
+        image = emit.reshape(image, (1, -1, math.gcd(image.shape[2], 4), depth))
+    result = convolve(emit, like(x, image), kernel, Window((1, 1)), out)
+    value = stored(result)
+    if added:
+        value = emit.slice(emit.reshape(value, (1, 1, rows + added, -1)), 2, 0, rows)
+    return like(result, emit.reshape(value, shape_of(node)))
+
+
+def _repeated(emit: TosaBuilder, x: Value, rows: int) -> Value:
+    """With that many rows, of which the new ones are copies. A PAD would store and fetch its whole filling."""
+    while (own := x.shape[2]) < rows:
+        starts = range(0, min(rows, _COPIES_AT_ONCE * own), own)
+        x = emit.concat([emit.slice(x, 2, 0, min(own, rows - start)) for start in starts], 2)
+    return x
 
 
 @lowers(aten.addcmul.default)

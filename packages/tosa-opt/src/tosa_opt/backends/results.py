@@ -24,6 +24,8 @@ class Budget:
     """Whether weights may be stored uncompressed, where the device then reads them faster."""
     exact: bool = field(default=False, kw_only=True)
     """Whether a repair must keep every bit. Otherwise it may change a result's last one."""
+    buffers_weights: bool = field(default=True, kw_only=True)
+    """Whether weights may be fetched into SRAM ahead of use. They are then stored in slices that suit one schedule."""
 
 
 NO_LIMITS = Budget()
@@ -38,6 +40,8 @@ class System:
     memory_mode: str
     weights_memory: str
     has_fast_scratch: bool
+    has_fast_weights: bool = False
+    """Whether it stores some weights uncompressed, if the budget allows."""
 
 
 @dataclass(frozen=True)

@@ -58,9 +58,9 @@ def prepare(
         if isinstance(calls, Calls):
             calls.require([method.name for method in methods])
 
-    compilers = []
+    parts = []
     for method, program in programs.items():
-        name, own = method.name, replace(options, overrides=overrides[method.name])
+        name = method.name
         with about(labels[method]):
             samples = stream_of(calibration, name)
             if samples is None:
@@ -75,17 +75,26 @@ def prepare(
                 config is not None,
                 store,
             )
-            chosen = config and replace(config, overrides=own.overrides, interface=ports.interface(name))
-            compilers.append(MethodCompiler(method, labels[method], program, data, chosen, target, own, clocks[method]))
+        parts.append((method, program, data, list(program.notes)))
 
-    prepared = {each.method.name: each.prepared for each in compilers if each.prepared and config}
-    settle = partial(settle_interfaces, prepared, ports.ties)
-    groups = groups_of(compilers, calibration, evaluation, clock, settle)
-    for group in groups:
-        group.calibrate(is_quantized=config is not None)
-    compare_with_eager(compilers, calibration, evaluation, clock)
+    def calibrated(ties_embeddings: bool) -> Project:
+        compilers = []
+        for method, program, data, notes in parts:
+            own, program.notes[:] = replace(options, overrides=overrides[method.name]), notes
+            chosen = config and replace(
+                config, overrides=own.overrides, interface=ports.interface(method.name), ties_embeddings=ties_embeddings
+            )
+            with about(label := labels[method]):
+                compilers.append(MethodCompiler(method, label, program, data, chosen, target, own, clocks[method]))
+        prepared = {each.method.name: each.prepared for each in compilers if each.prepared and config}
+        settle = partial(settle_interfaces, prepared, ports.ties)
+        groups = groups_of(compilers, calibration, evaluation, clock, settle)
+        for group in groups:
+            group.calibrate(is_quantized=config is not None)
+        compare_with_eager(compilers, calibration, evaluation, clock)
+        return Project(compilers, groups, settle, target, options, clock, partial(calibrated, True))
 
-    return Project(compilers, groups, settle, target, options, clock)
+    return calibrated(options.optimize == "size" and target.shares_constants)
 
 
 def _canonical(
@@ -144,5 +153,4 @@ def _quantization(target: Target, options: Options, has_ranges: bool) -> Quantiz
     if wide and not spec.support_extension("int16"):
         raise TosacError(f"{target.name} has no 16-bit convolutions. Add +int16 to it, or use precision int8.")
     precision = "a16w8" if options.precision == "a16w8" else "int8"
-    bits, ties = 4 if options.weight_bits == 4 else 8, options.asks_for_size and target.shares_constants
-    return QuantizationConfig(precision, bits, options.overrides, options.io, ties_embeddings=ties)
+    return QuantizationConfig(precision, 4 if options.weight_bits == 4 else 8, options.overrides, options.io)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
-from arm_passes import quantize_alike
+from arm_passes import CommonLayers, quantize_alike
 from arm_passes.accuracy import Refinement
 from exir_schema import FORWARD, Program
 from tosa_opt import Sample
@@ -28,27 +28,45 @@ class Project:
         target: Target,
         options: Options,
         clock: Clock,
+        with_ties: Callable[[], "Project"],
     ) -> None:
+        self.with_ties = with_ties
+        """Calibrates the methods anew, with each layer reading the embedding table that it has a copy of."""
         self.methods, self.groups, self._settle = methods, groups, settle
         self.target, self.options, self.clock = target, options, clock
         self.names = [each.method.name for each in methods]
-        self._made_alike: Sequence[Refinement] | None = None
+        self.common_layers = CommonLayers()
+        self._made_alike: tuple[Sequence[Refinement], bool] | None = None
         self._last_link: tuple[Hashable, Program] | None = None
 
-    def quantize(self, widenings: Sequence[Refinement], weight_levels: Sequence[float]) -> None:
-        """Sets each method's demands and weight steps, for later lowerings and measurements."""
+    def quantize(self, widenings: Sequence[Refinement], weight_levels: Sequence[float], pools_all: bool) -> None:
+        """Sets each method's demands and weight steps, for later lowerings and measurements.
+
+        With `pools_all`, common layers get the same weights even where that costs accuracy. That cannot be undone.
+        """
         quantized = []
         for method, widening, level in zip(self.methods, widenings, weight_levels, strict=True):
             if method.prepared and method.prepared.config:
                 method.prepared.widening = widening
                 method.prepared.coarsen(method.weight_steps().at(level) if level else {})
                 quantized.append(method.prepared)
-        if len(quantized) > 1 and self.target.shares_constants and widenings != self._made_alike:
+        if len(quantized) > 1 and self.target.shares_constants and (widenings, pools_all) != self._made_alike:
             with self.clock.stage("Finding common layers"):
-                quantize_alike(quantized, at_any_cost=self.options.asks_for_size)
-            self._made_alike = widenings
+                self.common_layers = quantize_alike(quantized, at_any_cost=pools_all)
+            self._made_alike = widenings, pools_all
+        self.common_layers.coarsen_alike()
         if quantized:
             self._settle()
+
+    @property
+    def untied_bytes(self) -> int:
+        """About what `with_ties` would save."""
+        sizes = (each.prepared.untied_bytes for each in self.methods if each.prepared)
+        return max(sizes, default=0) * self.target.shares_constants
+
+    def least_flash(self) -> float:
+        """For 8-bit weights, with an ideal coder and with all that the methods could share stored once."""
+        return max(each.prepared.weight_entropy_bytes() if each.prepared else 0 for each in self.methods)
 
     def link(self, methods: Sequence[CompiledParts], overlap_io: bool) -> Program:
         """Links the methods into one program. A method that is taken out from among others becomes its `forward`."""

@@ -99,7 +99,8 @@ class Builder:
     def adopt(self, numbers: tuple[Numbers, ...]) -> None:
         """Makes the methods' quantization that of a candidate."""
         if numbers != self._adopted:
-            self.project.quantize([each.widening for each in numbers], [each.weight_level for each in numbers])
+            widenings, levels, pools_all = zip(*numbers, strict=True)
+            self.project.quantize(widenings, levels, any(pools_all))
             self._adopted = numbers
 
     @contextmanager

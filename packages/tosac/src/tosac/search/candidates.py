@@ -15,6 +15,8 @@ class Numbers(NamedTuple):
     widening: Refinement
     weight_level: float
     """Of `WeightSteps`. Level 0 is that of 8 bits."""
+    pools_all: bool
+    """Whether a layer has the same weights as in other methods even where that costs accuracy."""
 
 
 @dataclass(frozen=True)

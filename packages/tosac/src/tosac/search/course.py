@@ -1,6 +1,7 @@
 """The course of the search: a first candidate, then only those changes that its cost calls for."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from arm_passes import Strategy
@@ -20,22 +21,33 @@ from tosac.search.verdict import outcomes_of
 
 def search(project: Project) -> list[Outcome]:
     """An outcome for each method of the best program found. Raises `TosacError` if none keeps to the memory."""
-    return _Search(project).outcomes()
+    if project.options.max_flash and project.untied_bytes:
+        with suppress(_NeedsTies):
+            return _Search(project, could_tie=True).outcomes()
+        project = project.with_ties()
+    return _Search(project, could_tie=False).outcomes()
+
+
+class _NeedsTies(Exception):
+    """The flash is too small for an embedding table and its copy. Tying them costs cycles, but no coarser weights."""
 
 
 class _Search:
     """One search, with what it has to tell about its result."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, could_tie: bool) -> None:
         self._project, self._options = project, project.options
         self._builder, self._limits = Builder(project), Limits.of(project.options)
+        self._could_tie = could_tie
+        if could_tie:
+            self._limits = replace(self._limits, adapts_weights=False)
         self._start = _first_candidate(project)
         self._findings: dict[str, Finding] = {}
 
     def outcomes(self) -> list[Outcome]:
         options, limits = self._options, self._limits
         coarsens = limits.adapts_weights and not limits.flash
-        plain = fitted(self._builder, self._start, limits)
+        plain = self._fitted(self._start)
         check_memory(plain, options)
 
         best, found = plain, list[Widened]()
@@ -51,11 +63,20 @@ class _Search:
         }
         return outcomes_of(best, assessments)
 
+    def _fitted(self, start: Candidate) -> Build:
+        project, most = self._project, self._limits.flash or 0
+        if self._could_tie and self._options.weight_bits != 4 and project.least_flash() + project.untied_bytes > most:
+            raise _NeedsTies
+        build = fitted(self._builder, start, self._limits)
+        if self._could_tie and self._limits.flash_excess(build):
+            raise _NeedsTies
+        return build
+
     def _widened(self, plain: Build) -> tuple[Build, list[Widened]]:
         if not (found := list(widenings(plain, self._limits))):
             return plain, []
         try:
-            wide = fitted(self._builder, with_demands(self._start, self._project.names, found), self._limits)
+            wide = self._fitted(with_demands(self._start, self._project.names, found))
             check_memory(wide, self._options)
         except TosacError as error:  # a limit on memory, or the runtime, holds only the narrow program
             for each in found:
@@ -73,8 +94,9 @@ def _first_candidate(project: Project) -> Candidate:
     # Where SRAM is only a cache, speed depends on cascades, and those stop at paired pixels.
     forms = Strategy(rows_as_height=options.optimize == "size", pair_pixels=not is_cached)
     scratch, cache = (None, options.max_sram) if is_cached else (options.max_sram, None)
-    budget = Budget(scratch, cache, options.optimize, options.weight_bits != "auto" or bool(options.max_flash))
-    choices = Choices(Numbers(Refinement(), 0.0), forms, budget)
+    has_fast_weights = project.target.has_fast_weights and (options.weight_bits != "auto" or bool(options.max_flash))
+    budget = Budget(scratch, cache, options.optimize, has_fast_weights)
+    choices = Choices(Numbers(Refinement(), 0.0, options.optimize == "size"), forms, budget)
     return Candidate((choices,) * len(project.methods), options.overlap_io, options.verify)
 
 

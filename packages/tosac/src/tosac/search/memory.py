@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from exir_firmware import whole_lines
-from tosa_opt import Budget, sram_without_conversions
+from tosa_opt import sram_without_conversions
 from tosa_spec import Op
 from tosac.pipeline import CompiledParts
 from tosac.search.builds import Build
@@ -36,16 +36,15 @@ def fit_delegates(best: Build, limits: Limits) -> Build:
 
 
 def leaner_forms(best: Build, limits: Limits) -> Build:
-    """Tries forms that can be cascaded; for flash also compressed weights, and then the schedules with least memory."""
-    if limits.ram_excess(best):
-        alone = [best.part([method.name]) for method in best.compiled]
-        large = [place for place, own in enumerate(alone) if limits.ram_excess(own) or own.scratch == best.scratch]
-        best = _better(best, limits, large)
-    usual = best.candidate.methods[0].budget
-    for budget in usual, replace(usual, fast_weights=False), replace(usual, fast_weights=False, optimize="size"):
-        if limits.flash_excess(best) and not limits.adapts_weights:
-            best = _better(best, limits, None, budget)
-    return best
+    """Tries forms that can be cascaded, in the methods that set the peak."""
+    if not limits.ram_excess(best):
+        return best
+    alone = [best.part([method.name]) for method in best.compiled]
+    large = [place for place, own in enumerate(alone) if limits.ram_excess(own) or own.scratch == best.scratch]
+    candidate = best.candidate.unfitted().changed(
+        lambda each: replace(each, forms=replace(each.forms, rows_as_height=True)), large
+    )
+    return min(best, fit_delegates(best.builder.build(candidate), limits), key=limits.rank)
 
 
 def tile_conversions(best: Build, limits: Limits) -> Build:
@@ -88,14 +87,6 @@ def _within(build: Build, scratch: int | None, fast_scratch: int | None, only: C
         return replace(each, room=replace(each.budget, scratch=scratch, fast_scratch=fast_scratch))
 
     return build.builder.build(build.candidate.changed(fitted, only))
-
-
-def _better(best: Build, limits: Limits, only: Collection[int] | None, budget: Budget | None = None) -> Build:
-    def leaner(each: Choices) -> Choices:
-        return replace(each, forms=replace(each.forms, rows_as_height=True), budget=budget or each.budget)
-
-    other = best.builder.build(best.candidate.unfitted().changed(leaner, only))
-    return min(best, fit_delegates(other, limits), key=limits.rank)
 
 
 def _untiled(build: Build) -> Iterator[tuple[int, CompiledParts]]:

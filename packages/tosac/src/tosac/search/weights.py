@@ -18,7 +18,8 @@ def with_plausible_weights(builder: Builder, start: Candidate, limits: Limits) -
     if not (limits.adapts_weights and limits.flash):
         return start
     builder.adopt(start.numbers)
-    if max(method.weight_steps().entropy_bytes(0) for method in builder.project.methods) <= limits.flash:
+    # Methods must first be brought to share their weights, which decides how coarse those need be.
+    if builder.project.common_layers.pooled or builder.project.least_flash() <= limits.flash:
         return start
     return start.at_level(_level_for(builder, start, limits.flash))
 
@@ -26,13 +27,13 @@ def with_plausible_weights(builder: Builder, start: Candidate, limits: Limits) -
 def coarser_weights(best: Build, limits: Limits) -> Build:
     """Coarsens the weights until the build fits the flash. Wider values, tiles and repairs add to its probe's size."""
     builder, aim = best.builder, limits.flash or 0
+    was_probed = bool(best.candidate.methods[0].numbers.weight_level)
     while limits.adapts_weights and (excess := limits.flash_excess(best)):
         level = best.candidate.methods[0].numbers.weight_level
         if level >= max(method.weight_steps().top for method in builder.project.methods):
             break
-        was_probed = not best.candidate.methods[0].budget.fast_weights
         aim = min(aim - excess, int(aim * _NEAR)) if was_probed else aim
-        best = builder.build(best.candidate.at_level(_level_for(builder, best.candidate, aim)))
+        best, was_probed = builder.build(best.candidate.at_level(_level_for(builder, best.candidate, aim))), True
     return best
 
 
