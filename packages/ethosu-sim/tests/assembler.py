@@ -11,6 +11,8 @@ from ethosu_sim.stream.isa import INSTRUCTION_SETS, Address
 WEIGHTS, SCRATCH, FAST = 0, 1, 2
 U55, U55_SMALL, U65, U85 = "u55-128", "u55-64", "u65-256", "u85-256"
 SIDES = "TOP", "LEFT", "BOTTOM", "RIGHT"
+# By MACs: the banks at which IFM2, the accumulators and the tables start. This suits small blocks of any type.
+BANKS = {32: (6, 10, 14), 64: (6, 6, 14), 128: (10, 10, 22), 256: (18, 26, 46), 512: (18, 26, 46)}
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,12 @@ class Assembler:
         bits = str(8 * dtype.itemsize)
         return self.emit(f"{name}_PRECISION", sign=dtype.kind == "i", bits=bits, layout=x.bricks, **precision)
 
-    def output(self, y, scale=(1, 0), rounding="natural", clamp=None, table=False, **precision):
+    def output(
+        self, y, scale=(1, 0), rounding="natural", clamp=None, table=False, block=(2, 2, 8), dependency=0, **precision
+    ):
         """Without a `scale`, each channel has its own. `clamp=False` keeps the low bits."""
+        self.set(OFM_BLK_HEIGHT_M1=block[0] - 1, OFM_BLK_WIDTH_M1=block[1] - 1, OFM_BLK_DEPTH_M1=block[2] - 1)
+        self.set(BLOCKDEP=dependency)
         limits, (multiplier, shift) = np.iinfo(y.dtype), scale or (1, 0)
         low, high = clamp or (max(limits.min, -(2**15)), min(limits.max, 2**15 - 1))
         self.set(OFM_HEIGHT_M1=y.shape[0] - 1, OFM_WIDTH_M1=y.shape[1] - 1, OFM_DEPTH_M1=y.shape[2] - 1)
@@ -97,7 +103,10 @@ class Assembler:
         self.set(IFM_DEPTH_M1=x.shape[2] - 1, KERNEL_HEIGHT_M1=kernel[0] - 1, KERNEL_WIDTH_M1=kernel[1] - 1)
         (y_high, y_low), (x_high, x_low) = (divmod(step - 1, 2) for step in stride)
         self.emit("KERNEL_STRIDE", y_low=y_low, y_high=y_high, x_low=x_low, x_high=x_high)
-        return self.emit("ACC_FORMAT", micro_block="2x2") if self.is_u85 else self.set(ACC_FORMAT="32")
+        if self.is_u85:
+            return self.emit("ACC_FORMAT", micro_block="2x2")
+        _, accumulators, _ = BANKS[self.macs]
+        return self.set(ACC_FORMAT="32", IFM_IB_END=accumulators, AB_START=accumulators)
 
     def pool(self, function, x, y, kernel=(1, 1), stride=(1, 1), pad=(0, 0, 0, 0), **output):
         return self.window(x, kernel, stride, pad).output(y, **output).set(POOL=function)
@@ -114,7 +123,11 @@ class Assembler:
                 self.emit(f"{name}_SCALE", multiplier=1, rounding="natural")
             if self.is_u85 or name == "IFM2":
                 self.emit(f"{name}_BROADCAST", axes=axes)
-        return self if self.is_u85 else self.emit("OPA_SCALE", multiplier=1).set(OPB_SCALE=1)
+        if self.is_u85:
+            return self
+        second, _, tables = BANKS[self.macs]
+        self.set(IFM2_IB_START=second, IFM_IB_END=tables, AB_START=tables)
+        return self.emit("OPA_SCALE", multiplier=1).set(OPB_SCALE=1)
 
     def elementwise(self, function, a, b, y, **output):
         return self.operands(a, b, y).output(y, **output).set(ELEMENTWISE=function)
@@ -127,7 +140,7 @@ class Assembler:
         return self.set(DMA_LEN=length).emit("DMA_START")
 
     def load_table(self, entries):
-        address = 0 if self.is_u85 else {64: 14, 128: 22, 256: 46}[self.macs] * 1024
+        address = 0 if self.is_u85 else BANKS[self.macs][2] * 1024
         return self.dma((WEIGHTS, self.constant(entries.tobytes())), (None, address), entries.nbytes)
 
     def payload(self, inputs, outputs):
@@ -201,7 +214,7 @@ def dense_layer(npu, x, y, weights, bias, multiplier, shift):
     stream, records = uncompressed(in_stream_order(weights)), scale_records(bias, multiplier, shift)
     program.set(WEIGHT_REGION=WEIGHTS, WEIGHT0_BASE=program.constant(stream), WEIGHT0_LENGTH=len(stream))
     program.set(SCALE_REGION=WEIGHTS, SCALE0_BASE=program.constant(records), SCALE0_LENGTH=len(records))
-    return program.window(x).output(y, scale=None).set(OFM_BLK_DEPTH_M1=7).emit("CONV")
+    return program.window(x).output(y, scale=None).emit("CONV")
 
 
 def random_values(x, seed=0, most=None):

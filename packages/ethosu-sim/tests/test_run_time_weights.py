@@ -20,7 +20,7 @@ UNSCALED = scale_records([0] * 8, [1] * 8, [0] * 8)
 def convolve(program, stream=STREAM, records=RECORDS):
     program.set(WEIGHT_REGION=SCRATCH, WEIGHT0_BASE=stream.offset, WEIGHT0_LENGTH=272)
     program.set(SCALE_REGION=SCRATCH, SCALE0_BASE=records.offset, SCALE0_LENGTH=80)
-    return program.window(X).output(Y, scale=None).set(OFM_BLK_DEPTH_M1=7).emit("CONV")
+    return program.window(X).output(Y, scale=None).emit("CONV")
 
 
 def simulator_of(program):
@@ -51,7 +51,7 @@ def filters(monkeypatch):
 def test_a_kernel_must_wait_for_the_one_that_writes_its_streams(npu, order):
     def written():
         first, second = [(GIVEN_STREAM, STREAM), (GIVEN_RECORDS, RECORDS)][::order]
-        return Assembler(npu).copy(*first).set(KERNEL_WAIT=0).copy(*second).set(BLOCKDEP=0)
+        return Assembler(npu).copy(*first).set(KERNEL_WAIT=0).copy(*second)
 
     assert_multiplies(simulator_of(convolve(written().set(KERNEL_WAIT=0))))
     for too_little in written(), written().set(KERNEL_WAIT=1):

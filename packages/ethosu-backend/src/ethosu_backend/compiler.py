@@ -48,11 +48,9 @@ class VelaCompiler:
     def proven(self, partition: Partition, seen: Sample | None) -> Partition:
         """The partition if its payload computes its graph, else a repaired one that does."""
         samples = samples_for(partition.graph, seen)
-        if reason := _fault(partition, samples):
-            partition = replace(
-                self._repaired(partition.graph, samples, reason, partition.repairs), tiled=partition.tiled
-            )
-        return replace(partition, is_verified=bool(samples))
+        if isinstance(result := _checked(partition, samples), str):
+            result = replace(self._repaired(partition.graph, samples, result, partition.repairs), tiled=partition.tiled)
+        return replace(result, is_verified=bool(samples))
 
     def as_it_is(self, graph: Graph) -> Partition:
         self.backend.require_valid(graph)
@@ -86,7 +84,7 @@ class VelaCompiler:
             partition = self.as_it_is(graph)
         except BackendRejected as error:
             return str(error)
-        return _fault(partition, samples) or partition
+        return _checked(partition, samples)
 
 
 def _with_true_fast_scratch(payload: bytes, estimate: Estimate) -> Estimate:
@@ -97,6 +95,22 @@ def _with_true_fast_scratch(payload: bytes, estimate: Estimate) -> Estimate:
         raise BackendRejected(f"Vela's program fails in the simulator: {error}") from error
     missing += -missing % _ALIGNMENT
     return replace(estimate, fast_scratch=estimate.fast_scratch + missing, sram=estimate.sram + missing)
+
+
+def _checked(partition: Partition, samples: Sequence[Sample]) -> Partition | str:
+    """The partition, or what is wrong with it. Where Vela lets kernels overlap too far, that is mended first."""
+    if not (reason := _fault(partition, samples)):
+        return partition
+    data = partition.payload.data
+    try:
+        simulator = Simulator(data)
+        mended = data.replace(simulator.payload.commands, simulator.safe_commands(), 1)
+    except SimulatorError:
+        return reason
+    if mended == data:
+        return reason
+    partition = replace(partition, payload=replace(partition.payload, data=mended))
+    return _fault(partition, samples) or partition
 
 
 def _fault(partition: Partition, samples: Sequence[Sample]) -> str | None:

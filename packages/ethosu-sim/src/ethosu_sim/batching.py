@@ -8,7 +8,7 @@ their base addresses. Such a run becomes one kernel whose feature maps have a le
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from ethosu_sim.arrays import Array, blas_type
 from ethosu_sim.decoding import decode
 from ethosu_sim.decoding.common import Repeat
 from ethosu_sim.errors import SimulatorError
-from ethosu_sim.memory import Span
+from ethosu_sim.memory import apart
 from ethosu_sim.stream.registers import BASES, Issue
 from ethosu_sim.units.elementwise import Elementwise
 from ethosu_sim.units.feature_map import Operand, Stored
@@ -95,11 +95,7 @@ def _is_independent(kernel: Kernel) -> bool:
     sources = [operand.source for operand in kernel.operands]
     if kernel.start != "reset" or not kernel.writes or not all(source.spans for source in sources):
         return False
-    return len(kernel.writes) == 1 and kernel.writes[0].is_one_to_one and _apart(kernel.reads, kernel.writes)
-
-
-def _apart(spans: Iterable[Span], others: Sequence[Span]) -> bool:
-    return all(a.region != b.region or a.high <= b.low or b.high <= a.low for a in spans for b in others)
+    return len(kernel.writes) == 1 and kernel.writes[0].is_one_to_one and apart(kernel.reads, kernel.writes)
 
 
 @dataclass(frozen=True)
@@ -134,10 +130,10 @@ def _dot_products(once: Kernel, multiply: Kernel, total: Kernel) -> Kernel | Non
         and (pool.function, pool.window.is_one_pixel, pool.ifm.zero_point) == ("REDUCE_SUM", True, 0)
         and between == list(pool.ifm.source.spans)
         and all(span.strides[0] == 0 for span in (*between, *rows.source.spans))
-        and _apart(multiply.reads + total.writes + (total.output.reads if total.output else []), between)
+        and apart(multiply.reads + total.writes + (total.output.reads if total.output else []), between)
     )
     if not (is_plain and between and isinstance(rows.source, Stored) and isinstance(columns.source, Stored)):
         return None
     if rows.source.shape != unit.shape or columns.source.shape != (*unit.shape[:2], 1, unit.shape[3]):
         return None
-    return replace(total, unit=_DotProducts(once.operands[0], columns))
+    return replace(total, unit=_DotProducts(once.operands[0], columns), opening=once)

@@ -13,7 +13,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ethosu_sim.arrays import Array
+from ethosu_sim.banks import require_room
 from ethosu_sim.errors import MissingWaitError, TableNotLoadedError, UnsettledError, UnwrittenReadError
+from ethosu_sim.jobs import hazard
 from ethosu_sim.memory import INTERNAL, WEIGHTS, Memory, Span
 from ethosu_sim.npu import TABLE_RAM, Npu
 from ethosu_sim.units.convolution import Convolution
@@ -24,7 +26,6 @@ from ethosu_sim.units.kernel import Kernel
 from ethosu_sim.units.pooling import Pooling
 
 _KERNELS_IN_FLIGHT = 2
-_OVERLAP_EFFORT = 100_000
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Checker:
         self._dmas: deque[_Accesses] = deque(maxlen=npu.dmas_in_flight)
         self._kernels: deque[_Accesses] = deque(maxlen=_KERNELS_IN_FLIGHT)
         self._chain: list[Kernel] = []
+        self._previous: Kernel | None = None
 
     def reserve(self, ends: Mapping[int, int]) -> None:
         self._shadow.reserve(ends)
@@ -69,7 +71,7 @@ class Checker:
         self.wait(for_dmas=True, most=self._npu.dmas_in_flight - 1)
         self._require_finished(accesses, (*self._dmas, *self._kernels))
         self._dmas.append(accesses)
-        if dma.source != dma.destination and self._overlap(dma.reads, dma.writes):
+        if dma.source != dma.destination and self._shadow.overlap(dma.reads, dma.writes):
             raise UnsettledError("it overwrites what it has yet to read")
         if dma.indices is None:
             self._shadow[dma.destination][...] = self._shadow[dma.source]
@@ -81,6 +83,8 @@ class Checker:
 
     def kernel(self, kernel: Kernel, name: str) -> None:
         accesses, table = _Accesses(name, kernel.reads, kernel.writes), kernel.table
+        if kernel.opening is None:  # otherwise the same kernels follow singly
+            require_room(kernel, self._npu)
         for span in accesses.reads:
             self.require_written(span)
         if table is not None:
@@ -94,6 +98,8 @@ class Checker:
         if not self._chain:
             self.wait(for_dmas=False, most=_KERNELS_IN_FLIGHT - 1)
         self._require_streams_finished(kernel)
+        self._require_jobs_finished(kernel)
+        self._previous = kernel
         for span in kernel.writes:
             self.write(span)
 
@@ -111,35 +117,31 @@ class Checker:
         """BLOCKDEP holds back only the reading of feature maps. All else may be fetched once a kernel is issued."""
         fetched = kernel.streams + ([kernel.table.span] if kernel.table else [])
         for other in self._kernels:
-            if span := self._overlap(fetched, other.writes):
+            if span := self._shadow.overlap(fetched, other.writes):
                 raise MissingWaitError(f"it reads weights or scales from {span} without waiting for the {other.name}")
+
+    def _require_jobs_finished(self, kernel: Kernel) -> None:
+        if not self._kernels or self._previous is None or (blocks := (kernel.opening or kernel).blocks) is None:
+            return
+        if fault := hazard(kernel, self._previous, blocks.dependency, self._npu, self._shadow):
+            other = self._kernels[-1].name
+            raise MissingWaitError(f"with BLOCKDEP {blocks.dependency}, {fault} without waiting for the {other}")
 
     def _require_safe_in_place(self, chain: Sequence[Kernel]) -> None:
         """An output may replace an input only element for element."""
         last = chain[-1]
         for kernel in chain:
             same = [span for span in last.writes if _is_pointwise(kernel) and _keeps_order(last)]
-            if span := self._overlap([s for s in kernel.reads if not any(_alike(s, t) for t in same)], last.writes):
+            if span := self._shadow.overlap(
+                [s for s in kernel.reads if not any(_alike(s, t) for t in same)], last.writes
+            ):
                 raise UnsettledError(f"it overwrites {span} while it reads them, so the order of its blocks matters")
 
     def _require_finished(self, accesses: _Accesses, running: Iterable[_Accesses]) -> None:
         for other in running:
-            span = self._overlap(accesses.reads + accesses.writes, other.writes)
-            if span := span or self._overlap(accesses.writes, other.reads):
+            span = self._shadow.overlap(accesses.reads + accesses.writes, other.writes)
+            if span := span or self._shadow.overlap(accesses.writes, other.reads):
                 raise MissingWaitError(f"it uses {span} without waiting for the {other.name}")
-
-    def _overlap(self, spans: Iterable[Span], others: Sequence[Span]) -> Span | None:
-        return next((span for span in spans for other in others if overlaps(span, other, self._shadow)), None)
-
-
-def overlaps(a: Span, b: Span, memory: Memory) -> bool:
-    """Whether they have a byte in common. Interleaved spans, such as two parts of a concatenation, have none."""
-    if a.region != b.region or a.high <= b.low or b.high <= a.low:
-        return False
-    try:
-        return bool(np.shares_memory(memory[a], memory[b], max_work=_OVERLAP_EFFORT))
-    except np.exceptions.TooHardError:
-        return True
 
 
 def _is_pointwise(kernel: Kernel) -> bool:

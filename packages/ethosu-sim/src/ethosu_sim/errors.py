@@ -14,7 +14,7 @@ class ProgramError(SimulatorError):
 
 
 class OutOfRegionError(ProgramError):
-    """An access lies outside its region of memory, or writes to the weights."""
+    """An access lies outside its region of memory, or writes to the weights, or a block overflows its buffer."""
 
 
 class UnwrittenReadError(ProgramError):

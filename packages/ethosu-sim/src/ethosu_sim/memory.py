@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ INTERNAL = -1
 
 BYTE = np.dtype(np.uint8)
 
+_OVERLAP_EFFORT = 1_000
 _NAMES = {WEIGHTS: "the weights", SCRATCH: "the scratch", FAST_SCRATCH: "the fast scratch", INTERNAL: "the NPU's RAM"}
 
 
@@ -64,6 +65,11 @@ class Span:
         return f"bytes {self.low:#x} to {self.high:#x} of {_NAMES.get(self.region, f'region {self.region}')}"
 
 
+def apart(spans: Iterable[Span], others: Sequence[Span]) -> bool:
+    """Whether none of them even lies between the ends of one of the others."""
+    return all(a.region != b.region or a.high <= b.low or b.high <= a.low for a in spans for b in others)
+
+
 def check_bounds(span: Span, sizes: Mapping[int, int], writing: bool) -> None:
     verb = "writes" if writing else "reads"
     if span.low < 0 or span.high > sizes.get(span.region, 0):
@@ -95,3 +101,19 @@ class Memory:
     def __getitem__(self, span: Span) -> Array:
         """A view, through which the elements can be written too."""
         return np.ndarray(span.shape, span.dtype, self._regions[span.region].data, span.start, span.strides)
+
+    def overlap(self, spans: Iterable[Span], others: Sequence[Span]) -> Span | None:
+        """The first that shares a byte with one of the others. Interleaved spans, as in a concatenation, share none."""
+        return next((span for span in spans for other in others if self._overlaps(span, other)), None)
+
+    def _overlaps(self, a: Span, b: Span) -> bool:
+        if a.region != b.region or a.high <= b.low or b.high <= a.low:
+            return False
+        try:
+            return bool(np.shares_memory(self[a], self[b], max_work=_OVERLAP_EFFORT))
+        except np.exceptions.TooHardError:
+            low = min(a.low, b.low)
+            marks = Memory(np.zeros(max(a.high, b.high) - low, BYTE), None)
+            first, second = (marks[replace(span, region=WEIGHTS, start=span.start - low)] for span in (a, b))
+            first[...] = ~first.dtype.type(0)
+            return bool(second.any())

@@ -31,7 +31,7 @@ class Block:
     """The operations up to a STOP or a BRANCH, which is `last`."""
 
     last: Issue
-    steps: list[tuple[str, Kernel | Dma | Wait]]
+    steps: list[tuple[Issue, Kernel | Dma | Wait]]
     ends: dict[int, int]
     """How far into each region they reach."""
 
@@ -74,16 +74,16 @@ class Program:
     def _translate(self, offset: int, registers: Values) -> Block:
         if offset % 4:
             raise DamagedPayloadError(f"a branch leads into the middle of a word, at {offset:#x}")
-        steps: list[tuple[str, Kernel | Dma | Wait]] = []
+        steps: list[tuple[Issue, Kernel | Dma | Wait]] = []
         ends: dict[int, int] = {}
         for issue, run in batched(issues(self.stream, offset, registers)):
             if issue.name in ("DMA_WAIT", "KERNEL_WAIT"):
-                steps.append((str(issue), Wait(issue.name == "DMA_WAIT", issue.parameter())))
+                steps.append((issue, Wait(issue.name == "DMA_WAIT", issue.parameter())))
             elif issue.name in (*KERNELS, "DMA_START"):
                 with located(str(issue)):
                     operation = run or decode(issue)
                     self._admit(operation, ends)
-                steps.append((str(issue), operation))
+                steps.append((issue, operation))
         return Block(issue, steps, ends)
 
     def _admit(self, operation: Kernel | Dma, ends: dict[int, int]) -> None:

@@ -11,6 +11,7 @@ from ethosu_sim.arrays import Array
 from ethosu_sim.checks import Checker
 from ethosu_sim.errors import DamagedPayloadError, SimulatorError, UnsettledError
 from ethosu_sim.memory import BYTE, FAST_SCRATCH, INTERNAL, SCRATCH, WEIGHTS, Memory, Span, check_bounds
+from ethosu_sim.mending import with_safe_overlaps
 from ethosu_sim.npu import TABLE_RAM, Npu
 from ethosu_sim.payload import Bytes, Payload, Port
 from ethosu_sim.program import Block, Program, Wait, located
@@ -65,6 +66,11 @@ class Simulator:
         """The bytes of fast scratch that the commands can reach, whichever way their branches go."""
         return max(block.ends.get(FAST_SCRATCH, 0) for block in self._program.reachable())
 
+    def safe_commands(self) -> bytes:
+        """The payload's commands, with BLOCKDEP lowered wherever a run would refuse it. Their length stays the same."""
+        words = with_safe_overlaps(self._program, Memory(self._weights, None))
+        return CommandStream.rewrapped(self.payload.commands, words)
+
     def run(self, arrays: Sequence[ArrayLike], noise: int = 0) -> list[Array]:
         """The outputs, as signed integers in their ports' shapes. Each input needs only its port's width and size.
 
@@ -116,7 +122,7 @@ class Simulator:
         state.memory.reserve(block.ends)
         if checker is not None:
             checker.reserve(block.ends)
-        where = ""
+        where = block.last
         try:
             for where, step in block.steps:
                 if isinstance(step, Wait):
@@ -124,7 +130,7 @@ class Simulator:
                         checker.wait(step.for_dmas, step.most)
                     continue
                 if checker is not None:
-                    checker.dma(step, where) if isinstance(step, Dma) else checker.kernel(step, where)
+                    checker.dma(step, str(where)) if isinstance(step, Dma) else checker.kernel(step, str(where))
                 step.execute(state)
         except SimulatorError as error:
             raise type(error)(f"{where}: {error}") from None

@@ -8,6 +8,7 @@ import numpy as np
 
 from ethosu_sim.decoding.common import Decoder
 from ethosu_sim.errors import UnsettledError
+from ethosu_sim.units.blocks import Blocks, Buffers
 from ethosu_sim.units.dma import Dma
 from ethosu_sim.units.elementwise import UNARY, Elementwise
 from ethosu_sim.units.feature_map import Operand
@@ -35,7 +36,7 @@ class U55Decoder(Decoder):
         if self._cores() > self._busy_cores():
             order = replace(convolution.form.order, block=(convolution.form.order.block + 1) // 2)
             convolution = replace(convolution, form=replace(convolution.form, order=order))
-        return Kernel(convolution, self._output(self._scale()), int(accumulators))
+        return Kernel(convolution, self._output(self._scale()), int(accumulators), blocks=self._blocks())
 
     def dma(self) -> Dma:
         issue, length = self.issue, self.issue["DMA_LEN"]
@@ -48,6 +49,12 @@ class U55Decoder(Decoder):
             self.dma_end("SRC", (planes, rows), (rows * length, length)),
             self.dma_end("DST", (planes, rows), (rows * length + skips[0], length + skips[1])),
         )
+
+    def _blocks(self, reads_ifm2: bool = False) -> Blocks:
+        issue = self.issue
+        shape = issue["OFM_BLK_HEIGHT_M1"] + 1, issue["OFM_BLK_WIDTH_M1"] + 1, issue["OFM_BLK_DEPTH_M1"] + 1
+        buffers = Buffers(issue["IFM2_IB_START"] if reads_ifm2 else None, issue["IFM_IB_END"], issue["AB_START"])
+        return Blocks(shape, issue["BLOCKDEP"], buffers)
 
     def _cores(self) -> int:
         return 2 if self.npu.weight_decoders == 2 and self.issue.choice("PARALLEL_MODE") == "two_cores" else 1
@@ -66,9 +73,8 @@ class U55Decoder(Decoder):
         is_global = self.issue.choice("OFM_PRECISION.scale") == "global"
         if function == "AVERAGE" and is_global and not self._global_scale().changes_nothing(pool.ifm.peak):
             raise UnsettledError("it both divides and scales")
-        return Kernel(
-            pool, self._output(_UNSCALED if function in ("MAX", "AVERAGE") else self._scale()), accumulator_bits
-        )
+        output = self._output(_UNSCALED if function in ("MAX", "AVERAGE") else self._scale())
+        return Kernel(pool, output, accumulator_bits, blocks=self._blocks())
 
     def _elementwise(self) -> Kernel:
         issue, function, shape = self.issue, self.issue.mode, self.output_shape()
@@ -91,7 +97,8 @@ class U55Decoder(Decoder):
             # With 32-bit operands, the multiplier's circuit is in use for the operation itself.
             scale = replace(scale, multiplier=1) if bits == 32 else scale
         unit = Elementwise(function, operands, scales, shape, issue.choice("OFM_PRECISION.rounding"))
-        return Kernel(unit, self._output(scale))
+        reads_ifm2 = function not in UNARY and not issue["IFM2_BROADCAST.scalar"]
+        return Kernel(unit, self._output(scale), blocks=self._blocks(reads_ifm2))
 
     def _second_operand(self) -> Operand:
         if self.issue["IFM2_BROADCAST.scalar"]:

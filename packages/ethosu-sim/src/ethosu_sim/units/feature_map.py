@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,6 +14,9 @@ from ethosu_sim.memory import Span
 from ethosu_sim.units.state import State
 
 BRICK = 16
+
+Box: TypeAlias = tuple[range, range, range]
+"""Rows, columns and channels."""
 
 _Part: TypeAlias = tuple[slice, slice, slice, slice]
 
@@ -36,6 +40,7 @@ class Stored:
         self, region: int, dtype: DType, shape: Shape, tiles: list[Tile], strides: Shape, bricked: bool
     ) -> None:
         self.dtype, self.shape = dtype, shape
+        self._region, self._tiles, self._strides, self._is_bricked = region, tiles, strides, bricked
         self.spans: list[Span] = []
         self._parts: list[_Part] = []
         (repeats, _, _, depth), (step, down, across, deeper), size = shape, strides, dtype.itemsize
@@ -50,6 +55,23 @@ class Stored:
                 self.spans.append(Span(region, tile.base + bricks * deeper, (*pixels, rest), (*moves, size), dtype))
                 self._parts.append((*place, slice(bricks * BRICK, None)))
 
+    def part(self, repeat: int, box: Box) -> list[Span]:
+        """The memory of some of the elements of one repeat."""
+        (rows, columns, channels), (step, down, across, deeper), size = box, self._strides, self.dtype.itemsize
+        if self._is_bricked:
+            across, runs = BRICK * size, list(_brick_runs(channels))
+        else:
+            runs = [(0, 1, channels)]
+        spans = []
+        for tile in self._tiles:
+            ys, xs = _common(rows, tile.rows), _common(columns, tile.columns)
+            corner = tile.base + repeat * step + (ys.start - tile.rows.start) * down
+            corner += (xs.start - tile.columns.start) * across
+            for brick, bricks, lanes in runs if ys and xs else ():
+                start, shape = corner + brick * deeper + lanes.start * size, (len(ys), len(xs), bricks, len(lanes))
+                spans.append(Span(self._region, start, shape, (down, across, deeper, size), self.dtype))
+        return spans
+
     def read(self, state: State) -> Array:
         """May be a view of the memory."""
         if self.spans[0].shape == self.shape:
@@ -63,6 +85,20 @@ class Stored:
         values = values.astype(self.dtype, copy=False)
         for part, span in zip(self._parts, self.spans, strict=True):
             state.memory[span][...] = values[part].reshape(span.shape)
+
+
+def _common(a: range, b: range) -> range:
+    return range(max(a.start, b.start), min(a.stop, b.stop))
+
+
+def _brick_runs(channels: range) -> Iterator[tuple[int, int, range]]:
+    """The channels as runs of like bricks: the first brick, how many there are, and the channels within each."""
+    start = channels.start
+    while left := channels.stop - start:
+        brick, lane = divmod(start, BRICK)
+        bricks, lanes = 1 if lane else max(left // BRICK, 1), range(lane, min(lane + left, BRICK))
+        yield brick, bricks, lanes
+        start += bricks * len(lanes)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from ethosu_sim.arrays import Array, fits, limits, peak_of
 from ethosu_sim.errors import UnsettledError
 from ethosu_sim.memory import Span
+from ethosu_sim.units.blocks import Blocks
 from ethosu_sim.units.convolution import Convolution
 from ethosu_sim.units.feature_map import Operand
 from ethosu_sim.units.output import Output, Table
@@ -39,6 +40,10 @@ class Kernel:
     accumulator_bits: int | None = None
     """None where results bypass the accumulators."""
     start: Operand | Literal["reset", "keep"] = "reset"
+    blocks: Blocks | None = None
+    """None on a U85, whose blocks are not modelled."""
+    opening: Kernel | None = None
+    """The kernel that starts on the NPU, where this one stands for a run of two kinds in turn."""
 
     @property
     def operands(self) -> list[Operand]:

@@ -39,6 +39,12 @@ class Side:
         start = number * self.dilation
         return slice(start, start + (self.outputs - 1) * self.stride + 1, self.stride)
 
+    def inputs_of(self, outputs: range, factor: int) -> range:
+        """The positions that some outputs read, in an input that is upscaled by `factor`."""
+        start = max(outputs.start * self.stride - self.before, 0)
+        stop = min(outputs[-1] * self.stride + self.size - self.before, self.inside)
+        return range(start // factor, -(-stop // factor))
+
     def counts(self) -> Array:
         """How many taps of each output lie outside the padding."""
         starts = np.arange(self.outputs) * self.stride - self.before
@@ -57,9 +63,16 @@ class Window:
     upscale: str
 
     @property
+    def _factor(self) -> int:
+        return 1 if self.upscale == "none" else 2
+
+    @property
     def input_size(self) -> tuple[int, int]:
-        factor = 1 if self.upscale == "none" else 2
-        return -(-self.rows.inside // factor), -(-self.columns.inside // factor)
+        return -(-self.rows.inside // self._factor), -(-self.columns.inside // self._factor)
+
+    def inputs_of(self, rows: range, columns: range) -> tuple[range, range]:
+        """The rows and columns of the input that those of the output read."""
+        return self.rows.inputs_of(rows, self._factor), self.columns.inputs_of(columns, self._factor)
 
     @property
     def is_padded(self) -> bool:
