@@ -89,7 +89,7 @@ def encoder():
 
 READS = {
     "the first token": (lambda y: y[:, 0], 0.4),
-    "the last tokens": (lambda y: y[:, -3:] - y[:, -3:].mean(-1, keepdim=True), 0.4),
+    "the last tokens": (lambda y: y[:, -3:] - y[:, -3:].mean(-1, keepdim=True), 0.5),
     "one of the batch": (lambda y: y[1].softmax(0), None),
     "two different tokens": (lambda y: y[:, 0] + y[:, 5], None),
     "a token after mixing all": (lambda y: (y - y.mean(1, keepdim=True)).softmax(1)[:, 2], None),

@@ -11,8 +11,9 @@ from torch.utils._pytree import tree_structure
 import exir_schema
 from arm_passes.host import call_delegate, dequantize_per_tensor, legalize_for_host, quantize_per_tensor
 from arm_passes.program import Program, add_call, meta_tensor, new_module
+from tosa_opt import DIGEST_KEY, Payload, tosa_digest
 from tosa_spec import DType, Graph, Op, write_graph
-from tosac.build import DIGEST_KEY, Body, Payload, link_methods, tosa_digest
+from tosac.build import Body, link_methods
 from tosac.errors import TosacError
 from tosac.runtime import HostRunner, graph_files, load_runners
 from tosac_tests.host import program_of, pte_of

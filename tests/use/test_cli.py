@@ -106,6 +106,7 @@ def test_flags_become_keywords(command, monkeypatch):
     )
     assert seen == {
         **{"target": "ethos-u85-256", "calibration": Path("données.npz"), "evaluation": Path("e.npz"), "verify": False},
+        "runtime_weights": True,
         **{"precision": "auto", "min_sqnr_db": 30, "weight_bits": 4, "overrides": {"conv": "float"}},
         **{"io": {"*": "uint8"}, "normalize": {"x": ([1], [2])}},
         **{"max_ram": 3072, "runtime": "none", "overlap_io": True},
