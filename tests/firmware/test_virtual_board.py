@@ -65,6 +65,7 @@ MODELS = {
     "state": (remembering, ROWS, {}),
     "two_delegates": (lambda: around(net(lambda m, x: x * x[:1])), ROWS, IN_FLOAT),
     "cached": (spotter, FEATURES, {"memory_mode": "Dedicated_Sram_384KB"}),
+    "attention": (lambda: net(lambda m, x: (m.q(x) @ x.mT).softmax(2) @ x, q=nn.Linear(16, 16)), (1, 40, 16), {}),
     "topk": (ranking, (1, 16), {}),
     "inexact": (lambda: around(net(lambda m, x: x.exp().sqrt())), ROWS, IN_FLOAT),
 }
@@ -125,6 +126,7 @@ CASES = [
         for target in (U55, U85)
     ),
     *((runtime, name, U85) for runtime in RUNTIMES for name in ("cached", "shared_weights")),
+    *((runtime, "attention", U55) for runtime in RUNTIMES),
     *(("executorch", "topk", target) for target in (U55, U85)),
 ]
 
@@ -133,6 +135,7 @@ CASES = [
 def test_firmware_gives_the_bits_of_run_in_the_ram_that_it_states(runtime, name, target, tools, tmp_path):
     (compiled, calls), folder = scenario(name, target), saved(tmp_path, runtime, name, target)
     assert name != "two_delegates" or len(compiled.partitions) == 2
+    assert name != "attention" or compiled.report.speed.notes  # its weights are made at run time
     compiled.reset()
     with virtual_board(folder, **tools(runtime)) as board:
         assert board.self_test().keys() == compiled.methods.keys()
