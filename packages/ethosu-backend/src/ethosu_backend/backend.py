@@ -1,7 +1,8 @@
 """The back ends: one for each Ethos-U, and one for TOSA files that someone else will give to Vela."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from ethosu_backend.products.narrowing import narrow_factors
 from ethosu_backend.rewrites.faults import avoid_faults
 from ethosu_backend.rewrites.fusion import is_fused_on_u55
 from ethosu_backend.rewrites.pools import avoid_pools
+from ethosu_backend.vela import vela_call
 from ethosu_backend.vela_config import VelaConfig, read_config
 from ethosu_backend.weight_pool import pool_weights
 from ethosu_sim import Payload as NpuPayload
@@ -24,6 +26,7 @@ from ethosu_sim import Simulator, read_blocks
 from tosa_opt import (
     NO_LIMITS,
     Backend,
+    BackendRejected,
     Budget,
     Bytes,
     Executor,
@@ -32,12 +35,16 @@ from tosa_opt import (
     Payload,
     Sample,
     SharedConstants,
+    StartedTool,
     System,
     TosaBackend,
+    start_tool,
 )
 from tosa_spec import Graph, TosaSpecification
 
 _LONGEST_KEY = 64  # of the named data that holds a payload's weights
+_WRITTEN: dict[Graph, bytes] = {}
+"""The file of each graph that has a head start."""
 
 
 class EthosUBackend(Backend):
@@ -98,8 +105,18 @@ class EthosUBackend(Backend):
     def emit(self, graph: Graph, budget: Budget = NO_LIMITS) -> Partition:
         return VelaCompiler(self, self.config, budget).as_it_is(graph)
 
+    @contextmanager
+    def head_start(self, graph: Graph, budget: Budget) -> Iterator[StartedTool | None]:
+        with ExitStack() as stack:
+            tool = None
+            with suppress(BackendRejected):  # `translate` will say why
+                _WRITTEN[graph] = tosa = VelaCompiler(self, self.config, budget).written(graph)
+                stack.callback(_WRITTEN.pop, graph, None)
+                tool = stack.enter_context(start_tool(*vela_call(tosa, self.config, budget)))
+            yield tool
+
     def translate(self, graph: Graph, budget: Budget = NO_LIMITS) -> Partition:
-        return VelaCompiler(self, self.config, budget).translated(graph)
+        return VelaCompiler(self, self.config, budget).translated(graph, _WRITTEN.get(graph))
 
     def prove(self, partition: Partition, sample: Sample | None = None) -> Partition:
         return VelaCompiler(self, self.config, partition.budget).proven(partition, sample)

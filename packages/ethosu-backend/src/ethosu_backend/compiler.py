@@ -35,10 +35,10 @@ class VelaCompiler:
     config: VelaConfig
     budget: Budget
 
-    def translated(self, graph: Graph) -> Partition:
+    def translated(self, graph: Graph, tosa: bytes | None = None) -> Partition:
         """The compiled graph, repaired if Vela refuses it as it is."""
         try:
-            return self.as_it_is(graph)
+            return self.as_it_is(graph, tosa)
         except BackendRejected as error:
             try:
                 return self._repaired(graph, [], str(error), ())
@@ -52,9 +52,13 @@ class VelaCompiler:
             result = replace(self._repaired(partition.graph, samples, result, partition.repairs), tiled=partition.tiled)
         return replace(result, is_verified=bool(samples))
 
-    def as_it_is(self, graph: Graph) -> Partition:
+    def written(self, graph: Graph) -> bytes:
         self.backend.require_valid(graph)
-        tosa = write_graph(graph)
+        return write_graph(graph)
+
+    def as_it_is(self, graph: Graph, tosa: bytes | None = None) -> Partition:
+        """`tosa` is the graph's file, if it has been `written` already."""
+        tosa = tosa or self.written(graph)
         output = run_vela(tosa, self.config, self.budget)
         if self.backend.device.has_runtime_weights:
             output = with_runtime_weights(output, graph, self.config)

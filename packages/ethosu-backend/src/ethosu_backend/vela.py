@@ -75,11 +75,15 @@ def run_vela(tosa: bytes, config: VelaConfig, budget: Budget) -> VelaOutput:
     return VelaOutput(reply.commands, reply.weights, inputs, outputs, _estimate(reply, config), ends)
 
 
-def _reply(tosa: bytes, config: VelaConfig, budget: Budget) -> _Reply:
+def vela_call(tosa: bytes, config: VelaConfig, budget: Budget) -> tuple[list[str], bytes]:
+    """The command and its input. Later versions of marshal's format do not always give the same bytes."""
     accelerator = f"Ethos{CONFIGURATIONS[config.npu][0].name.upper()}"
     request = (str(VELA_FOLDER.parent), accelerator, tosa, config.system, config.options(budget))
-    command = [sys.executable, "-I", "-S", vela_process.__file__]
-    process = run_tool(command, marshal.dumps(request))
+    return [sys.executable, "-I", "-S", vela_process.__file__], marshal.dumps(request, 2)
+
+
+def _reply(tosa: bytes, config: VelaConfig, budget: Budget) -> _Reply:
+    process = run_tool(*vela_call(tosa, config, budget))
     if b"memory not configured" in process.stderr:  # No other graph would fare better, so this is no rejection.
         raise BackendError(
             f"Vela lacks a memory that {config.memory_mode} needs. In [System_Config.{config.system_config}], give the "

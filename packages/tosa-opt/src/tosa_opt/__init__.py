@@ -4,6 +4,7 @@ from tosa_opt.backends.base import Backend, Bytes
 from tosa_opt.backends.bisection import Bisection, Judge
 from tosa_opt.backends.comparison import Executor, difference
 from tosa_opt.backends.errors import BackendError, BackendRejected
+from tosa_opt.backends.interpreters import SharedInterpreter, interpreter_of
 from tosa_opt.backends.plain import TosaBackend
 from tosa_opt.backends.results import (
     DIGEST_KEY,
@@ -21,7 +22,7 @@ from tosa_opt.backends.results import (
     tosa_digest,
 )
 from tosa_opt.backends.samples import Array, Sample, has_bodies, samples_for
-from tosa_opt.backends.tools import check_exit, run_tool
+from tosa_opt.backends.tools import StartedTool, check_exit, run_tool, start_tool
 from tosa_opt.backends.vgf import VgfBackend
 from tosa_opt.duplicates import merge_duplicates
 from tosa_opt.layout import LayoutCosts, assign_layouts
@@ -37,4 +38,5 @@ __all__ += ["Backend", "BackendError", "BackendRejected", "TosaBackend", "VgfBac
 __all__ += ["NO_LIMITS", "Budget", "Estimate", "LayerEstimate", "Partition", "Repair", "System", "TensorUse"]
 __all__ += ["DIGEST_KEY", "Bytes", "Payload", "SharedConstants", "tosa_digest"]
 __all__ += ["Array", "Bisection", "Executor", "Judge", "Sample", "difference", "has_bodies", "samples_for"]
+__all__ += ["SharedInterpreter", "StartedTool", "interpreter_of", "start_tool"]
 __all__ += ["location_behind", "name_after_locations", "value_behind"]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -20,6 +21,7 @@ from tosa_opt.backends.results import (
     tosa_digest,
 )
 from tosa_opt.backends.samples import Sample, samples_for
+from tosa_opt.backends.tools import StartedTool
 from tosa_opt.duplicates import merge_duplicates
 from tosa_opt.layout import LayoutCosts, assign_layouts
 from tosa_opt.naming import name_after_locations
@@ -100,6 +102,10 @@ class Backend(ABC):
     @abstractmethod
     def emit(self, graph: Graph, budget: Budget = NO_LIMITS) -> Partition:
         """Compiles a valid graph as it is, without executing the result. Raises `BackendRejected`."""
+
+    def head_start(self, graph: Graph, budget: Budget) -> AbstractContextManager[StartedTool | None]:
+        """Starts the tool that `translate` would wait for, if there is one. The graph must not change in the block."""
+        return nullcontext()
 
     def translate(self, graph: Graph, budget: Budget = NO_LIMITS) -> Partition:
         """Like `emit`, for any optimized graph. A rejection names the operator."""

@@ -5,8 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
+from tosa_opt.backends.interpreters import interpreter_of
 from tosa_opt.backends.samples import Array, Sample
-from tosa_spec import Graph, Interpreter
+from tosa_spec import Graph
 
 _FLOAT_TOLERANCE = 1e-3  # of the largest value, since sums may be taken in another order
 
@@ -19,7 +20,7 @@ class Executor(Protocol):
 
 def difference(graph: Graph, executor: Executor, samples: Sequence[Sample]) -> str | None:
     """How the executor departs from the graph, or None if it gives the same integers on every sample."""
-    interpreter = Interpreter(graph)
+    interpreter = interpreter_of(graph)
     for sample in samples:
         results = executor.run(sample)
         if len(results) != len(graph.outputs):

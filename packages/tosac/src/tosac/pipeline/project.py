@@ -13,7 +13,7 @@ from tosac.pipeline.clock import Clock
 from tosac.pipeline.compiled_parts import CompiledParts
 from tosac.pipeline.groups import Group
 from tosac.pipeline.method import MethodCompiler
-from tosac.runtime import first_delegate_inputs, host_runners
+from tosac.runtime import first_delegate_inputs, sharing_runners
 from tosac.targets import Target
 
 
@@ -73,19 +73,20 @@ class Project:
         is_taken_out = len(methods) == 1 < len(self.methods)
         return self._linked({FORWARD if is_taken_out else each.name: each for each in methods}, overlap_io)
 
+    def link_alone(self, compiled: CompiledParts, overlap_io: bool) -> Program:
+        """A program whose `forward` is that method."""
+        return self._linked({FORWARD: compiled}, overlap_io)
+
     def delegate_inputs(self, compiled: CompiledParts, overlap_io: bool) -> list[Sample | None]:
         """What each of a method's delegates is given for a calibration sample, if that reaches it."""
-        data, program = (
-            self.methods[self.names.index(compiled.name)].data,
-            self._linked({FORWARD: compiled}, overlap_io),
-        )
+        data, program = self.methods[self.names.index(compiled.name)].data, self.link_alone(compiled, overlap_io)
         with self.clock.stage("Verifying delegates"):
             return first_delegate_inputs(
                 program, [p.graph for p in compiled.partitions], map(compiled.stored, data.first())
             )
 
     def assess(self, program: Program, methods: Sequence[CompiledParts]) -> dict[str, Assessment]:
-        runners = host_runners(program, {each.name: [p.graph for p in each.partitions] for each in methods})
+        runners = sharing_runners(program, {each.name: [p.graph for p in each.partitions] for each in methods})
         subjects = {
             each.name: method.subject(each.lowered, runners[each.name])
             for method, each in zip(self.methods, methods, strict=True)

@@ -7,6 +7,7 @@ from functools import cache, partial
 import torch
 
 import exir_schema
+from tosa_opt import interpreter_of
 from tosa_spec import Graph
 from tosac.build.arrays import Array
 from tosac.runtime.delegates import InterpretedDelegate
@@ -22,7 +23,7 @@ def first_delegate_inputs(
 ) -> list[list[Array] | None]:
     """The inputs of each delegate's first call, or None for one that the samples do not reach."""
     seen: list[list[Array] | None] = [None] * len(graphs)
-    interpreted = cache(InterpretedDelegate)
+    interpreted = cache(lambda graph: InterpretedDelegate(graph, interpreter_of(graph)))
 
     def record(index: int, *arrays: Array) -> None:
         if seen[index] is None:

@@ -14,7 +14,7 @@ from ethosu_backend import EthosUBackend
 from ethosu_sim import Payload, Simulator, SimulatorError
 from exir_firmware import TOKEN
 from exir_schema import FORWARD
-from tosa_opt import Backend, TosaBackend
+from tosa_opt import Backend, TosaBackend, interpreter_of
 from tosac.build.arrays import Array, dtype_name, to_array, to_tensor
 from tosac.errors import TosacError
 from tosac.runtime.delegates import Delegate, InterpretedDelegate, SimulatedDelegate
@@ -106,6 +106,15 @@ def host_runners(program: exir_schema.Program, graphs: Mapping[str, Graphs]) -> 
     """A runner for each method in `graphs`. They share their state."""
     machine = HostMachine(program, graphs)
     return {name: HostRunner(program, method=name, machine=machine) for name in graphs}
+
+
+def sharing_runners(
+    program: exir_schema.Program, graphs: Mapping[str, Sequence[tosa_spec.Graph]]
+) -> dict[str, HostRunner]:
+    """Like `host_runners`, with the interpreters that verification uses, and with what those have worked out."""
+    with _reported("This program cannot run on the host"):
+        delegates = {name: [InterpretedDelegate(g, interpreter_of(g)) for g in own] for name, own in graphs.items()}
+    return host_runners(program, delegates)
 
 
 def payload_runners(

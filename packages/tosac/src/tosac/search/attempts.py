@@ -38,21 +38,42 @@ class Attempt:
         return replace(self, choices=replace(self.choices, room=room), compiled=compiled, unfitted=self)
 
 
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A lowered method whose delegates are ready for their back ends. It has no `parts` if there are `rejections`."""
+
+    method: MethodCompiler
+    choices: Choices
+    lowered: LoweredProgram
+    parts: Sequence[Part]
+    rejections: Sequence[Rejection]
+
+
+def draft(method: MethodCompiler, choices: Choices, known: Parts) -> Draft:
+    lowered, rejections = method.lower(choices.forms, choices.rejections), list[Rejection]()
+    steps = (
+        partial(known.of, method.target.backend_for(each.device), each.graph, choices.budget, method.clock)
+        for each in lowered.delegates
+    )
+    parts = _each(lowered, steps, rejections)
+    return Draft(method, choices, lowered, [] if rejections else parts, rejections)
+
+
 def attempt(
-    method: MethodCompiler,
-    choices: Choices,
+    first: Draft,
     known: Parts,
+    translated: Callable[[Part], Partition],
     samples_of: Callable[[CompiledParts], Sequence[Sample | None]] | None,
 ) -> Attempt:
     """The method, not yet fitted. With `samples_of`, its payloads are proven."""
-    for _ in range(_MOST_REJECTIONS):
-        lowered, rejections = method.lower(choices.forms, choices.rejections), list[Rejection]()
-        backends = [method.target.backend_for(delegate.device) for delegate in lowered.delegates]
-        steps = zip(backends, (delegate.graph for delegate in lowered.delegates), strict=True)
-        parts = _each(lowered, (partial(known.of, *step, choices.budget, method.clock) for step in steps), rejections)
-        compiled = method.compiled(lowered, [part.translated for part in parts])
+    method, choices = first.method, first.choices
+    for turn in range(_MOST_REJECTIONS):
+        current = draft(method, choices, known) if turn else first
+        lowered, parts, rejections = current.lowered, current.parts, list(current.rejections)
+        partitions = [] if rejections else _each(lowered, (partial(translated, part) for part in parts), rejections)
+        compiled = method.compiled(lowered, partitions)
         samples: Sequence[Sample | None] = [None] * len(parts)
-        if samples_of and not rejections and any(backend.needs_proof for backend in backends):
+        if samples_of and not rejections and any(part.backend.needs_proof for part in parts):
             samples = samples_of(compiled)
             proofs = (partial(_proven, *each) for each in zip(parts, samples, strict=True))
             compiled = replace(compiled, partitions=_each(lowered, proofs, rejections))
@@ -65,7 +86,7 @@ def attempt(
 
 
 def _proven(part: Part, sample: Sample | None) -> Partition:
-    return part.proven(sample) if part.backend.needs_proof else part.translated
+    return part.proven(sample) if part.backend.needs_proof else part.translated()
 
 
 def _each(

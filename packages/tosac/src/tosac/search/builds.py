@@ -8,11 +8,12 @@ from weakref import WeakValueDictionary
 
 from exir_firmware import Footprint, footprint
 from exir_schema import Program, serialize_program
-from tosa_opt import Estimate, Sample
+from tosa_opt import Estimate, Sample, SharedInterpreter, interpreter_of
 from tosac.guard import about, translated
 from tosac.pipeline import Assessment, CompiledParts, Project
-from tosac.search.attempts import Attempt, attempt
+from tosac.search.attempts import Attempt, Draft, attempt, draft
 from tosac.search.candidates import Candidate, Choices, Numbers
+from tosac.search.overlap import Overlap, interpret_ahead
 from tosac.search.parts import Parts
 
 
@@ -91,9 +92,19 @@ class Builder:
         self.project, self._parts = project, Parts()
         self._attempts = WeakValueDictionary[Hashable, Attempt]()
         self._adopted: tuple[Numbers, ...] | None = None
+        self._interpreters: list[SharedInterpreter] = []
+        """Those of the latest candidate, which are kept from its verification for its measuring."""
 
     def build(self, candidate: Candidate) -> Build:
-        attempts = [self._attempt(candidate, place, choices) for place, choices in enumerate(candidate.methods)]
+        keys = [self._key(candidate, place, choices) for place, choices in enumerate(candidate.methods)]
+        found = [self._attempts.get(key) for key in keys]
+        with Overlap() as overlap:
+            drafts = self._drafts(candidate, [place for place, each in enumerate(found) if each is None], overlap)
+            whole = [each or self._attempt(candidate, i, drafts.pop(i), overlap) for i, each in enumerate(found)]
+        attempts = []
+        for method, each, choices in zip(self.project.methods, whole, candidate.methods, strict=True):
+            with about(method.label):
+                attempts.append(each.fitted(choices))
         return Build(self, replace(candidate, methods=tuple(each.choices for each in attempts)), attempts)
 
     def adopt(self, numbers: tuple[Numbers, ...]) -> None:
@@ -112,18 +123,33 @@ class Builder:
         finally:
             self._adopted = None
 
-    def _attempt(self, candidate: Candidate, place: int, choices: Choices) -> Attempt:
-        def key(own: Choices) -> Hashable:
-            """Methods agree on the encodings between them, so each depends on the numbers of all."""
-            return place, own, candidate.numbers, candidate.is_proven
+    def _key(self, candidate: Candidate, place: int, choices: Choices) -> Hashable:
+        """Methods agree on the encodings between them, so each depends on the numbers of all."""
+        return place, replace(choices, room=None), candidate.numbers, candidate.is_proven
 
+    def _drafts(self, candidate: Candidate, places: Sequence[int], overlap: Overlap) -> dict[int, Draft]:
+        """Each method's tools run while the next one is lowered."""
+        project, options, drafts = self.project, self.project.options, dict[int, Draft]()
+        is_likely_measured = not (options.max_ram or options.max_sram or options.max_flash)
+        if places:
+            self._interpreters = []
+        for place in places:
+            with about((method := project.methods[place]).label):
+                self.adopt(candidate.numbers)
+                drafts[place] = own = draft(method, replace(candidate.methods[place], room=None), self._parts)
+                chores = interpret_ahead(project, own, self._interpreters, candidate.is_proven, is_likely_measured)
+                overlap.add(own, chores)
+        return drafts
+
+    def _attempt(self, candidate: Candidate, place: int, first: Draft, overlap: Overlap) -> Attempt:
         def samples_of(compiled: CompiledParts) -> Sequence[Sample | None]:
+            with first.method.clock.stage("Verifying delegates"):
+                pairs = zip(compiled.lowered.delegates, compiled.partitions, strict=True)
+                backend_for = self.project.target.backend_for
+                self._interpreters += [interpreter_of(p.graph) for d, p in pairs if backend_for(d.device).needs_proof]
             return self.project.delegate_inputs(compiled, candidate.overlap_io)
 
-        method, unfitted = self.project.methods[place], replace(choices, room=None)
-        with about(method.label):
-            if (found := self._attempts.get(key(unfitted))) is None:
-                self.adopt(candidate.numbers)
-                found = attempt(method, unfitted, self._parts, samples_of if candidate.is_proven else None)
-                self._attempts[key(found.choices)] = found
-            return found.fitted(choices)
+        with about(first.method.label):
+            found = attempt(first, self._parts, overlap.translated, samples_of if candidate.is_proven else None)
+        self._attempts[self._key(candidate, place, found.choices)] = found
+        return found

@@ -13,23 +13,32 @@ class Part:
     """One lowered graph on its way through a back end. Each step is taken once, and may raise `BackendRejected`."""
 
     def __init__(self, backend: Backend, lowered: Graph, budget: Budget, clock: Clock) -> None:
-        self.backend, self._clock = backend, clock
+        self.backend, self.budget, self.clock = backend, budget, clock
         with clock.stage("Assigning layouts"):
-            graph = backend.optimize(lowered, exact=False)  # accuracy is measured on the result
-        with clock.stage("Compiling delegates"):
-            self.translated = backend.translate(graph, budget)
+            self.graph = backend.optimize(lowered, exact=False)  # accuracy is measured on the result
+        self._translated: Partition | None = None
         self._proven: Partition | None = None
         self._fitted: dict[tuple[Partition, Budget], Partition] = {}
 
+    @property
+    def is_translated(self) -> bool:
+        return self._translated is not None
+
+    def translated(self) -> Partition:
+        if self._translated is None:
+            with self.clock.stage("Compiling delegates"):
+                self._translated = self.backend.translate(self.graph, self.budget)
+        return self._translated
+
     def proven(self, sample: Sample | None) -> Partition:
         if self._proven is None:
-            with self._clock.stage("Verifying delegates"):
-                self._proven = self.backend.prove(self.translated, sample)
+            with self.clock.stage("Verifying delegates"):
+                self._proven = self.backend.prove(self.translated(), sample)
         return self._proven
 
     def fitted(self, partition: Partition, sample: Sample | None, room: Budget) -> Partition:
         if (partition, room) not in self._fitted:
-            with self._clock.stage("Fitting the memory"):
+            with self.clock.stage("Fitting the memory"):
                 self._fitted[partition, room] = self.backend.fit(partition, sample, room)
         return self._fitted[partition, room]
 
