@@ -1,6 +1,8 @@
 """Measures tosac beside ExecuTorch's Arm backend, each compilation in its own process, and prints Markdown tables.
 
 The peer needs minutes for a large model, and most of an hour for all of them. Needs Linux.
+
+Both compilers get one thread for torch. tosac also runs Vela on other cores, so its rows are measured first, one at a time.
 """
 
 import argparse
@@ -15,6 +17,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
@@ -22,7 +25,7 @@ from models import MODELS
 
 # Each table's title, and its figures: key, heading and format.
 TABLES = {
-    "Compile time": [("seconds", "CPU s", ",.2f"), ("peak_mib", "Peak MiB", ",.0f")],
+    "Compile time": [("seconds", "CPU s", ",.2f"), ("elapsed", "Elapsed s", ",.2f"), ("peak_mib", "Peak MiB", ",.0f")],
     "On the NPU, by Vela's estimates": [
         ("cycles", "Cycles", ",.0f"),
         ("mac_bound", "MAC bound", ",.0f"),
@@ -40,13 +43,14 @@ TABLES = {
 
 
 def vela_peak_mib(pid):
-    """tosac runs Vela as a child process, whose memory counts too."""
+    """tosac runs Vela in child processes, whose memory counts too."""
+    total = 0
     with contextlib.suppress(OSError):
         for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
             if b"vela_process" in Path(f"/proc/{child}/cmdline").read_bytes():
                 peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child}/status").read_text())
-                return int(peak[1]) / 1024 if peak else 0
-    return 0
+                total += int(peak[1]) / 1024 if peak else 0
+    return total
 
 
 def measure(target, model, compiler, precision):
@@ -102,12 +106,18 @@ def print_means(which, cases):
     print(f"\n### tosac's share of the peer's figure, over the {len(cases)} cases {which}\n")
     print("| Figure | Geometric mean | Worst |\n|---|--:|--:|")
     for key, heading, _ in itertools.chain.from_iterable(list(TABLES.values())[:2]):
-        ratios = [case["tosac"][key] / case["peer"][key] for case in cases if case["tosac"][key] and case["peer"][key]]
+        ratios = [
+            case["tosac"][key] / case["peer"][key] for case in cases if all(row.get(key) for row in case.values())
+        ]
         if ratios and key != "mac_bound":
             print(f"| {heading} | {geometric_mean(ratios):.3f} | {max(ratios):.3f} |")
-    speedup = geometric_mean(case["peer"]["seconds"] / case["tosac"]["seconds"] for case in cases)
+    speedups = [
+        f"{geometric_mean(case['peer'][key] / case['tosac'][key] for case in cases):.1f} times as fast in {name} time"
+        for key, name in (("seconds", "CPU"), ("elapsed", "elapsed"))
+        if all(key in row for case in cases for row in case.values())
+    ]
     gains = [case["tosac"]["sqnr_db"] - case["peer"]["sqnr_db"] for case in cases]
-    print(f"\ntosac compiles {speedup:.1f} times as fast.", end=" ")
+    print(f"\ntosac compiles {', and '.join(speedups)}.", end=" ")
     print(f"Its SQNR differs by {fmean(gains):+.1f} dB on average, and by {min(gains):+.1f} dB at worst.")
 
 
@@ -116,7 +126,7 @@ def main():
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="MODEL")
     parser.add_argument("--targets", nargs="+", default=["ethos-u85-256", "ethos-u55-128"], metavar="NPU")
     parser.add_argument("--precision", choices=["int8", "a16w8"], default="int8")
-    parser.add_argument("--jobs", type=int, default=1, help="compilations at once")
+    parser.add_argument("--jobs", type=int, default=1, help="the peer's compilations at once; tosac's run alone")
     side = parser.add_mutually_exclusive_group()
     side.add_argument("--ours-only", action="store_const", const=["tosac"], dest="compilers")
     side.add_argument("--peer-only", action="store_const", const=["peer"], dest="compilers")
@@ -125,12 +135,16 @@ def main():
     arguments = parser.parse_args()
 
     if not arguments.show:
-        jobs = itertools.product(arguments.targets, arguments.models, arguments.compilers or ["tosac", "peer"])
+        cases = list(itertools.product(arguments.targets, arguments.models))
         arguments.output.parent.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor(arguments.jobs) as pool, arguments.output.open("w") as output:
-            for row in pool.map(lambda job: measure(*job, arguments.precision), jobs):
-                print(json.dumps(row), file=output, flush=True)
-                print(row["compiler"], row["model"], row["target"], cell(row, "seconds", ".2f"), file=sys.stderr)
+        with arguments.output.open("w") as output:
+            for compiler in arguments.compilers or ["tosac", "peer"]:
+                run = partial(measure, compiler=compiler, precision=arguments.precision)
+                with ThreadPoolExecutor(arguments.jobs if compiler == "peer" else 1) as pool:
+                    for row in pool.map(run, *zip(*cases, strict=True)):
+                        print(json.dumps(row), file=output, flush=True)
+                        times = (cell(row, key, ".2f") for key in ("seconds", "elapsed"))
+                        print(compiler, row["model"], row["target"], *times, file=sys.stderr)
     files = arguments.show or [arguments.output]
     print_tables([json.loads(line) for file in files for line in file.read_text().splitlines()])
 

@@ -6,6 +6,7 @@ usage: measure.py tosac|peer MODEL TARGET PRECISION OUTPUT.pte. The figures go t
 import json
 import resource
 import sys
+import time
 from pathlib import Path
 
 import models
@@ -93,9 +94,9 @@ def main(compiler, name, target, precision, output):
     unseen = models.samples(name, inputs, UNSEEN_SAMPLES, seed=2)
     exported = torch.export.export(model, inputs)
 
-    start = cpu_seconds()
+    start, began = cpu_seconds(), time.perf_counter()
     run, estimates, graphs = compile_program(exported, target, precision, calibration, Path(output))
-    seconds = cpu_seconds() - start
+    seconds, elapsed = cpu_seconds() - start, time.perf_counter() - began
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
     cycles, macs, sram = zip(*estimates, strict=True) if estimates else ((0,),) * 3
@@ -103,6 +104,7 @@ def main(compiler, name, target, precision, output):
         sqnr = sqnr_db(predictions(model, unseen), predictions(run, unseen))
     figures = {
         "seconds": seconds,
+        "elapsed": elapsed,
         "peak_mib": peak_mib,
         "cycles": sum(cycles),
         "mac_bound": sum(macs) / parse_target(target).system.macs_per_cycle,

@@ -14,7 +14,7 @@ def edited(edit, text=CHAIN):
     """A file whose records `edit(root, main block)` has changed."""
     root = decoder.decode(write_graph(parse_graph(text)), schema.ROOT)._record
     edit(root, root["regions"][0]["blocks"][0])
-    return encode(root, 0)
+    return encode(root)
 
 
 def test_paths_and_buffers_open(sample, tmp_path):

@@ -1,5 +1,6 @@
 """The types of options, which pydantic checks. Each says what to give instead of a wrong value."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping
@@ -79,16 +80,24 @@ Rules: TypeAlias = Annotated[
 
 
 @functools.cache
-def _checks(kind: type) -> dict[str, tuple[TypeAdapter[Any], FieldInfo]]:
-    hints = get_type_hints(kind, localns=globals(), include_extras=True)
-    return {name: (TypeAdapter(hint), FieldInfo.from_annotation(hint)) for name, hint in hints.items()}
+def _hints(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind, localns=globals(), include_extras=True)
+
+
+@functools.cache
+def _check(kind: type, name: str) -> tuple[TypeAdapter[Any], FieldInfo]:
+    return TypeAdapter(hint := _hints(kind)[name]), FieldInfo.from_annotation(hint)
 
 
 def checked_fields(kind: type, fields: Mapping[str, object]) -> dict[str, object]:
-    """The value of each field of the dataclass `kind`, converted to the field's type."""
+    """The value of each field of the dataclass `kind` that is not at its default, converted to the field's type."""
     values = {}
-    for name, (adapter, about) in _checks(kind).items():
-        given = fields[name]
+    for each in dataclasses.fields(kind):
+        name, given = each.name, fields[each.name]
+        default = each.default if each.default_factory is dataclasses.MISSING else each.default_factory()
+        if type(given) is type(default) and given == default:  # a check takes longer to build than to run
+            continue
+        adapter, about = _check(kind, name)
         try:
             values[name] = adapter.validate_python(given)
         except ValidationError as error:

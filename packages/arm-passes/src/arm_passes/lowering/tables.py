@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from arm_passes.ir.encoding import Array, Encoding, Floats
+from arm_passes.ir.quantiles import weighted_quantile
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.operands import Quantized
 from arm_passes.quantize.ranges import EVERYTHING, Span
@@ -55,7 +56,7 @@ def tabulate_finely(
         return float(np.nan_to_num(np.square(found - np.clip(function(values), out.low, out.high))) @ shares)
 
     sizes = np.abs(np.nan_to_num(function(values)))
-    typical = np.quantile(sizes, 0.5, weights=shares, method="inverted_cdf")
+    typical = weighted_quantile(sizes, shares, 0.5)
     direct, spread = error(function(_KNOTS * scale), values / scale), on_spread(_KNOTS)
     if direct <= max(
         4 * error(spread, np.interp(values / scale, _KNOTS, _SPREAD)), (tolerance * typical) ** 2, out.scale**2

@@ -69,9 +69,10 @@ class Covariance:
         if feedback is None:
             return weights.round().clamp_(-limit, limit)
         errors = torch.empty_like(exact)
-        for i in range(self._block):
-            wanted = torch.baddbmm(exact[:, i : i + 1], feedback[:, i : i + 1, :i], errors[:, :i])
-            torch.sub(exact[:, i : i + 1], wanted.round_().clamp_(-limit, limit), out=errors[:, i : i + 1])
+        rows = zip(*(each.unsqueeze(2).unbind(1) for each in (exact, feedback, errors)), strict=True)
+        for i, (row, shares, error) in enumerate(rows):
+            wanted = torch.baddbmm(row, shares.narrow(2, 0, i), errors.narrow(1, 0, i))
+            torch.sub(row, wanted.round_().clamp_(-limit, limit), out=error)
         rounded = exact.sub(errors).round_().reshape(self._groups, -1, exact.shape[2])
         return rounded[:, : self._length].mT.reshape(weights.shape)
 

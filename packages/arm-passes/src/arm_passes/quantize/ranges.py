@@ -183,4 +183,5 @@ def image_span(function: Callable[[Floats], Floats], seen: Statistics, room: flo
 def _grid(reach: float) -> Floats:
     reach = min(max(reach, 4e-6), AS_INFINITE)
     far = np.geomspace(min(reach / 256, 1e-2), reach, 512)
-    return np.asarray(np.unique(np.concatenate([-far, far, np.linspace(-reach, reach, 1025)])))
+    points = np.sort(np.concatenate([-far, far, np.linspace(-reach, reach, 1025)]))
+    return points[np.diff(points, prepend=-np.inf) > 0]  # np.unique would import numpy.ma

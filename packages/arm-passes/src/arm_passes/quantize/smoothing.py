@@ -16,6 +16,7 @@ from arm_passes.ir.encoding import Encoding, Floats
 from arm_passes.ir.nodes import aten, data_of, shape_of, sole_user
 from arm_passes.ir.operators import Cat, ChannelAffine, Clamp, Layer
 from arm_passes.ir.pointwise import Pointwise
+from arm_passes.ir.quantiles import median, quantile
 from arm_passes.quantize import ranges
 from arm_passes.quantize.calibration import Calibration
 from arm_passes.quantize.statistics import Channels
@@ -124,7 +125,7 @@ class Smoothing:
         low, high = (np.clip(ends, least, limits.high) for ends in _likely_ends(channels, self._seen[node].samples))
         reach = np.maximum(-low, high)
         # A unit that seldom fires may have been quiet by chance.
-        least_reach = np.quantile(reach, _ORDINARY_CHANNELS) if strength and floor else reach.max() * _LEAST_RATIO
+        least_reach = quantile(reach, _ORDINARY_CHANNELS) if strength and floor else reach.max() * _LEAST_RATIO
         factors = np.clip(np.maximum(reach, least_reach) / max(reach.max(), 1e-30), 1e-6, 1.0) ** (
             strength or _STRENGTH
         )
@@ -146,7 +147,7 @@ def _likely_ends(channels: Channels, samples: int) -> tuple[Floats, Floats]:
     below, above = ends * room * variations
     if -low.min() < high.max() * _RECTIFIED:  # a unit that never fired may do so at full strength
         above = np.where(ends[1] > 0, above, np.inf)
-        above = np.maximum(above, np.median(np.minimum(above, high.max())))
+        above = np.maximum(above, median(np.minimum(above, high.max())))
     return np.maximum(-below, min(low.min(), 0.0)), np.minimum(above, max(high.max(), 0.0))
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from arm_passes.ir.encoding import AS_INFINITE, Array, Floats
+from arm_passes.ir.quantiles import weighted_quantile
 
 # A bin is a float's sign, exponent and first four fraction bits, so the histogram needs no range in advance.
 _DROPPED_BITS = 19
@@ -86,8 +87,10 @@ class Statistics:
         flat = x.permute(sorted(range(x.dim()), key=x.stride, reverse=True)).reshape(-1).numpy()
         stride = _stride(flat.size)
         spread = np.ascontiguousarray(flat[::stride])
-        if len(spread) >= _LEAST_FOR_VARIANCE and -AS_INFINITE < extremes.min() < extremes.max() < AS_INFINITE:
-            variance = max(spread.var(dtype=np.float64), 1e-60)
+        if len(spread) >= _LEAST_FOR_VARIANCE and -AS_INFINITE < low < high < AS_INFINITE:
+            deviations = spread.astype(np.float64)
+            deviations -= deviations.sum() / len(spread)
+            variance = max(np.einsum("i,i", deviations, deviations) / len(spread), 1e-60)
             self._variances[round(math.log2(variance))] += 1
             level = 10 * math.log10(variance)
             self._levels = self._levels + np.array([1, level, level**2, _CHANCE_IN_ONE_VALUE / len(spread)])
@@ -155,8 +158,8 @@ class Statistics:
         if not self._variances:
             values, shares = self.histogram()
             return float(np.square(values - values @ shares) @ shares)
-        exponents, counts = zip(*self._variances.items(), strict=True)
-        return float(2.0 ** np.quantile(exponents, _QUIET_SHARE, weights=counts, method="inverted_cdf"))
+        exponents, counts = np.array(list(self._variances.items()), np.float64).T
+        return float(2.0 ** weighted_quantile(exponents, counts, _QUIET_SHARE))
 
     def quantile(self, share: float) -> float:
         """The magnitude below which that share of the values lies, leaving out zeros."""
@@ -169,7 +172,7 @@ class Statistics:
         counted = np.abs(values) > 1e-30
         if not counted.any():
             return 0.0
-        return float(np.quantile(np.abs(values[counted]), share, weights=shares[counted], method="inverted_cdf"))
+        return weighted_quantile(np.abs(values[counted]), shares[counted], share)
 
     def _extremes(self, x: Tensor) -> Array:
         others = [axis for axis in range(x.dim()) if axis != self.channel_axis]

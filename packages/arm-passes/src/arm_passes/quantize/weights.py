@@ -13,7 +13,7 @@ from arm_passes.quantize.gptq import Covariance
 _BIAS_LIMIT = {8: 2.0**30, 16: 2.0**38}
 _INT4_RATIOS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
 _INT8_RATIOS = tuple(1 + step / 254 for step in range(24))
-_FEW_WEIGHTS = 64
+_FEW_WEIGHTS, _TRIED_AT_ONCE = 64, 1 << 16
 _ROUNDING_GROWTH = 2.0  # a weight of half a step can round to a whole one
 
 
@@ -121,8 +121,9 @@ def _scales(weights: Tensor, limit: int) -> Floats:
     ratios = _INT4_RATIOS if limit < 127 else _INT8_RATIOS if flat.shape[1] <= _FEW_WEIGHTS else ()
     if ratios:
         tried = scales.clamp(min=1e-30) * torch.tensor(ratios)[:, None]
-        errors = [(flat / s).round_().clamp_(-limit, limit).mul_(s).sub_(flat).norm(dim=1) for s in tried[:, :, None]]
-        scales = tried.gather(0, torch.stack(errors).argmin(0, keepdim=True))[0]
+        batches = tried[:, :, None].split(_TRIED_AT_ONCE // max(flat.numel(), 1) or 1)
+        errors = [(flat / s).round_().clamp_(-limit, limit).mul_(s).sub_(flat).norm(dim=2) for s in batches]
+        scales = tried.gather(0, torch.cat(errors).argmin(0, keepdim=True))[0]
     return scales.double().numpy()
 
 

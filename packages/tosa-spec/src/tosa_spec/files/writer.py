@@ -17,8 +17,6 @@ from .encoder import encode
 from .packing import pack
 from .schema import Field, Record
 
-_BYTES_PER_RECORD = 256
-
 
 def write_graph(graph: Graph) -> bytes:
     """The same graph always gives the same bytes. Equal constants are stored once, and names are made unique."""
@@ -26,7 +24,7 @@ def write_graph(graph: Graph) -> bytes:
     regions: list[Record] = [
         {"name": name, "blocks": [_Block(file, body, name).record]} for body, name in file.graphs.items()
     ]
-    return encode({"version": {"major": 1, "minor": 0, "patch": 0, "draft": 0}, "regions": regions}, file.size)
+    return encode({"version": {"major": 1, "minor": 0, "patch": 0, "draft": 0}, "regions": regions})
 
 
 class _File:
@@ -36,7 +34,6 @@ class _File:
         bodies = list(reversed(main.nested()))
         self.graphs = {graph: f"graph_{index}" if index else "main" for index, graph in enumerate(bodies)}
         self.names: Names[Value | Variable] = Names(value.name for graph in bodies for value in graph.users())
-        self.size = 1024
 
 
 class _Block:
@@ -63,10 +60,8 @@ class _Block:
     def _declare(self, value: Value | Variable, name: str, data: Array | None) -> None:
         value.type.check_limits()
         record: dict[str, Field] = {"name": name}
-        self._file.size += 2 * _BYTES_PER_RECORD + len(name)
         if data is not None:
             record["data"] = data
-            self._file.size += data.nbytes
         if isinstance(value, Variable):
             record |= {"variable": 1, "variable_name": name}
         if value.dtype is DType.SHAPE:
