@@ -13,7 +13,6 @@ from typing import IO
 from tosa_opt.backends.errors import BackendRejected
 
 _MESSAGE_LINES = 6
-_NO_ROOM = rb"bad_alloc|MemoryError|No space left|quota exceeded"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +65,9 @@ def run_tool(command: Sequence[str], request: bytes = b"", folder: str | None = 
     same = (each for each in tuple(_STARTED) if (each.command, each.request, None) == (command, request, folder))
     started = next(same, None)
     process = started.result() if started else subprocess.run(command, input=request, cwd=folder, capture_output=True)
-    if process.returncode < 0 or (process.returncode and re.search(_NO_ROOM, process.stderr)):
+    # One that was started ahead may have failed for a full disk.
+    is_in_doubt = started or re.search(rb"bad_alloc|MemoryError", process.stderr)
+    if process.returncode < 0 or (process.returncode and is_in_doubt):
         return subprocess.run(command, input=request, cwd=folder, capture_output=True)
     return process
 

@@ -22,6 +22,7 @@ from tosac.search.attempts import Draft
 from tosac.search.parts import Part
 
 _MOST_BYTES_AT_ONCE = 128 << 20  # of the tools' inputs: Vela needs several times as much memory
+_MOST_STARTED = 32  # each holds open files until its result is taken
 _POLL_SECONDS = 0.002
 
 
@@ -66,7 +67,7 @@ class Overlap(ExitStack):
     def _start_more(self) -> bool:
         """Returns whether any tool is running."""
         running = [tool for tool, _ in self._started.values() if tool and tool.is_running()]
-        while self._waiting and len(running) < self._cores:
+        while self._waiting and len(running) < self._cores and len(self._started) < _MOST_STARTED:
             if sum(len(tool.request) for tool in running) > _MOST_BYTES_AT_ONCE:
                 break
             if not (part := self._waiting.popleft()).is_translated and part not in self._started:
