@@ -2,7 +2,7 @@
 
 The peer needs minutes for a large model, and most of an hour for all of them. Needs Linux.
 
-Both compilers get one thread for torch. tosac also runs Vela on other cores, so its rows are measured first, one at a time.
+Both compilers get one thread for torch. tosac runs Vela on other cores, so its rows go first, one at a time.
 """
 
 import argparse
@@ -106,9 +106,8 @@ def print_means(which, cases):
     print(f"\n### tosac's share of the peer's figure, over the {len(cases)} cases {which}\n")
     print("| Figure | Geometric mean | Worst |\n|---|--:|--:|")
     for key, heading, _ in itertools.chain.from_iterable(list(TABLES.values())[:2]):
-        ratios = [
-            case["tosac"][key] / case["peer"][key] for case in cases if all(row.get(key) for row in case.values())
-        ]
+        pairs = [(case["tosac"].get(key), case["peer"].get(key)) for case in cases]
+        ratios = [ours / theirs for ours, theirs in pairs if ours and theirs]
         if ratios and key != "mac_bound":
             print(f"| {heading} | {geometric_mean(ratios):.3f} | {max(ratios):.3f} |")
     speedups = [

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import torch
 
@@ -100,6 +101,7 @@ def interpret_ahead(
         held.append(interpreters[-1])
         yield
     unfinished = method.compiled(draft.lowered, [Partition(b"", p.graph, p.backend.payload(b"", b"?")) for p in parts])
+    unfinished = replace(unfinished, repeats_weights=False)  # there are no payloads yet to share anything
     seen = project.delegate_inputs(unfinished, project.options.overlap_io) if proves else []
     for part, interpreter, own in zip(parts, interpreters, seen, strict=False):
         for sample in samples_for(part.graph, own) if part.backend.needs_proof else ():
