@@ -168,7 +168,7 @@ def test_a_transformer_layer_at_each_precision(target):
 
 def convolution_types(compiled):
     operators = (op for partition in compiled.partitions for op in partition.graph.operators if op.op is Op.CONV2D)
-    return {op.location: (op.inputs[0].dtype, op.inputs[1].dtype) for op in operators if op.inputs[1].shape[1] == 3}
+    return {op.label: (op.inputs[0].dtype, op.inputs[1].dtype) for op in operators if op.inputs[1].shape[1] == 3}
 
 
 def test_overrides_and_four_bit_weights():

@@ -1,21 +1,11 @@
 """The stock runtime executes our VGF files, on Arm's emulation layer, and agrees with `compiled.run`."""
 
-import os
-
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import tosac
-
-
-@pytest.fixture(scope="module")
-def vulkan_runtime(stock_runtime):
-    if not stock_runtime.has_backend("VgfBackend"):
-        reason = "ExecuTorch finds no Vulkan device for VGF; `source .ci/vulkan.sh` installs one"
-        (pytest.fail if os.environ.get("TOSAC_REQUIRE_VGF") == "1" else pytest.skip)(reason)
-    return stock_runtime
 
 
 class RunningMinimum(nn.Module):

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,15 @@ def command(tmp_path, monkeypatch, capfd):
         return stop.value.code, *capfd.readouterr()
 
     return run
+
+
+def test_source_lines_are_written_on_request(command):
+    status, _, _ = command("compile 'mon modèle.py' -t portable -o m.pte --stack-traces --etrecord m.etrecord")
+    assert status == 0 and b"relu() - bias" in Path("m.pte").read_bytes() and zipfile.is_zipfile("m.etrecord")
+    status, _, errors = command(
+        "compile 'mon modèle.py' -t portable -o n.pte --etrecord n.etrecord --etrecord-method go"
+    )
+    assert status == 1 and "name one of forward" in errors and not Path("n.pte").exists()
 
 
 def test_compile_inspect_and_run(command):

@@ -64,6 +64,10 @@ class StockRuntime:
         arrays = [(name, [np.asarray(x).copy() for x in inputs]) for name, inputs in calls]
         return self._ask(_execute, path, external, loaded_first, arrays)
 
+    def profile(self, pte: Path, inputs: Sequence[object], etdump: Path, method: str = "forward") -> None:
+        """Calls a method once, and writes the ETDump of that call."""
+        self._ask(_profile, pte, method, [np.asarray(x).copy() for x in inputs], etdump)
+
     def kernels(self) -> set[str]:
         """The names of the registered kernels, such as `aten::add.out`."""
         return self._ask(_kernel_names)
@@ -113,6 +117,12 @@ def _execute(path, external, loaded_first, calls):
     for name in loaded_first:
         program.load_method(name)
     return [[np.array(output) for output in program.load_method(name).execute(inputs)] for name, inputs in calls]
+
+
+def _profile(path, method, inputs, etdump):
+    program = _runtime().load_program(path, enable_etdump=True, debug_buffer_size=1 << 16)
+    program.load_method(method).execute(inputs)
+    program.write_etdump_result_to_file(str(etdump), str(etdump.with_suffix(".bin")))
 
 
 def _kernel_names():

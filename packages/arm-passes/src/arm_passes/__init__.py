@@ -16,8 +16,8 @@ from arm_passes.host import legalize_for_host
 from arm_passes.ir.convention import CallingConvention
 from arm_passes.ir.encoding import Encoding, Role
 from arm_passes.ir.merging import merge_overlapping
-from arm_passes.ir.nodes import origin_of
-from arm_passes.ir.origin import Origin
+from arm_passes.ir.nodes import origin_of, sites_of
+from arm_passes.ir.origin import CallSite, Origin, SourceLine
 from arm_passes.ir.products import products_in
 from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Lowering, Rule
@@ -38,6 +38,7 @@ from arm_passes.quantize.coarsening import WeightSteps
 from arm_passes.quantize.config import Interface, QuantizationConfig
 
 __all__ = ["ArmPassError", "Origin", "Program", "origin_of"]
+__all__ += ["CallSite", "SourceLine", "sites_of"]
 __all__ += ["canonicalize", "input_shapes", "is_prequantized", "nms", "use_channels_last_io"]
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]

@@ -36,7 +36,7 @@ def repair(
                     break
             else:
                 if (whole := alternative.applied(graph, suspect)) is not None:
-                    return whole, operator, Repair(operator.location, operator.op, alternative.description, reason)
+                    return whole, operator, Repair(operator.label, operator.op, alternative.description, reason)
     raise BackendRejected(reason, wrong.culprit)
 
 

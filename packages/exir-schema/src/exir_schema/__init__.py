@@ -2,6 +2,7 @@
 
 from exir_schema.disassembly import disassemble
 from exir_schema.errors import ExirError, Finding, FormatError, VerificationError
+from exir_schema.etrecord import SourceOperator, serialize_etrecord
 from exir_schema.file_verifier import verify_file
 from exir_schema.files import StrPath, replace_file
 from exir_schema.json_form import program_from_json, program_to_json
@@ -127,6 +128,7 @@ __all__ = [
     "Program",
     "ProgramSummary",
     "ScalarType",
+    "SourceOperator",
     "StrPath",
     "String",
     "SubsegmentOffsets",
@@ -147,6 +149,7 @@ __all__ = [
     "read_external_data",
     "read_program",
     "replace_file",
+    "serialize_etrecord",
     "serialize_program",
     "summarize_external_data",
     "summarize_program",

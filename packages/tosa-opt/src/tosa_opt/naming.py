@@ -21,7 +21,7 @@ def name_after_locations(graph: Graph) -> None:
             is_fused = operator.op in _FUSED and len(users[operator.inputs[0]]) == 1
             widens = operator.op is Op.RESCALE and operator.outputs[0].dtype is DType.INT32
             owner = owners.get(operator.inputs[0]) if is_fused and not widens else None
-            location = owner or operator.location.replace(".", "_")
+            location = owner or operator.label.replace(".", "_")
             for value in operator.outputs:
                 value.name = f"{location}.{next(numbers)}"
                 if owner or operator.op not in _FUSED:

@@ -47,6 +47,12 @@ class Operator:
     outputs: list[Value]
     attrs: dict[str, AttributeValue] = field(default_factory=dict)
     location: str = ""
+    """A label, and then optionally " | " and a description of the source."""
+
+    @property
+    def label(self) -> str:
+        """The part of the location by which a compiler knows the operator."""
+        return self.location.partition(" | ")[0]
 
     def integer(self, name: str) -> int:
         return cast("int", self.attrs[name])

@@ -7,6 +7,7 @@ from pathlib import Path
 from exir_firmware import Manifest, footprint, write_c_header, write_firmware
 from exir_schema import FORWARD, write_program, writing
 from tosa_opt import Partition
+from tosac.build import etrecord_of
 from tosac.errors import TosacError, choose, shortfall
 from tosac.firmware import self_test_of, signatures_of
 from tosac.methods import CompiledMethod, Methods, Runners
@@ -71,6 +72,14 @@ class CompiledModel:
         with saving():
             for name, data in graph_files([partition.tosa for partition in self.partitions]).items():
                 write_file(Path(folder, name), data)
+
+    def save_etrecord(self, path: StrPath, method: str | None = None) -> None:
+        """Write the ETRecord with which ExecuTorch's Inspector names the source lines in a profile of one method."""
+        outcomes = {each.method: each for each in self._outcomes}
+        name = method or (FORWARD if len(outcomes) > 1 else next(iter(outcomes)))
+        if name not in outcomes:
+            raise TosacError(f"An ETRecord is for one method: name one of {', '.join(outcomes)} (--etrecord-method).")
+        write_file(path, etrecord_of(self._program.method(name), outcomes[name].sites))
 
     def save_c_header(self, path: StrPath) -> None:
         """Write the program as a C array, with its sizes, shapes, scales and zero points as constants."""

@@ -60,6 +60,7 @@ def compile(
     progress: bool | None = None,
     trust_pickle: bool = False,
     runtime_weights: bool = True,
+    stack_traces: bool = False,
 ) -> CompiledModel:
     """Compile a PyTorch model into an ExecuTorch program for `target`. Raises `TosacError` for a user's mistake.
 
@@ -83,6 +84,7 @@ def compile(
         verify: whether to execute each Ethos-U payload, and repair it where it differs from its TOSA graph.
         progress: whether to show progress on standard error; by default, only on a terminal.
         trust_pickle: whether to load a .pt2 that needs pickled objects or other code from the file to run.
+        stack_traces: whether the program holds each instruction's file paths, lines and source text.
 
     docs/options.md describes the other keywords.
     """
@@ -112,10 +114,10 @@ def compile(
         verify=verify,
         trust_pickle=trust_pickle,
         runtime_weights=runtime_weights,
+        stack_traces=stack_traces,
     )
-    chosen = parse_target(
-        target, options.system_config, options.memory_mode, options.vela_config, options.runtime_weights
-    )
+    for_vela = options.system_config, options.memory_mode, options.vela_config
+    chosen = parse_target(target, *for_vela, options.runtime_weights, options.stack_traces)
     chosen.check()
     if options.runtime == "none":
         chosen.check_firmware()

@@ -73,6 +73,7 @@ class Options:
     runtime: str = "executorch"
     overlap_io: Flag = False
     runtime_weights: Flag = True
+    stack_traces: Flag = False
 
     @property
     def widens(self) -> bool:

@@ -80,6 +80,7 @@ def parse_target(
     memory_mode: str | None = None,
     ini: Path | None = None,
     runtime_weights: bool = True,
+    debug_info: bool = False,
 ) -> Target:
     """The target of these back ends and names, in any letter case. Vela's settings are for an NPU given by its name."""
     names, backends, has_used_settings = list[str](), list[Backend](), False
@@ -99,7 +100,7 @@ def parse_target(
             )
             has_used_settings = True
         elif name != "portable":
-            backends.append(VgfBackend() if name == "vgf" else _for_files(name))
+            backends.append(VgfBackend(debug_info) if name == "vgf" else _for_files(name))
     target = Target(", ".join(names), tuple(backends))
     if (system_config or memory_mode or ini) and not has_used_settings:
         raise TosacError(f"Vela's settings mean nothing to {target.name}. Drop them, or choose an Ethos-U target.")

@@ -78,6 +78,11 @@ class Assembler:
         self._temporaries = 0
         self._registers: dict[int, Register] = {}
 
+    @property
+    def position(self) -> int:
+        """The index that the open function's next instruction will have."""
+        return len(self._body().code)
+
     def r(self, idx: int) -> Register:
         register = self._registers.get(idx)
         if register is None:

@@ -100,7 +100,7 @@ class CoreBuilder:
 
     def credit(self, node: Node) -> None:
         """Counts the calls that follow as parts of the user's operator behind `node`."""
-        Meta(self.meta).origin = origin_of(node)
+        Meta(self.meta).origin, self.meta["stack_trace"] = origin_of(node), node.meta.get("stack_trace")
 
     def constant(self, data: Tensor) -> Node:
         graph = self.owner.current_node.graph

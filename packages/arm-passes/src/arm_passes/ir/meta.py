@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.ir.encoding import Floats, Role
-from arm_passes.ir.origin import Origin
+from arm_passes.ir.origin import CallSite, Origin
 
 T = TypeVar("T")
 
@@ -29,6 +29,8 @@ class Meta:
     value = _Field[object]("val")
     """A tensor without data, or a list of them for several results."""
     origin = _Field[Origin]("origin")
+    sites = _Field[tuple[CallSite, ...]]("sites")
+    """Of a call that the compiler adds, such as a delegate's: the user's operators that it serves."""
     constant = _Field[Tensor]("constant")
     element_scales = _Field[Tensor]("element_scales")
     """Of a constant that PT2E dequantized: the scale that each element had."""

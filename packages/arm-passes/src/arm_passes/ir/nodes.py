@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.origin import Origin, exported_origin
+from arm_passes.ir.origin import CallSite, Origin, exported_origin
 
 aten = torch.ops.aten
 
@@ -32,6 +32,16 @@ def source_of(node: Node) -> Node:
 def origin_of(node: Node) -> Origin:
     """The user's operator behind `node`, through every rewrite."""
     return Meta(node).origin or exported_origin(node)
+
+
+def sites_of(node: Node) -> tuple[CallSite, ...]:
+    """The user's calls that `node` stands for. What only converts an input belongs to the call that reads it."""
+    if sites := Meta(node).sites:
+        return sites
+    origin, reader = origin_of(node), next((user for user in node.users if user.op == "call_function"), None)
+    if origin.operator == "input" and reader:
+        return sites_of(reader)[:1]
+    return (CallSite(origin, node.meta.get("stack_trace") or ""),)
 
 
 def value_of(node: Argument) -> Tensor:

@@ -1,13 +1,26 @@
 """Where in the user's model a node came from."""
 
 import functools
+import os
 import re
 from dataclasses import dataclass
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
+import torch
 from torch.fx import Node
 
-_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)(?:, in (.*))?(?:\n(?!\s*File ")(.*))?')
+_TORCH, _COMPILER = Path(torch.__file__).parent, Path(__file__).parents[1]
+
+
+class SourceLine(NamedTuple):
+    """One frame of a stack trace."""
+
+    file: str
+    line: int
+    function: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,28 @@ class Origin:
         module = f" in {self.module} ({self.module_type})" if self.module else ""
         source = f" at {self.source}" if self.source else ""
         return f"{self.operator}{module}{source}"
+
+
+class CallSite(NamedTuple):
+    """One of the user's operators, with the stack of calls that led to it. Unlike an origin, it has whole paths."""
+
+    origin: Origin
+    stack_trace: str
+
+    @property
+    def frames(self) -> list[SourceLine]:
+        """The user's frames, outermost first. A model of torch's own modules alone has only torch's."""
+        frames = _frames(self.stack_trace)
+        return [frame for frame in frames if _is_users(frame.file)] or frames
+
+    @property
+    def aten_signature(self) -> tuple[str, tuple[str, ...]]:
+        """An ATen overload of the operator's name, or else `alias`, with the parameters that a call must give."""
+        packet = getattr(torch.ops.aten, self.origin.operator, None)
+        packet = packet if isinstance(packet, torch._ops.OpOverloadPacket) else torch.ops.aten.alias
+        overload = getattr(packet, min(packet.overloads(), key=lambda name: name not in ("default", "Tensor")))
+        required = (each for each in overload._schema.arguments if not (each.has_default_value() or each.kwarg_only))
+        return str(overload), tuple(each.name for each in required)
 
 
 def exported_origin(node: Node) -> Origin:
@@ -46,8 +81,21 @@ def _operator_name(node: Node) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _user_frame(stack_trace: str) -> str:
-    for file, line in reversed(_FRAME.findall(stack_trace)):
-        path = PureWindowsPath(file)  # splits at either kind of separator, wherever the model was exported
-        if "torch" not in path.parts[-5:-1] and not file.startswith("<eval_with_key>"):
-            return f"{path.name}:{line}"
-    return ""
+    frame = next((frame for frame in reversed(_frames(stack_trace)) if _is_users(frame.file)), None)
+    return f"{PureWindowsPath(frame.file).name}:{frame.line}" if frame else ""
+
+
+def _frames(stack_trace: str) -> list[SourceLine]:
+    """All but those in the compiler, and in the code that torch.fx generates."""
+    found = (SourceLine(file, int(line), name, text.strip()) for file, line, name, text in _FRAME.findall(stack_trace))
+    return [frame for frame in found if not frame.file.startswith(("<eval_with_key>", f"{_COMPILER}{os.sep}"))]
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_users(file: str) -> bool:
+    """A folder of the user's may be called torch too, so the file must also be installed, or be one that torch has."""
+    parts = PureWindowsPath(file).parts  # splits at either kind of separator, wherever the model was exported
+    return not any(
+        part == "torch" and (parts[place - 1].endswith("-packages") or _TORCH.joinpath(*parts[place + 1 :]).is_file())
+        for place, part in enumerate(parts[:-1])
+    )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arm_passes.ir.encoding import Array
+from arm_passes.ir.origin import Origin
 from arm_passes.lowering.operands import Refused
 from tosa_spec import Device, DType, Graph, Op, RoundingMode, TosaError, Value
 
@@ -20,14 +21,17 @@ class TosaBuilder:
         self.spec, self.device = device.spec, device
         self.graph = Graph() if graph is None else graph
         self.location = ""
+        self.origin: Origin | None = None
+        """The user's operator behind that node, which the locations in the graph describe."""
 
     def op(self, op: Op, *inputs: Value, out: DType | None = None, **attrs: object) -> Value:
         return self.multi(op, *inputs, out=out, **attrs)[0]
 
     def multi(self, op: Op, *inputs: Value, out: DType | None = None, **attrs: object) -> list[Value]:
         name = f"{self.location}.{len(self.graph.operators)}"
+        location = f"{self.location} | {self.origin}" if self.origin else self.location
         try:
-            results = self.graph.add_multi(op, *inputs, out=out, name=name, location=self.location, **attrs)
+            results = self.graph.add_multi(op, *inputs, out=out, name=name, location=location, **attrs)
         except TosaError as error:
             raise Refused(str(error)) from None
         # The layout stage removes most transposes, and splits those that are too large.

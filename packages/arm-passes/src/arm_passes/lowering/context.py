@@ -10,7 +10,17 @@ from torch.fx import Node
 
 from arm_passes.ir.call import Call, Range
 from arm_passes.ir.encoding import AS_INFINITE, Encoding, Role
-from arm_passes.ir.nodes import Operator, data_of, dtype_of, is_float, is_tensor, shape_of, source_of, target_of
+from arm_passes.ir.nodes import (
+    Operator,
+    data_of,
+    dtype_of,
+    is_float,
+    is_tensor,
+    origin_of,
+    shape_of,
+    source_of,
+    target_of,
+)
 from arm_passes.ir.operators import Cast
 from arm_passes.ir.pointwise import Expression
 from arm_passes.ir.registry import Registry
@@ -143,7 +153,7 @@ class Lowering:
             raise Refused("TOSA has no int64, and this index could wrap around in int32")
         if _computes_on_bytes(node):
             raise Refused("TOSA has no unsigned arithmetic")
-        self.emit.location = node.name
+        self.emit.location, self.emit.origin = node.name, origin_of(node)
         self.quantizing = plan is not None and in_float is None and any(map(is_float, (node, *node.all_input_nodes)))
         self.extending = self.quantizing and node in self.plan.extended and found.is_builtin
         is_positive = self.extending and (node in self.plan.powers.values or node in self.plan.rare)

@@ -13,8 +13,8 @@ from arm_passes.ir.caches import row_writes
 from arm_passes.ir.call import Call
 from arm_passes.ir.graph import calls_of, copy_module, copy_node, new_module, outputs_of, placeholders_of
 from arm_passes.ir.inference import meta_tensor
-from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import is_float, origin_of, shape_of, source_of
+from arm_passes.ir.meta import Meta, provenance_of
+from arm_passes.ir.nodes import is_float, origin_of, shape_of, sites_of, source_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.pointwise import unfuse_chains
 from arm_passes.ir.program import Program, State
@@ -164,19 +164,25 @@ class _Assembly:
         if len(refusals) > known:
             return False
 
+        def reader(node: Node) -> Node | None:
+            return next((user for user in node.users if user in members), None)
+
         def check(requirements: Iterable[Requirement]) -> None:
             for node, bounds in requirements:
                 holder = held.get(node, held.first(node))
                 made = module.graph.create_node("call_function", check_values, (holder, bounds))
                 Meta(made).origin, Meta(made).value = origin_of(node), Meta(holder).value
+                Meta(made).sites = sites_of(reader(node) or node)
 
         index = len(self.delegates)
         check(each for each in delegate.requirements if each.node not in members)
-        inputs = [held.get(node, fmt) for node, fmt in delegate.inputs]
+        inputs = [held.get(node, fmt, reader(node)) for node, fmt in delegate.inputs]
         call = module.graph.create_node("call_function", call_delegate, (index, *inputs))
+        Meta(call).sites = tuple(dict.fromkeys(site for node in nodes for site in sites_of(node)))
         Meta(call).value = types = [meta_tensor(shape_of(node), fmt.dtype) for node, fmt in delegate.outputs]
         for position, (node, fmt) in enumerate(delegate.outputs):
             result = module.graph.create_node("call_function", operator.getitem, (call, position))
+            result.meta.update(provenance_of(node.meta))
             Meta(result).origin, Meta(result).value = origin_of(node), types[position]
             held.add(node, fmt, result)
         check(each for each in delegate.requirements if each.node in members)

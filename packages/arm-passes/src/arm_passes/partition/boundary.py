@@ -62,19 +62,20 @@ class Holdings:
         """The value as the model has it."""
         return self.get(source, native_format(source))
 
-    def get(self, source: Node, fmt: Format) -> Node:
+    def get(self, source: Node, fmt: Format, reader: Node | None = None) -> Node:
+        """The value in that format. An input has no line of its own, so its conversion counts as the `reader`'s."""
         held = self._held[source]
         if fmt not in held:
-            held[fmt] = self._convert(source, fmt)
+            held[fmt] = self._convert(source, fmt, reader if reader and source.op == "placeholder" else source)
         return held[fmt]
 
-    def _convert(self, source: Node, fmt: Format) -> Node:
+    def _convert(self, source: Node, fmt: Format, like: Node) -> Node:
         first, holder = next(iter(self._held[source].items()))
         if fmt.encoding is not None:
-            return add_call(holder.graph, quantize_per_tensor, self.native(source), *fmt.parameters, like=source)
+            return add_call(holder.graph, quantize_per_tensor, self.native(source), *fmt.parameters, like=like)
         if first.encoding is not None:
-            return add_call(holder.graph, dequantize_per_tensor, holder, *first.parameters, like=source)
-        return add_call(holder.graph, aten._to_copy.default, holder, like=source, dtype=fmt.dtype)
+            return add_call(holder.graph, dequantize_per_tensor, holder, *first.parameters, like=like)
+        return add_call(holder.graph, aten._to_copy.default, holder, like=like, dtype=fmt.dtype)
 
 
 def native_format(node: Node) -> Format:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from arm_passes.ir.nodes import dtype_of
+from arm_passes.ir.nodes import dtype_of, origin_of
 from arm_passes.lowering.context import Lowering, Setting
 from arm_passes.lowering.operands import Operand, Quantized, Refused, as_int8, stored
 from arm_passes.lowering.requirements import Requirement
@@ -88,7 +88,7 @@ def _format_of(node: Node, operand: Operand) -> Format:
 
 def _read_unsigned(lowering: Lowering, node: Node, fmt: Format) -> None:
     assert fmt.encoding is not None
-    lowering.emit.location = node.name
+    lowering.emit.location, lowering.emit.origin = node.name, origin_of(node)
     raw, zero_point = stored(lowering.declare_input(node, fmt.encoding)), fmt.encoding.zero_point
     signed = lowering.emit.rescale(
         raw, 1.0, DType.INT8, zero_in=as_int8(fmt.zero_point), zero_out=zero_point, input_unsigned=True

@@ -74,7 +74,7 @@ def _lower_body(
                 inner.lower(node)
             except Refused as refusal:
                 raise Refused(f"{origin_of(node)} inside it: {refusal}") from None
-    inner.emit.location = outer.emit.location
+    inner.emit.location, inner.emit.origin = outer.emit.location, outer.emit.origin
     pairs, inputs = zip(outputs_of(body), outs, strict=True), inner.emit.graph.inputs
     results = [inner.plain(node) if out is None else inner.convert(node, out).value for node, out in pairs]
     return inner.emit.finish(results + inputs[len(inputs) - passed_on :])

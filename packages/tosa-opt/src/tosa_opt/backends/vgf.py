@@ -18,11 +18,15 @@ class VgfBackend(Backend):
     name, delegate, needs_proof = "vgf", "VgfBackend", False
     device = Device.for_spec(TosaSpecification.create_from_string("TOSA-1.0+INT+FP+int16+int4"))
 
+    def __init__(self, debug_info: bool = False) -> None:
+        """With `debug_info`, the operators' locations are copied into the VGF."""
+        self._flags = ["--emit-debug-info"] if debug_info else []
+
     def check(self) -> None:
         _find_converter()
 
     def emit(self, graph: Graph, budget: Budget = NO_LIMITS) -> Partition:
-        tosa, command = write_graph(graph), [_find_converter(), "-i", "in.tosa", "-o", "out.vgf"]
+        tosa, command = write_graph(graph), [_find_converter(), "-i", "in.tosa", "-o", "out.vgf", *self._flags]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "in.tosa").write_bytes(tosa)
             check_exit("The model converter", run_tool(command, folder=folder))

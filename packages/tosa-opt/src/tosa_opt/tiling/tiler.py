@@ -97,7 +97,7 @@ class Tiler:
         graph = in_stripes(schedule, plan.stages)
         names = {value: value.name for operator in graph.operators for value in operator.outputs if value.name}
         schedule.machine.rewrite(graph)
-        stages = (TiledStage(s.steps[0].main.location, s.steps[-1].main.location, s.tiles) for s in plan.stages)
+        stages = (TiledStage(s.steps[0].main.label, s.steps[-1].main.label, s.tiles) for s in plan.stages)
         return Tiling(graph, budget, tuple(stages), plan, names)
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import cast
 
 import numpy as np
@@ -26,13 +27,23 @@ class GraphEmitter:
         self._builder, self._in_place = builder, in_place
         self._delegates = delegates
         self._results: dict[Node, Sequence[Operand]] = {}
+        self.nodes: dict[int, Node] = {}
+        """The node that each instruction was emitted for, by the instruction's position."""
 
     def emit(self, module: GraphModule, inputs: Sequence[Operand]) -> list[Operand]:
         self._results = {node: [operand] for node, operand in zip(placeholders_of(module), inputs, strict=True)}
         for node in module.graph.nodes:
             if node.op == "call_function":
-                self._results[node] = self._call(node)
+                with self.emitting(node):
+                    self._results[node] = self._call(node)
         return self._operands(outputs_of(module))
+
+    @contextmanager
+    def emitting(self, node: Node) -> Iterator[None]:
+        start = self._builder.position
+        yield
+        for position in range(start, self._builder.position):
+            self.nodes.setdefault(position, node)  # those of a body have their own already
 
     def _call(self, node: Node) -> Sequence[Operand]:
         builder, args = self._builder, node.args
@@ -102,7 +113,9 @@ class GraphEmitter:
             yield wanted if state is None else self._builder.emit_view(self._operand(state), wanted.shape)
 
     def _body(self, body: Argument, inputs: Sequence[Operand]) -> list[Operand]:
-        return GraphEmitter(self._builder, self._delegates, self._in_place).emit(body_of(body), inputs)
+        inner = GraphEmitter(self._builder, self._delegates, self._in_place)
+        inner.nodes = self.nodes
+        return inner.emit(body_of(body), inputs)
 
     def _as_bool(self, predicate: Operand) -> Operand:
         """The predicate as a bool. Torch branches on any number, and the runtime only on a bool."""

@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from torch.fx import Node
 from torch.utils._pytree import TreeSpec, tree_structure, treespec_dumps
 
 import exir_schema
+from arm_passes import sites_of
 from arm_passes.program import Program, outputs_of, value_of
 from exir_firmware import RESET
 from tosa_opt import Backend, Payload
 from tosac.build.arrays import tensor_type
 from tosac.build.emitter import GraphEmitter
 from tosac.build.in_place import aliases, plan_in_place, storage_of
+from tosac.build.sources import Sites, frames_of
 from tosac.build.state import States
 from tosac.errors import TosacError
 from vm_builder import ExecBuilder, VMError, to_program
@@ -31,24 +34,25 @@ def link_methods(
     constant_methods: Mapping[str, int | float],
     overlap_io: bool = False,
     backends: Sequence[Backend] = (),
+    stack_traces: bool = False,
+    sites: dict[str, Sites] | None = None,
 ) -> exir_schema.Program:
     """The verified ExecuTorch program. States of one name are one, and `reset` is added if there are any.
 
     Without `overlap_io`, no output shares a byte with an input of any method. The `backends` may store once what
-    their payloads have in common.
+    their payloads have in common. `sites` is filled with those of each method.
     """
     builder, states = ExecBuilder(), States({name: body.program for name, body in methods.items()})
     if taken := methods.keys() & constant_methods:
         raise TosacError(f"The name {min(taken)} is needed for a port's scale or zero point. Rename that method.")
     may_share = len(methods) > 1 or any(body.repeats_weights for body in methods.values())
-    named_data: dict[str, bytes] = {}
+    named_data, positions, sites = dict[str, bytes](), dict[str, list[int]](), {} if sites is None else sites
     for backend in backends if may_share else ():
         shared = backend.share([each for body in methods.values() for each in body.payloads])
         pooled, named_data = iter(shared.payloads), named_data | dict(shared.data)
         methods = {name: Body(body.program, [next(pooled) for _ in body.payloads]) for name, body in methods.items()}
     try:
-        for name, body in methods.items():
-            _emit_method(builder, name, body, states, overlap_io)
+        nodes = {name: _emit_method(builder, name, body, states, overlap_io) for name, body in methods.items()}
         for name, constant in constant_methods.items():
             with builder.method(name):
                 builder.emit_return([constant])
@@ -56,19 +60,22 @@ def link_methods(
             with builder.method(RESET):
                 states.emit_reset(builder)
                 builder.emit_return([])
-        built = to_program(builder.get(), shared=states.placement, keep_outputs=not overlap_io)
+        built = to_program(builder.get(), shared=states.placement, keep_outputs=not overlap_io, positions=positions)
     except VMError as error:
         raise TosacError(f"The model cannot be written as an ExecuTorch program: {error}") from error
     for key, data in named_data.items():
         built.set_named_blob(key, data)
     for name, body in methods.items():
         _name_inputs(built.method(name), body.program.input_names)
+        sites[name] = [sites_of(nodes[name][at]) if at in nodes[name] else () for at in positions[name]]
+        if stack_traces:
+            built.method(name).chains[0].stacktrace = list(map(frames_of, sites[name]))
     if findings := exir_schema.verify_program(built):
         raise TosacError(f"ExecuTorch would refuse the compiled program: {findings[0]}")
     return built
 
 
-def _emit_method(builder: ExecBuilder, name: str, body: Body, all_states: States, overlap_io: bool) -> None:
+def _emit_method(builder: ExecBuilder, name: str, body: Body, all_states: States, overlap_io: bool) -> dict[int, Node]:
     program, in_place = body.program, plan_in_place(body.program, body.payloads)
     delegates = [builder.declare_delegate(p.backend, p.data, p.compile_specs) for p in body.payloads]
     results, input_count, output_count = outputs_of(program.module), len(program.inputs), len(program.outputs)
@@ -81,18 +88,22 @@ def _emit_method(builder: ExecBuilder, name: str, body: Body, all_states: States
         output_spec=_pytree_string(program.out_spec, tree_structure((0,) * output_count)),
     ) as inputs:
         states = all_states.emit_prologue(builder, program)
-        operands = GraphEmitter(builder, delegates, in_place).emit(program.module, [*inputs, *states])
+        emitter = GraphEmitter(builder, delegates, in_place)
+        operands = emitter.emit(program.module, [*inputs, *states])
         # Whatever still lives in a state's memory must be saved before any state is overwritten.
         endangered = aliases(changed)
         if not overlap_io:
             endangered |= {node for node in program.outputs if not storage_of(node).isdisjoint(program.inputs)}
-        operands = [
-            builder.emit_clone(operand) if node in endangered else operand
-            for node, operand in zip(results, operands, strict=True)
-        ]
+        for position, node in enumerate(results):
+            with emitter.emitting(node):
+                operands[position] = (
+                    builder.emit_clone(operands[position]) if node in endangered else operands[position]
+                )
         for position in changed.values():
-            builder.emit_copy(states[position - output_count], operands[position])
+            with emitter.emitting(results[position]):
+                builder.emit_copy(states[position - output_count], operands[position])
         builder.emit_return(operands[:output_count])
+    return emitter.nodes
 
 
 def _pytree_string(spec: TreeSpec, flat: TreeSpec) -> str:

@@ -38,6 +38,9 @@ def compile_command(
     ] = None,
     overlap_io: Annotated[bool, Option("--overlap-io", help="Save RAM: writing an input may destroy outputs.")] = False,
     dump_tosa: Annotated[Path | None, Option(metavar="DIR", help="Save each delegate's TOSA file.")] = None,
+    etrecord: Annotated[Path | None, Option(metavar="FILE", help="Write source lines for the Inspector.")] = None,
+    etrecord_method: Annotated[str | None, Option(metavar="NAME", help="The method that those are for.")] = None,
+    stack_traces: Annotated[bool, Option("--stack-traces", help="Put paths and source text in the program.")] = False,
     evaluation: Annotated[Path | None, Option("--eval", metavar="DATA", help="Measure the error on these.")] = None,
     precision: Annotated[
         str,
@@ -90,11 +93,13 @@ def compile_command(
     parsed = parse_target(target)  # A slip here is answered before torch is imported.
     if self_test and not firmware:
         raise TosacError("--self-test chooses the inputs that firmware stores. Give --firmware DIR too, or drop it.")
+    if etrecord_method and not etrecord:
+        raise TosacError("--etrecord-method chooses the method of an ETRecord. Give --etrecord FILE too, or drop it.")
     self_test = choose("self-test", self_test or SELF_TESTS[0], SELF_TESTS)
     if firmware:
         parsed.check_firmware()
     output = output or Path(f"{model.stem}.pte")
-    check_outputs([output, c_header, *(report or ())], [model, calibration, evaluation, vela_config])
+    check_outputs([output, c_header, etrecord, *(report or ())], [model, calibration, evaluation, vela_config])
     sizes = parse_sizes(size or ())
 
     from tosac.driver import compile as compile_model
@@ -133,6 +138,7 @@ def compile_command(
             memory_mode=memory_mode,
             vela_config=vela_config,
             runtime_weights=runtime_weights,
+            stack_traces=stack_traces,
             verify=verify,
             progress=not quiet,
             trust_pickle=trust_pickle,
@@ -146,6 +152,8 @@ def compile_command(
             compiled.report.save(path)
         if dump_tosa:
             compiled.save_tosa(dump_tosa)
+        if etrecord:
+            compiled.save_etrecord(etrecord, etrecord_method)
         if c_header:
             compiled.save_c_header(c_header)
         compiled.save(output)

@@ -15,6 +15,7 @@ from arm_passes.checks import Measurement
 from arm_passes.program import value_of
 from exir_schema import FORWARD
 from tosa_opt import Partition, location_behind
+from tosac.build import Sites
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Outcome:
     overlap_io: bool = False
     """Whether the program's inputs and outputs may share memory."""
     widths: list[WiderOperator] = field(default_factory=list)
+    sites: Sites = ()
 
     @cached_property
     def convention(self) -> CallingConvention:

@@ -1,12 +1,13 @@
 """All methods of one compilation, calibrated, with the steps that concern them together."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 from arm_passes import CommonLayers, quantize_alike
 from arm_passes.accuracy import Refinement
 from exir_schema import FORWARD, Program
 from tosa_opt import Sample
-from tosac.build import link_methods
+from tosac.build import Sites, link_methods
 from tosac.options import Options
 from tosac.pipeline.assessment import Assessment
 from tosac.pipeline.clock import Clock
@@ -15,6 +16,11 @@ from tosac.pipeline.groups import Group
 from tosac.pipeline.method import MethodCompiler
 from tosac.runtime import first_delegate_inputs, sharing_runners
 from tosac.targets import Target
+
+
+class Linked(NamedTuple):
+    program: Program
+    sites: dict[str, Sites]
 
 
 class Project:
@@ -37,7 +43,7 @@ class Project:
         self.names = [each.method.name for each in methods]
         self.common_layers = CommonLayers()
         self._made_alike: tuple[Sequence[Refinement], bool] | None = None
-        self._last_link: tuple[Hashable, Program] | None = None
+        self._last_link: tuple[Hashable, Linked] | None = None
 
     def quantize(self, widenings: Sequence[Refinement], weight_levels: Sequence[float], pools_all: bool) -> None:
         """Sets each method's demands and weight steps, for later lowerings and measurements.
@@ -68,14 +74,14 @@ class Project:
         """For 8-bit weights, with an ideal coder and with all that the methods could share stored once."""
         return max(each.prepared.weight_entropy_bytes() if each.prepared else 0 for each in self.methods)
 
-    def link(self, methods: Sequence[CompiledParts], overlap_io: bool) -> Program:
+    def link(self, methods: Sequence[CompiledParts], overlap_io: bool) -> Linked:
         """Links the methods into one program. A method that is taken out from among others becomes its `forward`."""
         is_taken_out = len(methods) == 1 < len(self.methods)
         return self._linked({FORWARD if is_taken_out else each.name: each for each in methods}, overlap_io)
 
     def link_alone(self, compiled: CompiledParts, overlap_io: bool) -> Program:
         """A program whose `forward` is that method."""
-        return self._linked({FORWARD: compiled}, overlap_io)
+        return self._linked({FORWARD: compiled}, overlap_io).program
 
     def delegate_inputs(self, compiled: CompiledParts, overlap_io: bool) -> list[Sample | None]:
         """What each of a method's delegates is given for a calibration sample, if that reaches it."""
@@ -93,7 +99,7 @@ class Project:
         }
         return dict(pair for group in self.groups for pair in group.assessments(subjects))
 
-    def _linked(self, methods: Mapping[str, CompiledParts], overlap_io: bool) -> Program:
+    def _linked(self, methods: Mapping[str, CompiledParts], overlap_io: bool) -> Linked:
         """Links, and keeps the last result: the program that gave the delegates' inputs is usually the final one."""
         key = (
             overlap_io,
@@ -103,5 +109,7 @@ class Project:
             with self.clock.stage("Building the program"):
                 bodies = {name: each.body() for name, each in methods.items()}
                 numbers = {k: v for name, each in methods.items() for k, v in each.constant_methods(name).items()}
-                self._last_link = key, link_methods(bodies, numbers, overlap_io, self.target.backends)
+                backends, sites = self.target.backends, dict[str, Sites]()
+                program = link_methods(bodies, numbers, overlap_io, backends, self.options.stack_traces, sites)
+                self._last_link = key, Linked(program, sites)
         return self._last_link[1]

@@ -100,5 +100,5 @@ def _each(
         except BackendRejected as error:
             if error.culprit is None or not error.culprit.location:
                 raise TosacError(f"{error} No single operator is responsible.") from error
-            rejections.append(Rejection(delegate.device, error.culprit.location, str(error)))
+            rejections.append(Rejection(delegate.device, error.culprit.label, str(error)))
     return results

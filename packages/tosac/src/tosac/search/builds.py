@@ -11,6 +11,7 @@ from exir_schema import Program, serialize_program
 from tosa_opt import Estimate, Sample, SharedInterpreter, interpreter_of
 from tosac.guard import about, translated
 from tosac.pipeline import Assessment, CompiledParts, Project
+from tosac.pipeline.project import Linked
 from tosac.search.attempts import Attempt, Draft, attempt, draft
 from tosac.search.candidates import Candidate, Choices, Numbers
 from tosac.search.overlap import Overlap, interpret_ahead
@@ -30,8 +31,12 @@ class Build:
         return [each.compiled for each in self.attempts]
 
     @cached_property
-    def program(self) -> Program:
+    def linked(self) -> Linked:
         return self.builder.project.link(self.compiled, self.candidate.overlap_io)
+
+    @property
+    def program(self) -> Program:
+        return self.linked.program
 
     @property
     def estimates(self) -> list[Estimate]:

@@ -99,5 +99,5 @@ def _untiled(build: Build) -> Iterator[tuple[int, CompiledParts]]:
 def _enlarged_scores(method: CompiledParts) -> int:
     resized = {name for name, origin in method.origins.items() if origin.operator.startswith("upsample")}
     operators = [operator for partition in method.partitions for operator in partition.graph.operators]
-    enlarged = {math.prod(value.shape) for each in operators if each.location in resized for value in each.outputs}
+    enlarged = {math.prod(value.shape) for each in operators if each.label in resized for value in each.outputs}
     return max(enlarged & {math.prod(each.inputs[0].shape) for each in operators if each.op is Op.ARGMAX}, default=0)

@@ -99,7 +99,7 @@ def _constants(method: CompiledParts) -> Iterator[tuple[Origin | str, int]]:
     """The size of each constant, with an operator that reads it."""
     origins = method.origins
     for partition in method.partitions:
-        readers = {value: operator.location for operator in partition.graph.operators for value in operator.inputs}
+        readers = {value: operator.label for operator in partition.graph.operators for value in operator.inputs}
         yield from (
             (origins.get(node, node), value.data.nbytes) for value, node in readers.items() if value.data is not None
         )

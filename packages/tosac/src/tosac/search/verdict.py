@@ -21,7 +21,8 @@ def outcomes_of(build: Build, assessments: Mapping[str, Assessment]) -> list[Out
     project = build.builder.project
     with build.builder.experiment(build):
         found = {each.method: each for group in project.groups for each in _of_group(group, build, assessments)}
-    outcomes = [replace(found[name], overlap_io=build.candidate.overlap_io) for name in project.names]
+    overlap_io, sites = build.candidate.overlap_io, build.linked.sites
+    outcomes = [replace(found[name], overlap_io=overlap_io, sites=sites[name]) for name in project.names]
     outcomes[0].memory_warnings = list(memory_warnings(build, project.options))
     return outcomes
 

@@ -29,11 +29,13 @@ def to_program(
     *,
     shared: SharedStates | None = None,
     keep_outputs: bool = False,
+    positions: dict[str, list[int]] | None = None,
 ) -> et.Program:
     """Lowers `methods`, by default every function, each with a planned and proved arena of its own.
 
     Several methods can use one state only with `shared`, and in a runtime that gives them the same arenas.
-    With `keep_outputs`, no output shares a byte with an input of any method.
+    With `keep_outputs`, no output shares a byte with an input of any method. `positions` is filled with each
+    method's list of the bytecode instructions that its own came from.
     """
     program = et.Program()
     chosen = list(executable.function_names if methods is None else dict.fromkeys(methods))
@@ -48,6 +50,8 @@ def to_program(
     for name in chosen:
         method = _Method(executable, name, program, alignment, layout, input_room)
         program.execution_plan.append(method.lower())
+        if positions is not None:
+            positions[name] = method.positions
         states = Counter(method.calls.state_names) + (Counter() if shared else states)
         for state, count in states.most_common(1):
             if count > 1:
@@ -85,6 +89,7 @@ class _Method:
         # What each bytecode instruction becomes. Jumps name bytecode instructions until all lengths are known.
         self.lowered: list[list[et.InstructionArguments]] = [[] for _ in function.code]
         self.pc = 0
+        self.positions: list[int] = []
 
     def lower(self) -> et.ExecutionPlan:
         try:
@@ -171,6 +176,7 @@ class _Method:
             ]
             for group in self.lowered
         ]
+        self.positions = [pc for pc, group in enumerate(kept) for _ in group]
         starts = list(accumulate(map(len, kept), initial=0))
         instructions = [each for group in kept for each in group]
         for each in instructions:
