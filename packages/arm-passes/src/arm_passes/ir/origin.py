@@ -55,7 +55,7 @@ class CallSite(NamedTuple):
         """An ATen overload of the operator's name, or else `alias`, with the parameters that a call must give."""
         packet = getattr(torch.ops.aten, self.origin.operator, None)
         packet = packet if isinstance(packet, torch._ops.OpOverloadPacket) else torch.ops.aten.alias
-        overload = getattr(packet, min(packet.overloads(), key=lambda name: name not in ("default", "Tensor")))
+        overload = getattr(packet, min(packet, key=lambda name: name not in ("default", "Tensor")))
         required = (each for each in overload._schema.arguments if not (each.has_default_value() or each.kwarg_only))
         return str(overload), tuple(each.name for each in required)
 
