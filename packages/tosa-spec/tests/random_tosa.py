@@ -6,15 +6,18 @@ from typing import TypeVar
 import numpy as np
 
 from tosa_spec import DType, Graph, NanMode, Op, ResizeMode, RoundingMode, TosaSpecification, Value, Variable
+from tosa_spec.enums import OPS_OF_1_1
 from tosa_spec.operators import DEFINITIONS
 from tosa_spec.operators.definition import NOT_SCALAR
-from tosa_spec.operators.signatures import Signature
+from tosa_spec.operators.signatures import VERSION_1_1, Signature
 
 EVERYTHING = TosaSpecification.create_from_string(
     "TOSA-1.0+INT+FP+int16+int4+bf16+fp8e4m3+fp8e5m2+fft+cf+var+doubleround+8k"
 )
-FORMS = [(op, signature) for op, definition in DEFINITIONS.items() for signature in definition.signatures]
+ALL_FORMS = [(op, signature) for op, definition in DEFINITIONS.items() for signature in definition.signatures]
 """Every operator with every combination of types."""
+FORMS = [(op, form) for op, form in ALL_FORMS if op not in OPS_OF_1_1 and VERSION_1_1 not in form.needs]
+"""Those of TOSA 1.0."""
 
 _CONVOLUTIONS = (Op.CONV2D, Op.CONV3D, Op.DEPTHWISE_CONV2D, Op.TRANSPOSE_CONV2D)
 _SHIFTS = (Op.ARITHMETIC_RIGHT_SHIFT, Op.LOGICAL_LEFT_SHIFT, Op.LOGICAL_RIGHT_SHIFT)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tosa_spec import DType, Graph, Interpreter, Op, TosaError, parse_graph, read_graph, write_graph
+from tosa_spec.dtypes import TYPES_OF_1_1
 from tosa_spec.files import decoder, schema
 from tosa_spec.files.encoder import _Encoder, encode
 
@@ -24,7 +25,7 @@ def test_paths_and_buffers_open(sample, tmp_path):
         assert write_graph(read_graph(source)) == data
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype is not DType.SHAPE])
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype is not DType.SHAPE and dtype not in TYPES_OF_1_1])
 def test_constants_of_any_type_and_strides_survive(dtype):
     low, high = (0, 1) if dtype is DType.BOOL else (-2, 0.5) if dtype.is_float else dtype.bounds
     graph = Graph()
@@ -88,8 +89,18 @@ def shape(*sizes):
     [
         (lambda root, block: root["version"].update(major=0, minor=80), "for TOSA 0.80"),
         (lambda root, block: root["regions"].clear(), "no graph named 'main'"),
-        (lambda root, block: block["operators"][1].update(op=90), "number 90 is no Op of TOSA 1.0"),
-        (lambda root, block: block["tensors"][0].update(type=17), "number 17 is no DType"),
+        (lambda root, block: block["operators"][1].update(op=200), "number 200 is no Op of TOSA 1.0, or of the draft"),
+        (lambda root, block: block["operators"][1].update(op=90), "MOD_SHAPE is of TOSA 1.1, but the file says"),
+        (lambda root, block: block["tensors"][0].update(type=17), "INT64 is of TOSA 1.1, but the file says"),
+        (lambda root, block: block["tensors"][0].update(type=267), "no block-scaled type"),
+        (lambda root, block: block["tensors"][0].update(scale_type=16, block_shape=32), "no block-scaled type"),
+        (lambda root, block: block["tensors"][0].update(type=11, scale_type=16, block_shape=16), "for blocks of 16"),
+        (lambda root, block: root.update(compatibility={"features": 10}), "needs features .* the bits 0x8"),
+        (
+            lambda root, block: root.update(compatibility={"min_reader_version": {"major": 2027, "minor": 2}}),
+            "needs a reader of tosa-tools 2027.2",
+        ),
+        (lambda root, block: block["tensors"][0].update(type=19), "number 19 is no DType"),
         (lambda root, block: block["tensors"][0].update(is_unranked=1), "has no rank"),
         (lambda root, block: block["tensors"].pop(), "'y' is not declared"),
         (lambda root, block: block["inputs"].clear(), "'x' is used, but nothing defines it"),
@@ -97,13 +108,35 @@ def shape(*sizes):
         (lambda root, block: block["operators"][1].update(inputs=["y", "c"]), "form a cycle"),
         (shape(2**30), "takes 4294967296 bytes, but has 8"),
         (shape(2**30, 2**30), "exceeds the limit"),
-        (shape(-1), "negative dimension"),
+        (shape(-2), "negative dimension"),
+        (shape(-1), "a constant must have a static shape"),
         (shape(*[1] * 100), "rank 100 exceeds"),
     ],
 )
 def test_malformed_files_are_explained(edit, message):
     with pytest.raises(TosaError, match=message):
         read_graph(edited(edit))
+
+
+@pytest.mark.parametrize("place", ["root", "tensor", "operator", "attribute"])
+def test_a_field_of_a_later_draft_is_refused(place, monkeypatch):
+    table = {
+        "root": schema.ROOT,
+        "tensor": schema._TENSOR,
+        "operator": schema._OPERATOR,
+        "attribute": schema._ATTRIBUTES[Op.ABS.value],
+    }[place]
+
+    def add_field(root, block):
+        operator = block["operators"][2]
+        record = {"root": root, "tensor": block["tensors"][0], "operator": operator, "attribute": operator["attribute"]}
+        monkeypatch.setitem(table, "later", schema._UINT)
+        record[place]["later"] = 1
+
+    data = edited(add_field)
+    monkeypatch.undo()
+    with pytest.raises(TosaError, match=r"unknown field .* newer than the draft of TOSA 1\.1 in tosa-tools 2026\.11"):
+        read_graph(data)
 
 
 def test_a_recursive_file_is_refused():

@@ -39,9 +39,11 @@ def survives(load, source, spec):
     format_graph(graph)
     if not verify(graph, None):
         assert verify(read_graph(write_graph(graph)), None) == []
-        if all(prod(value.shape) < 10**5 for body in graph.nested() for value in body.users()):
+        if all(abs(prod(value.shape)) < 10**5 for body in graph.nested() for value in body.users()):
             try:
-                Interpreter(graph, True, max_iterations=20).run([np.zeros(each.shape) for each in graph.inputs])
+                Interpreter(graph, True, max_iterations=20).run(
+                    [np.zeros(tuple(map(abs, each.shape))) for each in graph.inputs]
+                )
             except TosaError as error:
                 assert "not valid TOSA" not in str(error)
     return True

@@ -4,11 +4,13 @@ import pytest
 from tosa_spec import DType, Graph, NanMode, Op, TensorType, TosaError, Variable, parse_graph
 from tosa_spec.kernels import KERNELS
 from tosa_spec.operators import DEFINITIONS
+from tosa_spec.operators.shapes import SHAPE_OPS
 
 
 def test_every_operator_is_defined_and_runs():
     assert set(Op) - set(DEFINITIONS) == {Op.CONST, Op.CONST_SHAPE, Op.VARIABLE}
-    assert set(KERNELS) == {op for op, definition in DEFINITIONS.items() if definition.signatures}
+    typed = {op for op, definition in DEFINITIONS.items() if definition.signatures}
+    assert set(KERNELS) == typed - SHAPE_OPS - {Op.AVG_POOL2D_ADAPTIVE, Op.MAX_POOL2D_ADAPTIVE}
 
 
 def test_inference_and_defaults():

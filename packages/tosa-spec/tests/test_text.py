@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tosa_spec import DType, Graph, TosaError, format_graph, parse_graph, write_graph
+from tosa_spec.dtypes import TYPES_OF_1_1
 
 
 def test_the_printed_form():
@@ -28,7 +29,7 @@ def test_text_as_editors_save_it(sample_text, sample):
     )
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.is_float])
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype.is_float and dtype not in TYPES_OF_1_1])
 def test_floats_keep_their_bits(dtype):
     noise = np.random.default_rng(0).integers(0, 256, (200, 32), np.uint8).view(dtype.numpy)
     graph = Graph()

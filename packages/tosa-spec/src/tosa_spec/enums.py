@@ -26,7 +26,7 @@ class RoundingMode(Enum):
 
 
 class Op(Enum):
-    """The operators of TOSA 1.0. Each number is also the tag of the operator's attribute table."""
+    """The operators of TOSA 1.0, then those that 1.1 adds. Each number is also the tag of its attribute table."""
 
     ARGMAX = auto()
     AVG_POOL2D = auto()
@@ -103,3 +103,33 @@ class Op(Enum):
     VARIABLE_WRITE = auto()
     VARIABLE_READ = auto()
     CONST_SHAPE = auto()
+
+    MATMUL_T_BLOCK_SCALED = auto()
+    CAST_FROM_BLOCK_SCALED = auto()
+    CAST_TO_BLOCK_SCALED = auto()
+    DIM = auto()
+    CONCAT_SHAPE = auto()
+    ADD_SHAPE = auto()
+    SUB_SHAPE = auto()
+    MUL_SHAPE = auto()
+    SLICE_SHAPE = auto()
+    EXP2_SHAPE = auto()
+    LOG2_CEIL_SHAPE = auto()
+    LOG2_FLOOR_SHAPE = auto()
+    MAX_SHAPE = auto()
+    MIN_SHAPE = auto()
+    MOD_SHAPE = auto()
+    DIV_CEIL_SHAPE = auto()
+    DIV_FLOOR_SHAPE = auto()
+    ASSERT_EQUAL_SHAPE = auto()
+    CONV2D_BLOCK_SCALED = auto()
+    MAX_POOL2D_ADAPTIVE = auto()
+    AVG_POOL2D_ADAPTIVE = auto()
+    RESHAPE_BLOCK_SCALED = auto()
+    ROW_GATHER_BLOCK_SCALED = auto()
+    ROW_GATHER = auto()
+    MATMUL_T = auto()
+    ARGMIN = auto()
+
+
+OPS_OF_1_1 = frozenset(op for op in Op if op.value > Op.CONST_SHAPE.value)

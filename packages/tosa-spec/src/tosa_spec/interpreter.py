@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .dtypes import Array
+from .dtypes import Array, DType, Shape
 from .enums import Op
 from .errors import TosaError, UnpredictableError
 from .ir import Graph, Operator, Value
@@ -16,14 +16,15 @@ from .kernels import KERNELS
 from .kernels.kernel import Step
 from .limits import MAX_ITERATIONS
 from .operators import DEFINITIONS
-from .tensors import Variable
-from .verifier import Violation, verify, verify_operator
+from .resolution import Resolution, is_resolved, with_fixed_window
+from .tensors import Variable, may_equal
+from .verifier import require_valid, verify_operator
 
 Observer = Callable[[Value, Array], None]
 CustomKernel = Callable[[Operator, Sequence[Array]], Sequence[ArrayLike]]
 
 _WEIGHTS = ("weight", "bias")
-_VIOLATIONS_SHOWN = 5
+_SHAPES_KEPT = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +34,22 @@ class _Instruction:
     last_uses: list[Value]
 
 
+@dataclass(frozen=True, slots=True)
+class _Prepared:
+    """A static graph that is ready to run. `origins` has the caller's values, where it is a resolved copy."""
+
+    graph: Graph
+    programs: dict[Graph, list[_Instruction]]
+    origins: Mapping[Value, Value]
+
+
 class Interpreter:
     """Prepares a graph once, and runs it any number of times. Variables keep their values between runs.
 
     With `checked`, a run raises `UnpredictableError` wherever TOSA defines no result, as for an overflow. A bad index
     and a division by zero always do. `custom` gives CUSTOM operators their meaning, by `operator_name`.
+
+    A graph with unknown axes is resolved and prepared for the shapes of each run; the last few are kept.
     """
 
     def __init__(
@@ -48,21 +60,25 @@ class Interpreter:
         max_iterations: int = MAX_ITERATIONS,
         custom: Mapping[str, CustomKernel] | None = None,
     ) -> None:
-        _refuse(verify(graph, None))
+        require_valid(graph)
         self._graph, self._checked, self._custom = graph, checked, custom or {}
         self._max_iterations = self._iterations_left = max_iterations
         self._observe: Observer | None = None
         self._variables: dict[Variable, Array] = {}
-        self._programs = {body: self._compile(body) for body in graph.nested()}
+        self._by_shapes: dict[tuple[Shape, ...], _Prepared] = {}
+        self._is_static = is_resolved(graph)
+        self._current = self._prepared(graph, {}) if self._is_static else _Prepared(graph, {}, {})
 
     def run(self, arrays: Sequence[ArrayLike], observe: Observer | None = None) -> list[Array]:
         """New arrays for the outputs. `observe` sees each input and each result, and must not change them."""
         inputs = _conform("input", self._graph.inputs, arrays)
+        if not self._is_static:
+            self._current = self._resolved(inputs)
         self._observe, self._iterations_left = observe, self._max_iterations
         before = dict(self._variables)
         try:
             with np.errstate(all="ignore"):
-                return [np.array(output, order="C") for output in self._execute(self._graph, inputs)]
+                return [np.array(output, order="C") for output in self._execute(self._current.graph, inputs)]
         except BaseException:
             self._variables = before
             raise
@@ -70,6 +86,22 @@ class Interpreter:
     def reset(self) -> None:
         """Give every variable its initial value again."""
         self._variables.clear()
+
+    def _resolved(self, arrays: Sequence[Array]) -> _Prepared:
+        shapes = tuple(
+            tuple(array.tolist()) if value.dtype is DType.SHAPE else array.shape
+            for value, array in zip(self._graph.inputs, arrays, strict=True)
+        )
+        if (prepared := self._by_shapes.pop(shapes, None)) is None:
+            resolution = Resolution(self._graph, shapes)
+            prepared = self._prepared(resolution.graph, resolution.origins)
+            if len(self._by_shapes) == _SHAPES_KEPT:
+                del self._by_shapes[next(iter(self._by_shapes))]
+        self._by_shapes[shapes] = prepared
+        return prepared
+
+    def _prepared(self, graph: Graph, origins: Mapping[Value, Value]) -> _Prepared:
+        return _Prepared(graph, {body: self._compile(body) for body in graph.nested()}, origins)
 
     def _compile(self, graph: Graph) -> list[_Instruction]:
         program, needed_later = [], set(graph.outputs)
@@ -96,6 +128,9 @@ class Interpreter:
                 return lambda: self._read(operator.variable)
             case Op.VARIABLE_WRITE:
                 return lambda array: self._write(operator.variable, array)
+            case Op.AVG_POOL2D_ADAPTIVE | Op.MAX_POOL2D_ADAPTIVE:
+                step = self._prepare(fixed := with_fixed_window(operator))
+                return lambda *arrays: step(*arrays[: len(fixed.inputs)])
             case Op.CUSTOM:
                 name = str(operator.attrs["operator_name"])
                 if name not in self._custom:
@@ -117,7 +152,7 @@ class Interpreter:
     def _execute(self, graph: Graph, arrays: Sequence[Array]) -> list[Array]:
         live: dict[Value, Array] = {}
         self._bind(live, graph.inputs, arrays)
-        for instruction in self._programs[graph]:
+        for instruction in self._current.programs[graph]:
             operator = instruction.operator
             try:
                 results = instruction.step(*_fetch(live, operator.inputs))
@@ -133,7 +168,7 @@ class Interpreter:
         for value, array in zip(values, arrays, strict=True):
             live[value] = np.asarray(array).astype(value.dtype.numpy, copy=False)
             if self._observe:
-                self._observe(value, live[value])
+                self._observe(self._current.origins.get(value, value), live[value])
 
     def _enter(self, body: Graph, arrays: Sequence[Array]) -> list[Array]:
         # Branches count too: graphs that share their bodies can take exponentially many.
@@ -163,13 +198,6 @@ def _fetch(live: Mapping[Value, Array], values: Iterable[Value]) -> list[Array]:
     return [live[value] if value.data is None else value.data for value in values]
 
 
-def _refuse(violations: Sequence[Violation]) -> None:
-    if violations:
-        more = len(violations) - _VIOLATIONS_SHOWN
-        shown = [*map(str, violations[:_VIOLATIONS_SHOWN]), *([f"and {more} more"] if more > 0 else [])]
-        raise TosaError("the graph is not valid TOSA: " + "; ".join(shown))
-
-
 def _located(error: Exception, operator: Operator) -> TosaError:
     return (type(error) if isinstance(error, TosaError) else TosaError)(f"{operator}: {error}")
 
@@ -185,6 +213,6 @@ def _conform(role: str, values: Sequence[Value], given: Sequence[ArrayLike]) -> 
             arrays.append(value.dtype.array(data))
         except TosaError as error:
             raise TosaError(f"{role} '{value.name}': {error}") from None
-        if arrays[-1].shape != value.shape:
+        if not may_equal(arrays[-1].shape, value.shape):
             raise TosaError(f"{role} '{value.name}' must have shape {list(value.shape)}, not {list(arrays[-1].shape)}")
     return arrays

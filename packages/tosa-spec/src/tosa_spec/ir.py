@@ -18,6 +18,7 @@ from .operators.attributes import PlainValue
 from .tensors import TensorType, Variable
 
 AttributeValue: TypeAlias = "PlainValue | Graph"
+_HAVE_EFFECTS = (Op.VARIABLE_WRITE, Op.CUSTOM, Op.ASSERT_EQUAL_SHAPE)
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -96,7 +97,7 @@ class Graph:
     operators: list[Operator] = field(default_factory=list)
 
     def input(self, name: str, shape: Iterable[int], dtype: DType) -> Value:
-        """Append an input."""
+        """Append an input. An axis of -1 is unknown."""
         self.inputs.append(Value(name, tuple(map(int, shape)), dtype))
         return self.inputs[-1]
 
@@ -156,13 +157,13 @@ class Graph:
         return users
 
     def prune(self) -> None:
-        """Remove the operators that neither an output nor a variable depends on. Inputs stay."""
+        """Remove the operators that no output, variable or assertion depends on. Inputs stay."""
         effects: set[Graph] = set()
         for graph in self.nested():
             live = set(graph.outputs)
             kept = []
             for operator in reversed(graph.operators):
-                if operator.op in (Op.VARIABLE_WRITE, Op.CUSTOM) or not effects.isdisjoint(operator.subgraphs):
+                if operator.op in _HAVE_EFFECTS or not effects.isdisjoint(operator.subgraphs):
                     effects.add(graph)
                 elif live.isdisjoint(operator.outputs):
                     continue

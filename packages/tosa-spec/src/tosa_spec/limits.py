@@ -9,5 +9,11 @@ MAX_RANK = 32
 MAX_ELEMENTS = 2**31 - 1
 """Elements of a tensor."""
 
+MAX_RESOLVED_BODIES = 4096
+"""Static graphs that resolving may make of the bodies of control flow, one for each body and its operands' shapes."""
+
+MAX_SHAPE_LENGTH = 1024
+"""Numbers in a shape that operators join. Level 8k allows sixteen."""
+
 MAX_ITERATIONS = 100_000
 """The default number of loop iterations and branches that one run may take, all together."""

@@ -129,7 +129,7 @@ class Tosa_1_00(TosaSpecification):
 
 
 class Tosa_1_1(Tosa_1_00):
-    """A specification of TOSA 1.1. Graphs are limited to the operators and types of 1.0."""
+    """A specification of TOSA 1.1, as drafted in the schema of tosa-tools 2026.11."""
 
     release = (1, 1)
     valid_extensions = MappingProxyType(

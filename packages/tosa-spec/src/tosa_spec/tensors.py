@@ -4,13 +4,20 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from .dtypes import Array, DType, Shape
+from .dtypes import BLOCK, UNKNOWN, Array, DType, Shape
 from .errors import TosaError
 from .limits import MAX_ELEMENTS, MAX_RANK
 
 
+def may_equal(first: Shape, second: Shape) -> bool:
+    """Whether two shapes are equal, or can be once their unknown axes have sizes."""
+    return first == second or (
+        len(first) == len(second) and all(a == b or UNKNOWN in (a, b) for a, b in zip(first, second, strict=True))
+    )
+
+
 class TensorType(NamedTuple):
-    """A static shape and an element type."""
+    """A shape, in which an unknown axis is -1, and an element type."""
 
     shape: Shape
     dtype: DType
@@ -21,13 +28,22 @@ class TensorType(NamedTuple):
             raise TosaError(f"rank {len(self.shape)} exceeds the limit of {MAX_RANK}")
         if self.dtype is DType.SHAPE and len(self.shape) != 1:
             raise TosaError(f"a shape has rank 1, unlike {self}")
-        if min(self.shape, default=0) < 0:
-            raise TosaError(f"{self} has a negative dimension; shapes must be static")
-        if prod(filter(None, self.shape)) > MAX_ELEMENTS:
+        if min(self.shape, default=0) < (0 if self.dtype is DType.SHAPE else UNKNOWN):
+            raise TosaError(f"{self} has a negative dimension")
+        if abs(prod(filter(None, self.shape))) > MAX_ELEMENTS:
             raise TosaError(f"{self} exceeds the limit of {MAX_ELEMENTS} elements")
+        if self.dtype.is_block_scaled and not self.has_whole_blocks:
+            raise TosaError(f"the last axis of {self} must be a multiple of {BLOCK}")
+
+    @property
+    def has_whole_blocks(self) -> bool:
+        return bool(self.shape) and (self.shape[-1] == UNKNOWN or self.shape[-1] % BLOCK == 0)
+
+    def may_equal(self, other: "TensorType") -> bool:
+        return self.dtype is other.dtype and may_equal(self.shape, other.shape)
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+        return f"{self.dtype}[{','.join('?' if size == UNKNOWN else str(size) for size in self.shape)}]"
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +59,8 @@ class Variable:
         self.shape = tuple(self.shape)
         if self.dtype is DType.SHAPE:
             raise TosaError(f"variable '{self.name}' must be a tensor, not a shape")
+        if UNKNOWN in self.shape:
+            raise TosaError(f"variable '{self.name}' must have a static shape, unlike {self.type}")
         if self.initial is not None:
             self.initial = self.dtype.array(self.initial)
             if self.initial.shape != self.shape:

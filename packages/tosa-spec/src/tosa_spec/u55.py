@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from math import prod
 
 from .dtypes import DType
-from .enums import Op, ResizeMode
+from .enums import OPS_OF_1_1, Op, ResizeMode
 from .ir import Operator
 from .operators.conversion import resize_axes
 from .operators.windows import dilation_of, kernel_of
@@ -32,10 +32,12 @@ _BIAS_BITS = 40
 
 def u55_rules(operator: Operator) -> Iterator[str]:
     op, dtypes = operator.op, {value.dtype for value in (*operator.inputs, *operator.outputs)}
-    if op in _ABSENT:
+    if op in _ABSENT or op in OPS_OF_1_1:
         yield f"the NPU has no {op.name}"
     elif any(dtype.is_float for dtype in dtypes):
         yield "the NPU has no floating point"
+    elif DType.INT64 in dtypes:
+        yield "the NPU has no int64"
     elif DType.BOOL in dtypes:
         yield "the NPU has no bool tensors"
     elif op in _ABSENT_INPUTS and operator.inputs[0].dtype in _ABSENT_INPUTS[op]:

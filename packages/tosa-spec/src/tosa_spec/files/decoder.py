@@ -12,16 +12,17 @@ import numpy as np
 
 from ..dtypes import Array
 from ..errors import TosaError
-from .schema import IDENTIFIER, Field, Numbers, Record, Scalar, Table, Union, Vector
+from .schema import DRAFT_NAME, IDENTIFIER, Field, Numbers, Record, Scalar, Table, Union, Vector
 
 _OFFSET, _VTABLE_OFFSET, _VTABLE_SIZE = Struct("<I"), Struct("<i"), Struct("<H")
 _WORK_PER_BYTE = 8
 
 
-def decode(data: bytes, root: Table) -> Fields:
+def decode(data: bytes, root: Table, is_whole: bool = True) -> Fields:
+    """A field that the tables lack is refused, unless they are not the whole schema."""
     if data[4:8] != IDENTIFIER:
         raise TosaError("this is not a .tosa file: bytes 4 to 7 are not 'TOSA'")
-    decoder = _Decoder(data)
+    decoder = _Decoder(data, is_whole)
     try:
         return Fields(decoder.table(root, decoder.follow(0)))
     except (error, UnicodeDecodeError) as cause:
@@ -54,8 +55,8 @@ class Fields:
 
 
 class _Decoder:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    def __init__(self, data: bytes, is_whole: bool) -> None:
+        self._data, self._is_whole = data, is_whole
         self._strings: dict[int, str] = {}
         # Offsets may share their targets, so a small file can describe a vast tree.
         self._work_left = _WORK_PER_BYTE * len(data)
@@ -68,16 +69,27 @@ class _Decoder:
         vtable = position - _VTABLE_OFFSET.unpack_from(data, position)[0]
         if vtable < 0:
             raise error("a table's layout lies before the start")
-        count = min(len(table), max(0, _VTABLE_SIZE.unpack_from(data, vtable)[0] // 2 - 2))
+        count = max(0, _VTABLE_SIZE.unpack_from(data, vtable)[0] // 2 - 2)
+        if count > len(table):
+            self._check_spare_slots(table, vtable + 4 + 2 * len(table), count - len(table))
+            count = len(table)
         offsets = unpack_from(f"<{count}H", data, vtable + 4) + (0,) * (len(table) - count)
         record: dict[str, Field] = {}
         for (name, kind), offset in zip(table.items(), offsets, strict=True):
             if isinstance(kind, Scalar):
                 record[name] = kind.format.unpack_from(data, position + offset)[0] if offset else kind.default
             elif offset:
-                chosen = kind.tables.get(cast("int", record[kind.tag]), {}) if isinstance(kind, Union) else kind
-                record[name] = self._object(chosen, self.follow(position + offset))
+                chosen = kind.tables.get(cast("int", record[kind.tag])) if isinstance(kind, Union) else kind
+                if chosen is not None:  # The reader says what is wrong with the tag.
+                    record[name] = self._object(chosen, self.follow(position + offset))
         return record
+
+    def _check_spare_slots(self, table: Table, start: int, count: int) -> None:
+        """A later draft may add a field that changes what the others mean."""
+        self._work_left -= count
+        if self._is_whole and any(unpack_from(f"<{count}H", self._data, start)):
+            known = f"after {', '.join(table)}" if table else "among attributes where there should be none"
+            raise TosaError(f"the file has an unknown field {known}: it is damaged, or newer than {DRAFT_NAME}")
 
     def _object(self, kind: Numbers | Vector | type[str] | Table, position: int) -> Field:
         if isinstance(kind, type):

@@ -1,4 +1,4 @@
-"""The tables of `tosa.fbs` 1.0 as data: each maps its field names, in slot order, to their types."""
+"""The tables of `tosa.fbs` as data: each maps its field names, in slot order, to their types."""
 
 from __future__ import annotations
 
@@ -13,6 +13,13 @@ from ..operators import DEFINITIONS
 from ..operators.attributes import ENUMERATIONS, Kind
 
 IDENTIFIER = b"TOSA"
+
+DRAFT = (2026, 11)
+"""The release of tosa-tools whose draft of TOSA 1.1 this is. The schema of 1.0 is a part of it."""
+DRAFT_NAME = f"the draft of TOSA 1.1 in tosa-tools {DRAFT[0]}.{DRAFT[1]}"
+
+SCALED_TYPES, UNSIGNED_CAST = 1 << 1, 1 << 2
+"""The features that a file declares, so that a reader which would ignore their fields refuses it."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,11 @@ _TENSOR: Table = {
     "variable_name": str,
     "offset": _ULONG,
     "size": _ULONG,
+    "scale_type": _UINT,
+    "scale_data": _BYTES,
+    "block_shape": _UINT,
+    "scale_offset": _ULONG,
+    "scale_size": _ULONG,
 }
 _OPERATOR: Table = {
     "op": _UINT,
@@ -107,4 +119,10 @@ VERSION: Table = {
         "draft": Scalar(_BYTE.format, 1),
     }
 }
-ROOT: Table = {**VERSION, "regions": Vector({"name": str, "blocks": Vector(_BLOCK)})}
+_RELEASE: Table = {"major": _VERSION_PART, "minor": _VERSION_PART, "micro": _VERSION_PART, "modifier": str}
+ROOT: Table = {
+    **VERSION,
+    "regions": Vector({"name": str, "blocks": Vector(_BLOCK)}),
+    "software_version": _RELEASE,
+    "compatibility": {"min_reader_version": _RELEASE, "features": _ULONG},
+}

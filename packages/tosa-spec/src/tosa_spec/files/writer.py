@@ -1,30 +1,54 @@
-"""Writes a graph as a TOSA 1.0 file."""
+"""Writes a graph as a `.tosa` file."""
 
 from enum import Enum
 from hashlib import sha256
+from math import prod
 
 import numpy as np
 
-from ..dtypes import Array, DType
+from ..dtypes import BLOCK, Array, DType
 from ..enums import Op
 from ..errors import TosaError
 from ..ir import AttributeValue, Graph, Operator, Value
 from ..naming import Names
 from ..operators import definition_of
 from ..operators.attributes import Kind
+from ..specification import TosaSpecification
 from ..tensors import Variable
+from ..versions import uses_of_1_1
 from .encoder import encode
 from .packing import pack
-from .schema import Field, Record
+from .schema import DRAFT, SCALED_TYPES, UNSIGNED_CAST, Field, Record
 
 
-def write_graph(graph: Graph) -> bytes:
-    """The same graph always gives the same bytes. Equal constants are stored once, and names are made unique."""
+def write_graph(graph: Graph, spec: TosaSpecification | None = None) -> bytes:
+    """A file for the version of `spec`, or else for the oldest version that has all that the graph uses.
+
+    The same graph always gives the same bytes. Equal constants are stored once, and names are made unique.
+    """
     file = _File(graph)
     regions: list[Record] = [
         {"name": name, "blocks": [_Block(file, body, name).record]} for body, name in file.graphs.items()
     ]
-    return encode({"version": {"major": 1, "minor": 0, "patch": 0, "draft": 0}, "regions": regions})
+    major, minor = _version(graph, spec)
+    root: dict[str, Field] = {
+        "version": {"major": major, "minor": minor, "patch": 0, "draft": minor},
+        "regions": regions,
+    }
+    if file.features:
+        release: Record = {"major": DRAFT[0], "minor": DRAFT[1], "micro": 0, "modifier": ""}
+        compatibility: Record = {"min_reader_version": release, "features": file.features}
+        root |= {"software_version": release, "compatibility": compatibility}
+    return encode(root)
+
+
+def _version(graph: Graph, spec: TosaSpecification | None) -> tuple[int, int]:
+    if spec and spec.release > (1, 0):
+        return spec.release
+    newer = next(uses_of_1_1(graph), None)
+    if spec and newer:
+        raise TosaError(f"{newer} needs TOSA 1.1, so the graph cannot be written for {spec}")
+    return (1, 1) if newer else (1, 0)
 
 
 class _File:
@@ -34,6 +58,7 @@ class _File:
         bodies = list(reversed(main.nested()))
         self.graphs = {graph: f"graph_{index}" if index else "main" for index, graph in enumerate(bodies)}
         self.names: Names[Value | Variable] = Names(value.name for graph in bodies for value in graph.users())
+        self.features = 0
 
 
 class _Block:
@@ -62,12 +87,17 @@ class _Block:
         record: dict[str, Field] = {"name": name}
         if data is not None:
             record["data"] = data
+        if value.dtype.is_block_scaled:
+            self._file.features |= SCALED_TYPES
+            record |= {"scale_type": DType.FP8UE8M0.value, "block_shape": BLOCK}
+            if data is not None:
+                record["data"], record["scale_data"] = np.split(data, [data.size - prod(value.shape) // BLOCK])
         if isinstance(value, Variable):
             record |= {"variable": 1, "variable_name": name}
         if value.dtype is DType.SHAPE:
             self._shapes.append(record | {"rank": value.shape[0]})
         else:
-            self._tensors.append(record | {"shape": np.array(value.shape, "<i4"), "type": value.dtype.value})
+            self._tensors.append(record | {"shape": np.array(value.shape, "<i4"), "type": value.dtype.element.value})
 
     def _define(self, value: Value, fallback: str) -> str:
         name = self._names[value] = self._file.names.fresh(value.name, fallback)
@@ -101,7 +131,11 @@ class _Block:
         outputs = [self._define(value, op.name.lower()) for value in operator.outputs]
         attrs = definition.complete(operator.attrs, operator.inputs, Graph)
         fields: dict[str, Field] = {}
+        if op is Op.CAST and attrs.get("input_unsigned"):
+            self._file.features |= UNSIGNED_CAST
         for attribute in definition.attributes:
+            if attribute.name not in attrs:
+                continue
             value = attrs[attribute.name]
             if isinstance(value, Variable):
                 # Arm's tools know a read or a write only as an IDENTITY from or to the variable's tensor.

@@ -1,17 +1,22 @@
-"""The kernels of CAST and RESIZE."""
+"""The kernels of casts and RESIZE."""
 
 import numpy as np
 
-from ..dtypes import Array
+from ..dtypes import Array, DType, join_scales
 from ..enums import Op, ResizeMode
 from ..ir import Operator
 from ..operators.conversion import resize_axes
+from .blocks import from_blocks, to_blocks
 from .kernel import Kernel, Step, require, widen
 
 
 def _cast(operator: Operator, checked: bool) -> Step:
     source, target = operator.inputs[0].dtype, operator.outputs[0].dtype
-    if not source.is_float or target.is_float:
+    if target.is_block_scaled:
+        return lambda x: join_scales(*to_blocks(x, target.element), target)
+    if operator.attrs.get("input_unsigned"):
+        return lambda x: x.view(f"u{x.itemsize}")
+    if not source.is_float or target.is_float or target is DType.BOOL:
         return widen
 
     def step(x: Array) -> Array:
@@ -48,4 +53,9 @@ def _resize(operator: Operator, checked: bool) -> Step:
     return nearest if operator.attrs["mode"] is ResizeMode.NEAREST else bilinear
 
 
-KERNELS: dict[Op, Kernel] = {Op.CAST: _cast, Op.RESIZE: _resize}
+KERNELS: dict[Op, Kernel] = {
+    Op.CAST: _cast,
+    Op.CAST_FROM_BLOCK_SCALED: lambda operator, _: from_blocks,
+    Op.CAST_TO_BLOCK_SCALED: lambda operator, _: lambda x: list(to_blocks(x, operator.outputs[0].dtype)),
+    Op.RESIZE: _resize,
+}

@@ -8,7 +8,7 @@ import numpy as np
 from ..dtypes import Array, DType
 from ..enums import Op
 from ..ir import Operator
-from .kernel import Kernel, Step, data, extreme, number, require, require_fit, require_within, widen
+from .kernel import Kernel, Step, data, extreme, number, require, require_fit, require_within, unbounded, widen
 
 Function = Callable[..., Array]
 
@@ -23,8 +23,8 @@ def _in_double(function: Function) -> Kernel:
 
 def _overflowing(function: Function) -> Kernel:
     def kernel(operator: Operator, checked: bool) -> Step:
-        if checked and operator.outputs[0].dtype is DType.INT32:
-            return lambda *arrays: require_fit(function(*(array.astype(np.int64) for array in arrays)), DType.INT32)
+        if checked and not (dtype := operator.outputs[0].dtype).is_float:
+            return lambda *arrays: require_fit(function(*map(unbounded, arrays)), dtype)
         return _exact(function)(operator, checked)
 
     return kernel
@@ -50,13 +50,16 @@ def _shift_in_zeros(x: Array, amount: Array) -> Array:
 
 
 def _leading_zeros(x: Array) -> Array:
+    if x.itemsize == 8:
+        high, low = (_leading_zeros(half.astype(np.int32)) for half in (x >> 32, x))
+        return np.where(high == 32, 32 + low, high)
     return np.asarray(32 - np.frexp(x.view(np.uint32).astype(np.float64))[1])
 
 
 def _divide(dividend: Array, divisor: Array) -> Array:
     require(divisor.all(), "division by zero")
-    # A quotient of two int32 is never close enough to a whole number for float64 to round across it.
-    return np.asarray(dividend / divisor).astype(np.int64)
+    rounds_up = (dividend % divisor != 0) & ((dividend < 0) != (divisor < 0))
+    return np.asarray(dividend // divisor + rounds_up)
 
 
 def _erf(x: Array) -> Array:
@@ -78,6 +81,8 @@ def _multiply(operator: Operator, checked: bool) -> Step:
     shift = number(operator, 2)
     if operator.inputs[0].dtype.is_float:
         return lambda a, b, _: widen(a) * widen(b)
+    if operator.inputs[0].dtype is DType.INT64:
+        return lambda a, b, _: a * b
     if not shift:
         return lambda a, b, _: np.multiply(a, b, dtype=np.int32)
 
@@ -96,6 +101,9 @@ def _negate(operator: Operator, checked: bool) -> Step:
     dtype, points = operator.inputs[0].dtype, number(operator, 1) + number(operator, 2)
     if dtype.is_float:
         return lambda x, *_: -widen(x)
+
+    if dtype is DType.INT64:
+        return _overflowing(lambda x, *_: -x)(operator, checked)
 
     def step(x: Array, *zero_points: Array) -> Array:
         result = points - x.astype(np.int64)

@@ -9,6 +9,7 @@ from ..dtypes import Array, DType
 from ..enums import NanMode, Op
 from ..errors import UnpredictableError
 from ..ir import Operator
+from .blocks import unscaled
 
 Step: TypeAlias = "Callable[..., Array | list[Array]]"
 """Takes every operand's array and changes none. The interpreter converts the result to its declared type."""
@@ -35,7 +36,7 @@ def require(condition: bool | np.bool_, otherwise: str) -> None:
 
 def require_within(array: Array, bounds: tuple[int, int], what: str) -> Array:
     low, high = bounds
-    least, greatest = array.min(), array.max()
+    least, greatest = np.min(array), np.max(array)
     require(
         low <= least and greatest <= high, f"{what} reaches {least if least < low else greatest}, outside {low}..{high}"
     )
@@ -46,14 +47,19 @@ def require_fit(array: Array, dtype: DType) -> Array:
     return require_within(array, dtype.bounds, f"the {dtype} result")
 
 
+def unbounded(array: Array) -> Array:
+    """Integers in a type in which their sums and products do not overflow."""
+    return array.astype(object if array.itemsize == 8 else np.int64)
+
+
 def widen(array: Array) -> Array:
-    """Narrow floats as float32, in which NumPy computes well; anything else as it is."""
-    return array if array.dtype.kind in "bi" else array.astype(np.float32, copy=False)
+    """Narrow and block-scaled floats as float32, in which NumPy computes well; anything else as it is."""
+    return array if array.dtype.kind in "bi" else unscaled(array).astype(np.float32, copy=False)
 
 
 def extreme(operator: Operator) -> np.ufunc:
     """The maximum or minimum that treats NaN as the operator asks."""
     ignores = operator.attrs["nan_mode"] is NanMode.IGNORE
-    if operator.op in (Op.MINIMUM, Op.REDUCE_MIN):
+    if operator.op in (Op.MINIMUM, Op.REDUCE_MIN, Op.ARGMIN):
         return np.fmin if ignores else np.minimum
     return np.fmax if ignores else np.maximum

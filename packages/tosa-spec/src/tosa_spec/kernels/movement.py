@@ -6,7 +6,7 @@ from ..dtypes import Array
 from ..enums import Op
 from ..ir import Operator
 from ..operators.definition import extents
-from .kernel import Kernel, Step, require, require_within
+from .kernel import Kernel, Step, number, require, require_within
 from .windows import padded
 
 
@@ -20,6 +20,22 @@ def _slice(operator: Operator, checked: bool) -> Step:
 def _rows(values: Array, indices: Array) -> tuple[Array, Array]:
     require_within(indices, (0, values.shape[1] - 1), "an index")
     return np.arange(len(values))[:, None], indices
+
+
+def _row_gather(operator: Operator, checked: bool) -> Step:
+    count = number(operator, -1)
+
+    def step(*arrays: Array) -> list[Array]:
+        *sources, starts, _ = arrays
+        require_within(starts, (0, sources[0].shape[1] - count), "an index")
+        rows = (starts[..., None] + np.arange(count)).reshape(len(starts), -1)
+        return [source[_rows(source, rows)] for source in sources]
+
+    return step
+
+
+def _reshape_with_scales(operator: Operator, checked: bool) -> Step:
+    return lambda *arrays: [array.reshape(value.shape) for array, value in zip(arrays, operator.outputs, strict=False)]
 
 
 def _scatter(operator: Operator, checked: bool) -> Step:
@@ -39,7 +55,10 @@ KERNELS: dict[Op, Kernel] = {
     Op.IDENTITY: lambda operator, _: lambda x: x,
     Op.PAD: lambda operator, _: lambda x, padding, fill: padded(x, padding.tolist(), x.dtype, fill[0]),
     Op.RESHAPE: lambda operator, _: lambda x, shape: x.reshape(operator.outputs[0].shape),
+    Op.RESHAPE_BLOCK_SCALED: _reshape_with_scales,
     Op.REVERSE: lambda operator, _: lambda x: np.flip(x, operator.integer("axis")),
+    Op.ROW_GATHER: _row_gather,
+    Op.ROW_GATHER_BLOCK_SCALED: _row_gather,
     Op.SCATTER: _scatter,
     Op.SLICE: _slice,
     Op.TILE: lambda operator, _: np.tile,

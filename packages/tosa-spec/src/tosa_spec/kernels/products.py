@@ -12,7 +12,9 @@ import numpy as np
 from ..dtypes import Array, DType
 from ..enums import Op
 from ..ir import Operator, Value
+from ..operators.windows import WINDOW_OPERANDS, setting_of
 from ..tensors import TensorType
+from .blocks import from_blocks, unscaled
 from .kernel import Kernel, Step, data, number, require_fit
 from .windows import padded, padded_image, windows
 
@@ -32,7 +34,7 @@ def _exact_type(bound: float) -> type[np.float32 | np.float64 | np.int64]:
 
 
 def _centred(x: Array, zero_point: int, dtype: type) -> Array:
-    result: Array = x.astype(dtype, order="C", copy=bool(zero_point))
+    result: Array = unscaled(x).astype(dtype, order="C", copy=bool(zero_point))
     if zero_point:
         result -= zero_point
     return result
@@ -68,7 +70,7 @@ def _convolution(prepare: Callable[[Operator, Array, int], Sums]) -> Kernel:
         sums, dtype = prepare(operator, weight, fill), weight.dtype.type
 
         def step(image: Array, *parameters: Array) -> Array:
-            return _finish(operator, checked, sums(_centred(image, centre, dtype) if centre else image), bias)
+            return _finish(operator, checked, sums(_centred(image, centre, dtype) if centre else unscaled(image)), bias)
 
         return step
 
@@ -143,13 +145,30 @@ def _transposed(operator: Operator, weight: Array, fill: int) -> Sums:
 def _matmul(operator: Operator, checked: bool) -> Step:
     left, right = operator.inputs[:2]
     left_point, right_point = number(operator, 2), number(operator, 3)
-    bound = 0 if left.dtype.is_float else left.shape[2] * _peak(left, left_point) * _peak(right, right_point)
-    dtype = _exact_type(bound)
+    bound = 0 if left.dtype.is_float else left.shape[-1] * _peak(left, left_point) * _peak(right, right_point)
+    dtype, is_transposed = _exact_type(bound), operator.op is Op.MATMUL_T
     constant = None if right.data is None else _centred(right.data, right_point, dtype)
 
     def step(a: Array, b: Array, *zero_points: Array) -> Array:
         weights = _centred(b, right_point, dtype) if constant is None else constant
-        return _finish(operator, checked, _centred(a, left_point, dtype) @ weights)
+        return _finish(operator, checked, _centred(a, left_point, dtype) @ (weights.mT if is_transposed else weights))
+
+    return step
+
+
+def _matmul_with_scales(operator: Operator, checked: bool) -> Step:
+    return lambda a, a_scales, b, b_scales: from_blocks(a, a_scales) @ from_blocks(b, b_scales).mT
+
+
+def _convolution_with_scales(operator: Operator, checked: bool) -> Step:
+    image, _, weight = operator.inputs[:3]
+    window = {name: setting_of(operator, name) for name in WINDOW_OPERANDS[operator.op]}
+    plain = Operator(Op.CONV2D, [image, weight], operator.outputs, dict(window))
+
+    def step(x: Array, x_scales: Array, weights: Array, weight_scales: Array, bias: Array, *shapes: Array) -> Array:
+        return _finish(
+            operator, checked, _dense(plain, from_blocks(weights, weight_scales), 0)(from_blocks(x, x_scales)), bias
+        )
 
     return step
 
@@ -172,7 +191,10 @@ KERNELS: dict[Op, Kernel] = {
     Op.CONV3D: _convolution(_dense),
     Op.DEPTHWISE_CONV2D: _convolution(_depthwise),
     Op.TRANSPOSE_CONV2D: _convolution(_transposed),
+    Op.CONV2D_BLOCK_SCALED: _convolution_with_scales,
     Op.MATMUL: _matmul,
+    Op.MATMUL_T: _matmul,
+    Op.MATMUL_T_BLOCK_SCALED: _matmul_with_scales,
     Op.FFT2D: _fourier,
     Op.RFFT2D: _fourier,
 }

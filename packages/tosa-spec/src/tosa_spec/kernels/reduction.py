@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..dtypes import Array, DType
+from ..dtypes import Array
 from ..enums import Op
 from ..ir import Operator
-from .kernel import Kernel, Step, extreme, require_fit, widen
+from .kernel import Kernel, Step, extreme, require_fit, unbounded, widen
 
 _FUNCTIONS: dict[Op, np.ufunc] = {
     Op.REDUCE_ALL: np.logical_and,
@@ -21,18 +21,21 @@ def _reduce(operator: Operator, checked: bool) -> Step:
     accumulator = np.float64 if dtype.is_float else dtype.numpy
 
     def step(x: Array) -> Array:
-        if checked and function is np.add and dtype is DType.INT32:
-            require_fit(x.cumsum(axis, np.int64), dtype)
+        if checked and function is np.add and not dtype.is_float:
+            require_fit(unbounded(x).cumsum(axis), dtype)
         return np.asarray(function.reduce(widen(x), axis, accumulator, keepdims=True))
 
     return step
 
 
-def _argmax(operator: Operator, checked: bool) -> Step:
-    axis = operator.integer("axis")
-    if extreme(operator) is np.fmax:
-        return lambda x: (widen(x) == np.fmax.reduce(widen(x), axis, keepdims=True)).argmax(axis)
-    return lambda x: widen(x).argmax(axis)
+def _position(operator: Operator, checked: bool) -> Step:
+    axis, function = operator.integer("axis"), extreme(operator)
+    if function in (np.fmax, np.fmin):
+        return lambda x: (widen(x) == function.reduce(widen(x), axis, keepdims=True)).argmax(axis)
+    return lambda x: widen(x).argmax(axis) if function is np.maximum else widen(x).argmin(axis)
 
 
-KERNELS: dict[Op, Kernel] = {**dict.fromkeys((*_FUNCTIONS, Op.REDUCE_MAX, Op.REDUCE_MIN), _reduce), Op.ARGMAX: _argmax}
+KERNELS: dict[Op, Kernel] = {
+    **dict.fromkeys((*_FUNCTIONS, Op.REDUCE_MAX, Op.REDUCE_MIN), _reduce),
+    **dict.fromkeys((Op.ARGMAX, Op.ARGMIN), _position),
+}

@@ -2,12 +2,12 @@
 
 from ..enums import Op
 from ..errors import TosaError
-from . import control, conversion, elementwise, movement, reduction, windows
+from . import control, conversion, elementwise, movement, reduction, shapes, windows
 from .definition import Definition
 
 DEFINITIONS: dict[Op, Definition] = {
     definition.op: definition
-    for module in (windows, elementwise, reduction, movement, conversion, control)
+    for module in (windows, elementwise, reduction, movement, conversion, control, shapes)
     for definition in module.DEFINITIONS
 }
 

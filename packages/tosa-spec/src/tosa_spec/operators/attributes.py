@@ -10,7 +10,7 @@ from typing import SupportsFloat, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from ..dtypes import DType
+from ..dtypes import BLOCK, DType
 from ..enums import NanMode, ResizeMode, RoundingMode
 from ..errors import TosaError
 from ..tensors import Variable
@@ -50,12 +50,16 @@ _CLASSES: dict[Kind, type] = {**ENUMERATIONS, Kind.STRING: str, Kind.BYTES: byte
 
 @dataclass(frozen=True)
 class Attribute:
-    """An attribute that an operator takes. A list of integers may have a fixed `length`."""
+    """An attribute that an operator takes. A list of integers may have a fixed `length`.
+
+    One that TOSA 1.1 added to an older operator `is_optional`: it is held only where it is not the default.
+    """
 
     name: str
     kind: Kind
     default: PlainValue | None = None
     length: int | None = None
+    is_optional: bool = False
 
     def accept(self, given: object, element: DType | None, graph: type[G]) -> PlainValue | G:
         """`given` in this attribute's one form; `element` is the type of the operator's first operand."""
@@ -93,5 +97,6 @@ def _int32(given: object) -> int:
     return number
 
 
+BLOCK_SIZE = Attribute("block_size", Kind.INT, BLOCK)
 AXIS = Attribute("axis", Kind.INT)
 NAN_MODE = Attribute("nan_mode", Kind.NAN_MODE, NanMode.PROPAGATE)

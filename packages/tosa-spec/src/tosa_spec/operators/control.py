@@ -17,13 +17,13 @@ def _types(values: Sequence[Tensor]) -> list[TensorType]:
 
 
 def _agree(what: str, found: Sequence[Tensor], expected: Sequence[Tensor]) -> Iterator[str]:
-    if _types(found) != _types(expected):
+    if len(found) != len(expected) or not all(map(TensorType.may_equal, _types(found), _types(expected))):
         wanted, got = (", ".join(map(str, _types(values))) for values in (expected, found))
         yield f"{what} must be ({wanted}), not ({got})"
 
 
 def _condition(what: str, values: Sequence[Tensor]) -> Iterator[str]:
-    if len(values) != 1 or values[0].dtype is not DType.BOOL or prod(values[0].shape) != 1:
+    if len(values) != 1 or values[0].dtype is not DType.BOOL or abs(prod(values[0].shape)) != 1:
         yield f"{what} must be one bool of one element"
 
 
@@ -43,7 +43,7 @@ def _loop(operator: Use) -> Iterator[str]:
 
 
 def _written_type(operator: Use) -> Iterator[str]:
-    if operator.inputs[0].type != operator.variable.type:
+    if not operator.inputs[0].type.may_equal(operator.variable.type):
         yield f"variable {operator.variable.name} holds {operator.variable.type}, not {operator.inputs[0].type}"
 
 

@@ -3,12 +3,34 @@
 from collections.abc import Iterator
 from itertools import permutations, product
 
-from ..dtypes import Shape
+from ..dtypes import UNKNOWN, Shape
 from ..enums import Op, ResizeMode, RoundingMode
 from ..errors import TosaError
-from .attributes import Attribute, Kind
-from .definition import Definition, Operand, extents, parameter, scalar
-from .signatures import BF16, BOOL, FLOATS, FP8S, FP16, FP32, INT8, INT16, INT32, INT48, INTEGERS, SHAPE, signature
+from ..tensors import may_equal
+from .attributes import BLOCK_SIZE, Attribute, Kind
+from .definition import NOT_SCALAR, Definition, Operand, awaits_shapes, extents, length_of, parameter, scalar, scales_at
+from .signatures import (
+    BF16,
+    BOOL,
+    FLOATS,
+    FP8S,
+    FP16,
+    FP32,
+    INT8,
+    INT16,
+    INT32,
+    INT48,
+    INT64,
+    INTEGERS,
+    SCALE,
+    SCALED,
+    SCALED_ELEMENTS,
+    SHAPE,
+    signature,
+    since_1_1,
+    uniform,
+    with_scales,
+)
 from .uses import Use
 
 MAX_SCALE = 256
@@ -24,14 +46,18 @@ def resize_axes(operator: Use) -> list[tuple[int, int, int, int]]:
 
 def _resize_shape(operator: Use) -> Shape:
     batch, *sizes, channels = operator.inputs[0].shape
+    if awaits_shapes(operator):
+        for position, length in enumerate((4, 2, 2), 1):
+            length_of(operator, position, length)
+        return (batch, UNKNOWN, UNKNOWN, channels)
     result = [batch]
     for size, (numerator, denominator, offset, border) in zip(sizes, resize_axes(operator), strict=True):
         if min(numerator, denominator) < 1:
             raise TosaError(f"scale {numerator}/{denominator} must be positive")
         steps, remainder = divmod((size - 1) * numerator - offset + border, denominator)
-        if remainder:
+        if size != UNKNOWN and (remainder or steps < 0):
             raise TosaError(f"scale {numerator}/{denominator}, offset {offset} and border {border} give no whole size")
-        result.append(steps + 1)
+        result.append(UNKNOWN if size == UNKNOWN else steps + 1)
     return (*result, channels)
 
 
@@ -41,6 +67,8 @@ def _resize_rules(operator: Use) -> Iterator[str]:
         yield f"height and width must be at most {_MAX_IMAGE}"
     if not x.dtype.is_float and (result.dtype is x.dtype) != (operator.attrs["mode"] is ResizeMode.NEAREST):
         yield "NEAREST must keep an integer type, and BILINEAR must widen it"
+    if x.dtype.is_block_scaled and operator.attrs["mode"] is not ResizeMode.NEAREST:
+        yield "a block-scaled type needs NEAREST"
     for numerator, denominator, offset, border in resize_axes(operator):
         if numerator > _MAX_NUMERATOR or denominator >= 16 * numerator:
             yield f"scale {numerator}/{denominator} must exceed 1/16, with a numerator of at most {_MAX_NUMERATOR}"
@@ -68,7 +96,7 @@ def _rescale_factors(operator: Use) -> Iterator[str]:
     expected = x.shape[-1:] if operator.attrs["per_channel"] else (1,)
     if not expected:
         yield "per_channel needs an input of rank 1 or more"
-    elif multiplier.shape != expected or shift.shape != expected:
+    elif not (may_equal(multiplier.shape, expected) and may_equal(shift.shape, expected)):
         yield f"multiplier and shift must have shape {list(expected)}"
     if multiplier.data is not None and multiplier.data.min(initial=0) < 0:
         yield "multipliers must not be negative"
@@ -91,15 +119,56 @@ def _rescale_signs(operator: Use) -> Iterator[str]:
             yield f"the zero point of {point.dtype} must be 0, not {point.data[0]}"
 
 
+def _cast_sign(operator: Use) -> Iterator[str]:
+    if operator.attrs.get("input_unsigned") and (dtype := operator.inputs[0].dtype) not in (*INTEGERS, INT64):
+        yield f"input_unsigned needs an integer input, not {dtype}"
+
+
+def _unsigned_cast(operator: Use) -> Iterator[str]:
+    if operator.attrs.get("input_unsigned"):
+        yield "input_unsigned"
+
+
 _CASTS = [
     *permutations((BOOL, *INTEGERS), 2),
     *(pair for a, b in (*product(INTEGERS, FLOATS), *product(FP8S, FLOATS)) for pair in ((a, b), (b, a))),
     *(pair for narrow in (FP16, BF16) for pair in ((narrow, FP32), (FP32, narrow))),
 ]
+_CASTS_OF_1_1 = [
+    pair
+    for a, b in ((BOOL, FP32), (BOOL, INT64), (INT32, INT64), *product(SCALED, (*FLOATS, *FP8S)))
+    for pair in ((a, b), (b, a))
+]
 _RESIZES = [(INT8, INT8), (INT8, INT32), (INT16, INT16), (INT16, INT48), *((dtype, dtype) for dtype in FLOATS)]
 
 DEFINITIONS = [
-    Definition(Op.CAST, [Operand("input")], [signature([source], target) for source, target in _CASTS]),
+    Definition(
+        Op.CAST,
+        [Operand("input")],
+        [
+            *(signature([source], target) for source, target in _CASTS),
+            *since_1_1(signature([source], target) for source, target in _CASTS_OF_1_1),
+        ],
+        [Attribute("input_unsigned", Kind.BOOL, False, is_optional=True)],
+        rules=[_cast_sign],
+        additions=[_unsigned_cast],
+    ),
+    Definition(
+        Op.CAST_FROM_BLOCK_SCALED,
+        [Operand("input_data", NOT_SCALAR), Operand("input_scale", NOT_SCALAR)],
+        [with_scales([element, SCALE], wide) for wide in (FP32, BF16) for element in SCALED_ELEMENTS],
+        [BLOCK_SIZE],
+        rules=[scales_at(1)],
+    ),
+    Definition(
+        Op.CAST_TO_BLOCK_SCALED,
+        [Operand("input_data", NOT_SCALAR)],
+        [with_scales([wide], element) for wide in (FP32, BF16) for element in SCALED_ELEMENTS],
+        [BLOCK_SIZE],
+        rules=[scales_at()],
+        results=2,
+        makes_scales=lambda _: True,
+    ),
     Definition(
         Op.RESCALE,
         [Operand("input"), parameter("multiplier"), parameter("shift"), scalar("input_zp"), scalar("output_zp")],
@@ -118,7 +187,8 @@ DEFINITIONS = [
     Definition(
         Op.RESIZE,
         [Operand("input", 4), parameter("scale"), parameter("offset"), parameter("border")],
-        [signature([x, SHAPE, SHAPE, SHAPE], out, needs="int16" if x is INT16 else None) for x, out in _RESIZES],
+        [signature([x, SHAPE, SHAPE, SHAPE], out, needs="int16" if x is INT16 else None) for x, out in _RESIZES]
+        + since_1_1(uniform(1, (*FP8S, *SCALED), SHAPE, SHAPE, SHAPE)),
         [Attribute("mode", Kind.RESIZE_MODE)],
         _resize_shape,
         [_resize_rules],

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ..dtypes import Array, DType
+from ..dtypes import UNKNOWN, Array, DType
 from ..errors import TosaError
 from ..files.packing import unpack
 from ..ir import Graph, Value
@@ -131,7 +131,9 @@ class _Parser:
         tokens = self._tokens
         tokens.expect(":")
         dtype = tokens.choice("an element type", _DTYPES)
-        declared = TensorType(tuple(tokens.items("[", tokens.integer, "]")), dtype)
+        declared = TensorType(
+            tuple(tokens.items("[", lambda: UNKNOWN if tokens.accept("?") else tokens.integer(), "]")), dtype
+        )
         declared.check_limits()
         return declared
 
@@ -139,6 +141,8 @@ class _Parser:
         if self._tokens.next != "[":
             return unpack(np.frombuffer(self._bytes(), np.uint8), declared)
         numbers = self._tokens.items("[", self._tokens.number, "]")
+        if UNKNOWN in declared.shape:
+            raise TosaError(f"a constant must have a static shape, unlike {declared}")
         if len(numbers) != prod(declared.shape):
             raise TosaError(f"{declared} has {prod(declared.shape)} elements, but {len(numbers)} are listed")
         return declared.dtype.array(numbers).reshape(declared.shape)

@@ -68,7 +68,7 @@ class _Printer:
                 yield f"  {self._typed([value])} = const {self._data(value.data, value.dtype)}"
 
     def _data(self, data: Array, dtype: DType) -> str:
-        if data.size <= _MOST_LISTED:
+        if data.size <= _MOST_LISTED and not dtype.is_block_scaled:
             numbers = data.astype(np.float32) if dtype.is_float else data
             # A NaN's payload would not survive as a word.
             if not np.isnan(numbers).any():
