@@ -44,7 +44,7 @@ def test_the_payload_fits_and_has_the_files_bits():
     ("arguments", "message"),
     [
         ("missing.tosa", "Cannot read missing.tosa"),
-        ("cut.tosa", "cut.tosa is not a TOSA 1.0 graph"),
+        ("cut.tosa", "cut.tosa is not a TOSA graph"),
         ("floats.txt", "cannot run ADD"),
         ("in.tosa --npu ethos-u55-127", "Did you mean ethos-u55-128"),
         ("in.tosa --max-scratch 1K", "does not fit"),

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 from tosa_opt import BackendError, BackendRejected, TosaBackend, VgfBackend, samples_for
-from tosa_spec import Interpreter, Op, TosaSpecification, format_graph, parse_graph, read_graph
+from tosa_spec import (
+    Interpreter,
+    Op,
+    TosaSpecification,
+    format_graph,
+    parse_graph,
+    read_graph,
+    read_version,
+    resolve_shapes,
+)
 
 SPEC = TosaSpecification.create_from_string("TOSA-1.0+INT")
 SUMS = """graph main(%x: int32[16], %y: int32[16]) {
@@ -93,3 +102,28 @@ def test_a_missing_converter_says_what_to_install(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(BackendError, match="pip install ai-ml-sdk-model-converter"):
         VgfBackend().check()
+
+
+def test_a_graph_with_unknown_axes_is_refused_until_it_is_resolved():
+    backend = TosaBackend(TosaSpecification.create_from_string("TOSA-1.1+INT+shape"))
+    graph = parse_graph("graph main(%x: int32[?,2]) { %y = abs(%x) return %y }")
+    for step in (backend.compile, backend.optimize, backend.translate):
+        with pytest.raises(BackendRejected, match=r"resolve_shapes\(graph, \[\[\?,2\]\]\), with a size for each"):
+            step(graph)
+    assert read_version(backend.compile(resolve_shapes(graph, [(3, 2)])).payload.data) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "%q: bs32_fp4e2m1[2,32,32] = cast(%t) %y = matmul_t(%q, %q, %z, %z)",
+        "%w: fp32[32,1] = const [" + "1, " * 32 + "] %y = matmul(%t, %w, %z, %z)",
+    ],
+    ids=["blocks", "broadcast"],
+)
+def test_forms_of_tosa_1_1_keep_their_layout(statement):
+    start = "graph main(%x: fp32[2,32,32]) { %z: fp32[1] = const [0] %t = transpose(%x, perms=[0, 2, 1])"
+    graph = parse_graph(f"{start} {statement} return %y }}")
+    compiled = TosaBackend(TosaSpecification.create_from_string("TOSA-1.1+FP+mxfp")).compile(graph).graph
+    x = np.random.default_rng(0).standard_normal((2, 32, 32))
+    np.testing.assert_array_equal(Interpreter(compiled).run([x])[0], Interpreter(graph).run([x])[0])

@@ -124,3 +124,11 @@ def test_a_file_that_cannot_be_read(saved, tosa, tmp_path):
 def test_torch_is_not_imported():
     code = "import sys, tosac.inspection, tosac.emulation; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_graph_with_unknown_axes(saved):
+    text = "graph main(%x: int32[?,4]) { %n = dim(%x, axis=0) %y = abs(%x) return %y }"
+    inspection = inspect_file(saved(tosa_spec.write_graph(tosa_spec.parse_graph(text))))
+    assert (inspection.findings, inspection.version, inspection.operators) == ([], "1.1", {"ABS": 1, "DIM": 1})
+    for shown in ("x: int32[-1, 4]", "16 bytes, where each unknown axis (-1) has size 1", "%y: int32[?,4] = abs"):
+        assert shown in str(inspection)

@@ -97,7 +97,7 @@ def _read_graph(path: Path) -> Graph:
     except OSError as error:
         raise _CommandError(f"Cannot read {path}: {error.strerror}.") from error
     except (TosaError, UnicodeError) as error:
-        raise _CommandError(f"{path} is not a TOSA 1.0 graph: {error}") from error
+        raise _CommandError(f"{path} is not a TOSA graph: {error}") from error
 
 
 def _read_array(path: Path) -> Array:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tosa_opt.backends.bisection import Bisection
 from tosa_opt.backends.comparison import Executor, difference
 from tosa_opt.backends.errors import BackendError, BackendRejected
-from tosa_opt.backends.intake import checked_sample, stand_in_sample, tidied
+from tosa_opt.backends.intake import checked_sample, require_resolved, stand_in_sample, tidied
 from tosa_opt.backends.results import (
     DIGEST_KEY,
     NO_LIMITS,
@@ -86,6 +86,7 @@ class Backend(ABC):
 
     def optimize(self, graph: Graph, exact: bool = True) -> Graph:
         """A new graph in the form that suits the device. Unless it must be `exact`, a result's last bit may change."""
+        require_resolved(graph)
         graph = assign_layouts(graph, self.layout_costs)
         for body in graph.nested():
             merge_duplicates(body)
@@ -147,7 +148,8 @@ class Backend(ABC):
         return Payload(self.delegate, data, specs | {DIGEST_KEY: tosa_digest(tosa)}, copies_inputs)
 
     def require_valid(self, graph: Graph) -> None:
-        """Raises `BackendRejected` at the first operator that `accepted_spec` does not allow."""
+        """Raises `BackendRejected` at the first operator that `accepted_spec` does not allow, or for unknown axes."""
+        require_resolved(graph)
         if violations := verify(graph, self.accepted_spec):
             raise BackendRejected(str(violations[0]), violations[0].operator)
 

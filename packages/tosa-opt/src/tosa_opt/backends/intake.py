@@ -3,8 +3,8 @@
 import numpy as np
 
 from tosa_opt.backends.errors import BackendError, BackendRejected
-from tosa_opt.backends.samples import Array, Sample
-from tosa_spec import DType, Graph, Interpreter, Op, TosaError, Value, read_graph, verify, write_graph
+from tosa_opt.backends.samples import INDEX_TYPES, Array, Sample, random_floats
+from tosa_spec import DType, Graph, Interpreter, Op, TosaError, Value, is_resolved, read_graph, verify, write_graph
 
 _MOVERS = (Op.IDENTITY, Op.RESHAPE, Op.TRANSPOSE, Op.REVERSE, Op.SLICE, Op.CONCAT, Op.PAD)
 # An int32 may be a sum, a divisor, a shift or an index. The widest range on which TOSA defines the results is taken.
@@ -12,13 +12,24 @@ _INT32_RANGES = ((-(2**24), 2**24), (-(2**15), 2**15), (-128, 127), (1, 127), (1
 _MOST_ITERATIONS = 1000
 
 
+def require_resolved(graph: Graph) -> None:
+    """Raises `BackendRejected` for a graph with unknown axes or shape operators."""
+    if not is_resolved(graph):
+        shapes = ", ".join("[" + str(value.type).partition("[")[2] for value in graph.inputs)
+        raise BackendRejected(
+            "The graph has unknown axes or computes shapes, and a back end needs a static one. "
+            f"Make that with tosa_spec.resolve_shapes(graph, [{shapes}]){', with a size for each ?' * ('?' in shapes)}."
+        )
+
+
 def tidied(graph: Graph) -> Graph:
     """A copy in which every operator has a location, and none is dead or only rearranges constants.
 
-    Raises `BackendRejected` if the graph is not valid TOSA.
+    Raises `BackendRejected` if the graph is not valid TOSA, or not static.
     """
     if violations := verify(graph, None):
         raise BackendRejected(f"The graph is not valid TOSA: {violations[0]}", violations[0].operator)
+    require_resolved(graph)
     copy = read_graph(write_graph(graph))
     for body in copy.nested():
         for value in body.users():
@@ -45,8 +56,8 @@ def checked_sample(graph: Graph, sample: Sample) -> Sample:
 
 
 def stand_in_sample(graph: Graph) -> Sample | None:
-    """A random sample for a graph with int32 inputs, to which `samples_for` alone gives only zeros and ones."""
-    if all(value.dtype is not DType.INT32 for value in graph.inputs):
+    """A random sample for a graph with wide integer inputs, to which `samples_for` gives only zeros and ones."""
+    if all(value.dtype not in INDEX_TYPES for value in graph.inputs):
         return None
     rng, interpreter = np.random.default_rng(0), Interpreter(graph, checked=True, max_iterations=_MOST_ITERATIONS)
     for int32_range in _INT32_RANGES:
@@ -61,8 +72,10 @@ def stand_in_sample(graph: Graph) -> Sample | None:
 
 def _random(value: Value, int32_range: tuple[int, int], rng: np.random.Generator) -> Array:
     if value.dtype.is_float:
-        return np.asarray(rng.standard_normal(value.shape), value.dtype.numpy)
-    low, high = {DType.INT32: int32_range, DType.BOOL: (0, 1)}.get(value.dtype) or value.dtype.bounds
+        return random_floats(value, rng)
+    low, high = (
+        int32_range if value.dtype in INDEX_TYPES else (0, 1) if value.dtype is DType.BOOL else value.dtype.bounds
+    )
     return np.asarray(rng.integers(low, high + 1, value.shape), value.dtype.numpy)
 
 

@@ -17,7 +17,7 @@ class TosaBackend(Backend):
         self.name, self.device = str(spec), Device.for_spec(spec)
 
     def emit(self, graph: Graph, budget: Budget = NO_LIMITS) -> Partition:
-        tosa = write_graph(graph)
+        tosa = write_graph(graph, self.device.spec)
         return Partition(tosa, graph, Payload(self.delegate, tosa, {"tosa_spec": str(self.device.spec).encode()}))
 
     def load(self, data: Bytes, named_data: Mapping[str, Bytes]) -> Executor:

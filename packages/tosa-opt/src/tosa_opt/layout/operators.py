@@ -43,6 +43,14 @@ def tensor_count(operator: Operator) -> int:
     return count if all(value.data is not None for value in operator.inputs[count:]) else 0
 
 
+def is_bound_to_layout(operator: Operator) -> bool:
+    """Whether this is a form of TOSA 1.1 whose needs the solver cannot be told."""
+    if operator.op is Op.MATMUL:
+        a, b = (value.shape for value in operator.inputs[:2])
+        return len(a) != 3 or a[:-2] != b[:-2]
+    return any(value.dtype.is_block_scaled for value in (*operator.inputs, *operator.outputs))
+
+
 def is_pixelwise(operator: Operator) -> bool:
     """Whether this is a convolution that treats each pixel alone, and so takes them in any order."""
     if operator.op not in (Op.CONV2D, Op.DEPTHWISE_CONV2D):

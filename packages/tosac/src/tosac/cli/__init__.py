@@ -51,7 +51,7 @@ def targets_command() -> None:
     for target in map(parse_target, TARGETS):
         delegate = target.backends[0].delegate if target.backends else "none"
         print(f"{target.name:<17}{delegate:<15}{target.spec or 'the CPU kernels of ExecuTorch'}")
-    print("\nAny other TOSA 1.0 specification string, such as TOSA-1.0+INT+int16, is a target too.")
+    print("\nAny other TOSA specification string, such as TOSA-1.0+INT+int16, is a target too.")
 
 
 def _print_version(wanted: bool) -> None:

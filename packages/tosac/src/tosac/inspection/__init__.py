@@ -39,4 +39,4 @@ def inspect_file(path: str | PathLike[str], verbose: bool = False) -> Inspection
     except ExirError as error:
         raise TosacError(f"{error}. Copy or compile it again.") from error
     except TosaError as error:
-        raise TosacError(f"{path} cannot be read as TOSA 1.0: {error}. Copy or compile it again.") from error
+        raise TosacError(f"{path} cannot be read as TOSA: {error}. Copy or compile it again.") from error

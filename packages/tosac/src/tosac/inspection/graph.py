@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tosa_spec import TosaSpecification, Value, format_graph, read_graph, verify
+from tosa_spec import UNKNOWN, TosaSpecification, Value, format_graph, read_graph, read_version, verify
 from tosac.inspection.result import Inspection, amounts, section, tensor_type
 
 
@@ -15,7 +15,7 @@ class GraphPort:
 
     name: str
     dtype: str
-    shape: list[int]
+    shape: list[int]  # An unknown axis is -1.
 
     def __str__(self) -> str:
         return f"{self.name}: {tensor_type(self.dtype, self.shape)}"
@@ -25,6 +25,7 @@ class GraphPort:
 class GraphInspection(Inspection):
     """What is inside a TOSA graph."""
 
+    version: str
     inputs: list[GraphPort]
     outputs: list[GraphPort]
     operators: dict[str, int]
@@ -32,10 +33,12 @@ class GraphInspection(Inspection):
     disassembly: list[str]
 
     def details(self) -> Iterator[str]:
+        yield from section("Version", [f"TOSA {self.version}"])
         yield from section("Inputs", map(str, self.inputs))
         yield from section("Outputs", map(str, self.outputs))
         yield from section("Operators", amounts(self.operators))
-        yield from section("Memory", [f"largest result: {self.largest_result:,} bytes"])
+        unknown = ", where each unknown axis (-1) has size 1" * any(UNKNOWN in port.shape for port in self.inputs)
+        yield from section("Memory", [f"largest result: {self.largest_result:,} bytes{unknown}"])
         yield from section("Disassembly", self.disassembly)
 
 
@@ -51,6 +54,7 @@ def inspect_graph(data: bytes | memoryview, spec: TosaSpecification | None = Non
         size=len(data),
         spending={"constants": constants, "tables": len(data) - constants},
         findings=[str(violation) for violation in verify(graph, spec)],
+        version="{}.{}".format(*read_version(data)),
         inputs=[_port(value) for value in graph.inputs],
         outputs=[_port(value) for value in graph.outputs],
         operators=dict(sorted(Counter(operator.op.name for operator in operators).items())),
@@ -60,7 +64,8 @@ def inspect_graph(data: bytes | memoryview, spec: TosaSpecification | None = Non
 
 
 def _size(value: Value) -> int:
-    return -(-math.prod(value.shape) * value.dtype.bits // 8)
+    elements = abs(math.prod(value.shape))
+    return -(-elements * value.dtype.bits // 8) + elements // 32 * value.dtype.is_block_scaled
 
 
 def _port(value: Value) -> GraphPort:
