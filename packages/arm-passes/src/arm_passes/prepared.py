@@ -18,7 +18,7 @@ from arm_passes.ir.operators import Layer
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
 from arm_passes.lowering.context import Rule, Setting, kernel_bits_of
-from arm_passes.lowering.integer_ranges import integer_ranges, unbounded_int32
+from arm_passes.lowering.integer_ranges import integer_ranges, wrapping
 from arm_passes.lowering.narrowing import narrowable
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.partition.assembly import LoweredProgram, lower_program
@@ -86,7 +86,7 @@ class PreparedProgram:
             self.device,
             self.rules,
             narrowed=narrowed,
-            may_wrap=unbounded_int32(ranges),
+            may_wrap=wrapping(ranges, narrowed),
             ranges=ranges,
             may_alias=may_alias,
         )

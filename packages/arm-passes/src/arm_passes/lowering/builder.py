@@ -69,6 +69,10 @@ class TosaBuilder:
     def cast(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype is dtype else self.op(Op.CAST, x, out=dtype)
 
+    def widened(self, x: Value) -> Value:
+        """An integer or bool tensor in at least 32 bits."""
+        return x if x.dtype is DType.INT64 else self.cast(x, DType.INT32)
+
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         known = math.prod(extent for extent in shape if extent != -1)
         shape = tuple(math.prod(x.shape) // known if extent == -1 else extent for extent in shape)

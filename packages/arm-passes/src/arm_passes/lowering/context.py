@@ -26,6 +26,7 @@ from arm_passes.ir.pointwise import Expression
 from arm_passes.ir.registry import Registry
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import requantize
+from arm_passes.lowering.int64 import needs_64_bits
 from arm_passes.lowering.kernel import scale_channels
 from arm_passes.lowering.operands import Operand, Quantized, Refused, stored
 from arm_passes.lowering.requirements import Requirement
@@ -77,7 +78,7 @@ class Setting:
     refusals: Mapping[str, str] = field(default_factory=dict)
     """The nodes that the device must not get, by name, with the reason."""
     may_wrap: Collection[Node] = ()
-    """The int32 values whose arithmetic is not proven to stay in range."""
+    """The int32 and int64 values whose arithmetic is not proven to stay in range."""
     ranges: Mapping[Node, Range] = field(default_factory=dict)
     """The proven bounds of integer values."""
     may_alias: Collection[Node] = ()
@@ -94,9 +95,11 @@ class Setting:
         """The TOSA type of a value that is not quantized."""
         dtype = dtype_of(node)
         if dtype == torch.int64:
-            if node not in self.narrowed:
+            if node in self.narrowed:
+                return DType.INT32
+            if not self.device.spec.support_extension("int64"):
                 raise Refused("TOSA has no int64, and the values are not proven to fit in int32")
-            return DType.INT32
+            return DType.INT64
         if dtype == torch.bool and not self.device.has_bool:
             return DType.INT8
         if dtype not in _TYPES or (dtype == torch.float32 and not self.device.spec.support_float()):
@@ -118,6 +121,7 @@ class Lowering:
         """Whether the node being lowered computes on quantized values."""
         self.extending = False
         """Whether it does so in 32 bits."""
+        self._is_in_64_bits = False
         self._arrives_as = arrives_as or setting.encoding_of
         self._conversions: dict[tuple[Node, Encoding], Quantized] = {}
 
@@ -151,6 +155,9 @@ class Lowering:
                 raise Refused("the NPU cannot compute truth values")
         if node in self.setting.may_alias:
             raise Refused("TOSA has no int64, and this index could wrap around in int32")
+        self._is_in_64_bits = self.spec.support_extension("int64") and needs_64_bits(
+            node, found.is_builtin, self.setting.narrowed, self.setting.ranges
+        )
         if _computes_on_bytes(node):
             raise Refused("TOSA has no unsigned arithmetic")
         self.emit.location, self.emit.origin = node.name, origin_of(node)
@@ -158,7 +165,9 @@ class Lowering:
         self.extending = self.quantizing and node in self.plan.extended and found.is_builtin
         is_positive = self.extending and (node in self.plan.powers.values or node in self.plan.rare)
         extended = EXTENDED_RULES.get(target_of(node)) if is_positive else None
-        self.results[node] = (extended or found.lower)(self, node)
+        result = self.results[node] = (extended or found.lower)(self, node)
+        if isinstance(result, Value) and (self._is_in_64_bits or result.dtype is DType.INT64):
+            self.results[node] = self.emit.cast(result, self.setting.dtype_of(node))
 
     def produced(self, node: Node) -> Operand:
         """The operand just as its producer left it."""
@@ -201,7 +210,11 @@ class Lowering:
         return x if isinstance(x, Quantized) and x.encoding.bits == 32 else self.quantized(node)
 
     def plain(self, node: Node) -> Value:
-        """A float, integer or bool operand as such."""
+        """A float, integer or bool operand as such. A call in 64 bits gets every int64 operand in that width."""
+        if self._is_in_64_bits and is_tensor(node, torch.int64):
+            if node.op == "get_attr":
+                return self.emit.const(data_of(node).numpy().copy(), DType.INT64)
+            return self.emit.cast(stored(self.produced(node)), DType.INT64)
         if node.op == "get_attr":
             return self.emit.const(data_of(node).detach().numpy().copy(), self.setting.dtype_of(node))
         if not isinstance(self.produced(node), Quantized):

@@ -1,6 +1,6 @@
 """Bounds that integer values are proven to keep, so that int64 can be narrowed."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from torch.fx import GraphModule, Node
@@ -51,5 +51,17 @@ def _prove(node: Node, ranges: Mapping[Node, Range]) -> Range | None:
     return call.integer_range(known) if len(known) == len(call.data) else None
 
 
-def unbounded_int32(ranges: Mapping[Node, Range]) -> set[Node]:
-    return {node for node, (low, high) in ranges.items() if dtype_of(node) == torch.int32 and high - low == 2**32 - 1}
+def fits_int32(bounds: Range) -> bool:
+    return bounds[0] >= -(2**31) and bounds[1] < 2**31
+
+
+def is_unbounded(node: Node, bounds: Range) -> bool:
+    """Whether the value is an int32 or an int64 of which nothing is known, so that it may have wrapped around."""
+    dtype = dtype_of(node)
+    return dtype in (torch.int32, torch.int64) and bounds == (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+
+
+def wrapping(ranges: Mapping[Node, Range], narrowed: Collection[Node]) -> set[Node]:
+    """The values whose arithmetic may wrap around in their own type. An int64 that is narrowed is checked instead."""
+    unbounded = (node for node, bounds in ranges.items() if is_unbounded(node, bounds))
+    return {node for node in unbounded if dtype_of(node) == torch.int32 or node not in narrowed}

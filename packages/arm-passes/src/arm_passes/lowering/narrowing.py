@@ -11,6 +11,7 @@ from arm_passes.ir.meta import Meta
 from arm_passes.ir.nodes import is_tensor, origin_of
 from arm_passes.ir.operators import Indexed
 from arm_passes.ir.origin import Origin
+from arm_passes.lowering.integer_ranges import fits_int32
 
 _WRAPS_NEAR_ZERO = 3 << 30  # Less than that wraps to a magnitude above 2**30, which is no position.
 
@@ -20,7 +21,7 @@ def narrowable(nodes: Sequence[Node], ranges: Mapping[Node, Range]) -> tuple[set
 
     Then those indices that the model computes from integers, and that could wrap around to a valid one.
     """
-    found = {node for node, (low, high) in ranges.items() if low >= -(2**31) and high < 2**31}
+    found = {node for node, bounds in ranges.items() if fits_int32(bounds)}
     positions: set[Node] = set()
     within: dict[Node, Origin] = {}  # positions, by the indexing operator that they are for
     for node in reversed(nodes):

@@ -1,4 +1,4 @@
-"""int32 sums that wrap around as PyTorch's do. In TOSA and on an NPU, a sum that overflows is unpredictable."""
+"""Integer sums that wrap around as PyTorch's do. In TOSA and on an NPU, a sum that overflows is unpredictable."""
 
 from arm_passes.lowering.builder import TosaBuilder
 from tosa_spec import Op, Value
@@ -11,8 +11,9 @@ def wrapping_sum(emit: TosaBuilder, op: Op, a: Value, b: Value) -> Value:
     half = emit.op(Op.ADD, emit.op(op, *halves), carry)
     if not emit.spec.support_integer():
         return emit.op(Op.ADD, emit.mul(half, 2), lowest)  # TOSA's product wraps
-    laps = _shifted_down(emit, emit.binary(Op.ADD, _shifted_down(emit, half, 30), 1), 1)
-    excess = emit.binary(Op.LOGICAL_LEFT_SHIFT, laps, 30)
+    top = a.dtype.bits - 2
+    laps = _shifted_down(emit, emit.binary(Op.ADD, _shifted_down(emit, half, top), 1), 1)
+    excess = emit.binary(Op.LOGICAL_LEFT_SHIFT, laps, top)
     half = emit.op(Op.SUB, emit.op(Op.SUB, half, excess), excess)
     return emit.op(Op.ADD, emit.op(Op.ADD, half, half), lowest)
 

@@ -75,7 +75,8 @@ def lower_delegate(
 def _checks(lowering: Lowering, inputs: Sequence[tuple[Node, Format]]) -> list[Requirement]:
     """An int64 index that the delegate takes as int32 must fit that, unless it has tighter bounds to keep anyway."""
     bounded, ranges = {each.node for each in lowering.requirements if each.bounds}, lowering.setting.ranges
-    fitting = (Requirement(node, _INT32) for node, _ in inputs if dtype_of(node) == torch.int64 and node not in bounded)
+    narrowed = (node for node, fmt in inputs if dtype_of(node) == torch.int64 != fmt.dtype)
+    fitting = (Requirement(node, _INT32) for node in narrowed if node not in bounded)
     return [*lowering.requirements, *(each for each in fitting if not each.holds_for(ranges.get(each.node, _INT32)))]
 
 

@@ -44,7 +44,7 @@ def compare(lowering: Lowering, node: Node) -> Operand:
     if lowering.quantizing:
         operands = _comparable(lowering, node)
     else:
-        operands = [x if x.dtype is DType.FP32 else emit.cast(x, DType.INT32) for x in plain_pair(lowering, node)]
+        operands = [x if x.dtype is DType.FP32 else emit.widened(x) for x in plain_pair(lowering, node)]
     result = emit.op(op, *(operands[::-1] if swapped else operands))
     return emit.op(Op.LOGICAL_NOT, result) if negated else result
 
@@ -86,7 +86,7 @@ def shift(lowering: Lowering, node: Node) -> Operand:
     emit, (x, distance) = lowering.emit, plain_pair(lowering, node)
     longest = x.dtype.bits - 1
     if distance.data is None:  # PyTorch defines longer shifts, and TOSA does not
-        too_far = emit.binary(Op.GREATER, emit.cast(distance, DType.INT32), longest)
+        too_far = emit.binary(Op.GREATER, emit.widened(distance), longest)
         distance = emit.op(Op.SELECT, too_far, emit.scalar(longest, distance), distance)
         if node.target is aten.bitwise_left_shift.Tensor:
             x = emit.op(Op.SELECT, too_far, emit.scalar(0, x), x)

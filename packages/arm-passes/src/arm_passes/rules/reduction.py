@@ -28,7 +28,9 @@ def total(lowering: Lowering, node: Node) -> Operand:
     factor = 1 / call.count if node.target is aten.mean.dim else 1.0
     x = lowering.operand(source)
     if not isinstance(x, Quantized):
-        x = x if is_float(source) else emit.cast(x, DType.INT32)
+        x = x if is_float(source) else emit.widened(x)
+        if x.dtype is DType.INT32 and lowering.setting.dtype_of(node) is DType.INT64:
+            x = emit.cast(x, DType.INT64)
         for axis in axes:
             x = sum_axis(emit, x, axis)
         return x if factor == 1 else emit.mul(x, factor)
