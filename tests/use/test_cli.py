@@ -112,7 +112,7 @@ def test_flags_become_keywords(command, monkeypatch):
         "--channels-last-io --no-fallback --optimize size --max-sram 1k --max-flash 2MiB --size image=2x3 "
         "--max-ram 3K --runtime none --overlap-io --normalize x=1/2 "
         "--system-config S --memory-mode M --vela-config v.ini --dump-passes d --no-verify -q --trust-pickle "
-        "--accept-loss"
+        "--accept-loss --stack-traces"
     )
     assert seen == {
         **{"target": "ethos-u85-256", "calibration": Path("données.npz"), "evaluation": Path("e.npz"), "verify": False},
@@ -120,7 +120,7 @@ def test_flags_become_keywords(command, monkeypatch):
         **{"precision": "auto", "min_sqnr_db": 30, "weight_bits": 4, "overrides": {"conv": "float"}},
         **{"io": {"*": "uint8"}, "normalize": {"x": ([1], [2])}},
         **{"max_ram": 3072, "runtime": "none", "overlap_io": True},
-        **{"trust_pickle": True, "accept_loss": True},
+        **{"trust_pickle": True, "accept_loss": True, "stack_traces": True, "runtime_weights": True},
         **{"channels_last_io": True, "fallback": False, "optimize": "size", "max_sram": 1024, "max_flash": 2 << 20},
         **{"sizes": {"image": [(2, 3)]}, "dump_passes": Path("d"), "progress": False},
         **{"system_config": "S", "memory_mode": "M", "vela_config": Path("v.ini")},

@@ -16,6 +16,7 @@ from arm_passes.prepared import PreparedProgram
 from arm_passes.quantize.calibration import CalibrationRun
 from arm_passes.quantize.config import matches
 from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.short_floats import Peaks, measure_peaks
 
 
 class MethodPort(NamedTuple):
@@ -44,6 +45,11 @@ def calibrate_together(
 ) -> dict[str, list[str]]:
     """Runs the calls in order on one set of states, which a call of None resets. Returns each method's notes."""
     programs = {name: each.program for name, each in methods.items()}
+    if any(each.floats for each in methods.values()):
+        measure_peaks(programs, calls, peaks := Peaks())
+        for each in methods.values():
+            each.peaks = peaks
+        return {name: [] for name in methods}
     run = CalibrationRun(programs, {name: each.probes for name, each in methods.items()})
     for number, (name, sample) in enumerate(calls, 1):
         if name is None:

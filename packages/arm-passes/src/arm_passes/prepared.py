@@ -4,10 +4,12 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 from torch.fx import Node
 
 from arm_passes.canonical.pipeline import expand_for_float
+from arm_passes.canonical.signature import widening_note
 from arm_passes.errors import ArmPassError
 from arm_passes.forms.pipeline import form_passes
 from arm_passes.forms.tied_embeddings import TiedEmbeddingsPass, weights_to_tie
@@ -32,6 +34,7 @@ from arm_passes.quantize.derived import derive
 from arm_passes.quantize.given import given_grids
 from arm_passes.quantize.outliers import treat_outliers
 from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.short_floats import FloatConfig, FloatPlan, Peaks, measure_peaks
 from arm_passes.rules import rule_table
 from tosa_spec import Device, TosaLoweringContext, TosaSpecification
 
@@ -40,7 +43,8 @@ class PreparedProgram:
     """A copy of a canonical program in the form that `spec` runs best. With a `config` it will be quantized.
 
     `devices` are those to lower for, in order of preference. The first must have that `spec`, and decides the forms and
-    the encodings. By default there is only the specification's neutral device.
+    the encodings. By default there is only the specification's neutral device. With `floats` in place of a `config`,
+    it computes in 16-bit floats, and needs calibrating too.
     """
 
     def __init__(
@@ -51,11 +55,15 @@ class PreparedProgram:
         rules: Iterable[Rule] = (),
         after_pass: AfterPass | None = None,
         devices: Sequence[Device] = (),
+        floats: FloatConfig | None = None,
     ) -> None:
         self.devices = tuple(devices) or (Device.for_spec(spec),)
         self.device = self.devices[0]
         if self.device.spec != spec:
             raise ArmPassError(f"the program is for {spec}, but the first device runs {self.device.spec}")
+        if config and floats:
+            raise ArmPassError("a program is either quantized or in 16-bit floats")
+        self.floats, self.peaks = floats, Peaks()
         self.spec, self.config, self.rules = spec, config, rule_table(rules)
         self.program = replace(program, module=copy_module(program.module))
         self.calibration: Calibration | None = None
@@ -70,6 +78,7 @@ class PreparedProgram:
         self.common_shapes: dict[Node, tuple[int, ...]] = {}
         """For a linear layer that another method runs on more rows, the shape of its operand there."""
         with TosaLoweringContext(spec):
+            self._check_overrides(config.overrides if config else floats.overrides if floats else ())
             if config is not None:
                 self._apply_overrides(config)
                 self._tie_embeddings(config, after_pass)
@@ -96,6 +105,9 @@ class PreparedProgram:
 
         `spare` has the numbers, from 1, of samples to hold out. `calibration.held_out` has those that could be.
         """
+        if self.floats:
+            measure_peaks({"": self.program}, (("", sample) for sample in samples), self.peaks)
+            return []
         return self.adopt(calibrate(self.program, samples, self.probes, spare))
 
     @property
@@ -150,6 +162,16 @@ class PreparedProgram:
         guessed = [] if plan is None else [node for node in reversed(plan.guessed()) if node not in self._bounded]
         return list(dict.fromkeys(map(origin_of, guessed)))
 
+    def float_notes(self, notes: Iterable[str], is_example: bool) -> list[str]:
+        """The program's `notes`, put right for its 16-bit floats. With `is_example`, no real samples were seen."""
+        if (plan := self.float_plan()) is None or not plan.types:
+            return list(notes)
+        outdated = set(map(widening_note, plan.types.values()))
+        told = [f"Delegates compute in {plan.names}. Sums, norms and values that do not fit stay in fp32."]
+        if is_example and torch.float16 in plan.types.values():
+            told.append("Only the example inputs showed which values could overflow fp16. Calibration data is safer.")
+        return [*(note for note in notes if note not in outdated), *told]
+
     def plan(self, widened: Iterable[Node] = ()) -> Plan | None:
         """The encodings, with the `widened` nodes at 16 bits. None for a float program."""
         if self.config is None:
@@ -162,6 +184,10 @@ class PreparedProgram:
             self.program, self.calibration, config, kernel_bits_of(self.spec), added, self.device.has_runtime_weights
         )
 
+    def float_plan(self) -> FloatPlan | None:
+        """The calls that compute in 16-bit floats. Before calibration, only those that do so in the model."""
+        return FloatPlan(self.program, self.floats, self.spec, self.peaks) if self.floats else None
+
     def lower(
         self,
         widened: Iterable[Node] = (),
@@ -170,8 +196,8 @@ class PreparedProgram:
         keep_movers: bool = False,
     ) -> LoweredProgram:
         """Each node goes to the first device that has a rule for it, and has not rejected it."""
-        padded = self._padded_shapes(strategy.padded_weights)
-        common = replace(self._setting, plan=self.plan(widened), strategy=strategy, padded_shapes=padded)
+        padded, floats = self._padded_shapes(strategy.padded_weights), self.float_plan()
+        common = replace(self._setting, plan=self.plan(widened), strategy=strategy, padded_shapes=padded, floats=floats)
         settings = [
             replace(common, device=device, refusals={r.node: r.reason for r in rejections if r.device is device})
             for device in self.devices
@@ -200,16 +226,18 @@ class PreparedProgram:
         else:
             self.untied_bytes = sum(weight.numel() for weight in weights_to_tie(self.program.module, is_open))
 
-    def _apply_overrides(self, config: QuantizationConfig) -> None:
+    def _check_overrides(self, keys: Iterable[str]) -> None:
         calls = calls_of(self.program.module)
-        for key in config.overrides:
+        for key in keys:
             if not any(matches(key, origin_of(node)) for node in calls):
                 modules = ", ".join(list(dict.fromkeys(filter(None, (origin_of(node).module for node in calls))))[:5])
                 raise ArmPassError(
                     f"the override {key!r} matches no operator, module type or module path: paths look like {modules}. "
                     "A batch norm is part of the convolution before it"
                 )
-        floats = [node for node in calls if config.override_of(node) == "float"]
+
+    def _apply_overrides(self, config: QuantizationConfig) -> None:
+        floats = [node for node in calls_of(self.program.module) if config.override_of(node) == "float"]
         for node in floats:
             Meta(node).stays_float = True
         if floats and self.spec.support_float():

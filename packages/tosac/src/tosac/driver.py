@@ -75,6 +75,7 @@ def compile(
         calibration: any iterable of input tuples, or the path of an .npz, .npy or .pt file or of a folder of them.
             For several methods, (method name, inputs) pairs in the order of real use.
         precision: "int8" or "a16w8". By default, or with "auto", int8 is widened as far as the floor needs.
+            On a target with floats also "fp16" or "bf16", which a model of that type gets by itself.
         min_sqnr_db: the accuracy floor, for every output, part and sample.
         accept_loss: neither widen nor refuse, but warn with `AccuracyWarning`. It is for untrained models.
         weight_bits: 8, 4, or "auto": the finest that fit `max_flash`, or else the coarsest that hold the floor.
@@ -135,12 +136,11 @@ def compile(
             return Calls(data, methods, purpose, stack.enter_context(tempfile.TemporaryFile()))
 
         streams = read(calibration, "calibration"), read(evaluation, "evaluation")
-        outcomes = search(
-            prepare(methods, chosen, options, *streams, display, stack.enter_context(tempfile.TemporaryFile()))
-        )
+        project = prepare(methods, chosen, options, *streams, display, stack.enter_context(tempfile.TemporaryFile()))
+        outcomes, is_calibrated = search(project), any(each.is_calibrated for each in project.methods)
         for outcome in outcomes:
             outcome.notes += [note for stream in streams if stream for note in stream.notes]
-    for message in unused_options(chosen, options, calibration is not None):
+    for message in unused_options(chosen, options, calibration is not None and not is_calibrated):
         for outcome in outcomes:
             outcome.notes.append(message)
         warnings.warn(message, UnusedOptionWarning, stacklevel=2)

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
         SramLimit,
     )
 
-PRECISIONS = ("int8", "a16w8", "auto")
-OVERRIDES = ("int8", "a16w8", "a16w16", "int4", "float")
+PRECISIONS = ("int8", "a16w8", "fp16", "bf16", "auto")
+OVERRIDES = ("int8", "a16w8", "a16w16", "int4", "fp16", "bf16", "float")
 WEIGHT_BITS: tuple[int | str, ...] = (8, 4, "auto")
 IO_TYPES = ("float", "int8", "int16", "uint8")
 GOALS = ("performance", "size")

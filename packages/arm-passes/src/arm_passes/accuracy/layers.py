@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from arm_passes.accuracy.attribution import Errors, noise_by_cause
 from arm_passes.accuracy.figures import decibels
-from arm_passes.accuracy.sqnr import Noise, float_results, simulated
+from arm_passes.accuracy.sqnr import Noise, float_results, rounded_widths, simulated
 from arm_passes.accuracy.structure import ancestors_of
 from arm_passes.ir.encoding import HUGE, Floats, Role
 from arm_passes.ir.evaluation import Memory, evaluate, states_in
@@ -49,9 +49,10 @@ def layer_errors(program: Program, lowered: LoweredProgram, samples: Iterable[Se
         before = states_in(memory, program)
         errors.add(calls[-1])
     added = noise_by_cause(program, calls, errors)
+    widths = rounded_widths(lowered)
     last = {origin_of(node): node for node in errors.noises if Meta(node).role is not Role.MOVES}
     found = [
-        LayerError(origin, errors.encodings[node].bits, errors.noises[node].sqnr_db, decibels(1, added.get(origin, 0)))
+        LayerError(origin, widths[node], errors.noises[node].sqnr_db, decibels(1, added.get(origin, 0)))
         for origin, node in last.items()
     ]
     return sorted(found, key=lambda error: (error.added_db, -math.inf if math.isnan(error.sqnr_db) else error.sqnr_db))
@@ -107,12 +108,10 @@ class _LoweredErrors(Errors[Origin]):
                 return
             got, user = given[node].popleft().reshape(value.shape), sole_user(node)
             # What a clamp, a flat part of a function or a softmax discards is no error.
-            want, is_masked = (
-                value,
-                value <= (-HUGE / 2 if value.min() <= -HUGE < self.encodings[node].low else -math.inf),
-            )
-            if range_donor(node) or (user is not None and user.target is pointwise):
-                want = want.clamp(self.encodings[node].low, None if is_replayed else self.encodings[node].high)
+            want, encoding = value, self.encodings.get(node)
+            is_masked = value <= (-HUGE / 2 if encoding and value.min() <= -HUGE < encoding.low else -math.inf)
+            if encoding and (range_donor(node) or (user is not None and user.target is pointwise)):
+                want = want.clamp(encoding.low, None if is_replayed else encoding.high)
             if is_replayed:
                 self._own[-1][node] = (got - want).masked_fill_(is_masked, 0)
                 value.data = got  # views share memory with inputs and weights, so the contents must stay

@@ -26,7 +26,8 @@ _BY_ITS_RULE = "the operator's integer form gives that many bits"
 class WiderOperator:
     """One way in which an operator is wider than the precision that was asked for.
 
-    `width` is "16-bit operands", "16-bit result", "32-bit result", "15-bit weights", "finer table" or "float".
+    `width` is "16-bit operands", "16-bit result", "32-bit result", "15-bit weights", "finer table", "float" or
+    "fp32".
     """
 
     origin: Origin
@@ -35,7 +36,10 @@ class WiderOperator:
 
 
 def wider_operators(lowered: LoweredProgram) -> list[WiderOperator]:
-    """In the order of the graph. Those that only move one value on are left out, and a float program has none."""
+    """In the order of the graph. Those that only move one value on are left out, and an fp32 program has none."""
+    if lowered.floats:
+        wide = ((node, reason) for node, reason in lowered.floats.reasons.items() if not only_moves(node))
+        return list(dict.fromkeys(WiderOperator(origin_of(node), "fp32", reason) for node, reason in wide))
     if (plan := lowered.plan) is None:
         return []
     results = (item for delegate in lowered.delegates for item in delegate.results.items())

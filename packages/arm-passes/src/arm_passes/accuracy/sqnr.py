@@ -13,11 +13,13 @@ from torch.fx import Node
 from arm_passes.accuracy.figures import decibels
 from arm_passes.errors import ArmPassError
 from arm_passes.host.calls import call_delegate
+from arm_passes.ir.arrays import to_array, to_tensor
 from arm_passes.ir.encoding import AS_INFINITE, Array, Floats
 from arm_passes.ir.evaluation import Memory, Run, stateful
 from arm_passes.ir.graph import copy_module
+from arm_passes.ir.nodes import is_float
 from arm_passes.ir.program import Program
-from arm_passes.lowering.operands import Quantized
+from arm_passes.lowering.operands import Operand, Quantized, stored
 from arm_passes.partition.assembly import LoweredProgram
 from tosa_spec import Interpreter, Op, Value
 
@@ -44,10 +46,21 @@ class Noise:
         return math.nan if self.has_nan and not self.signal else decibels(self.signal, self.error)
 
 
+def rounded_widths(lowered: LoweredProgram) -> dict[Node, int]:
+    """The bits of each value that a delegate quantizes, or computes in a 16-bit float."""
+    results = (item for delegate in lowered.delegates for item in delegate.results.items())
+    short = lowered.floats.types if lowered.floats else {}
+    return {
+        node: result.encoding.bits if isinstance(result, Quantized) else 16
+        for node, result in results
+        if isinstance(result, Quantized) or (node in short and is_float(node))
+    }
+
+
 def simulated(
     lowered: LoweredProgram, observe: Callable[[Node, int, Floats], None] | None = None, memory: Memory | None = None
 ) -> Run:
-    """Calls of a lowered program on the model's own inputs. `observe` sees each quantized node's width and values."""
+    """Calls of a lowered program on the model's own inputs. `observe` sees each rounded node's width and values."""
     return in_float(lowered, interpreted(lowered, observe, memory))
 
 
@@ -56,10 +69,11 @@ def interpreted(
 ) -> Run:
     """Calls of a lowered program on inputs in its ports' own formats."""
     interpreters = [Interpreter(delegate.graph) for delegate in lowered.delegates]
-    watched: dict[Value, list[tuple[Node, Quantized]]] = {}
+    watched: dict[Value, list[tuple[Node, Operand]]] = {}
+    widths = rounded_widths(lowered)
     for node, result in (item for delegate in lowered.delegates for item in delegate.results.items()):
-        if isinstance(result, Quantized):
-            value = result.value
+        if node in widths:
+            value = stored(result)
             if value.producer is not None and value.producer.op is Op.RESHAPE:  # a later reshape may bypass it
                 value = value.producer.inputs[0]
             watched.setdefault(value, []).append((node, result))
@@ -67,13 +81,15 @@ def interpreted(
     def report(value: Value, array: Array) -> None:
         for node, result in watched.get(value, ()):
             assert observe is not None
-            observe(node, result.encoding.bits, result.encoding.dequantize(array.reshape(result.value.shape)))
+            held = array.reshape(stored(result).shape)
+            values = result.encoding.dequantize(held) if isinstance(result, Quantized) else held.astype(np.float64)
+            observe(node, widths[node], values)
 
     def run_delegate(index: int, *inputs: Tensor) -> list[Tensor]:
-        arrays = [(x.view(torch.int8) if x.dtype == torch.uint8 else x).numpy() for x in inputs]
+        arrays = [to_array(x.view(torch.int8) if x.dtype == torch.uint8 else x) for x in inputs]
         results = interpreters[index].run(arrays, observe and report)
         formats = (fmt for _, fmt in lowered.delegates[index].outputs)
-        return [torch.from_numpy(np.array(y)).view(fmt.dtype) for y, fmt in zip(results, formats, strict=True)]
+        return [to_tensor(np.array(y)).view(fmt.dtype) for y, fmt in zip(results, formats, strict=True)]
 
     module = copy_module(lowered.program.module, {call_delegate: run_delegate})
     return stateful(lowered.program, module, memory=memory)

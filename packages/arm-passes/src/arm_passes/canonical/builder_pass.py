@@ -11,11 +11,12 @@ from arm_passes.canonical.constants import ExpandConstantsLatePass
 from arm_passes.canonical.operators.quantized import dequantized
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import is_tensor, origin_of, size_of, target_of, value_of
+from arm_passes.ir.nodes import aten, is_tensor, origin_of, size_of, target_of, value_of
 from arm_passes.ir.operators import Permute, Reshape
 from arm_passes.passes.base import ArmPass, NodeMetadata, PassResult, Result
 
 MAX_NODES = 200_000
+_SAFE_IN_16_BITS = (aten.silu.default, aten.hardswish.default, aten.hardsigmoid.default, aten.leaky_relu.default)
 
 MERGEABLE = Reshape.targets | Permute.targets
 """A pass that removes or adds nodes visits these too, since they may now have one of their kind as a neighbour."""
@@ -64,6 +65,11 @@ class ExpandForFloatPass(BuilderPass):
     def __init__(self, only: Collection[Node] | None = None) -> None:
         super().__init__()
         self._only = None if only is None else set(only)
+
+    def rewrite(self, make: CoreBuilder, node: Node) -> Result | None:
+        if node.target not in _SAFE_IN_16_BITS:
+            Meta(make.meta).wide_reason = "it takes several steps, and only its result may be rounded"
+        return super().rewrite(make, node)
 
     def _wants(self, node: Node) -> bool:
         return super()._wants(node) and (self._only is None or node in self._only)

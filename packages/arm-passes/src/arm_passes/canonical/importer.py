@@ -31,6 +31,7 @@ from arm_passes.ir.nodes import (
     nodes_in,
     origin_of,
     rank_of,
+    short_type_of,
     size_of,
     source_of,
     target_of,
@@ -83,6 +84,7 @@ class Importer:
         """Makes what is added next a part of `node`."""
         self._provenance = provenance_of(node.meta)
         Meta(self._provenance).origin = self._origin(node)
+        Meta(self._provenance).short_type = short_type_of(node)
 
     def _origin(self, node: Node) -> Origin:
         return self._origins.get(node) or origin_of(node)

@@ -88,10 +88,13 @@ def import_program(
         for node in inputs
         if node in changed
     ]
-    if others := {str(dtype_of(node)) for node in source.graph.nodes if _is_other_float(node)}:
-        program.notes.append(f"{' and '.join(sorted(others))} values are computed in float32")
+    program.notes += sorted({widening_note(dtype_of(node)) for node in source.graph.nodes if _is_other_float(node)})
     remove_dead_code(program.module)
     return program
+
+
+def widening_note(dtype: torch.dtype) -> str:
+    return f"{dtype} values are computed in float32"
 
 
 def _refuse_stored_result(name: str, new: Node, old: Node) -> None:

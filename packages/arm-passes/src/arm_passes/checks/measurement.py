@@ -50,6 +50,12 @@ class Subject:
         has_scales = any(isinstance(result, Quantized) for result in results) or any(port.encoding for port in ports)
         return self.prepared.program if self.prepared and has_scales else None
 
+    @property
+    def rounded(self) -> Program | None:
+        """Like `quantized`, but also for a program that computes in 16-bit floats."""
+        is_short = self.lowered.floats and self.lowered.floats.types
+        return self.prepared.program if self.prepared and is_short else self.quantized
+
     def saturation_counter(self, memory: Memory) -> SaturationCounter | None:
         if not self.prepared or not self.quantized:
             return None

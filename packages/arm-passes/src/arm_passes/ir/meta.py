@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch import Tensor
 from torch.fx import Node
 
@@ -10,6 +11,8 @@ from arm_passes.ir.encoding import Floats, Role
 from arm_passes.ir.origin import CallSite, Origin
 
 T = TypeVar("T")
+
+_INHERITED = ("origin", "stack_trace", "nn_module_stack", "_arm_disallow_tfa", "short_type", "wide_reason")
 
 
 class _Field(Generic[T]):
@@ -40,6 +43,10 @@ class Meta:
     """A user's rule lowers the call, so no pass may reduce or fuse it."""
     stays_float = _Field[bool]("_arm_disallow_tfa")
     """The call will not be quantized, so the passes that prepare for quantization skip it."""
+    short_type = _Field[torch.dtype]("short_type")
+    """The 16-bit float type in which the model computes the call, if it does."""
+    wide_reason = _Field[str]("wide_reason")
+    """Why the call must compute in fp32 where others take 16 bits."""
     role = _Field[Role]("role")
     """In a prepared program: that of the rule that lowers the call, if there is one."""
 
@@ -49,4 +56,4 @@ class Meta:
 
 def provenance_of(meta: Mapping[str, object]) -> dict[str, object]:
     """The entries that a new node inherits from the one that it replaces."""
-    return {key: meta[key] for key in ("origin", "stack_trace", "nn_module_stack", "_arm_disallow_tfa") if key in meta}
+    return {key: meta[key] for key in _INHERITED if key in meta}

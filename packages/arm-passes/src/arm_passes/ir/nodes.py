@@ -59,6 +59,14 @@ def is_float(node: Node) -> bool:
     return is_tensor(node, torch.float32)
 
 
+def short_type_of(node: Node) -> torch.dtype | None:
+    """The 16-bit type of an exported call's first float result, or else operand, if that has one."""
+    held = (each.meta.get("val") for each in (node, *node.all_input_nodes))
+    values = (value for each in held for value in (each if isinstance(each, list | tuple) else [each]))
+    first = next((each.dtype for each in values if isinstance(each, Tensor) and each.is_floating_point()), None)
+    return first if first in (torch.float16, torch.bfloat16) else None
+
+
 def shape_of(node: Node) -> tuple[int, ...]:
     return tuple(value_of(node).shape)
 

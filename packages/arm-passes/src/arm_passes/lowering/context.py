@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.fx import Node
 
+from arm_passes.ir.arrays import to_array
 from arm_passes.ir.call import Call, Range
 from arm_passes.ir.encoding import AS_INFINITE, Encoding, Role
 from arm_passes.ir.nodes import (
@@ -30,10 +31,12 @@ from arm_passes.lowering.int64 import needs_64_bits
 from arm_passes.lowering.kernel import scale_channels
 from arm_passes.lowering.operands import Operand, Quantized, Refused, stored
 from arm_passes.lowering.requirements import Requirement
+from arm_passes.lowering.short_floats import SHORT_TYPES
 from arm_passes.lowering.strategy import Strategy
 from arm_passes.quantize.calibration import Probe
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.ranges import active_span
+from arm_passes.quantize.short_floats import FloatPlan, has_short_float
 from arm_passes.quantize.weights import channel_filter
 from tosa_spec import Device, DType, Op, TosaSpecification, Value
 
@@ -85,6 +88,14 @@ class Setting:
     """The int64 indices that 32-bit arithmetic could wrap around to a valid position."""
     padded_shapes: Mapping[Node, tuple[int, ...]] = field(default_factory=dict)
     """For a linear layer that is to run on more rows than it has, the shape of that operand."""
+    floats: FloatPlan | None = None
+    """The calls that compute in 16-bit floats, if any were asked for."""
+
+    @property
+    def short_types(self) -> dict[str, DType]:
+        """Those of `floats` that the device has, by the node's name."""
+        types = self.floats.types.items() if self.floats else ()
+        return {node.name: SHORT_TYPES[dtype] for node, dtype in types if has_short_float(self.device.spec, dtype)}
 
     def encoding_of(self, node: Node) -> Encoding | None:
         """How a float value enters a TOSA graph from outside."""
@@ -102,6 +113,8 @@ class Setting:
             return DType.INT64
         if dtype == torch.bool and not self.device.has_bool:
             return DType.INT8
+        if self.floats and dtype in SHORT_TYPES and has_short_float(self.device.spec, dtype):
+            return SHORT_TYPES[dtype]
         if dtype not in _TYPES or (dtype == torch.float32 and not self.device.spec.support_float()):
             raise Refused(f"the target has no {str(dtype).removeprefix('torch.')} tensors")
         return _TYPES[dtype]
@@ -216,7 +229,7 @@ class Lowering:
                 return self.emit.const(data_of(node).numpy().copy(), DType.INT64)
             return self.emit.cast(stored(self.produced(node)), DType.INT64)
         if node.op == "get_attr":
-            return self.emit.const(data_of(node).detach().numpy().copy(), self.setting.dtype_of(node))
+            return self.emit.const(to_array(data_of(node)).copy(), self.setting.dtype_of(node))
         if not isinstance(self.produced(node), Quantized):
             return stored(self.produced(node))
         x = self.finest(node)

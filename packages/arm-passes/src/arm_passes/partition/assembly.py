@@ -27,6 +27,7 @@ from arm_passes.partition.grouping import Stage, into_stages, mere_movers, mere_
 from arm_passes.partition.refusals import NOT_WORTH_IT, ONLY_MOVES_DATA, SCRAP, Refusals
 from arm_passes.passes.float32_ports import is_port_cast
 from arm_passes.quantize.plan import Plan
+from arm_passes.quantize.short_floats import FloatPlan
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class LoweredProgram:
     states: list[Format] = field(default_factory=list)
     plan: Plan | None = None
     """The encodings with which it was lowered, if it is quantized."""
+    floats: FloatPlan | None = None
+    """Or its float types, if 16-bit ones were asked for."""
 
     def starting_from(self, values: Mapping[str, Tensor]) -> "LoweredProgram":
         """The same program, in which the named states start as the model's own `values`."""
@@ -220,7 +223,8 @@ def lower_program(program: Program, settings: Sequence[Setting], keep_movers: bo
             break
     initial = [State(state.name, fmt.store(state.initial)) for state, fmt in zip(program.states, states, strict=True)]
     lowered = replace(program, module=module, states=initial)
-    return LoweredProgram(lowered, assembly.delegates, assembly.placements, inputs, results, states, setting.plan)
+    delegates, placements = assembly.delegates, assembly.placements
+    return LoweredProgram(lowered, delegates, placements, inputs, results, states, setting.plan, setting.floats)
 
 
 def on_host(program: Program) -> LoweredProgram:

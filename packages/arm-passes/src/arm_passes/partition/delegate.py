@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch.fx import Node
 
+from arm_passes.ir.arrays import to_tensor
 from arm_passes.ir.nodes import dtype_of, origin_of
 from arm_passes.lowering.context import Lowering, Setting
 from arm_passes.lowering.operands import Operand, Quantized, Refused, as_int8, stored
 from arm_passes.lowering.requirements import Requirement
+from arm_passes.lowering.short_floats import shorten_floats
 from arm_passes.partition.boundary import Format
 from tosa_spec import Device, DType, Graph, Value
 
@@ -63,6 +65,8 @@ def lower_delegate(
             outputs.append((node, *_leave(lowering, node, None)))
 
     graph = lowering.emit.finish([value for _, _, value in outputs])
+    if setting.floats:
+        shorten_floats(graph, setting.short_types)
     used = {value for operator in graph.operators for value in operator.inputs}
     inputs = [(node, value) for node, value in zip(lowering.inputs, graph.inputs, strict=True) if value in used]
     graph.inputs = [value for _, value in inputs]  # Vela drops an unused input, and the rest would bind wrongly
@@ -84,7 +88,7 @@ def _format_of(node: Node, operand: Operand) -> Format:
     if dtype_of(node) == torch.uint8:
         return Format(torch.uint8)
     encoding = operand.encoding if isinstance(operand, Quantized) else None
-    return Format(torch.from_numpy(np.empty(0, stored(operand).dtype.numpy)).dtype, encoding)
+    return Format(to_tensor(np.empty(0, stored(operand).dtype.numpy)).dtype, encoding)
 
 
 def _read_unsigned(lowering: Lowering, node: Node, fmt: Format) -> None:

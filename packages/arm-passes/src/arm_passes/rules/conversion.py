@@ -33,6 +33,6 @@ def cast(lowering: Lowering, node: Node) -> Operand:
         if x.dtype is DType.INT32:
             return encode(emit, x, 1.0, lowering.encoding(node))
         return Quantized(x, Encoding(x.dtype.bits, 1.0))
-    if is_float(source) and not is_float(node):  # CAST rounds to the nearest, and PyTorch toward zero
+    if is_float(source) and not dtype_of(node).is_floating_point:  # CAST rounds to the nearest, and PyTorch toward zero
         x = emit.op(Op.SELECT, emit.binary(Op.GREATER, x, 0), emit.op(Op.FLOOR, x), emit.op(Op.CEIL, x))
     return emit.cast(x, lowering.setting.dtype_of(node))

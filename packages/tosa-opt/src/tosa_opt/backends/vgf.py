@@ -16,7 +16,7 @@ class VgfBackend(Backend):
     """Compiles for Vulkan's ML extensions. The driver chooses layouts and schedules, so the device is neutral."""
 
     name, delegate, needs_proof = "vgf", "VgfBackend", False
-    device = Device.for_spec(TosaSpecification.create_from_string("TOSA-1.0+INT+FP+int16+int4"))
+    device = Device.for_spec(TosaSpecification.create_from_string("TOSA-1.0+INT+FP+int16+int4+bf16"))
 
     def __init__(self, debug_info: bool = False) -> None:
         """With `debug_info`, the operators' locations are copied into the VGF."""

@@ -81,6 +81,8 @@ class Diagnosis:
         output = self.measurement.outputs[index]
         if "eager_mismatch" in kinds:
             return "The export differs from the module already. Mend that first."
+        if (floats := self.lowered.floats) and floats.types:
+            return floats.advice(error.origin for error in self.layer_errors())
         if self.quantized is None:
             return (
                 "Nothing is quantized, so the result is sensitive to float rounding, as when large terms cancel or "

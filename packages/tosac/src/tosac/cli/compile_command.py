@@ -44,7 +44,7 @@ def compile_command(
     evaluation: Annotated[Path | None, Option("--eval", metavar="DATA", help="Measure the error on these.")] = None,
     precision: Annotated[
         str,
-        Option(metavar="|".join(PRECISIONS), help="Activation width. auto is int8, widened as far as the floor needs."),
+        Option(metavar="|".join(PRECISIONS), help="Number format. auto is int8, widened as far as the floor needs."),
     ] = Options.precision,
     min_sqnr_db: Annotated[float, Option(metavar="DB", help="The accuracy floor.")] = Options.min_sqnr_db,
     accept_loss: Annotated[

@@ -72,11 +72,11 @@ def assess(
             findings, notes = [*findings, *(check.findings or filter(None, [mismatch]))], [*notes, *check.notes]
         is_unseen = data.evaluation is not None
         measurement = measured or measure(subject, reference, data.for_measuring(), is_unseen, has_state, data.held_out)
-    lowered, samples = subject.lowered, measurement.diagnostic_inputs
+    lowered, rounded, samples = subject.lowered, subject.rounded, measurement.diagnostic_inputs
 
     @cache
     def errors() -> list[LayerError]:
         start = measurement.diagnostic_state
-        return layer_errors(quantized.starting_from(start), lowered.starting_from(start), samples) if quantized else []
+        return layer_errors(rounded.starting_from(start), lowered.starting_from(start), samples) if rounded else []
 
     return Assessment(subject, measurement, findings, [*notes, *measurement.notes], errors)

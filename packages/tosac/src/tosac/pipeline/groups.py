@@ -40,9 +40,9 @@ class Group:
         has_resets = any(None in calls.order for calls in (self.calibration, self.evaluation) if calls)
         return len(self.members) > 1 or (has_resets and any(each.program.states for each in self.members.values()))
 
-    def calibrate(self, is_quantized: bool) -> None:
+    def calibrate(self) -> None:
         first = next(iter(self.members.values()))
-        if not is_quantized:
+        if not first.is_calibrated:
             return
         if not self._takes_turns:
             with about(first.label):
@@ -94,8 +94,10 @@ class Group:
             name: iter(each.data.for_calibrating(self.clock.display.advance)) for name, each in self.members.items()
         }
         for name in self.calibration.order if self.calibration else self.members:
-            if name is None or name in streams:
-                yield name, () if name is None else next(streams[name])
+            if name is None:
+                yield name, ()
+            elif name in streams and (sample := next(streams[name], None)) is not None:
+                yield name, sample
 
     def _measured_calls(self) -> Iterable[tuple[int, MethodCall]]:
         if self.evaluation:

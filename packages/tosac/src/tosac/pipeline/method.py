@@ -5,6 +5,7 @@ from functools import cache
 
 import exir_schema
 from arm_passes import (
+    FloatConfig,
     LoweredProgram,
     PreparedProgram,
     Program,
@@ -53,12 +54,14 @@ class MethodCompiler:
         target: Target,
         options: Options,
         clock: Clock,
+        floats: FloatConfig | None = None,
     ) -> None:
+        self.is_calibrated = bool(config or floats)
         self.method, self.label, self.program, self.data = method, label, program, data
         self.target, self.options, self.clock = target, options, clock
         devices = [backend.device for backend in target.backends]
         self.prepared = (
-            PreparedProgram(program, devices[0].spec, config, options.rules, clock.after_pass, devices)
+            PreparedProgram(program, devices[0].spec, config, options.rules, clock.after_pass, devices, floats)
             if devices
             else None
         )
@@ -70,13 +73,13 @@ class MethodCompiler:
         assert self.prepared is not None
         with self.clock.stage("Calibrating"):
             notes = self.prepared.calibrate(self.data.for_calibrating(self.clock.display.advance), self.data.spare)
-        assert self.prepared.calibration is not None
-        self.data.held_out = self.prepared.calibration.held_out
+        if self.prepared.calibration:
+            self.data.held_out = self.prepared.calibration.held_out
         self.note_calibration(notes)
 
     def note_calibration(self, notes: Sequence[str]) -> None:
         assert self.prepared is not None
-        self.program.notes += notes
+        self.program.notes[:] = self.prepared.float_notes([*self.program.notes, *notes], self.data.is_example)
         if self.data.is_example:
             self.prepared.derive_ranges()
         if self.data.is_example and (guessed := self.prepared.guessed_ranges()):

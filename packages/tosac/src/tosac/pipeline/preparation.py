@@ -6,15 +6,19 @@ from functools import partial
 from typing import IO
 
 from arm_passes import (
+    SHORT_FLOATS,
+    FloatConfig,
     Program,
     QuantizationConfig,
     arrange_states,
     canonicalize,
+    has_short_float,
     is_prequantized,
     normalize_input,
     overrides_for,
     settle_interfaces,
     shared_buffers,
+    short_floats_in,
     use_channels_last_io,
     use_float32_ports,
 )
@@ -47,14 +51,15 @@ def prepare(
 ) -> Project:
     """Canonicalizes and calibrates the methods for the search. `store` is an empty file for the samples."""
     has_ranges = calibration is not None or any(is_prequantized(method.model.exported) for method in methods)
-    config, clock = _quantization(target, options, has_ranges), Clock(progress, options.dump_passes)
+    floats, clock = _short_floats(methods, target, options, has_ranges), Clock(progress, options.dump_passes)
+    config = None if floats else _quantization(target, options, has_ranges)
     labels = {method: method.name if len(methods) > 1 else None for method in methods}
     clocks = {method: clock.for_method(label) for method, label in labels.items()}
     programs = dict(_canonical(labels, clocks, target, options, quantized=config is not None))
     arrange_states(list(programs.values()), target.spec)
     ports = PortChoices(programs, options)
     overrides = overrides_for({method.name: program for method, program in programs.items()}, options.overrides)
-    for calls in (calibration if config else None), evaluation:
+    for calls in (calibration if config or floats else None), evaluation:
         if isinstance(calls, Calls):
             calls.require([method.name for method in methods])
 
@@ -64,7 +69,9 @@ def prepare(
         with about(labels[method]):
             samples = stream_of(calibration, name)
             if samples is None:
-                samples = example_of(method.model.exported, program, required=config is not None)
+                samples = example_of(
+                    method.model.exported, program, required=bool(config or (floats and floats.precision))
+                )
             conversion = _convert_ports(program, ports, name, options.channels_last_io)
             data = Streams(
                 program,
@@ -72,7 +79,7 @@ def prepare(
                 samples,
                 stream_of(evaluation, name),
                 calibration is None,
-                config is not None,
+                bool(config or floats),
                 store,
             )
         parts.append((method, program, data, list(program.notes)))
@@ -84,13 +91,14 @@ def prepare(
             chosen = config and replace(
                 config, overrides=own.overrides, interface=ports.interface(method.name), ties_embeddings=ties_embeddings
             )
+            short, stages = floats and replace(floats, overrides=own.overrides), clocks[method]
             with about(label := labels[method]):
-                compilers.append(MethodCompiler(method, label, program, data, chosen, target, own, clocks[method]))
+                compilers.append(MethodCompiler(method, label, program, data, chosen, target, own, stages, short))
         prepared = {each.method.name: each.prepared for each in compilers if each.prepared and config}
         settle = partial(settle_interfaces, prepared, ports.ties)
         groups = groups_of(compilers, calibration, evaluation, clock, settle)
         for group in groups:
-            group.calibrate(is_quantized=config is not None)
+            group.calibrate()
         compare_with_eager(compilers, calibration, evaluation, clock)
         return Project(compilers, groups, settle, target, options, clock, partial(calibrated, True))
 
@@ -134,11 +142,35 @@ def _convert_ports(program: Program, ports: PortChoices, method: str, channels_l
     return Conversion(channels_last, {program.input_names.index(name): each for name, each in pixels.items()}, widened)
 
 
-def _quantization(target: Target, options: Options, has_ranges: bool) -> QuantizationConfig | None:
-    spec, defaults = target.spec, Options()
+def _for_integers(options: Options) -> list[str]:
+    """The options that ask for quantization."""
+    defaults = Options()
     asked = [name for name in _QUANTIZATION_OPTIONS if getattr(options, name) != getattr(defaults, name)]
     asked += ["precision"] * (options.precision == "a16w8")
-    asked += ["io"] * any(str(io).strip().lower() != "float" for io in options.ports.values())
+    return asked + ["io"] * any(str(io).strip().lower() != "float" for io in options.ports.values())
+
+
+def _short_floats(
+    methods: Sequence[MethodSpec], target: Target, options: Options, has_ranges: bool
+) -> FloatConfig | None:
+    """None unless 16-bit floats are asked for, or the model has them and will not be quantized."""
+    spec, named = target.spec, sorted({options.precision, *options.overrides.values()} & SHORT_FLOATS.keys())
+    precision = options.precision if options.precision in SHORT_FLOATS else None
+    others = {key: to for key, to in options.overrides.items() if to not in ("float", *SHORT_FLOATS)}
+    integers = _for_integers(replace(options, overrides=others)) + ["precision"] * (options.precision == "int8")
+    integers += ["calibration"] * bool(has_ranges and not precision and spec and spec.support_integer())
+    if lacking := [name for name in named if not (spec and has_short_float(spec, SHORT_FLOATS[name]))]:
+        able = "TOSA-1.0+FP" + "+bf16" * ("bf16" in lacking)
+        raise TosacError(f"{target.name} has no {lacking[0]}. Pick vgf or {able}, or leave {lacking[0]} out.")
+    if named and integers:
+        raise TosacError(f"{named[0]} cannot be mixed with the integers that {integers[0]} asks for. Drop one of them.")
+    own = (dtype for method in methods for dtype in short_floats_in(method.model.exported))
+    is_short = named or (spec and not integers and any(has_short_float(spec, dtype) for dtype in own))
+    return FloatConfig(precision, options.overrides) if is_short else None
+
+
+def _quantization(target: Target, options: Options, has_ranges: bool) -> QuantizationConfig | None:
+    spec, asked = target.spec, _for_integers(options)
     if spec is None or not spec.support_integer():
         if asked:
             raise TosacError(f"{target.name} computes in float, so {asked[0]} has no effect. Drop it, or pick an NPU.")

@@ -8,7 +8,7 @@ from tosac.targets import Target
 
 _FOR_AN_NPU = ("optimize", "max_sram")
 _FOR_A_DELEGATE = ("fallback", "rules")
-_USED_EXTENSIONS = ("int16", "int4", "cf", "int64")
+_USED_EXTENSIONS = ("int16", "int4", "cf", "int64", "bf16")
 
 
 def unused_options(target: Target, options: Options, has_calibration: bool) -> Iterator[str]:
