@@ -21,7 +21,7 @@ def processes(monkeypatch):
 
 def compile_on(cores, monkeypatch):
     """Two methods, of which one has two delegates."""
-    monkeypatch.setattr("tosac.search.overlap.usable_cores", lambda: cores)
+    monkeypatch.setattr("tosa_opt.backends.queue.usable_cores", lambda: cores)
     torch.manual_seed(0)
     parted = net(lambda m, x: m.b(m.a(x).topk(8).values), a=nn.Linear(16, 16), b=nn.Linear(8, 4))
     samples = torch.randn(8, 2, 16)

@@ -6,6 +6,7 @@ from tosa_opt.backends.comparison import Executor, difference
 from tosa_opt.backends.errors import BackendError, BackendRejected
 from tosa_opt.backends.interpreters import SharedInterpreter, interpreter_of
 from tosa_opt.backends.plain import TosaBackend
+from tosa_opt.backends.queue import ToolQueue
 from tosa_opt.backends.results import (
     DIGEST_KEY,
     NO_LIMITS,
@@ -38,5 +39,5 @@ __all__ += ["Backend", "BackendError", "BackendRejected", "TosaBackend", "VgfBac
 __all__ += ["NO_LIMITS", "Budget", "Estimate", "LayerEstimate", "Partition", "Repair", "System", "TensorUse"]
 __all__ += ["DIGEST_KEY", "Bytes", "Payload", "SharedConstants", "tosa_digest"]
 __all__ += ["Array", "Bisection", "Executor", "Judge", "Sample", "difference", "has_bodies", "samples_for"]
-__all__ += ["SharedInterpreter", "StartedTool", "interpreter_of", "start_tool"]
+__all__ += ["SharedInterpreter", "StartedTool", "ToolQueue", "interpreter_of", "start_tool"]
 __all__ += ["location_behind", "name_after_locations", "value_behind"]

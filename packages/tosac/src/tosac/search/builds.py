@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from exir_firmware import Footprint, footprint
 from exir_schema import Program, serialize_program
-from tosa_opt import Estimate, Sample, SharedInterpreter, interpreter_of
+from tosa_opt import Estimate, Sample, SharedInterpreter, ToolQueue, interpreter_of
 from tosac.guard import about, translated
 from tosac.pipeline import Assessment, CompiledParts, Project
 from tosac.pipeline.project import Linked
@@ -103,7 +103,8 @@ class Builder:
     def build(self, candidate: Candidate) -> Build:
         keys = [self._key(candidate, place, choices) for place, choices in enumerate(candidate.methods)]
         found = [self._attempts.get(key) for key in keys]
-        with Overlap() as overlap:
+        with ToolQueue() as tools:
+            overlap = Overlap(tools)
             drafts = self._drafts(candidate, [place for place, each in enumerate(found) if each is None], overlap)
             whole = [each or self._attempt(candidate, i, drafts.pop(i), overlap) for i, each in enumerate(found)]
         attempts = []

@@ -4,17 +4,17 @@ All Python runs in one thread. What is done ahead is only what would be done lat
 and no error depends on what finishes first.
 """
 
-import os
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from exir_schema import FORWARD
-from tosa_opt import Partition, SharedInterpreter, StartedTool, interpreter_of, samples_for
+from tosa_opt import Partition, SharedInterpreter, ToolQueue, interpreter_of, samples_for
 from tosac import guard
 from tosac.errors import TosacError
 from tosac.pipeline import Project
@@ -22,62 +22,32 @@ from tosac.runtime import sharing_runners
 from tosac.search.attempts import Draft
 from tosac.search.parts import Part
 
-_MOST_BYTES_AT_ONCE = 128 << 20  # of the tools' inputs: Vela needs several times as much memory
-_MOST_STARTED = 32  # each holds open files until its result is taken
 _POLL_SECONDS = 0.002
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class Overlap:
+    """The tools of one build, and the work that is done while they run."""
 
-
-class Overlap(ExitStack):
-    """The tools of one build. None of their processes outlives the `with` block."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._cores, self._waiting = usable_cores(), deque[Part]()
-        self._started: dict[Part, tuple[StartedTool | None, ExitStack]] = {}
-        self._chores = deque[Iterator[None]]()
+    def __init__(self, tools: ToolQueue) -> None:
+        self._tools, self._chores = tools, deque[Iterator[None]]()
 
     def add(self, draft: Draft, chores: Iterator[None]) -> None:
         """`chores` is work for the meantime, in steps. It need not be finished."""
-        if self._cores > 1:
-            self._waiting += draft.parts
+        if self._tools.cores > 1:
             self._chores.append(chores)
-            self._start_more()
+            for part in (part for part in draft.parts if not part.is_translated):
+                with part.clock.stage("Compiling delegates"):
+                    self._tools.add(part, partial(part.backend.head_start, part.graph, part.budget))
 
     def translated(self, part: Part) -> Partition:
-        while (part in self._waiting and self._start_more()) or self._is_running(part):
+        while self._tools.is_pending(part) and (self._chores or self._tools.has_waiting):
             if self._chores:
                 self._do_a_chore()
-            elif not self._waiting:
-                break
             else:
                 with part.clock.stage("Compiling delegates"):
                     time.sleep(_POLL_SECONDS)
-            self._start_more()
-        self._start_more()
-        with self._started.pop(part, (None, ExitStack()))[1]:
+        with self._tools.taken(part):
             return part.translated()
-
-    def _is_running(self, part: Part) -> bool:
-        tool, _ = self._started.get(part, (None, None))
-        return tool is not None and tool.is_running()
-
-    def _start_more(self) -> bool:
-        """Returns whether any tool is running."""
-        running = [tool for tool, _ in self._started.values() if tool and tool.is_running()]
-        while self._waiting and len(running) < self._cores and len(self._started) < _MOST_STARTED:
-            if sum(len(tool.request) for tool in running) > _MOST_BYTES_AT_ONCE:
-                break
-            if not (part := self._waiting.popleft()).is_translated and part not in self._started:
-                with part.clock.stage("Compiling delegates"):
-                    own = self.enter_context(ExitStack())
-                    tool = own.enter_context(part.backend.head_start(part.graph, part.budget))
-                self._started[part] = tool, own
-                running += filter(None, [tool])
-        return bool(running)
 
     def _do_a_chore(self) -> None:
         # The stage whose work it is will meet the same error, and report it.
