@@ -8,6 +8,7 @@ from tosa_spec import Graph, Operator
 
 _SHORTEST_WINDOW = 8
 _MOST_SUSPECTS = 10
+_TOO_LONG = "The command stream exceeds the hardware limit"
 
 
 def repair(
@@ -19,6 +20,8 @@ def repair(
     Raises `BackendRejected` if none helps.
     """
     wrong = Bisection(graph, samples, judge)
+    if _TOO_LONG in reason:  # No operator is wrong, and each trial would compile the whole graph.
+        raise BackendRejected(reason, wrong.culprit)
     known_good, end = wrong.known_good, wrong.end
     starts = [start for start in wrong.cuts if start <= end - _SHORTEST_WINDOW]
     tried = dict.fromkeys(starts[-(1 << step)] for step in range(len(starts).bit_length()))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 import torch
 from torch.fx import Node
@@ -100,21 +101,24 @@ def _accumulate_by_halves(emit: TosaBuilder, a: Quantized, b: Quantized) -> tupl
 def _matmul_by_bytes(emit: TosaBuilder, a: Quantized, b: Quantized, coarser: float) -> Value:
     """A 16-bit matmul from three 8-bit ones. That of the two low bytes is too small to count."""
     (a_high, a_low), (b_high, b_low) = _bytes(emit, a), _bytes(emit, b)
-    first, second, third = (
-        emit.rescale(_matmul(emit, x, y, 0, 0), weight / coarser, DType.INT32)
-        for x, y, weight in ((a_high, b_high, 65536), (a_high, b_low, 256), (a_low, b_high, 256))
-    )
-    return emit.op(Op.ADD, first, emit.op(Op.ADD, second, third))
+    products = [(a_high, b_high, 65536), (a_high, b_low, 256), (a_low, b_high, 256)]
+    (_, rows, depth), columns = a_high.shape, b_high.shape[2]
+    if emit.device.has_runtime_weights and (rows + columns) * depth < rows * columns:
+        # The two mixed products are one of twice the depth. Joining its small operands saves a large sum.
+        joined = emit.concat([a_high, a_low], 2), emit.concat([b_low, b_high], 1)
+        left, right = (_like_weights(emit, each) for each in joined)
+        products[1:] = [(left, right, 256)]
+    terms = [emit.rescale(_matmul(emit, x, y, 0, 0), weight / coarser, DType.INT32) for x, y, weight in products]
+    return reduce(lambda total, term: emit.op(Op.ADD, term, total), reversed(terms))
 
 
 def _bytes(emit: TosaBuilder, x: Quantized) -> tuple[Value, Value]:
-    high = _like_weights(emit, requantize(emit, x, Encoding(8, x.encoding.scale * 256)))
+    high = requantize(emit, x, Encoding(8, x.encoding.scale * 256))
+    high = replace(high, value=_like_weights(emit, high.value))
     low = combine(emit, Op.SUB, x, requantize(emit, high, x.encoding), Encoding(8, x.encoding.scale))
-    return high.value, _like_weights(emit, low).value
+    return high.value, _like_weights(emit, low.value)
 
 
-def _like_weights(emit: TosaBuilder, byte: Quantized) -> Quantized:
+def _like_weights(emit: TosaBuilder, byte: Value) -> Value:
     """Weights stop at -127, so a byte that can be -128 would take two of them."""
-    if not emit.device.has_runtime_weights:
-        return byte
-    return replace(byte, value=emit.op(Op.CLAMP, byte.value, min_val=-127, max_val=127))
+    return emit.op(Op.CLAMP, byte, min_val=-127, max_val=127) if emit.device.has_runtime_weights else byte
