@@ -15,7 +15,7 @@ from tosac_tests.judging import U55, U85, cycles_of, net, on_unseen, run_both, s
 PLAINLY = {
     "pools": lambda: mock.patch("ethosu_backend.backend.avoid_pools"),
     "turning": lambda: mock.patch("tosa_opt.layout.description.gains_by_turning", return_value=False),
-    "pairs": lambda: mock.patch("arm_passes.lowering.folding.is_worth_pairing", return_value=False),
+    "pairs": lambda: mock.patch("arm_passes.lowering.folding.pixels_at_once", return_value=1),
     "folding": lambda: mock.patch("arm_passes.lowering.folding.is_shallow", return_value=False),
 }
 

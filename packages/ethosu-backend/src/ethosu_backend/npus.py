@@ -36,6 +36,7 @@ class Npu(Device):
     """The heights, widths and depths of the smallest blocks of a result, if the NPU chooses among several."""
 
     has_native_depth_multiplier: bool = False
+    has_free_slices: bool = True
     max_stride: int = LONGEST_STRIDE
     max_dilation: int = WIDEST_DILATION
     max_padding: int = 127
@@ -73,12 +74,16 @@ _U55 = Npu(
         macs_per_cycle=128,
         elementwise=1.5,
         copy=0.5,
+        pool_tap=0.25,
+        weight_byte=1,
+        channel_scale=10,
         sum_last_axis=0.5,
         sum_other_axis=1.6,  # Vela first transposes that axis to the end, and not always in the fastest way
         transposed_byte=0.3,
         weight_copy=1.4,
         taps_per_transpose=512,
         command=_COMMAND,
+        window_start=700,
     ),
 )
 _U65 = replace(
@@ -106,6 +111,7 @@ _U85 = Npu(
     has_native_matmul=True,
     has_native_transpose=True,
     has_native_argmax=True,
+    resize_factors=(2, 4, 8, 16, 32, 64),
     has_wide_pools=True,
     has_fast_weight_decoder=True,
     can_reverse_last_axis=True,
@@ -115,12 +121,16 @@ _U85 = Npu(
         macs_per_cycle=256,
         elementwise=0.25,
         copy=0.25,
+        pool_tap=0.125,
+        weight_byte=1 / 32,
+        channel_scale=14,
         sum_last_axis=0.25,
         sum_other_axis=3.5,
         transposed_byte=0.5,
         taps_per_transpose=math.inf,
         slow_depths=range(17, 33),
         command=_COMMAND,
+        window_start=500,
     ),
 )
 

@@ -19,6 +19,12 @@ class Prices:
     macs_per_cycle: int = 1
     elementwise: float = 1
     copy: float = 1
+    pool_tap: float = 1
+    """For each tap of a maximum pool."""
+    weight_byte: float = 0
+    """For each byte of a layer's weights, which it reads while it computes."""
+    channel_scale: float = 0
+    """Likewise, for the scale and the bias of each output channel."""
     sum_last_axis: float = 1
     sum_other_axis: float = 1
     transposed_byte: float = 1
@@ -31,6 +37,8 @@ class Prices:
     """The input channels for which a 1x1 convolution takes longer than for twice as many."""
     command: int = 0
     """For starting one more operation."""
+    window_start: int = 0
+    """For the first and the last block of a convolution or a pool, during which the device waits."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,6 +63,8 @@ class Device:
     """Otherwise ARGMAX takes only the last axis of one int8 image."""
     has_native_depth_multiplier: bool = True
     """Whether a depthwise convolution with several outputs for each channel runs at full speed."""
+    has_free_slices: bool = False
+    """Whether an operation reads a slice, and writes its part of a concatenation, without a copy."""
 
     max_stride: int = _LEVEL_8K
     max_dilation: int = _LEVEL_8K

@@ -13,9 +13,9 @@ from arm_passes.forms.resizing import ResizeByPhasesPass, ResizeByProductsPass, 
 from arm_passes.forms.space_to_depth import FoldSpaceToDepthPass
 from arm_passes.forms.unread import SkipUnreadRowsPass
 from arm_passes.forms.windows import (
-    LongStridesPass,
     RunTimeWeightsPass,
     ShorterWindowsPass,
+    TiledPoolsPass,
     TransposedConvolutionPass,
     UnevenPoolsPass,
 )
@@ -36,7 +36,7 @@ def _in_order(spec: TosaSpecification, quantized: bool) -> list[ArmPass]:
     passes = [RunTimeWeightsPass(), TransposedConvolutionPass(), UnevenPoolsPass()]
     passes += [RankLogitsPass(tfa_pass=True), RankBeforeResizePass(tfa_pass=True)] if quantized else []
     passes += [ResizeByPhasesPass(tfa_pass=True), ResizeByProductsPass()] if is_integer else [ResizeByProductsPass()]
-    kinds: list[type[ArmPass]] = [FoldSpaceToDepthPass, ShorterWindowsPass, LongStridesPass] if is_integer else []
+    kinds: list[type[ArmPass]] = [FoldSpaceToDepthPass, ShorterWindowsPass, TiledPoolsPass] if is_integer else []
     kinds += [SelectByProductsPass, CentreWeightsPass, PairwiseDistancesPass, ExtremeBeforeRootPass]
     kinds += [TruncateBeforeCastPass, DivisionToProductPass]
     kinds += [FuseChannelAffinePass, FoldAffineForwardPass] if spec.support_extension("int16") else []

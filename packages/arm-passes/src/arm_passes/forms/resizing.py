@@ -13,14 +13,16 @@ from torch.fx import Node
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.canonical.resampling import Resample, Taps, resampled
 from arm_passes.forms.base import FormPass
-from arm_passes.forms.windows import LongStridesPass
-from arm_passes.ir.nodes import aten, constant_of, is_float, shape_of
+from arm_passes.ir.cycles import LayerShape, copy_cycles, layer_cycles
+from arm_passes.ir.graph import final_users
+from arm_passes.ir.nodes import aten, constant_of, is_float, shape_of, size_of
 from arm_passes.ir.operators import Conv, Indexed, Nearest, Resize
 
 _WIDTH = 4  # holds both taps of a linear filter, whichever way its centre is rounded
 _MOST_PHASES = (16, 512)  # down, each is a layer; across, a group of channels
 _MOST_JOINED = 16
 _MOST_SLICES = 256
+_LEAST_GAIN = 1.5  # many small convolutions take longer than their prices say
 _NOISE, _POSITION_ERROR = 1e-5, 2**-22  # PyTorch computes positions in float32
 
 
@@ -80,14 +82,12 @@ class ResizeByPhasesPass(FormPass):
     The phases across are joined as channels and those down as columns. In NHWC, that is the resized image as it lies.
     """
 
-    _passes_ordered_after = frozenset({ResizeByProductsPass, LongStridesPass})
+    _passes_ordered_after = frozenset({ResizeByProductsPass})
     target_ops = Resize.targets
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
         resize = Resize.of(node)
-        if resize.factor in self.device.resize_factors and (
-            isinstance(resize, Nearest) or self.device.has_bilinear_resize
-        ):
+        if resize.factor in self.device.resize_factors and self._is_resize_faster(node):
             return None
         down, across = (_Phases.of(resize, side) for side in (0, 1))
         if not (is_float(node) or isinstance(resize, Nearest)) or down is None or across is None:
@@ -96,10 +96,21 @@ class ResizeByPhasesPass(FormPass):
         if isinstance(resize, Nearest):
             rows = _copies(make, _joined(make, _copies(make, resize.x, 3, across), 1), 2, down)
         else:
-            rows = _blends(make, resize.x, down, across)
+            rows = _blends(make, resize.x, down, across, across.stride > self.device.max_stride)
         steps = height // down.stride, len(rows), width // across.stride
         phases = make.reshape(_joined(make, rows, 3), [batch, columns, channels, *steps])
         return make.reshape(make.permute(phases, [0, 2, 3, 4, 5, 1]), shape_of(node))
+
+    def _is_resize_faster(self, node: Node) -> bool:
+        resize, device = Resize.of(node), self.device
+        if isinstance(resize, Nearest) or not device.has_bilinear_resize:
+            return isinstance(resize, Nearest)
+        (batch, channels, height, width), factor = shape_of(resize.x), resize.factor or 1
+        phases = factor * batch * layer_cycles(device, height, width, LayerShape(factor * channels, 6, 1))
+        copies = copy_cycles(device, (factor + 2) * size_of(resize.x), factor + 6)
+        # Phases write a returned result directly, where RESIZE takes 16 bits and twice the time.
+        is_returned = any(user.op == "output" for user in final_users(node))
+        return not is_returned or copy_cycles(device, 2 * size_of(node)) < _LEAST_GAIN * (phases + copies)
 
 
 def _copies(make: CoreBuilder, x: Node, axis: int, phases: _Phases) -> list[Node]:
@@ -115,24 +126,31 @@ def _joined(make: CoreBuilder, parts: Sequence[Node], axis: int) -> Node:
     return make.keep(aten.cat.default, [half, half, *parts[: count % 2]], axis)
 
 
-def _blends(make: CoreBuilder, x: Node, down: _Phases, across: _Phases) -> list[Node]:
-    """For each phase down, a convolution that makes all the phases across."""
+def _blends(make: CoreBuilder, x: Node, down: _Phases, across: _Phases, is_sparse: bool) -> list[Node]:
+    """For each phase down, a convolution that makes all the phases across.
+
+    Each of those reads a copy of the image. If they read few of its pixels, each is a convolution of its own.
+    """
     (_, channels, height, width), columns = shape_of(x), _used_taps(across.weights)
-    x = _with_edges(make, x, 3, columns.start, columns.stop - across.stride + width)
     rows = _used_taps(down.weights)
+    x = _with_edges(make, x, 3, columns.start, columns.stop - across.stride + width)
     x = _with_edges(make, x, 2, rows.start, rows.stop - down.stride + height)
-    x, results = _joined(make, [x] * len(across.weights), 1), []
-    for weights in down.weights:
-        own = _used_taps(weights[None])
-        kernels = (weights[own, None] * across.weights[:, None, columns]).repeat_interleave(channels, 0)[:, None]
-        read = make.slice(x, 2, own.start - rows.start, own.stop - rows.start - down.stride + height)
-        # Every tap is a whole multiple of this. If the largest fits in 8 bits, they are all exact.
-        unit = 1 / (4 * len(down.weights) * len(across.weights))
+    groups = across.weights.split(1) if is_sparse and len(across.weights) < across.stride else [across.weights]
+    x = _joined(make, [x] * len(groups[0]), 1)
+    # Every tap is a whole multiple of this. If the largest fits in 8 bits, they are all exact.
+    unit = 1 / (4 * len(down.weights) * len(across.weights))
+
+    def blend(weights: Tensor, group: Tensor) -> Node:
+        tall, wide = _used_taps(weights[None]), _used_taps(group)
+        kernels = (weights[tall, None] * group[:, None, wide]).repeat_interleave(channels, 0)[:, None]
+        read = make.slice(x, 2, tall.start - rows.start, tall.stop - rows.start - down.stride + height)
+        read = make.slice(read, 3, wide.start - columns.start, wide.stop - columns.start - across.stride + width)
         scales = np.full(len(kernels), unit) if kernels.max() <= 127 * unit else None
         strides = down.stride, across.stride
         conv = Conv(aten.convolution.default, read, make.constant(kernels), None, strides, groups=len(kernels))
-        results.append(make.keep_call(replace(conv, weight_scales=scales)))
-    return results
+        return make.keep_call(replace(conv, weight_scales=scales))
+
+    return [_joined(make, [blend(weights, group) for group in groups], 1) for weights in down.weights]
 
 
 def _with_edges(make: CoreBuilder, x: Node, axis: int, start: int, stop: int) -> Node:

@@ -9,7 +9,6 @@ from torch.fx.node import map_arg
 
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
-from arm_passes.forms.windows import LongStridesPass
 from arm_passes.ir.call import Call
 from arm_passes.ir.nodes import aten, rank_of, shape_of, size_of, target_of
 from arm_passes.ir.operators import Cat, Conv, Permute, Reshape, Slice
@@ -21,7 +20,6 @@ _MOST_MOVES = 64
 class FoldSpaceToDepthPass(FormPass):
     """Joined strided slices, as in YOLO's Focus, or `pixel_unshuffle`, become the stride of a larger kernel."""
 
-    _passes_ordered_after = frozenset({LongStridesPass})
     target_ops = (aten.convolution.default,)
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:

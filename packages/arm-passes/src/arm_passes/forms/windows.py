@@ -12,6 +12,7 @@ from torch.fx import Node
 from arm_passes.canonical.builder import CoreBuilder
 from arm_passes.forms.base import FormPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
+from arm_passes.ir.cycles import short_stride
 from arm_passes.ir.nodes import aten, shape_of
 from arm_passes.ir.operators import AveragePool, Conv, Ints, MaxPool, Pool
 
@@ -89,42 +90,21 @@ class RunTimeWeightsPass(FormPass):
         return y if conv.bias is None else make(aten.add.Tensor, y, make.reshape(conv.bias, [outputs, 1, 1]))
 
 
-class LongStridesPass(FormPass):
-    """Strides that the NPU lacks. The rule for dense convolutions folds those into channels; this covers the rest."""
+class TiledPoolsPass(FormPass):
+    """Windows that lie side by side, at a stride that the NPU lacks, are axes to reduce."""
 
-    target_ops = (aten.convolution.default, aten.avg_pool2d.default, aten.max_pool2d.default)
+    target_ops = (aten.avg_pool2d.default, aten.max_pool2d.default)
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
-        call, outputs, longest = Conv.match(node) or Pool.of(node), shape_of(node)[2:], self.device.max_stride
-        strides = [step if count > 1 else 1 for step, count in zip(call.stride, outputs, strict=True)]
-        if max(strides) <= longest:
-            return None
-        if isinstance(call, Conv) and (call.transposed or call.groups == max(call.dilation) == 1):
-            return None
-        if isinstance(call, Pool) and (tiled := _reduce_tiles(make, call, shape_of(node))) is not None:
-            return tiled
-        if isinstance(call, Pool):  # with ceil_mode, a lone window may overhang the input
-            sides = zip(call.size, shape_of(call.x)[2:], call.padding, strict=True)
-            call = replace(call, size=[min(size, extent + 2 * padding) for size, extent, padding in sides])
-        if isinstance(call, AveragePool) and np.ptp(divisors := call.divisors(outputs)) == 0:
-            call = replace(call, divisor=int(divisors.max()))  # the windows that are dropped may have others
-        short = [_short_stride(stride, longest) for stride in strides]
-        dense = make.keep_call(replace(call, stride=short))
-        for side, (stride, step) in enumerate(zip(strides, short, strict=True)):
-            if (outputs[side] - 1) * (stride // step) >= shape_of(dense)[2 + side]:
-                return None  # ceil_mode's last window is not among those of the shorter stride
-            dense = make.slice(dense, 2 + side, 0, (outputs[side] - 1) * (stride // step) + 1, stride // step)
-        return dense
-
-
-def _short_stride(stride: int, longest: int) -> int:
-    return next(step for step in range(longest, 0, -1) if stride % step == 0)
+        pool, outputs = Pool.of(node), shape_of(node)[2:]
+        strides = [step if count > 1 else 1 for step, count in zip(pool.stride, outputs, strict=True)]
+        return _reduce_tiles(make, pool, shape_of(node)) if max(strides) > self.device.max_stride else None
 
 
 class ShorterWindowsPass(FormPass):
     """A large maximum is taken down and then across. A stride that divides the dilation only skips pixels."""
 
-    _passes_ordered_after = frozenset({LongStridesPass})
+    _passes_ordered_after = frozenset({TiledPoolsPass})
     target_ops = (aten.convolution.default, aten.max_pool2d.default)
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:
@@ -133,7 +113,7 @@ class ShorterWindowsPass(FormPass):
         pool = MaxPool.of(node)
         (height, width), (down, across), (above, beside) = pool.size, pool.stride, pool.padding
         # The first pool has a result for every column.
-        apart = max(height, _LEAST_POOL) * _short_stride(across, self.device.max_stride) + max(width, _LEAST_POOL)
+        apart = max(height, _LEAST_POOL) * short_stride(self.device, across) + max(width, _LEAST_POOL)
         are_tiles = list(pool.size) == list(pool.stride) and not any(pool.padding)
         if are_tiles or apart >= height * width:
             return None
@@ -157,7 +137,6 @@ def _without_skipped_pixels(make: CoreBuilder, conv: Conv, widest: int) -> Node 
 
 
 def _reduce_tiles(make: CoreBuilder, pool: Pool, shape: Ints) -> Node | None:
-    """Windows that lie side by side are axes to reduce."""
     x, size, (batch, channels, rows, columns) = pool.x, pool.size, shape
     fits = rows * size[0] <= shape_of(x)[2] and columns * size[1] <= shape_of(x)[3]
     has_divisor = isinstance(pool, AveragePool) and pool.divisor is not None
@@ -172,7 +151,7 @@ def _reduce_tiles(make: CoreBuilder, pool: Pool, shape: Ints) -> Node | None:
 class UnevenPoolsPass(FormPass):
     """An average with varying divisors is a sum times a constant. A dilated maximum is the maximum of slices."""
 
-    _passes_ordered_after = frozenset({LongStridesPass})
+    _passes_ordered_after = frozenset({TiledPoolsPass})
     target_ops = (aten.avg_pool2d.default, aten.max_pool2d.default)
 
     def rewrite(self, make: CoreBuilder, node: Node) -> Node | None:

@@ -11,7 +11,7 @@ from torch.fx.node import Argument, map_arg
 
 from arm_passes.ir.inference import infer, meta_tensor
 from arm_passes.ir.meta import Meta, provenance_of
-from arm_passes.ir.nodes import Operator, constant_of, origin_of
+from arm_passes.ir.nodes import Operator, aten, constant_of, origin_of
 
 
 def new_module() -> GraphModule:
@@ -40,6 +40,12 @@ def all_nodes(module: GraphModule) -> Iterator[Node]:
     yield from module.graph.nodes
     for body in bodies_of(module):
         yield from all_nodes(body)
+
+
+def final_users(node: Node) -> list[Node]:
+    """The users of a value, past any reshapes and permutations."""
+    views = aten.reshape.default, aten.permute.default
+    return [last for user in node.users for last in (final_users(user) if user.target in views else [user])]
 
 
 def reachable(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> list[Node]:

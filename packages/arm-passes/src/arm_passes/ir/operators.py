@@ -224,7 +224,7 @@ class Resize(OnTensor, ops=[aten.upsample_bilinear2d.default]):
 
 
 class Nearest(Resize, ops=[aten.upsample_nearest2d.default]):
-    copies = Copies.SOME
+    role, copies = Role.SELECTS, Copies.SOME
 
 
 # Norms and reductions

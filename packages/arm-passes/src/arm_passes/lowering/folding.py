@@ -13,34 +13,70 @@ from arm_passes.ir.nodes import shape_of, sole_user, source_of
 from arm_passes.ir.operators import Cat, Slice
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
-from arm_passes.lowering.kernel import Window, convolve, pair
-from arm_passes.lowering.operands import Operand, Quantized, like, stored
+from arm_passes.lowering.kernel import Window, convolution_cycles, convolve, pair, repeated, with_side
+from arm_passes.lowering.operands import Quantized, stored
 from arm_passes.quantize.weights import Filter
 from tosa_spec import DType, Op, Value
 
 _SMALL_IMAGE = 4096
 _LEAST_PAIRED = 128  # with fewer pixels, the larger weights cost more than the products
+_JOINED = (2, 4, 8, 16)
+_LEAST_GAIN = 1.5  # the reshapes can cost a copy, or a cascade
 
 
-def is_worth_pairing(lowering: Lowering, node: Node, image: Value, window: Window) -> bool:
-    strategy, (_, height, width, depth) = lowering.setting.strategy, image.shape
+def pixels_at_once(lowering: Lowering, node: Node, image: Value, kernel: Filter, window: Window) -> int:
+    """How many neighbouring results of a fitted window are best computed as the channels of one."""
+    strategy, device, (_, _, width, channels) = lowering.setting.strategy, lowering.device, image.shape
+    if not strategy.pair_pixels or strategy.rows_as_height:  # Vela cannot cascade through the reshapes
+        return 1
+    outputs, rows, _, depth = kernel.weights.shape
+    if depth == channels and _has_slow_depth(lowering, node, image, window):
+        return 2
+    if outputs >= device.mac_depth or window.stride[1] > 1 or window.dilation[1] > 1:
+        return 1
+    # So few outputs leave most of the MAC array idle.
+    lines, columns = window.outputs(image)
+    cycles = {1: convolution_cycles(device, lines, columns, channels, kernel.weights.shape) / _LEAST_GAIN}
+    slow_depths = device.prices.slow_depths if window.size == (1, 1) else ()
+    for count in _JOINED:
+        if width % count or columns % count or channels * count in slow_depths:
+            continue
+        shape = outputs * count, rows, _joined_window(window, count).size[1], channels * count
+        cycles[count] = convolution_cycles(device, lines, columns // count, channels * count, shape)
+    return min(cycles, key=cycles.__getitem__)
+
+
+def _has_slow_depth(lowering: Lowering, node: Node, image: Value, window: Window) -> bool:
+    _, height, width, depth = image.shape
     is_slow = window == Window((1, 1)) and image.dtype is DType.INT8 and depth in lowering.device.prices.slow_depths
-    is_wanted = strategy.pair_pixels and not strategy.rows_as_height  # Vela cannot cascade through the reshapes
     # Beside a slice, a concatenation or another reader, a reshape is a copy. Only many outputs pay for one.
     result = user if (user := sole_user(node)) and Call.of(user).is_pointwise else node
     is_cut = any(other.target in Slice.targets | Cat.targets for other in (*result.users, source_of(node)))
     is_cut |= len(source_of(node).users) > 1 and shape_of(node)[1] < 3 * depth
-    return is_slow and is_wanted and not is_cut and width % 2 == 0 and height * width >= _LEAST_PAIRED
+    return is_slow and not is_cut and width % 2 == 0 and height * width >= _LEAST_PAIRED
 
 
-def by_pairs(emit: TosaBuilder, x: Operand, kernel: Filter, out: Encoding) -> Operand:
-    """A 1x1 convolution that takes two neighbouring pixels as one of twice the depth."""
-    batch, height, width, _ = stored(x).shape
-    weights, bias, steps = (np.concatenate([each] * 2) for each in (kernel.weights, kernel.bias, kernel.steps))
-    twice, pairs = Filter(weights, bias, steps, kernel.bits), emit.reshape(stored(x), (batch, height, width // 2, -1))
-    both = replace(out, factors=out.factors and out.factors * 2)
-    result = convolve(emit, like(x, pairs), twice.ungrouped(2), Window((1, 1)), both)
-    return Quantized(emit.reshape(stored(result), (batch, height, width, -1)), out)
+def by_joined_pixels(
+    emit: TosaBuilder, x: Quantized, kernel: Filter, window: Window, out: Encoding, count: int
+) -> Quantized:
+    """A convolution that takes `count` neighbouring pixels as one. Each has the kernel at its own offset."""
+    (batch, height, width, channels), joined = x.value.shape, _joined_window(window, count)
+    outputs, rows, taps, depth = kernel.weights.shape
+    dense, lead = kernel.ungrouped(channels // depth), -window.padding[1][0] % count
+    weights = np.zeros((count, outputs, rows, joined.size[1] * count, channels), kernel.weights.dtype)
+    for pixel, own in enumerate(weights):
+        own[:, :, lead + pixel : lead + pixel + taps] = dense.weights
+    each, every = repeated(dense, out, count)
+    each = replace(each, weights=weights.reshape(count * outputs, rows, joined.size[1], -1))
+    image = replace(x, value=emit.reshape(x.value, (batch, height, width // count, -1)))
+    result = stored(convolve(emit, image, each, joined, every))
+    return Quantized(emit.reshape(result, (*result.shape[:2], -1, outputs)), out)
+
+
+def _joined_window(window: Window, count: int) -> Window:
+    before, after = (math.ceil(amount / count) for amount in window.padding[1])
+    size = math.ceil((-window.padding[1][0] % count + window.size[1] + count - 1) / count)
+    return replace(window, size=with_side(window.size, 1, size), padding=with_side(window.padding, 1, (before, after)))
 
 
 def is_shallow(lowering: Lowering, channels: int, stride: int) -> bool:

@@ -1,11 +1,13 @@
 """Convolutions over NHWC values: the operation that linear layers, pools and per-channel scales reduce to."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from arm_passes.ir.cycles import LayerShape, layer_cycles
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.operators import Ints
 from arm_passes.lowering.builder import TosaBuilder
@@ -15,6 +17,7 @@ from arm_passes.quantize.weights import Filter
 from tosa_spec import Device, DType, Op, Value
 
 Pair: TypeAlias = tuple[int, int]
+T = TypeVar("T")
 
 # Groups are merged, with zero weights between them, until they fill the MAC array's depth.
 _LEAST_GROUP_DEPTH = 16
@@ -40,9 +43,22 @@ class Window:
     def pad(self) -> tuple[int, ...]:
         return self.padding[0] + self.padding[1]
 
+    def span(self, side: int) -> int:
+        """The kernel's extent with its dilation."""
+        return (self.size[side] - 1) * self.dilation[side] + 1
+
+    def outputs(self, image: Value) -> Pair:
+        """The height and the width of its result on an NHWC image."""
+        moves = (image.shape[1 + side] + sum(self.padding[side]) - self.span(side) for side in (0, 1))
+        return pair([distance // stride + 1 for distance, stride in zip(moves, self.stride, strict=True)])
+
 
 def pair(items: Sequence[int]) -> Pair:
     return items[0], items[-1]
+
+
+def with_side(both: tuple[T, T], side: int, value: T) -> tuple[T, T]:
+    return (both[0], value) if side else (value, both[1])
 
 
 def fit(emit: TosaBuilder, x: Value, window: Window, outputs: Pair) -> tuple[Value, Window]:
@@ -50,7 +66,7 @@ def fit(emit: TosaBuilder, x: Value, window: Window, outputs: Pair) -> tuple[Val
     padding = []
     for i in range(2):
         before, extent = window.padding[i][0], x.shape[1 + i]
-        covered = (outputs[i] - 1) * window.stride[i] + (window.size[i] - 1) * window.dilation[i] + 1 - before
+        covered = (outputs[i] - 1) * window.stride[i] + window.span(i) - before
         x = emit.slice(x, 1 + i, 0, min(extent, covered))
         padding.append((before, max(covered - extent, 0)))
     stride = pair([step if count > 1 else 1 for step, count in zip(window.stride, outputs, strict=True)])
@@ -67,8 +83,7 @@ def convolve(emit: TosaBuilder, x: Operand, kernel: Filter, window: Window, out:
     channels, depth = stored(x).shape[3], kernel.weights.shape[3]
     if not is_in_parts(emit.device, channels, depth, len(kernel.weights)) or (depth == 1 and out is None):
         return _convolve_whole(emit, x, kernel, window, out)
-    groups = channels // depth
-    merged = max(1, _LEAST_GROUP_DEPTH // depth) if depth > 1 else emit.device.mac_depth
+    groups, merged = channels // depth, _merged_groups(emit.device, depth)
     width = len(kernel.weights) // groups
     parts = []
     for first in range(0, groups, merged):
@@ -79,6 +94,25 @@ def convolve(emit: TosaBuilder, x: Operand, kernel: Filter, window: Window, out:
         parts.append(stored(_convolve_whole(emit, part, kernel.rows(rows).ungrouped(last - first), window, encoding)))
     joined = emit.concat(parts, 3)
     return joined if out is None else Quantized(joined, out)
+
+
+def convolution_cycles(device: Device, rows: int, columns: int, channels: int, weights: Sequence[int]) -> float:
+    """What `convolve` takes for a result of that height and width, with weights of that shape."""
+    outputs, height, width, depth = weights
+    groups = channels // depth if is_in_parts(device, channels, depth, outputs) else 1
+    merged = min(groups, _merged_groups(device, depth))
+    part = LayerShape(outputs // groups * merged, height * width, depth * merged)
+    return math.ceil(groups / merged) * layer_cycles(device, rows, columns, part)
+
+
+def repeated(kernel: Filter, out: Encoding, times: int) -> tuple[Filter, Encoding]:
+    """The layer for so many pixels that lie side by side in the channels, as that many times the groups."""
+    weights, bias, steps = (np.concatenate([each] * times) for each in (kernel.weights, kernel.bias, kernel.steps))
+    return Filter(weights, bias, steps, kernel.bits), replace(out, factors=out.factors and out.factors * times)
+
+
+def _merged_groups(device: Device, depth: int) -> int:
+    return max(1, _LEAST_GROUP_DEPTH // depth) if depth > 1 else device.mac_depth
 
 
 def _convolve_whole(emit: TosaBuilder, x: Operand, kernel: Filter, window: Window, out: Encoding | None) -> Operand:

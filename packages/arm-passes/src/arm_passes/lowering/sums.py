@@ -3,16 +3,21 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from arm_passes.ir.cycles import LayerShape, layer_cycles
 from arm_passes.ir.encoding import Encoding
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.fixed_point import to_int32
-from arm_passes.lowering.kernel import Window, sum_windows
-from arm_passes.lowering.operands import Quantized, stored
-from tosa_spec import Op, Value
+from arm_passes.lowering.kernel import Window, convolve, sum_windows
+from arm_passes.lowering.operands import Operand, Quantized, stored
+from arm_passes.quantize.weights import Filter
+from tosa_spec import Device, Op, Value
 
 _LONGEST_SUM = 1 << 15
 # With one output pixel, the time goes into reading weights, and two short kernels have fewer than one square one.
 _SMALL_PLANE = 16
+_DEEPEST_TRANSPOSED = 64  # Vela is very slow to write a deeper depthwise result transposed
 
 
 def sum_steps(emit: TosaBuilder, x: Quantized, axes: Sequence[int]) -> tuple[Value, float]:
@@ -47,6 +52,15 @@ def sum_pixels(
     kept = [axis for axis in range(len(shape)) if axis not in axes and axis != channels]
     rows, length = math.prod(shape[axis] for axis in kept), math.prod(shape[axis] for axis in axes)
     height, width = length // shape[axes[-1]], shape[axes[-1]]
+    if len(axes) == 1 and length <= longest and 1 < rows == math.prod(shape[axis] for axis in kept if axis > axes[0]):
+        # What is kept comes after the axis, so a window down the image needs no transpose.
+        image = emit.reshape(emit.transpose(x.value, [*axes, *kept, channels]), (1, length, rows, -1))
+        return _restored(
+            emit,
+            sum_windows(emit, Quantized(image, x.encoding), Window((length, 1)), factor, out),
+            shape,
+            [*kept, channels],
+        )
     x = Quantized(emit.transpose(x.value, [*kept, *axes, channels]), x.encoding)
     if rows == 1 and max(height, width) <= longest:
         x = Quantized(emit.reshape(x.value, (1, height, width, -1)), x.encoding)
@@ -70,8 +84,13 @@ def sum_pixels(
             runs = emit.reshape(runs, (1, rows * length, width, -1))
             x = partial_means(emit, Quantized(runs, x.encoding), Window((1, width)))
         x, window = Quantized(emit.reshape(x.value, (1, rows, length, -1)), x.encoding), Window((1, length))
-    sums, order = stored(sum_windows(emit, x, window, factor, out)), [*kept, channels]
-    return emit.transpose(emit.reshape(sums, [shape[axis] for axis in order]), [order.index(a) for a in sorted(order)])
+    return _restored(emit, sum_windows(emit, x, window, factor, out), shape, [*kept, channels])
+
+
+def _restored(emit: TosaBuilder, sums: Operand, shape: Sequence[int], order: Sequence[int]) -> Value:
+    """The sums, which have those axes of `shape` in that order, with the axes in their own order."""
+    value = emit.reshape(stored(sums), [shape[axis] for axis in order])
+    return emit.transpose(value, [order.index(axis) for axis in sorted(order)])
 
 
 def _pass_time(taps: int, results: int) -> int:
@@ -79,6 +98,31 @@ def _pass_time(taps: int, results: int) -> int:
     return math.ceil(taps / 4) * max(results, _SMALL_PLANE)
 
 
+def are_rows_faster(device: Device, image: Value, window: Window, columns: int) -> bool:
+    """Whether `sum_rows` is clearly faster on 16-bit values than a depthwise convolution with that one-row window."""
+    _, height, width, channels = image.shape
+    if device.has_native_transpose and channels > _DEEPEST_TRANSPOSED:
+        return False
+    moved = height * channels * (width if device.has_native_transpose else 2 * width + columns)
+    moving = moved * (device.prices.copy if device.has_native_transpose else device.prices.transposed_byte)
+    by_rows = 2 * layer_cycles(device, height, channels, LayerShape(columns, 1, width)) + moving
+    return by_rows < 0.9 * 2 * layer_cycles(device, height, columns, LayerShape(channels, window.size[1], 1))
+
+
+def sum_rows(emit: TosaBuilder, x: Quantized, window: Window, columns: int, factor: float, out: Encoding) -> Quantized:
+    """The sums of a one-row window, from a linear layer over whole rows. Its cost does not grow with the window."""
+    starts = np.arange(columns) * window.stride[1] - window.padding[1][0]
+    offsets = np.arange(x.value.shape[2]) - starts[:, None]
+    band = ((offsets >= 0) & (offsets < window.size[1])).astype(np.int8)
+    kernel = Filter(band[:, None, None], np.zeros(columns), np.full(columns, x.encoding.scale * factor))
+    rows = Quantized(emit.transpose(x.value, (0, 1, 3, 2)), x.encoding)
+    return Quantized(emit.transpose(stored(convolve(emit, rows, kernel, Window((1, 1)), out)), (0, 1, 3, 2)), out)
+
+
+def partial_encoding(terms: Encoding) -> Encoding:
+    return Encoding.covering(terms.low, terms.high, 16)
+
+
 def partial_means(emit: TosaBuilder, image: Quantized, window: Window) -> Quantized:
-    wide = Encoding.covering(image.encoding.low, image.encoding.high, 16)
+    wide = partial_encoding(image.encoding)
     return Quantized(stored(sum_windows(emit, image, window, 1 / math.prod(window.size), wide)), wide)

@@ -1,7 +1,9 @@
 """Layers with constant weights: convolutions, linear layers, and scales and shifts by channel."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from torch import Tensor
 from torch.fx import Node
@@ -9,11 +11,20 @@ from torch.fx import Node
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, constant_of, shape_of
 from arm_passes.ir.operators import ChannelAffine, Conv, Layer
-from arm_passes.lowering import dilation, folding
+from arm_passes.lowering import dilation, folding, strides
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import combine
-from arm_passes.lowering.kernel import Window, as_image, convolve, fit, is_in_parts, pair, scale_channels
+from arm_passes.lowering.kernel import (
+    Pair,
+    Window,
+    as_image,
+    convolution_cycles,
+    convolve,
+    is_in_parts,
+    pair,
+    scale_channels,
+)
 from arm_passes.lowering.operands import Operand, Quantized, Refused, like, stored
 from arm_passes.lowering.rule import lowers
 from arm_passes.quantize.filters import as_convolution, has_fine_weights, planned_filter
@@ -66,32 +77,62 @@ def _with_fine_weights(lowering: Lowering, node: Node, x: Quantized) -> Quantize
 
 def apply_filter(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out: Encoding | None) -> Operand:
     """The layer `node`, with that operand and those weights."""
-    emit, conv = lowering.emit, Conv.match(node)
+    emit, device, conv = lowering.emit, lowering.device, Conv.match(node)
     if conv is None:
         return _linear(lowering, node, x, kernel, out)
     window = Window.padded_evenly(kernel.weights.shape[1:3], conv.stride, conv.padding, conv.dilation)
     planes, fill = stored(x), x.encoding.zero_point if isinstance(x, Quantized) else 0
+    outputs = pair(shape_of(node)[2:])
+    if dilation.is_too_wide(device, window):
+        window, (rows, columns) = dilation.live_taps(window, pair(planes.shape[2:]), outputs)
+        kernel = replace(kernel, weights=kernel.weights[:, rows, columns])
     can_fold = out is not None and conv.groups == 1 and window.dilation == (1, 1)
     if can_fold and folding.is_shallow(lowering, planes.shape[1], window.stride[1]):
         planes, window = folding.unpadded(planes, window, fill)
+    cycles = partial(convolution_cycles, device, channels=planes.shape[1], weights=kernel.weights.shape)
+    if can_fold:  # a folded stride multiplies every pixel, but a copy of few channels is slow
+        sides, is_deep = strides.skipping_sides(device, window, outputs), planes.shape[1] >= device.mac_depth
+        thin: Sequence[int] = [side for side in sides if is_deep or 2 * window.size[side] <= window.stride[side]]
+    else:
+        thin = strides.sides_to_thin(device, planes, window, outputs, cycles)
+    planes, window = strides.without_unread(emit, planes, window, outputs, thin)
     image = emit.transpose(planes, (0, 2, 3, 1))
     if can_fold:
         image, kernel, window = folding.fold_strides(lowering, image, kernel, window, fill)
-    outputs = pair(shape_of(node)[2:])
-    if out is not None and dilation.is_worth_sorting(emit, image, window, outputs, kernel):
 
-        def undilated(phases: Value, dense: Window) -> Value:
-            weights = kernel.weights.reshape(len(kernel.weights), *dense.size, -1)
-            return stored(convolve(emit, like(x, phases), replace(kernel, weights=weights), dense, out))
+    def apply(part: Value, fitted: Window) -> Value:
+        return _convolved(lowering, node, like(x, part), kernel, fitted, out)
 
-        sums = dilation.by_phases(emit, image, window, outputs, fill, undilated)
-        return Quantized(emit.transpose(sums, (0, 3, 1, 2)), out)
-    image, window = fit(emit, image, window, outputs)
-    if out is not None and conv.groups == 1 and folding.is_worth_pairing(lowering, node, image, window):
-        result = folding.by_pairs(emit, like(x, image), kernel, out)
-    else:
-        result = convolve(emit, like(x, image), kernel, window, out)
-    return like(result, emit.transpose(stored(result), (0, 3, 1, 2)))
+    sums = emit.transpose(strides.slide(emit, image, window, outputs, apply, cycles), (0, 3, 1, 2))
+    return sums if out is None else Quantized(sums, out)
+
+
+def _convolved(
+    lowering: Lowering, node: Node, image: Operand, kernel: Filter, window: Window, out: Encoding | None
+) -> Value:
+    """The convolution of an NHWC image by a fitted window, whose strides the device has."""
+    emit = lowering.emit
+    if isinstance(image, Quantized) and out is not None:
+        if window.stride == (1, 1) and dilation.is_too_wide(lowering.device, window):
+            layer = dilation.DilatedLayer(emit, image, kernel, window, window.outputs(image.value), out)
+            return layer.cheapest(_sibling_margins(lowering, node), not lowering.setting.strategy.rows_as_height)
+        if (count := folding.pixels_at_once(lowering, node, image.value, kernel, window)) > 1:
+            return folding.by_joined_pixels(emit, image, kernel, window, out, count).value
+    return stored(convolve(emit, image, kernel, window, out))
+
+
+def _sibling_margins(lowering: Lowering, node: Node) -> list[tuple[Pair, Pair]]:
+    """The padding that each widely dilated layer of the same input needs, as in an atrous pyramid."""
+    source, margins = Conv.of(node).x, []
+    extents = pair(shape_of(source)[2:])
+    for user in source.users:
+        conv = Conv.match(user)
+        if conv is not None and conv.x is source and conv.groups == max(conv.stride) == 1 and not conv.transposed:
+            window = Window.padded_evenly(shape_of(conv.weight)[2:], conv.stride, conv.padding, conv.dilation)
+            window, _ = dilation.live_taps(window, extents, outputs := pair(shape_of(user)[2:]))
+            if dilation.is_too_wide(lowering.device, window):
+                margins.append(dilation.canvas_margins(lowering.device, window, extents, outputs))
+    return margins
 
 
 def _linear(lowering: Lowering, node: Node, x: Operand, kernel: Filter, out: Encoding | None) -> Operand:

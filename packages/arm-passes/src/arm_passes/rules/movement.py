@@ -8,12 +8,13 @@ from torch.fx import Node
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Encoding
 from arm_passes.ir.nodes import aten, dtype_of, rank_of, shape_of, source_of
-from arm_passes.ir.operators import Cat, Diagonal, Flip, Pad, Permute, Slice
+from arm_passes.ir.operators import Cat, Diagonal, Extreme, Flip, Pad, Permute, Slice
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.extended import as_32_bits
 from arm_passes.lowering.operands import Operand, Quantized, as_int8, like, stored
 from arm_passes.lowering.rule import lowers
+from arm_passes.lowering.runs import take_runs
 from tosa_spec import Op, Value
 
 
@@ -48,7 +49,7 @@ def flip(lowering: Lowering, node: Node) -> Operand:
 def slice_(lowering: Lowering, node: Node) -> Operand:
     cut = Slice.of(node)
     x = lowering.operand(cut.x)
-    return like(x, _take(lowering.emit, stored(x), cut.axis, cut.taken))
+    return like(x, take_runs(lowering.emit, stored(x), cut.axis, cut.taken))
 
 
 @lowers(aten.diagonal.default)
@@ -59,23 +60,7 @@ def diagonal(lowering: Lowering, node: Node) -> Operand:
     matrices = emit.transpose(stored(x), [axis for axis in range(rank) if axis not in axes] + axes)
     flat = emit.reshape(matrices, (*matrices.shape[:-2], -1))
     positions = range(max(call.offset, -call.offset * width), flat.shape[-1], width + 1)[: shape_of(node)[-1]]
-    return like(x, _take(emit, flat, rank - 2, positions))
-
-
-def _take(emit: TosaBuilder, value: Value, axis: int, positions: range) -> Value:
-    start, step, count = positions.start, positions.step, len(positions)
-    shape = (*value.shape[:axis], count, *value.shape[axis + 1 :])
-    if step == 1 or count == 1:
-        return emit.slice(value, axis, start, start + count)
-    # Whole steps become an axis of their own, from which one position is taken.
-    first = max(0, min(start, value.shape[axis] - count * step))
-    value = emit.pad(value, {axis: (0, max(0, count * step - value.shape[axis]))}, 0)
-    value = emit.slice(value, axis, first, first + count * step)
-    outer, inner = value.shape[:axis], value.shape[axis + 1 :]
-    if len(value.shape) > 4:
-        outer, inner = (math.prod(outer),), (math.prod(inner),)
-    steps = emit.reshape(value, (*outer, count, step, *inner))
-    return emit.reshape(emit.slice(steps, len(outer) + 1, start - first, start - first + 1), shape)
+    return like(x, take_runs(emit, flat, rank - 2, positions))
 
 
 @lowers(aten.constant_pad_nd.default)
@@ -102,8 +87,18 @@ def concatenate(lowering: Lowering, node: Node) -> Operand:
         joined = in_one_encoding(lowering, node)
         return like(joined[0], emit.concat(list(map(stored, joined)), cat.axis))
     out = lowering.plan.encoding(node, None if lowering.kernel_bits == 16 else 8)
+    if (chosen := _selections(lowering, cat, out)) is not None:
+        return like(chosen[0], emit.concat([part.value for part in chosen], cat.axis))
     parts = [lowering.convert(part, lowering.plan.encoding(part) if out.factors else out) for part in cat.parts]
     return Quantized(emit.concat([part.value for part in parts], cat.axis), out)
+
+
+def _selections(lowering: Lowering, cat: Cat, out: Encoding) -> list[Quantized] | None:
+    """The parts as they are, if all are maxima or minima in one encoding. Another would only round them again."""
+    if out.factors or not all(part.target in Extreme.targets for part in cat.parts):
+        return None
+    parts = [lowering.finest(part) for part in cat.parts]
+    return parts if len({part.encoding for part in parts}) == 1 and parts[0].encoding.bits == out.bits else None
 
 
 def in_one_encoding(lowering: Lowering, node: Node) -> list[Operand]:

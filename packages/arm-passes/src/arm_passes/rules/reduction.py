@@ -13,6 +13,7 @@ from arm_passes.ir.operators import ArgMax, Extreme, Reduction
 from arm_passes.lowering.builder import TosaBuilder
 from arm_passes.lowering.context import Lowering
 from arm_passes.lowering.fixed_point import encode
+from arm_passes.lowering.maxima import pairwise_extreme
 from arm_passes.lowering.operands import Operand, Quantized, like, stored
 from arm_passes.lowering.rule import lowers, probes
 from arm_passes.lowering.sums import sum_axis, sum_pixels, sum_steps
@@ -65,16 +66,18 @@ def fold_axis(lowering: Lowering, op: Op, x: Value, axis: int, channels: int) ->
     emit, pairwise = lowering.emit, {Op.REDUCE_MAX: Op.MAXIMUM, Op.REDUCE_MIN: Op.MINIMUM}.get(op)
     is_faster = axis == channels and emit.device.brick_depth > 1 and lowering.setting.strategy.maximum_by_halving
     is_safer = op is Op.REDUCE_MIN and not emit.device.has_reduce_min
-    by_halves = (is_faster or is_safer) and x.dtype in (DType.INT8, DType.INT16)
+    # A reduction would need a copy of a slice, which alone takes as long as all the halves.
+    is_slice = emit.device.has_free_slices and x.producer is not None and x.producer.op is Op.SLICE
+    by_halves = (is_faster or is_safer or is_slice) and x.dtype in (DType.INT8, DType.INT16)
     while pairwise is not None and by_halves and x.shape[axis] > 1:
-        parts = halves(emit, x, axis)
-        x = emit.rescale(emit.op(pairwise, *(emit.rescale(part, 1.0, DType.INT32) for part in parts)), 1.0, x.dtype)
+        parts = halves(emit, x, axis, axis == channels or not is_slice)
+        x = pairwise_extreme(emit, pairwise, *parts)
     return emit.op(op, x, axis=axis) if x.shape[axis] > 1 else x
 
 
-def halves(emit: TosaBuilder, x: Value, axis: int) -> Iterator[Value]:
-    """Two equal parts that cover the axis, in whole bricks. They may overlap."""
-    length, brick = x.shape[axis], emit.device.brick_depth
+def halves(emit: TosaBuilder, x: Value, axis: int, in_bricks: bool = True) -> Iterator[Value]:
+    """Two equal parts that cover the axis. They may overlap."""
+    length, brick = x.shape[axis], emit.device.brick_depth if in_bricks else 1
     half = math.ceil(length / (2 * brick)) * brick if length > brick else math.ceil(length / 2)
     return (emit.slice(x, axis, start, start + half) for start in (0, length - half))
 

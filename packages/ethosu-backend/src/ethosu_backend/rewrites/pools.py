@@ -8,7 +8,7 @@ from functools import partial
 
 from ethosu_backend.rewrites.fusion import is_unsigned, operand_rescales
 from tosa_opt.editor import Editor
-from tosa_opt.queries import ACTIVATIONS, is_view, maker_of, only_reader, readers_of
+from tosa_opt.queries import ACTIVATIONS, is_view, maker_of, only_reader, readers_of, source_of
 from tosa_opt.windows import PADDED
 from tosa_spec import DType, Graph, Op, Operator, RoundingMode, Value
 
@@ -77,7 +77,8 @@ def _copy_parts(editor: Editor, join: Operator) -> None:
     # Vela may fold a PAD into the window after it.
     is_pad = join.op is Op.PAD and not any(reader.op in PADDED for reader in readers_of(editor, join.outputs[0]))
     for position, x in enumerate(join.inputs if is_pad or join.op is Op.CONCAT else ()):
-        if x.dtype in _NARROW and x.data is None and _is_finished(editor, x):
+        is_reshaped = _padded(source_of(x)) != _padded(x)  # its producer cannot write it into place
+        if x.dtype in _NARROW and x.data is None and (is_reshaped or _is_finished(editor, x)):
             editor.edit_input(join, position, partial(_copied, editor))
 
 
@@ -104,7 +105,7 @@ def _padded(value: Value) -> tuple[int, ...]:
 
 def _is_finished(editor: Editor, x: Value) -> bool:
     """Whether the operation that writes the value cannot take on its reader's work."""
-    return maker_of(x) in (None, Op.SLICE, Op.GATHER) or only_reader(editor, x) is None
+    return maker_of(x) in (None, Op.SLICE, Op.GATHER, Op.CONCAT) or only_reader(editor, x) is None
 
 
 def _copied(editor: Editor, x: Value) -> Value:

@@ -85,7 +85,8 @@ def _unfused_on_u55(editor: Editor) -> Iterator[Operator]:
 def shield_rescales_between_joins(editor: Editor) -> None:
     for rescale in editor.each(Op.RESCALE):
         if has_several_writers(rescale.inputs[0]) and maker_of(rescale.inputs[0]) not in CONVOLUTIONS:
-            is_reshaped = rescale.inputs[0] is not source_of(rescale.inputs[0])
+            is_taken = not is_wide(rescale.inputs[0]) and is_fused_on_u55(editor, rescale)  # by its reader
+            is_reshaped = rescale.inputs[0] is not source_of(rescale.inputs[0]) and not is_taken
             if is_joined(editor, rescale.outputs[0]) or rescale.attrs["per_channel"] or is_reshaped:
                 forms.barrier_before(editor, rescale)
 

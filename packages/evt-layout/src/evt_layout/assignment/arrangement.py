@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
@@ -155,8 +156,10 @@ class Arrangement:
         """The frame in which `port` has `shape`, if there is one. It spares a reshape of that port."""
         pending = list(reversed(self._runs))
         axes: list[Band] = []
-        for extent in shape:
-            if not pending or (extent == 1 and pending[-1].extents[port] > 1):
+        for index, extent in enumerate(shape):
+            # Spare unit axes come first, so that other ports grow along inner axes rather than along a batch.
+            is_spare = _units(shape[index:]) > _units(run.extents[port] for run in reversed(pending))
+            if not pending or is_spare:
                 axes.append(Band((1,) * self._space.port_count, None))
                 continue
             run = pending.pop()
@@ -176,6 +179,11 @@ class Arrangement:
         bands = list(axes)
         shapes = tuple(tuple(band.extents[port] for band in bands) for port in range(self._space.port_count))
         return Frame(shapes, tuple(map([band.along for band in bands].index, self._space.along)))
+
+
+def _units(extents: Iterable[int]) -> int:
+    """How many of the first extents are 1."""
+    return sum(1 for _ in takewhile(lambda extent: extent == 1, extents))
 
 
 def _append(bands: list[Band], band: Band) -> None:

@@ -162,7 +162,7 @@ class Emitter:
             return shape if len(shape) == 4 and shape[::3] == own[::3] and shape[2] > 1 else own
         if run.sources[port].rescale:  # the reshape can follow that
             return shape
-        return self._first_fit(run.core, node, [(port, shape)]).shapes[port]
+        return self._first_fit(run.core, node, [(port, shape), (node.input_count, node.output.shape)]).shapes[port]
 
     def _get(self, source: Source, layout: Layout, shape: Shape) -> Value:
         """The source in `layout`, and in `shape` if that comes free."""

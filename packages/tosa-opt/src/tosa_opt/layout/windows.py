@@ -8,7 +8,7 @@ from math import prod
 from evt_layout import Layout, Option
 from tosa_opt.layout.builder import LayoutBuilder
 from tosa_opt.layout.costs import round_up
-from tosa_opt.layout.operators import Shape, is_pixelwise
+from tosa_opt.layout.operators import VIEWS, Shape, is_pixelwise
 from tosa_spec import Device, Op, Operator, Value
 
 _KERNEL_ORDERS: dict[Op, Shape | None] = {
@@ -25,7 +25,9 @@ def can_turn(operator: Operator) -> bool:
     if operator.op not in _KERNEL_ORDERS or any(value.data is None for value in operator.inputs[1:]):
         return False
     is_small = max(prod(operator.inputs[0].shape), prod(operator.outputs[0].shape)) <= _LARGEST
-    return is_small and not is_pixelwise(operator)
+    # One column of a slice is a part of a concatenation, which it can be written into only as it is.
+    is_part = operator.outputs[0].shape[2] == 1 and _is_sliced(operator.inputs[0])
+    return is_small and not is_part and not is_pixelwise(operator)
 
 
 def gains_by_turning(operator: Operator) -> bool:
@@ -60,6 +62,12 @@ def emit_turned(builder: LayoutBuilder, window: Operator, image: Value) -> list[
     for name in window.attrs.keys() & {"kernel", "stride", "dilation"}:
         changes[name] = window.integers(name)[::-1]
     return builder.copy(window, [image, *constants], [turned(window.outputs[0].shape)], changes)
+
+
+def _is_sliced(value: Value) -> bool:
+    while value.producer is not None and value.producer.op in VIEWS:
+        value = value.producer.inputs[0]
+    return value.producer is not None and value.producer.op is Op.SLICE
 
 
 def _pixels(height: int, width: int) -> int:

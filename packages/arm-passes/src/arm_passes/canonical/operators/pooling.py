@@ -99,18 +99,36 @@ def _adaptive(average: bool, b: CoreBuilder, x: Node, sizes: Sides) -> Node:
     if len(shapes) == len(sizes):
         pool = getattr(aten, f"{'avg' if average else 'max'}_pool{len(sizes)}d").default
         return b(pool, x, *map(list, zip(*shapes, strict=True)))
+    # Linear layers need transposes. If the last axis can do without, the others are worth more slices.
+    few = _FEW_MEANS * (2 if _repeats(windows[-1]) > 1 else 1)
     for axis, spans in zip(axes, windows, strict=True):
-        starts, lengths = torch.tensor([(span.start, len(span)) for span in spans]).T
         if len(spans) == shape_of(x)[axis]:
             continue
-        if len(spans) <= max(_FEW_MEANS if average else _FEW_MAXIMA, int(lengths.max())) or not is_float(x):
-            parts = [b(reduction, b.slice(x, axis, span.start, span.stop), [axis], True) for span in spans]
-            x = b(aten.cat.default, parts, axis)
-        elif average:
-            x = resampled(b, x, axis, _means(starts, lengths, shape_of(x)[axis]))
+        if average and axis == axes[-1] and (repeats := _repeats(spans)) > 1:
+            *outer, length = shape_of(x)
+            rows = b.reshape(x, [*outer[:2], -1, length // repeats])
+            means = _along(average, b, rows, rank_of(rows) - 1, spans[: len(spans) // repeats], few)
+            x = b.reshape(means, [*outer, len(spans)])
         else:
-            x = _maxima(b, x, axis, starts, lengths)
+            x = _along(average, b, x, axis, spans, few if average else _FEW_MAXIMA)
     return x
+
+
+def _repeats(spans: Sequence[range]) -> int:
+    """If many windows are a few that repeat, how often they do. Otherwise 1."""
+    repeats = math.gcd(len(spans), spans[-1].stop)
+    return repeats if 2 * len(spans) // repeats <= _FEW_MEANS < len(spans) else 1
+
+
+def _along(average: bool, b: CoreBuilder, x: Node, axis: int, spans: Sequence[range], few: int) -> Node:
+    shape, (starts, lengths) = shape_of(x), torch.tensor([(span.start, len(span)) for span in spans]).T
+    if len(spans) <= max(few, int(lengths.max())) or not is_float(x):
+        reduction = aten.mean.dim if average else aten.amax.default
+        parts = [b(reduction, b.slice(x, axis, span.start, span.stop), [axis], True) for span in spans]
+        return b(aten.cat.default, parts, axis)
+    if average:
+        return resampled(b, x, axis, _means(starts, lengths, shape[axis]))
+    return _maxima(b, x, axis, starts, lengths)
 
 
 def _means(starts: Tensor, lengths: Tensor, extent: int) -> Taps:
