@@ -159,6 +159,7 @@ def test_sampling_at_computed_positions_is_one_kernel(target, mode):
     def body(m, x, grid):
         return m.conv(F.grid_sample(x, grid.tanh(), mode, align_corners=True))
 
+    torch.manual_seed(0)
     model = net(body, conv=nn.Conv2d(3, 3, 1))
     compiled, want, got = on_unseen(model, lambda: (torch.randn(1, 3, 16, 16), torch.randn(1, 12, 12, 2)), target)
     assert sqnr_db(want, got) > (18 if mode == "nearest" else 30) and len(compiled.report.cpu_kernels) == 3
