@@ -1,8 +1,15 @@
 import os
 
 import pytest
+import torch
 
 from tosac_tests.stock_runtime import StockRuntime
+
+
+@pytest.fixture(autouse=True)
+def same_random_numbers():
+    """No test's data may depend on which tests its worker ran before."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
