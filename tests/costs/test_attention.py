@@ -42,6 +42,21 @@ def test_they_run_on_the_mac_array_as_accurately(name, target, precision):
     assert "reorder the weights" in str(ours.report) and "reorder the weights" not in str(velas.report)
 
 
+def test_faster_products_buy_no_less_accuracy():
+    def widths(runtime_weights):
+        torch.manual_seed(0)
+        model = nn.TransformerEncoderLayer(32, 2, 32, batch_first=True, norm_first=True)
+        with torch.no_grad():
+            model.self_attn.out_proj.weight.mul_(30), model.linear2.weight.mul_(30)
+            model.norm1.weight[:2], model.norm2.weight[:2] = 6, 6
+        samples = torch.randn(4, 1, 150, 32)
+        options = {"accept_loss": True, "verify": False, "runtime_weights": runtime_weights}
+        report = tosac.compile(model.eval(), (samples[0],), U55, samples, **options).report
+        return [(each.module, each.operator, each.width) for each in report.widths if "outliers" in each.reason]
+
+    assert widths(True) == widths(False) != []
+
+
 def test_the_option_is_not_ignored_for_a_back_end_that_is_given():
     with pytest.raises(tosac.TosacError, match="Give runtime_weights=False to the back end"):
         compiled_and_score("gram matrix", EthosUBackend(U55), runtime_weights=False)

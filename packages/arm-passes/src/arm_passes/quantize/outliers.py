@@ -43,7 +43,8 @@ class _Treatment:
 
 def treat_outliers(plan: Plan, nodes: Sequence[Node], sensitivity: Sensitivity, device: Device) -> Refinement:
     """What to change in `plan`, which has no such treatment yet."""
-    model = _NoiseModel(plan, sensitivity, device)
+    # Treatments are bought with a share of the time. Faster products must not make the result less accurate.
+    model = _NoiseModel(plan, sensitivity, replace(device, has_runtime_weights=False))
     sites = [*filter(None, map(model.at_layers, nodes)), *filter(None, map(model.at_matmul, nodes))]
     chosen = [min((each for each in site if not each.time), key=lambda each: each.noise) for site in sites]
     elsewhere = sum(model.rounding_noise(node) for node in nodes if node not in model.counted)

@@ -19,9 +19,9 @@ def time_of(node: Node, device: Device, width: int = 1) -> float:
         return weight.numel() * max(size_of(node) / len(weight) * width, _LEAST_ROWS)
     if (matmul := Matmul.match(node)) and is_float(node):
         products = size_of(node) * shape_of(matmul.x)[-1]
-        if device.has_native_matmul:
-            return products * width
-        # Sixteen bits take three products of bytes, and a few elementwise passes to split and to join them.
+        if not device.has_runtime_weights:
+            return products * (width if device.has_native_matmul else PER_ELEMENT * (2 * width - 1))
+        # A weight is mostly two terms. Sixteen bits take three products, and passes to split and to join the bytes.
         passes = (width - 1) * _PASSES_FOR_BYTES * PER_ELEMENT * (size_of(node) + sum(map(size_of, matmul.data)))
-        return products * (2 * width - 1) * (2 if device.has_runtime_weights else PER_ELEMENT) + passes
+        return 2 * products * (2 * width - 1) + passes
     return size_of(node) * PER_ELEMENT if is_float(node) and node.op == "call_function" else 0
