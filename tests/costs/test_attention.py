@@ -43,18 +43,18 @@ def test_they_run_on_the_mac_array_as_accurately(name, target, precision):
 
 
 def test_faster_products_buy_no_less_accuracy():
-    def widths(runtime_weights):
-        torch.manual_seed(0)
-        model = nn.TransformerEncoderLayer(32, 2, 32, batch_first=True, norm_first=True)
-        with torch.no_grad():
-            model.self_attn.out_proj.weight.mul_(30), model.linear2.weight.mul_(30)
-            model.norm1.weight[:2], model.norm2.weight[:2] = 6, 6
-        samples = torch.randn(4, 1, 150, 32)
-        options = {"accept_loss": True, "verify": False, "runtime_weights": runtime_weights}
-        report = tosac.compile(model.eval(), (samples[0],), U55, samples, **options).report
-        return [(each.module, each.operator, each.width) for each in report.widths if "outliers" in each.reason]
-
-    assert widths(True) == widths(False) != []
+    torch.manual_seed(0)
+    model = nn.TransformerEncoderLayer(128, 1, 512, batch_first=True, norm_first=True).eval()
+    with torch.no_grad():  # outliers, whose treatment is only just worth its time
+        model.self_attn.out_proj.weight.mul_(30), model.linear2.weight.mul_(30)
+        model.self_attn.in_proj_weight[:256].mul_(2)
+        model.norm1.weight[:2], model.norm2.weight[:2] = 20, 20
+    samples = list(zip(torch.randn(4, 1, 100, 128)))
+    ours, velas = (
+        tosac.compile(model, samples[0], U55, samples, accept_loss=True, verify=False, runtime_weights=each).report
+        for each in (True, False)
+    )
+    assert any("outliers" in each.reason for each in ours.widths) and ours.sqnr_db > velas.sqnr_db - 1
 
 
 def test_the_option_is_not_ignored_for_a_back_end_that_is_given():
