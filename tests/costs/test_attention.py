@@ -6,7 +6,7 @@ from torch import nn
 
 import tosac
 from ethosu_backend import EthosUBackend
-from tosac_tests.judging import U55, net, run_both, scores
+from tosac_tests.judging import U55, net, run_both, scores, sqnr_db
 
 MODELS = {
     "attention": lambda: (nn.TransformerEncoderLayer(32, 2, 32, batch_first=True, norm_first=True), (1, 70, 32)),
@@ -51,10 +51,14 @@ def test_faster_products_buy_no_less_accuracy():
         model.norm1.weight[:2], model.norm2.weight[:2] = 20, 20
     samples = list(zip(torch.randn(4, 1, 100, 128)))
     ours, velas = (
-        tosac.compile(model, samples[0], U55, samples, accept_loss=True, verify=False, runtime_weights=each).report
+        tosac.compile(model, samples[0], U55, samples, accept_loss=True, verify=False, runtime_weights=each)
         for each in (True, False)
     )
-    assert any("outliers" in each.reason for each in ours.widths) and ours.sqnr_db > velas.sqnr_db - 1
+    unseen = torch.randn(16, 1, 100, 128)
+    with torch.no_grad():
+        wanted, got, before = (torch.cat([run(x) for x in unseen]) for run in (model, ours.run, velas.run))
+    assert any("outliers" in each.reason for each in ours.report.widths)
+    assert sqnr_db(wanted, got) > sqnr_db(wanted, before) - 0.5
 
 
 def test_the_option_is_not_ignored_for_a_back_end_that_is_given():
