@@ -57,7 +57,7 @@ def test_faster_products_buy_no_less_accuracy():
     unseen = torch.randn(16, 1, 100, 128)
     with torch.no_grad():
         wanted, got, before = (torch.cat([run(x) for x in unseen]) for run in (model, ours.run, velas.run))
-    assert any("outliers" in each.reason for each in ours.report.widths)
+    assert ours.report.widths == velas.report.widths and "15-bit weights" in {each.width for each in ours.report.widths}
     assert sqnr_db(wanted, got) > sqnr_db(wanted, before) - 0.5
 
 
