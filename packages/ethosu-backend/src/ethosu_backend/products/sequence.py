@@ -10,6 +10,7 @@ from ethosu_backend.products.runs import FeatureMap, Matrices, Product
 from ethosu_backend.products.stream import FIRST_WEIGHT_BYTE, FIRST_WEIGHT_SHIFT, HEADER_BYTES, LANES, Segment, Stream
 from ethosu_backend.vela_config import VelaConfig
 from ethosu_sim import Instruction, Npu
+from tosa_opt.layout import round_up
 
 _FAST_SCRATCH = 2
 _SLOT = 16
@@ -72,10 +73,10 @@ class Sequencer:
         product, granule = self._product, LANES * self._npu.weight_decoders
         room = product.buffer_bytes
         # Either order pads each row to at least this, so Vela is seldom asked about a width that cannot fit.
-        row_bytes = min(_round_up(product.depth, 32) * len(self._tables), 4 * _round_up(product.depth, LANES))
+        row_bytes = min(round_up(product.depth, 32) * len(self._tables), 4 * round_up(product.depth, LANES))
         most = (room - 8 * _SLOT) // row_bytes // granule * granule
         while most > 0:
-            width = _round_up(-(-product.columns // -(-product.columns // most)), granule)
+            width = round_up(-(-product.columns // -(-product.columns // most)), granule)
             starts = range(0, product.columns, width)
             passes = [self._pass(range(start, min(start + width, product.columns))) for start in starts]
             if all(each.size <= room for each in passes):
@@ -135,7 +136,7 @@ class Sequencer:
     def _convolve(self, own: _Pass, matrices: Matrices) -> None:
         product, (left, _, result) = self._product, matrices
         records = operations.scale_record(product.total) * own.streams[0][1].outputs
-        first, length = self._store(records), _round_up(len(records), _SLOT)
+        first, length = self._store(records), round_up(len(records), _SLOT)
         streams = [(product.buffer.at(offset), stream.size) for offset, stream in own.streams]
         streams += [(product.buffer, 0)] * (self._npu.weight_decoders - len(streams))
         maps = left, result.at(own.columns.start * result.bits // 8)
@@ -155,7 +156,7 @@ class Sequencer:
 
     def _copy(self, source: FeatureMap, target: FeatureMap, shape: Shape, slot: int | None = None) -> None:
         costs = stand_ins.copy_costs(self._config)
-        padded = _round_up(shape[0], 2 if self._npu.macs >= 256 else 1) * _round_up(shape[1], 2) * LANES
+        padded = round_up(shape[0], 2 if self._npu.macs >= 256 else 1) * round_up(shape[1], 2) * LANES
         self._add(operations.copy(costs.operation, source, target, shape, slot), padded * costs.per_byte)
 
     def _copy_bytes(self, source: FeatureMap, target: FeatureMap, size: int) -> None:
@@ -178,7 +179,3 @@ class Sequencer:
 def _group(npu: Npu) -> int:
     """The output channels that are computed in the same cycle."""
     return 4 if npu.macs == 32 else 8
-
-
-def _round_up(number: int, multiple: int) -> int:
-    return number + -number % multiple
