@@ -56,9 +56,11 @@ def test_a_folder_without_a_manifest_keeps_its_files(save):
     assert_refused_without_a_trace(lambda: save("."), r"would overwrite README\.md")
 
 
-def test_a_header_does_not_take_the_place_of_the_firmwares(save, squaring):
+@pytest.mark.parametrize("file", ["kws/kws.h", "kws/zephyr/Kconfig", "kws/zephyr/../kws.h"])
+def test_a_header_does_not_take_the_place_of_the_firmwares(file, save, squaring):
     save("kws")
-    assert_refused_without_a_trace(lambda: write_c_header(squaring(), "kws/kws.h"), "a file of the firmware")
+    assert_refused_without_a_trace(lambda: write_c_header(squaring(), file), "a file of the firmware")
+    write_c_header(squaring(), "kws/zephyr/kws.h")
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import json
 import math
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BaseModel, NonNegativeInt, StringConstraints
@@ -32,8 +33,8 @@ class _Port(BaseModel):
 class CDelegate(BaseModel):
     """The function `entry` takes the constants, and a scratch in which its ports lie."""
 
-    constants: bytes
-    scratch_size: int
+    constants: bytes = b""
+    scratch_size: int = 0
     core: str
     entry: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
     source: str
@@ -41,6 +42,11 @@ class CDelegate(BaseModel):
     outputs: list[_Port]
     has_floats: bool
     needs_libm: bool
+    layers: list[str]
+    origins: list[str] = []
+    """The user's name for each layer, which may be any text."""
+    files: dict[Annotated[str, StringConstraints(pattern=r"^kernel_[a-z0-9_]+\.c$")], str] = {}
+    """The user's own functions that `source` calls."""
 
     @property
     def file(self) -> str:
@@ -50,14 +56,19 @@ class CDelegate(BaseModel):
 def c_delegate_of(program: Program, delegate: BackendDelegate) -> CDelegate:
     data = program.delegate_data(delegate)
     try:
-        magic, version, constants_size, scratch_size, _ = _HEADER.unpack_from(data)
+        magic, version, constants_size, scratch_size, description_size = _HEADER.unpack_from(data)
         if (magic, version) != (_MAGIC, _VERSION):
             raise FirmwareError("A Cortex-M delegate of the program is damaged, or from a newer tosac.")
         end = _HEADER.size + constants_size
-        described = json.loads(zlib.decompress(data[end:]))
-        return CDelegate(**described, constants=bytes(data[_HEADER.size : end]), scratch_size=scratch_size)
-    except (struct.error, zlib.error, TypeError, ValueError) as error:
+        described = _described(bytes(data[end : end + description_size]))
+    except (struct.error, zlib.error, ValueError) as error:
         raise FirmwareError("A Cortex-M delegate of the program is damaged. Compile the model again.") from error
+    return described.model_copy(update={"constants": bytes(data[_HEADER.size : end]), "scratch_size": scratch_size})
+
+
+@lru_cache(maxsize=256)
+def _described(description: bytes) -> CDelegate:
+    return CDelegate.model_validate(json.loads(zlib.decompress(description)))
 
 
 def c_delegates(program: Program) -> Iterator[CDelegate]:
@@ -65,10 +76,23 @@ def c_delegates(program: Program) -> Iterator[CDelegate]:
     return (c_delegate_of(program, delegate) for delegate in delegates if delegate.id == CORTEX_M_BACKEND)
 
 
+def user_files(delegates: Iterable[CDelegate], own_source: str) -> dict[str, bytes]:
+    """The files with the user's functions, each once. None may have the name of the firmware's `own_source`."""
+    files: dict[str, str] = {}
+    for name, source in (file for delegate in delegates for file in delegate.files.items()):
+        if files.setdefault(name, source) != source:
+            raise FirmwareError(f"The program has two different sources for {name}. Give each function its own name.")
+    if own_source in files:
+        raise FirmwareError(
+            f"One of the program's functions is in {own_source}. Give the firmware's folder another name."
+        )
+    return {name: source.encode() for name, source in files.items()}
+
+
 def for_stock_runtime(program: Program, backend: str) -> Program:
     """A copy whose C delegates belong to `backend`. A payload is its number in 16 bytes, and then its constants.
 
-    Their source is compiled into the firmware, so it would only waste flash. Each folder has a back end of its own.
+    Their source is compiled into the firmware, so the rest would only waste flash. Each folder has its own back end.
     """
     copy, numbered = replace(program, segments=list(program.segments)), enumerate(c_delegates(program))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from exir_firmware.areas import Area, default_areas, placed_areas
-from exir_firmware.c_delegates import c_delegates
+from exir_firmware.c_delegates import c_delegates, user_files
 from exir_firmware.c_header import port_constants
 from exir_firmware.cache_lines import whole_lines
 from exir_firmware.constants import Constants
@@ -69,6 +69,8 @@ def write_firmware(
     in_c = list(c_delegates(program))
     files = {each.file: each.source.encode() for each in in_c}
     manifest = replace(manifest, cpu=next((each.core for each in in_c), None), delegate_sources=tuple(files))
+    own = user_files(in_c, manifest.source)
+    files, manifest = files | own, replace(manifest, user_sources=tuple(own))
     code: PlainProgram | StockProgram | ReplaceableProgram
     if replaceable:
         code = ReplaceableProgram(program, signatures[0], calls, ports, fast_scratch, spare_ram)

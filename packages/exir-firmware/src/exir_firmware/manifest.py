@@ -80,6 +80,8 @@ class Manifest:
     cpu: Annotated[str, StringConstraints(pattern=r"^cortex-m\d+(plus)?$")] | None = None
     """The core of its board, or the one that its delegates were compiled for."""
     delegate_sources: tuple[_FileName, ...] = ()
+    user_sources: tuple[_FileName, ...] = ()
+    """The files with the user's own functions, which the delegates call."""
     ports: NpuPorts | None = None
     placement: Placement | None = None
     areas: Mapping[_Identifier, NonNegativeInt] = field(default_factory=dict)
@@ -113,7 +115,7 @@ class Manifest:
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return self.source, *self.delegate_sources
+        return self.source, *self.delegate_sources, *self.user_sources
 
     @property
     def templates(self) -> dict[str, str]:

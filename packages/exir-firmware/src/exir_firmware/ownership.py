@@ -40,14 +40,16 @@ def replace_firmware(folder: Path, manifest: Manifest, files: Mapping[str, bytes
 
 
 def check_is_no_firmware_file(file: Path) -> None:
-    try:
-        listed = read_manifest(file.parent).files
-    except FirmwareError:  # then it is not a firmware's folder
-        return
-    if file.name in listed:
-        raise FirmwareError(
-            f"Writing {file} would overwrite a file of the firmware in that folder. Choose another name."
-        )
+    whole = Path(os.path.realpath(file))
+    for folder in whole.parents:
+        try:
+            listed = read_manifest(folder).files
+        except FirmwareError:  # then it is not a firmware's folder
+            continue
+        if whole.relative_to(folder).as_posix() in listed:
+            raise FirmwareError(
+                f"Writing {file} would overwrite a file of the firmware in that folder. Choose another name."
+            )
 
 
 def _is_as_written(file: Path, digest: str | None) -> bool:

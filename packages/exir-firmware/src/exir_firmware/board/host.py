@@ -37,8 +37,12 @@ class HostFirmware:
         if not shutil.which("cc"):
             raise FirmwareError("Running firmware on this computer needs a C compiler named cc.")
         with tempfile.TemporaryDirectory(prefix="tosac-") as build:
-            library, sources = Path(build, "firmware.so"), [source / name for name in self.manifest.sources]
-            run_tool("cc", *_FLAGS, *flags, f"-I{SOURCES}", *sources, SOURCES / "host_driver.c", "-o", library, "-lm")
+            library, inputs = Path(build, "firmware.so"), {name: source / name for name in self.manifest.sources}
+            for name in self.manifest.user_sources:  # the user's code need not be free of warnings
+                inputs[name] = Path(build, f"{name}.o")
+                run_tool("cc", *_FLAGS, *flags, "-w", "-c", source / name, "-o", inputs[name])
+            driver = SOURCES / "host_driver.c"
+            run_tool("cc", *_FLAGS, *flags, f"-I{SOURCES}", *inputs.values(), driver, "-o", library, "-lm")
             self._library = ctypes.CDLL(str(library))
         self._npu, self._callback = SimulatedNpu(), _RunJob(self._run_job)
         self._npu_error: FirmwareError | None = None
