@@ -114,8 +114,8 @@ def test_firmware_for_another_runtime_is_refused_beyond_the_limit(tmp_path):
 
 
 def test_a_runtime_that_cannot_run_the_program_fails_the_compile():
-    with pytest.raises(tosac.TosacError, match=r"cannot run aten::exp"):
-        tosac.compile(net(lambda m, x: x.exp()), (torch.randn(4),), "portable", runtime="none")
+    with pytest.raises(tosac.TosacError, match=r"cannot run aten::topk"):
+        tosac.compile(net(lambda m, x: x.topk(2)), (torch.randn(4),), "portable", runtime="none")
     with pytest.raises(tosac.TosacError, match="Firmware is for a Cortex-M"):
         tosac.compile(nn.ReLU().eval(), (torch.randn(4),), "TOSA-1.0+FP", runtime="none")
 

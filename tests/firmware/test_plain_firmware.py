@@ -16,7 +16,10 @@ from exir_firmware import SelfTest, StatusError
 from tosac import TosacError
 from tosac_tests.host_firmware import STRICT, HostFirmware
 from tosac_tests.judging import U55, U85, net
+from tosac_tests.operator_samples import SAMPLES
 from tosac_tests.outside import outside_file
+from tosac_tests.packs import Pack
+from tosac_tests.plain_samples import plain_misses
 from vm_builder import planned_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::tosac.AccuracyWarning")
@@ -250,9 +253,22 @@ def test_a_method_may_have_any_name(tmp_path):
     assert all(torch.equal(firmware.run([x], key)[0], x * x) for key in methods)
 
 
+def test_samples_of_every_family_run_in_one_program(tmp_path):
+    pack = Pack(list(SAMPLES)[::21]).eval()
+    assert not plain_misses(torch.export.export(pack, pack.inputs), list(SAMPLES)[::21], "portable", tmp_path)
+
+
+def test_libm_is_linked_only_if_it_is_called(tmp_path):
+    for function, calls_it in (torch.erf, True), (torch.neg, False):
+        tosac.compile(net(lambda m, x, f=function: f(x)), (torch.randn(5),), "portable").save_firmware(
+            tmp_path / "kws", "none"
+        )
+        assert ("-lm" in (tmp_path / "kws" / "kws.mk").read_text()) == calls_it
+
+
 def test_another_cpu_operator_is_refused_by_name(tmp_path):
     compiled = tosac.compile(net(lambda m, x: x.topk(2).values.exp()), (torch.randn(5),), "portable")
-    with pytest.raises(TosacError, match=r"cannot run aten::topk\.values; aten::exp\.out"):
+    with pytest.raises(TosacError, match=r"cannot run aten::topk\.values\. Compile .* a Cortex-M target"):
         compiled.save_firmware(tmp_path / "kws", "none")
     assert not (tmp_path / "kws").exists()
 

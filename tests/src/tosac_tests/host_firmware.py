@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
@@ -20,10 +21,10 @@ def uses_board() -> bool:
 class HostFirmware(exir_firmware.HostFirmware):
     """Its results are tensors, and any warning of the compiler's is an error."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, flags: Sequence[str] = ()) -> None:
         if not shutil.which("cc"):
             pytest.skip("needs a C compiler")
-        super().__init__(folder, STRICT)
+        super().__init__(folder, [*STRICT, *flags])
 
     def read(self, method=None):
         return list(map(torch.from_numpy, super().read(method)))

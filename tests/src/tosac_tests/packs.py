@@ -41,9 +41,14 @@ def exported_pack(index: int) -> tuple[torch.export.ExportedProgram, tuple[torch
 
 
 def draw(index: int, seed: int) -> tuple[torch.Tensor, ...]:
-    """Further inputs for a pack. A sample's do not depend on which pack it is in."""
+    """Further inputs for a pack."""
+    return draw_for(PACKS[index], seed)
+
+
+def draw_for(names: list[str], seed: int) -> tuple[torch.Tensor, ...]:
+    """Further inputs for those samples. A sample's do not depend on the others."""
     inputs: list[torch.Tensor] = []
-    for name in PACKS[index]:
+    for name in names:
         torch.manual_seed(seed)
         inputs += DRAWS[name]()
     return tuple(inputs)

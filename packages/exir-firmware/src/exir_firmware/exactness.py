@@ -10,10 +10,16 @@ _EXACT = """
     max max_pool2d_with_indices maximum min minimum mul neg permute_copy round scatter sign slice_copy slice_scatter
     sym_size topk trunc unfold_copy upsample_nearest2d view_as_real_copy where
 """
+_CHOOSING = ("amax", "amin", "maximum", "minimum")
 
 
 def is_exact(program: Program) -> bool:
     return all(map(_has_exact_kernels, program.execution_plan)) and not any(c.has_floats for c in c_delegates(program))
+
+
+def chooses_among_zeros(program: Program) -> bool:
+    """Whether a result may be either 0 or -0. Which of two equal numbers is the greater depends on the CPU."""
+    return any(op.name.split("::")[1] in _CHOOSING for plan in program.execution_plan for op in plan.operators)
 
 
 def _has_exact_kernels(plan: ExecutionPlan) -> bool:

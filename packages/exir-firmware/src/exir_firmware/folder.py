@@ -15,7 +15,7 @@ from exir_firmware.hardware.ports import NpuPorts
 from exir_firmware.manifest import Manifest, describe
 from exir_firmware.ownership import replace_firmware
 from exir_firmware.plain import PlainProgram
-from exir_firmware.plain.kernels import c_float
+from exir_firmware.plain.numbers import literal
 from exir_firmware.project_files import project_context, project_templates
 from exir_firmware.rendering import render
 from exir_firmware.replaceable import ReplaceableProgram, check_is_replaceable
@@ -87,6 +87,7 @@ def write_firmware(
     context = {
         **project_context(manifest, areas),
         "c_delegates": in_c,
+        "needs_libm": any(each.needs_libm for each in in_c) or (isinstance(code, PlainProgram) and code.needs_libm),
         "cycles": cycles or {},
         "firmware": manifest,
         "code": code,
@@ -99,7 +100,7 @@ def write_firmware(
         "is_synthetic": self_test.is_synthetic,
         "statuses": STATUSES,
         "port_constants": port_constants,
-        "c_float": c_float,
+        "c_float": literal,
     }
     templates = manifest.templates | project_templates(manifest)
     files |= {file: render(template, **context).encode() for file, template in templates.items()}

@@ -12,6 +12,7 @@ from exir_firmware.errors import FirmwareError
 from exir_firmware.names import BAD_INDEX
 from exir_firmware.plain.buffer import Buffer
 from exir_firmware.plain.kernels import IN_PLACE, KERNELS, Unsupported
+from exir_firmware.plain.numbers import ELEMENT_TYPES
 from exir_firmware.plain.sizes import Sizes
 from exir_firmware.plain.steps import Body, Step
 from exir_firmware.plain.views import View
@@ -21,7 +22,6 @@ from exir_firmware.statuses import fail
 from vm_builder import failure_of
 
 _ITEM, _VIEW = "aten::_local_scalar_dense", "executorch_prim::et_view.default"
-_ELEMENT_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64")
 
 NewBuffer = Callable[..., Buffer]
 
@@ -111,16 +111,15 @@ class MethodTranslator:
             return _copy(self._view(args[-1]), self._view(args[0]))
         if name not in KERNELS:
             raise Unsupported("")
-        arguments = list(map(self._argument, args[:-1]))  # the last one repeats the result
-        flat = [item for each in arguments for item in (each if isinstance(each, list) else [each])]
-        views = [each for each in flat if isinstance(each, View)]
-        if odd := [view.dtype.dtype_name for view in views if view.dtype.dtype_name not in _ELEMENT_TYPES]:
+        *arguments, returned = map(self._argument, args)  # the last one repeats the results
+        views, results = _views_in(arguments), _views_in([returned])
+        if odd := [view.dtype.dtype_name for view in views if view.dtype not in ELEMENT_TYPES]:
             raise Unsupported(f"on {odd[0]}")
-        result = views.pop(0 if name.endswith("_") else -1)
-        reads = _buffers_of([*views, *[result] * (name in IN_PLACE)])
-        if name == "aten::copy_" and (views[0].shape, views[0].dtype) == (result.shape, result.dtype):
-            return _copy(result, views[0])
-        return Step([f"/* {name} */"], reads, _buffers_of([result]), kernels=KERNELS[name](*arguments))
+        operands = views if name in IN_PLACE else views[1:] if name.endswith("_") else views[: -len(results)]
+        if name == "aten::copy_" and (operands[0].shape, operands[0].dtype) == (results[0].shape, results[0].dtype):
+            return _copy(results[0], operands[0])
+        kernels = KERNELS[name](*arguments) if any(result.count for result in results) else []
+        return Step([f"/* {name} */"], _buffers_of(operands), _buffers_of(results), kernels=kernels)
 
     def _name(self, call: et.KernelCall) -> str:
         return str(self._plan.operators[call.op_index])
@@ -131,6 +130,8 @@ class MethodTranslator:
                 return self._view(index)
             case et.Int(value) | et.Double(value) | et.Bool(value) | et.String(value):
                 return value
+            case et.DoubleList(numbers):
+                return list(numbers)
             case et.IntList(items) | et.TensorList(items) | et.OptionalTensorList(items):
                 return [None if item < 0 else self._argument(item) for item in items]
         return None
@@ -157,6 +158,11 @@ def _copy(target: View | Buffer, source: View | Buffer) -> Step:
     address = source.name if isinstance(source, Buffer) else source.address
     code = [f"memmove({into.name}, {address}, {into.size});"]
     return Step(code, [out_of] if out_of else [], [into], is_copy=out_of is not None)
+
+
+def _views_in(arguments: list[object]) -> list[View]:
+    flat = [item for each in arguments for item in (each if isinstance(each, list) else [each])]
+    return [each for each in flat if isinstance(each, View)]
 
 
 def _buffers_of(views: list[View]) -> list[Buffer]:

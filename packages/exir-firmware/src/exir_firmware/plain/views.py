@@ -1,7 +1,7 @@
 """Strided views of tensors, and the loops that walk through them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from exir_firmware.plain.buffer import Buffer
@@ -36,18 +36,38 @@ class View:
         """The whole tensor in another shape."""
         return View.whole(self.address, self.buffer, self.dtype, shape)
 
+    def with_an_axis(self) -> "View":
+        """The same, but one element without axes as a row."""
+        return self if self.shape else self.unsqueezed(-1)
+
+    def unsqueezed(self, axis: int) -> "View":
+        place = axis % (len(self.shape) + 1)
+        shape, strides = ((*each[:place], 1, *each[place:]) for each in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
     def broadcast(self, shape: Sequence[int]) -> "View":
+        """Repeated to that shape. It may have more axes than the shape, if the first are of one element."""
         own = (stride * (extent > 1) for extent, stride in zip(self.shape, self.strides, strict=True))
-        return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(self.shape)), *own))
+        return replace(self, shape=tuple(shape), strides=(*[0] * len(shape), *own)[len(self.shape) :])
 
     def permuted(self, order: Sequence[int]) -> "View":
         return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))
 
-    def narrowed(self, axis: int, first: int | str, count: int, step: int = 1) -> "View":
+    def narrowed(self, axis: int, first: int, count: int, step: int = 1) -> "View":
         shape, strides = list(self.shape), list(self.strides)
         start = _sum([self.start, _term(str(first), strides[axis]) if first else ""])
         shape[axis], strides[axis] = count, strides[axis] * step
         return replace(self, shape=tuple(shape), strides=tuple(strides), start=start)
+
+    def selected(self, positions: Mapping[int, str]) -> "View":
+        """What is left at a position on each of some axes. A position is a C name or number."""
+        start = _sum([self.start, *(_term(position, self.strides[axis]) for axis, position in positions.items())])
+        kept = [axis for axis in range(len(self.shape)) if not {axis, axis - len(self.shape)} & positions.keys()]
+        return replace(self.permuted(kept), start=start)
+
+    def at(self, *positions: str) -> str:
+        """The C expression for the element with a position on each axis."""
+        return self.selected(dict(enumerate(positions))).element("")
 
     def loops_with(self, sources: Sequence["View"]) -> "Nest":
         """As few loops as reach each of its elements, and those of the `sources`, which are broadcast to it."""
@@ -68,8 +88,8 @@ class Nest:
     loops: Sequence[tuple[int, list[int]]]
 
     @property
-    def extents(self) -> list[int]:
-        return [extent for extent, _ in self.loops]
+    def counters(self) -> dict[str, int]:
+        return counters("i", [extent for extent, _ in self.loops])
 
     @property
     def elements(self) -> list[str]:
@@ -87,6 +107,11 @@ class Nest:
     def over_runs(self) -> "Nest":
         """The same without its innermost loop."""
         return Nest(self.views, self.loops[:-1])
+
+
+def counters(letter: str, extents: Sequence[int]) -> dict[str, int]:
+    """The C name of the counter of each of some nested loops, with its extent."""
+    return {f"{letter}{depth}": extent for depth, extent in enumerate(extents)}
 
 
 def _merged(loops: Sequence[tuple[int, list[int]]]) -> list[tuple[int, list[int]]]:
