@@ -210,8 +210,9 @@ def test_the_cpu_runs_in_c_what_the_npu_lacks(runtime, tools, tmp_path):
     assert [each.backend for each in compiled.report.delegates] == ["EthosUBackend", "CortexMBackend", "EthosUBackend"]
     with virtual_board(saved(tmp_path, runtime, "in_c", (U55, "cortex-m55")), **tools(runtime)) as board:
         assert board.self_test()
-        (got,), wanted = board.run(calls[0][1]).outputs, compiled.run(*calls[0][1]).numpy()
-        assert np.abs(got - wanted).max() < np.abs(wanted).max() / 50
+        call, wanted = board.run(calls[0][1]), compiled.run(*calls[0][1]).numpy()
+        assert np.abs(call.outputs[0] - wanted).max() < np.abs(wanted).max() / 50
+        assert 64 * 20 < sum(layer.instructions for layer in call.layers) < call.instructions  # 64 sines
 
 
 def test_a_function_of_the_c_library_may_round_differently(tools, tmp_path):
@@ -264,6 +265,18 @@ def command(*arguments):
     with pytest.raises(SystemExit) as stop:
         main(list(map(str, arguments)))
     return stop.value.code
+
+
+def test_the_command_lists_the_longest_layers_as_text(tools, tmp_path, capsys):
+    manifest = saved(tmp_path, "none", target="cortex-m4") / "firmware.json"
+    described = json.loads(manifest.read_text())
+    described["layers"] = [[f"\x1b[2Jé{n}" for n in range(len(names))] for names in described["layers"]]
+    manifest.write_text(json.dumps(described))
+    assert command("emulate", manifest.parent, "--build", tools("none")["build"], "--layers", 2) == 0
+    total, *rows = re.findall(r"^(?:CPU:)? +([\d,]+) +(?:[\d.]+% +)?(.*)", capsys.readouterr().out, re.MULTILINE)
+    assert re.fullmatch(r"(\\x1b\[2Jé\d\n){2}\d more, .*\noutside the layers", "\n".join(name for _, name in rows))
+    counts = [int(count.replace(",", "")) for count, _ in (total, *rows)]
+    assert counts[0] == sum(counts[1:]) and counts[-1] < 200
 
 
 def test_from_the_command_line(tmp_path, capsys, monkeypatch):

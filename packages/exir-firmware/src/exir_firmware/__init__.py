@@ -3,6 +3,7 @@
 from exir_firmware.board.building import missing_tools
 from exir_firmware.board.calls import Board, Call, Sizes
 from exir_firmware.board.host import HostFirmware
+from exir_firmware.board.layers import Layer
 from exir_firmware.board.npu import Job, SimulatedNpu
 from exir_firmware.c_header import write_c_header
 from exir_firmware.cache_lines import CACHE_LINE, whole_lines
@@ -42,6 +43,7 @@ __all__ = [
     "HostFirmware",
     "Job",
     "KernelUse",
+    "Layer",
     "Manifest",
     "MemoryUse",
     "MethodSignature",

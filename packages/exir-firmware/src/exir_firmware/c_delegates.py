@@ -7,12 +7,13 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain, repeat, takewhile
 from typing import Annotated
 
 from pydantic import BaseModel, NonNegativeInt, StringConstraints
 
 from exir_firmware.errors import FirmwareError
-from exir_schema import BackendDelegate, Program, ScalarType
+from exir_schema import BackendDelegate, ExecutionPlan, Program, ScalarType
 
 CORTEX_M_BACKEND = "CortexMBackend"
 _HEADER = struct.Struct("<4s4I12x")
@@ -52,6 +53,12 @@ class CDelegate(BaseModel):
     def file(self) -> str:
         return f"{self.entry}.c"
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Each layer's origin, or else its own name. Half a surrogate pair is replaced: a manifest cannot hold it."""
+        names = (origin or layer for layer, origin in zip(self.layers, chain(self.origins, repeat("")), strict=False))
+        return tuple(name.encode(errors="replace").decode() for name in names)
+
 
 def c_delegate_of(program: Program, delegate: BackendDelegate) -> CDelegate:
     data = program.delegate_data(delegate)
@@ -74,6 +81,12 @@ def _described(description: bytes) -> CDelegate:
 def c_delegates(program: Program) -> Iterator[CDelegate]:
     delegates = (delegate for plan in program.execution_plan for delegate in plan.delegates)
     return (c_delegate_of(program, delegate) for delegate in delegates if delegate.id == CORTEX_M_BACKEND)
+
+
+def number_of(program: Program, plan: ExecutionPlan, index: int) -> int:
+    """The place of one of the method's delegates among `c_delegates`."""
+    earlier = [d for other in takewhile(lambda p: p is not plan, program.execution_plan) for d in other.delegates]
+    return sum(delegate.id == CORTEX_M_BACKEND for delegate in [*earlier, *plan.delegates[:index]])
 
 
 def user_files(delegates: Iterable[CDelegate], own_source: str) -> dict[str, bytes]:

@@ -70,7 +70,7 @@ def write_firmware(
     files = {each.file: each.source.encode() for each in in_c}
     manifest = replace(manifest, cpu=next((each.core for each in in_c), None), delegate_sources=tuple(files))
     own = user_files(in_c, manifest.source)
-    files, manifest = files | own, replace(manifest, user_sources=tuple(own))
+    files, manifest = files | own, replace(manifest, user_sources=tuple(own), layers=tuple(each.names for each in in_c))
     code: PlainProgram | StockProgram | ReplaceableProgram
     if replaceable:
         code = ReplaceableProgram(program, signatures[0], calls, ports, fast_scratch, spare_ram)

@@ -82,6 +82,8 @@ class Manifest:
     delegate_sources: tuple[_FileName, ...] = ()
     user_sources: tuple[_FileName, ...] = ()
     """The files with the user's own functions, which the delegates call."""
+    layers: tuple[tuple[str, ...], ...] = ()
+    """For each delegate that is C, in the program's order, the names of its layers. They may be any text."""
     ports: NpuPorts | None = None
     placement: Placement | None = None
     areas: Mapping[_Identifier, NonNegativeInt] = field(default_factory=dict)

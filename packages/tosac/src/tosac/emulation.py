@@ -33,6 +33,7 @@ class Board(exir_firmware.Board):
     """A running firmware, whose failures are `TosacError`s."""
 
     init = _translated()(exir_firmware.Board.init)
+    layers = _translated()(exir_firmware.Board.layers)
     main = _translated()(exir_firmware.Board.main)
     method = _translated()(exir_firmware.Board.method)
     method_allocator_used = _translated()(exir_firmware.Board.method_allocator_used)

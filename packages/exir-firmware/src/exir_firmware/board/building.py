@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from itertools import accumulate
 from pathlib import Path
 
 from exir_firmware.board.application import Application, cache_hooks, program_file
@@ -35,12 +36,14 @@ def build_image(
         raise FirmwareError(f"The virtual board needs {tools}. On Debian or Ubuntu: apt install {packages}")
     settings = {"FIRMWARE": str(folder.resolve()), "FIRMWARE_TARGET": f"{firmware.name}_firmware"}
     settings |= application.settings(firmware) | machine_for(firmware).settings
+    settings["COUNTS_LAYERS"] = "ON" if firmware.layers else "OFF"
     if firmware.runtime != "none":
         settings |= _runtime_settings(executorch, flatc)
     if build.is_dir() and any(build.iterdir()) and not (build / _COMMANDS).exists():
         raise FirmwareError(f"Building in {build} could overwrite the files there. Give --build a new or empty folder.")
+    slots = list(accumulate((1 + len(names) for names in firmware.layers), initial=0))
     for name in _COMMANDS, "board_memories.ld":
-        write_file(build / name, render(name, firmware=firmware, windows=windows_of(firmware)).encode())
+        write_file(build / name, render(name, firmware=firmware, windows=windows_of(firmware), slots=slots).encode())
     write_file(build / "board_cache.c", cache_hooks(folder))
     if firmware.is_replaceable:
         write_file(build / "board_program.bin", program_file(folder, firmware))

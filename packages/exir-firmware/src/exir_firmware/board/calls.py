@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from exir_firmware.board.application import Application
 from exir_firmware.board.building import build_image
 from exir_firmware.board.bus import Bus
+from exir_firmware.board.layers import Layer, LayerCounter
 from exir_firmware.board.link import Link, linked
 from exir_firmware.board.machines import machine_for
 from exir_firmware.board.npu import Job, SimulatedNpu
@@ -23,7 +24,7 @@ from exir_schema import StrPath, expanded
 
 _SELF_TEST, _INIT, _RESET, _ALLOCATOR_USED, _FIRST_METHOD = range(5)
 _MAIN = 0xFFFFFFFF
-_DONE, _NPU_JOB, _MEASURED, _CLEAN, _INVALIDATE, _TEXT = 1, 2, 3, 5, 6, 7
+_DONE, _NPU_JOB, _MEASURED, _CLEAN, _INVALIDATE, _TEXT, _LAYERS = 1, 2, 3, 5, 6, 7, 11
 _STALLS = {
     8: "The firmware would wait for ever, since the NPU has no job. Call ethosu_init before the model's functions.",
     9: "The firmware would wait for ever, since the NPU's interrupt is not enabled. Call NVIC_EnableIRQ(NPU_IRQ).",
@@ -43,10 +44,14 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Call:
-    """The outputs of one run, and the instructions that the CPU took for it, without the driver's."""
+    """The outputs of one run, and the instructions that the CPU took for it, without the driver's.
+
+    `layers` has the part of those that each layer of C took, in the program's order.
+    """
 
     outputs: list[NDArray[np.generic]]
     instructions: int
+    layers: tuple[Layer, ...] = ()
 
 
 class Board:
@@ -61,6 +66,8 @@ class Board:
         self.stack = self.heap = 0
         self.printed = ""
         self._measured: dict[str, list[int]] = {}
+        self._counter = LayerCounter(firmware.layers, link, machine_for(firmware))
+        self._longest: dict[str, tuple[int, tuple[Layer, ...]]] = {}
 
     @classmethod
     @contextmanager
@@ -127,7 +134,12 @@ class Board:
         receive = self._link.receive
         outputs = [output_array(port, receive(shape_size(port)), receive(port.size)) for port in chosen.outputs]
         self._check_cache()
-        return Call(outputs, instructions)
+        self._note_layers(chosen.name, instructions)
+        return Call(outputs, instructions, self._counter.layers)
+
+    def layers(self, method: str | None = None) -> tuple[Layer, ...]:
+        """The layers of the method's longest call so far, which may be the self-test's."""
+        return self._longest.get(self.method(method).name, (0, ()))[1]
 
     def _check_cache(self) -> None:
         if fault := self._bus.cache.take_fault():
@@ -146,7 +158,7 @@ class Board:
         """Runs the NPU's jobs until the function returns. Gives its result and its instructions."""
         link, bus = self._link, self._bus
         handlers = {_NPU_JOB: bus.run_job, _CLEAN: bus.clean, _INVALIDATE: bus.invalidate}
-        handlers |= {_MEASURED: self._note_measured, _TEXT: self._note_text}
+        handlers |= {_MEASURED: self._note_measured, _TEXT: self._note_text, _LAYERS: self._counter.receive}
         while (kind := link.receive_words(1)[0]) in handlers:
             handlers[kind]()
         if kind in _STALLS:
@@ -162,10 +174,16 @@ class Board:
         number, low, high = self._link.receive_words(3)
         if number >= len(self.firmware.methods):
             raise FirmwareError(f"The firmware has a method that {MANIFEST} does not list. Write a new folder.")
-        self._measured.setdefault(self.firmware.methods[number].name, []).append(self._instructions(low, high))
+        name, instructions = self.firmware.methods[number].name, self._instructions(low, high)
+        self._measured.setdefault(name, []).append(instructions)
+        self._note_layers(name, instructions)
+
+    def _note_layers(self, method: str, instructions: int) -> None:
+        if instructions >= self._longest.get(method, (0, ()))[0]:
+            self._longest[method] = instructions, self._counter.layers
 
     def _note_text(self) -> None:
         self.printed += self._link.receive(*self._link.receive_words(1)).decode(errors="replace")
 
     def _instructions(self, low: int, high: int) -> int:
-        return machine_for(self.firmware).instructions(high << 32 | low)
+        return machine_for(self.firmware).instructions(high << 32 | low) - self._counter.overhead

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import exir_schema as et
 from ethosu_sim import Payload
-from exir_firmware.c_delegates import CORTEX_M_BACKEND, CDelegate, c_delegate_of
+from exir_firmware.c_delegates import CORTEX_M_BACKEND, CDelegate, c_delegate_of, number_of
 from exir_firmware.constants import Constants
 from exir_firmware.delegates import payload_of
 from exir_firmware.errors import FirmwareError
@@ -88,14 +88,17 @@ class MethodTranslator:
         count = len(payload.inputs)
         for port, view in zip(ports[:count], views, strict=False):
             yield _copy(port, view)
-        yield Step(self._running(payload, scratch), ports[:count], ports[count:], scratch=scratch)
+        yield Step(self._running(call, payload, scratch), ports[:count], ports[count:], scratch=scratch)
         for port, view in zip(ports[count:], views[count:], strict=True):
             yield _copy(view, port)
 
-    def _running(self, payload: Payload | CDelegate, scratch: Buffer) -> list[str]:
+    def _running(self, call: et.DelegateCall, payload: Payload | CDelegate, scratch: Buffer) -> list[str]:
         if isinstance(payload, CDelegate):
             constants = self._constants.add(payload.constants)
-            return [f"if ({payload.entry}({constants}, {scratch.name}) != 0) {fail(BAD_INDEX)}"]
+            return [
+                f"TOSAC_BEFORE_LAYERS({number_of(self._program, self._plan, call.delegate_index)});",
+                f"if ({payload.entry}({constants}, {scratch.name}) != 0) {fail(BAD_INDEX)}",
+            ]
         commands, weights = (self._constants.add(data) for data in (payload.commands, payload.weights))
         operands = f"{commands}, {len(payload.commands)}, {weights}, {len(payload.weights)}"
         self.npu_jobs += 1

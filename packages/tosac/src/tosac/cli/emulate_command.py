@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +15,7 @@ from tosac.errors import TosacError
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from exir_firmware import Layer
     from tosac.emulation import Board
 
 
@@ -32,6 +33,7 @@ def emulate_command(
     driver: Annotated[Path | None, Option(metavar="DIR", help="The sources of Arm's driver, to run with it.")] = None,
     main: Annotated[Path | None, Option(metavar="FILE", help="Run this C file's main, not the self-test.")] = None,
     define: Annotated[list[str] | None, Option(metavar="MACRO[=VALUE]", help="Build with it. May be repeated.")] = None,
+    layers: Annotated[int, Option(metavar="N", min=0, help="List this many of the CPU's longest layers.")] = 20,
 ) -> None:
     """Build firmware, and run its self-test or your inputs on its virtual Cortex-M, with a simulated NPU."""
     check_outputs([output], inputs or [])
@@ -69,6 +71,24 @@ def emulate_command(
         print(f"RAM: {sizes.ram:,} bytes static, {board.stack:,} of stack, {board.heap:,} of heap")
         for name, each in counts.items():
             print(f"CPU: {max(each, default=0):,} instructions for {name!a}" + ", at most" * (len(set(each)) > 1))
+            for line in _layer_lines(board.layers(name), max(each, default=0), layers):
+                print(line)
+
+
+def _layer_lines(layers: Sequence[Layer], total: int, most: int) -> Iterator[str]:
+    """The longest layers in the program's order, and then what is left of the total."""
+    from tosac.inspection.result import printable
+
+    if not layers or not most:
+        return
+    by_length = sorted(range(len(layers)), key=lambda place: -layers[place].instructions)
+    shown = [layers[place] for place in sorted(by_length[:most])]
+    rows = [(each.instructions, printable(each.name) + f", {each.runs:,} times" * (each.runs > 1)) for each in shown]
+    if others := [layers[place].instructions for place in by_length[most:]]:
+        rows.append((sum(others), f"{len(others)} more, which --layers {len(layers)} lists"))
+    rows.append((max(total - sum(each.instructions for each in layers), 0), "outside the layers"))
+    for instructions, name in rows:
+        yield f"  {instructions:>{len(f'{total:,}')},} {instructions / total:6.1%}  {name}"
 
 
 def _run_main(board: Board) -> None:

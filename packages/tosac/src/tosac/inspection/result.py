@@ -28,10 +28,10 @@ class Inspection(ABC):
             *section("Bytes", shares(self.spending)),
             *section("Findings", self.findings or ["none"]),
         ]
-        return "\n".join(map(_printable, lines))
+        return "\n".join(map(printable, lines))
 
 
-def _printable(line: str) -> str:
+def printable(line: str) -> str:
     """The line with control characters escaped, so that a name in a file cannot steer the terminal or forge a line."""
     return line if line.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 

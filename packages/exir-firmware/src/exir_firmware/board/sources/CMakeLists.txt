@@ -32,9 +32,13 @@ set(TOSAC_CHECK_PLACEMENT OFF CACHE BOOL "The linker fragment has the real board
 add_subdirectory("${FIRMWARE}" firmware)
 target_compile_definitions(${FIRMWARE_TARGET} PRIVATE TOSAC_MEASURE=board_measure TOSAC_BOARD_ADDRESS=board_address
                                               PUBLIC ${DEFINITIONS})
+if(COUNTS_LAYERS)
+  target_compile_definitions(${FIRMWARE_TARGET} PRIVATE TOSAC_BEFORE_LAYERS=board_before_layers
+                                                        CORTEX_M_AFTER_LAYER=board_after_layer)
+endif()
 target_compile_options(${FIRMWARE_TARGET} PRIVATE -include "${CMAKE_CURRENT_SOURCE_DIR}/tosac_board.h")
 
-add_executable(board.elf board.c board_npu.c "${CMAKE_BINARY_DIR}/board_commands.c")
+add_executable(board.elf board.c board_layers.c board_npu.c "${CMAKE_BINARY_DIR}/board_commands.c")
 target_link_libraries(board.elf PRIVATE board_support ${FIRMWARE_TARGET} ethosu_core_driver)
 target_include_directories(board.elf PRIVATE .)
 target_link_options(board.elf PRIVATE -nostartfiles --specs=nano.specs --specs=nosys.specs -Wl,--gc-sections

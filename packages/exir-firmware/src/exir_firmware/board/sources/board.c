@@ -53,7 +53,7 @@ uint32_t board_receive_word(void) {
     return word;
 }
 
-static uint64_t ticks(void) {
+uint64_t board_ticks(void) {
     uint32_t high, low;
     do {
         high = wraps;
@@ -62,8 +62,8 @@ static uint64_t ticks(void) {
     return (uint64_t)high * SYSTICK_PERIOD + (SYSTICK_PERIOD - low);
 }
 
-void board_start_counting(void) { started = ticks(); }
-void board_stop_counting(void) { counted += ticks() - started; }
+void board_start_counting(void) { started = board_ticks(); }
+void board_stop_counting(void) { counted += board_ticks() - started; }
 
 static int count(int (*function)(void)) {
     counted = 0;
@@ -75,6 +75,7 @@ static int count(int (*function)(void)) {
 
 int board_measure(uint32_t method_number, int (*function)(void)) {
     const int status = count(function);
+    board_send_layers();
     const uint32_t message[] = {BOARD_MEASURED, method_number, (uint32_t)counted, (uint32_t)(counted >> 32)};
     board_send(message, sizeof message);
     return status;
@@ -82,6 +83,7 @@ int board_measure(uint32_t method_number, int (*function)(void)) {
 
 int board_call(int (*function)(void)) {
     const int status = count(function);
+    board_send_layers();
     const uint32_t *deepest = stack_start;
     while (*deepest == UNUSED_STACK) deepest++;
     const uint32_t reply[] = {BOARD_DONE, (uint32_t)status, (uint32_t)counted, (uint32_t)(counted >> 32),
@@ -134,6 +136,7 @@ void board_reset(void) {
     const uint32_t sizes[] = {(uintptr_t)code_size, (uintptr_t)program_size, (uintptr_t)samples_size,
                               (uintptr_t)ram_size + (uintptr_t)pools_size};
     board_send(sizes, sizeof sizes);
+    board_time_hooks();
     for (void (**constructor)(void) = constructors_start; constructor < constructors_end; constructor++) (*constructor)();
     board_serve();
 }

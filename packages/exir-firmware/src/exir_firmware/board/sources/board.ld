@@ -3,7 +3,7 @@
 ENTRY(board_reset)
 SECTIONS {
   .vectors BOOT : { KEEP(*(.vectors)) }
-  .board RAM_START : { *board*.obj(.text* .rodata* .data* .bss*) }
+  .board RAM_START : { EXCLUDE_FILE(*_firmware.a:*) *board*.obj(.text* .rodata* .data* .bss*) }
   .code : {
     *(.text* .rodata* .ARM.extab* .glue* .vfp11* .v4_bx .iplt .igot*)
     . = ALIGN(4);
