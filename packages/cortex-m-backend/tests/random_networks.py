@@ -218,9 +218,9 @@ def in_qemu(compiler, optimization="-Os"):
     return lambda program, arrays: emulate(program, arrays, compiler, (optimization, *STRICT)).scratch
 
 
-def check(graph, arrays, core, scratch_after, style):
+def check(graph, arrays, core, scratch_after, style, functions=None):
     backend = CortexMBackend(core)
-    program, estimate = generate(backend.optimize(graph), backend.core, style)
+    program, estimate = generate(backend.optimize(graph), backend.core, style, functions)
     scratch = np.frombuffer(scratch_after(program, arrays), np.uint8)
     for port, wanted in zip(program.outputs, Interpreter(graph).run(arrays), strict=True):
         got = scratch[port.offset : port.offset + port.size].view(port.dtype).reshape(port.shape)

@@ -3,6 +3,7 @@
 import json
 import struct
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,8 +31,10 @@ def stack(*widths, side=24):
 def test_the_payload_is_laid_out_as_documented():
     data = M4.emit(stack(4, 8)).payload.data
     program = CProgram.read(data)
-    magic, version, constants, scratch, described = struct.unpack_from("<4s4I", data)
-    assert (magic, version, scratch, len(data)) == (b"CMCP", 1, program.scratch_size, 32 + constants + described)
+    magic, version, constants, scratch, described, tosa = struct.unpack_from("<4s5I", data)
+    assert (magic, version, scratch) == (b"CMCP", 1, program.scratch_size)
+    assert len(data) == 32 + constants + described + tosa and data[-tosa:] == program.tosa
+    assert CProgram.read(replace(program, tosa=b"").to_bytes()).source == program.source
     assert data[32 : 32 + constants] == program.constants and program.to_bytes() == data
     assert json.loads(zlib.decompress(data[32 + constants :]))["inputs"][0]["shape"] == [1, 24, 24, 4]
     for damaged, message in (data[:-9], "damaged"), (b"COP1" + data[4:], "not a"), (b"CMCP\2" + data[5:], "version 2"):

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 from cortex_m_backend.channels import drop_dead_channels
 from cortex_m_backend.cores import CORES, Core, Isa
 from cortex_m_backend.fitting import trials
 from cortex_m_backend.generation import Style, generate
+from cortex_m_backend.layers.library import fft_product_cycles
 from cortex_m_backend.program import CProgram
 from cortex_m_backend.rounding import cut_after_floats
 from cortex_m_backend.running.host import HostRunner, host_compiler
@@ -22,7 +24,7 @@ from tosa_opt import (
     System,
     samples_for,
 )
-from tosa_spec import Device, Graph, Prices, TosaSpecification, write_graph
+from tosa_spec import Device, Graph, Prices, TosaSpecification, read_graph, write_graph
 
 DELEGATE = "CortexMBackend"
 _INTEGERS = TosaSpecification.create_from_string("TOSA-1.0+INT+int16+int4+cf+doubleround+inexactround")
@@ -30,15 +32,20 @@ _WITH_FLOATS = TosaSpecification.create_from_string(f"{_INTEGERS}+FP+fft")
 
 
 class CortexMBackend(Backend):
-    """Compiles for one of the `CORES`. Without `floats` its device has only integers. The clock is for estimates."""
+    """Compiles for one of the `CORES`. Without `floats` its device has only integers. The clock is for estimates.
+
+    `functions` has the C source of each function that a graph's `ExternalCall` may name.
+    """
 
     delegate, suits_firmware = DELEGATE, True
 
-    def __init__(self, name: str, *, floats: bool = True, clock_hz: float = 100e6) -> None:
+    def __init__(
+        self, name: str, *, floats: bool = True, clock_hz: float = 100e6, functions: Mapping[str, str] | None = None
+    ) -> None:
         if name not in CORES:
             raise BackendError(f"There is no core {name!r}. Use one of: {', '.join(CORES)}.")
         self.name, self.core, self.clock_hz = name, CORES[name], clock_hz
-        self.device = Device(spec=_WITH_FLOATS if floats else _INTEGERS, prices=_prices(self.core))
+        self.device, self.functions = _device(self.core, floats), functions
         self.needs_proof = host_compiler() is not None
 
     @property
@@ -76,8 +83,9 @@ class CortexMBackend(Backend):
         return replace(self.prove(replace(best, graph=partition.graph), sample), graph=best.graph)
 
     def _emitted(self, graph: Graph, budget: Budget, style: Style) -> Partition:
-        (program, estimate), tosa = generate(graph, self.core, style), write_graph(graph)
-        payload = self.payload(tosa, program.to_bytes(), copies_inputs=True)
+        (program, estimate), tosa = generate(graph, self.core, style, self.functions), write_graph(graph)
+        data = replace(program, tosa=_without_locations(tosa)).to_bytes()
+        payload = replace(self.payload(tosa, data, copies_inputs=True), flash=estimate.flash)
         return Partition(tosa, graph, payload, replace(estimate, seconds=estimate.cycles / self.clock_hz), budget)
 
     def load(self, data: Bytes, named_data: Mapping[str, Bytes]) -> HostRunner:
@@ -97,6 +105,20 @@ def _scratch(partition: Partition) -> int:
     return partition.estimate.scratch
 
 
+def _without_locations(tosa: bytes) -> bytes:
+    """Those name the user's source files."""
+    graph = read_graph(tosa)
+    for operator in (operator for body in graph.nested() for operator in body.operators):
+        operator.location = ""
+    return write_graph(graph)
+
+
+@cache
+def _device(core: Core, floats: bool) -> Device:
+    """Back ends that differ only in their clocks have one device, so what is prepared for one suits the other."""
+    return Device(spec=_WITH_FLOATS if floats else _INTEGERS, has_library=True, prices=_prices(core))
+
+
 def _prices(core: Core) -> Prices:
     element = 4 if core.isa is Isa.HELIUM else 16
     return Prices(
@@ -107,4 +129,5 @@ def _prices(core: Core) -> Prices:
         sum_last_axis=element / 3,
         sum_other_axis=element / 3,
         transposed_byte=6,
+        butterfly=fft_product_cycles(core),
     )

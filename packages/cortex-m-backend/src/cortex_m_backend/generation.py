@@ -14,7 +14,7 @@ from cortex_m_backend.program import CProgram, Port
 from cortex_m_backend.sharing import Use, share
 from cortex_m_backend.steps import Step, Unit
 from cortex_m_backend.tensors import STORAGE, Buffer, bytes_of
-from tosa_opt import Estimate, LayerEstimate, TensorUse
+from tosa_opt import BackendError, Estimate, LayerEstimate, TensorUse, location_behind
 from tosa_opt.layout import round_up
 from tosa_spec import Graph, Value
 
@@ -46,8 +46,11 @@ class Style:
 FASTEST = Style()
 
 
-def generate(graph: Graph, core: Core, style: Style = FASTEST) -> Generated:
-    """The graph must be valid and static. Raises `BackendRejected` for an operator that has no kernel."""
+def generate(graph: Graph, core: Core, style: Style = FASTEST, functions: Mapping[str, str] | None = None) -> Generated:
+    """The graph must be valid and static. Raises `BackendRejected` for an operator that has no kernel.
+
+    `functions` has the C source of each function that an `ExternalCall` names.
+    """
     narrow = (value for value in graph.users() if value.data is None and value.dtype.bits <= 16)
     room = min(max(int(max(map(bytes_of, narrow), default=0) * _ROOM_SHARE), _LEAST_ROOM), _MOST_ROOM)
     unit = Unit(core, 0 if style.least_workspace else room, style.least_code)
@@ -55,6 +58,7 @@ def generate(graph: Graph, core: Core, style: Style = FASTEST) -> Generated:
     routines, constants = lower(graph, unit, planner), _Constants()
     source, main = _source(unit, routines, constants, style.shares_code), routines[-1]
     entry = f"cortex_m_{hashlib.sha256(source.encode()).hexdigest()[:12]}_run"
+    files = dict(_users_file(name, prototype, functions or {}) for name, prototype in unit.prototypes.items())
     program = CProgram(
         core=core.name,
         flags=core.flags,
@@ -66,7 +70,9 @@ def generate(graph: Graph, core: Core, style: Style = FASTEST) -> Generated:
         outputs=_ports(graph.outputs, main.outputs),
         layers=tuple(step.name for step in main.steps),
         has_floats=any(value.dtype.is_float for body in graph.nested() for value in body.users()),
-        needs_libm="<math.h>" in source and any(f" {name}(" in source for name in LIBM.values()),
+        needs_libm=bool(files) or ("<math.h>" in source and any(f" {name}(" in source for name in LIBM.values())),
+        origins=_origins(graph, main.steps),
+        files=files,
     )
     return Generated(program, _estimate(main, core, program))
 
@@ -109,10 +115,25 @@ def _source(unit: Unit, routines: Sequence[Routine], constants: _Constants, shar
         has_floats=any(word in text for word in ("float", "f32", "f16")),
         kernels=[source.replace("NAME", name) for source, name in unit.kernels.items() if name in "".join(bodies)],
         functions=functions,
+        prototypes=unit.prototypes.values(),
         routines=routines,
         uses={step: use for (step, _), use in zip(placed, uses, strict=True)},
         as_comment=lambda name: re.sub(r"[^\w.]", "_", name, flags=re.ASCII).replace(_ENTRY, "_"),
     )
+
+
+def _users_file(function: str, prototype: str, sources: Mapping[str, str]) -> tuple[str, str]:
+    """Its name and its text. The prototype comes first, so that a definition with other types does not compile."""
+    if function not in sources:
+        raise BackendError(f"The graph calls {prototype} Give the back end that function's source.")
+    head = f"#include <stdbool.h>\n#include <stdint.h>\n{prototype}\n#line 1\n"
+    return f"kernel_{function.lower()}.c", f"{head}{sources[function]}\n"
+
+
+def _origins(graph: Graph, steps: Sequence[Step]) -> tuple[str, ...]:
+    """The operator and the module that a location describes, without the source line."""
+    described = {each.label: each.location.partition(" | ")[2].partition(" at ")[0] for each in graph.operators}
+    return tuple(described.get(location_behind(step.name)) or step.name for step in steps)
 
 
 def _ports(values: Sequence[Value], offsets: Sequence[int]) -> tuple[Port, ...]:
@@ -134,12 +155,14 @@ def _estimate(routine: Routine, core: Core, program: CProgram) -> Estimate:
             used, end = used + max(offset + buffer.size - max(offset, end), 0), max(end, offset + buffer.size)
             spans.setdefault((buffer, offset), [index, index])[1] = index
         layers.append(LayerEstimate(step.name, step.op.name, round(cycles), step.macs, used))
+    code = _code_bytes(program.source) + sum(step.hidden_code for step in routine.steps)
+    code += _STATEMENT_BYTES * sum(text.count(";") for text in program.files.values())
     return Estimate(
         cycles=sum(layer.cycles for layer in layers),
         macs=sum(layer.macs for layer in layers),
         sram=routine.plan.size,
         scratch=routine.plan.size,
-        flash=len(program.constants) + _code_bytes(program.source),
+        flash=len(program.constants) + code,
         layers=tuple(layers),
         tensors=tuple(
             TensorUse(buffer.name, "scratch", at, buffer.size, *span) for (buffer, at), span in spans.items()

@@ -9,6 +9,7 @@ import numpy as np
 from cortex_m_backend.elementwise import ELEMENTWISE, REDUCTIONS, fold_of
 from cortex_m_backend.fusion import Fuser
 from cortex_m_backend.layers import maps
+from cortex_m_backend.layers.library import library_step
 from cortex_m_backend.layers.maps import MOVERS, VIEWS
 from cortex_m_backend.layers.selection import PRODUCERS
 from cortex_m_backend.layers.whole import WHOLE, whole_step
@@ -117,6 +118,10 @@ class _Lowering:
             operands = operator.inputs[:1] if op is Op.AVG_POOL2D else operator.inputs
             yield whole_step(
                 unit, step, operator, [*map(self._tensor, operands)], [*map(self._tensor, operator.outputs)]
+            )
+        elif op is Op.CUSTOM:
+            yield library_step(
+                unit, step, operator, [*map(self._tensor, operator.inputs)], [*map(self._tensor, operator.outputs)]
             )
         elif op is Op.PAD:
             fill = np.asarray(operator.inputs[2].data).tobytes()

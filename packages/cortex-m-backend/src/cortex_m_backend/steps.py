@@ -34,6 +34,8 @@ class Step:
     can_fail: bool = False
     cycles: float = 0
     macs: int = 0
+    hidden_code: int = 0
+    """Bytes of code that its source does not show, since they come from macros and inlining."""
 
     def read(self, tensor: Tensor, name: str | None = None) -> str:
         """The name of a pointer to the tensor."""
@@ -61,6 +63,8 @@ class Unit:
     """Whether less code matters more than speed."""
     kernels: dict[str, str] = field(default_factory=dict)
     """The name of each kernel, by its source with `NAME` in the name's place."""
+    prototypes: dict[str, str] = field(default_factory=dict)
+    """Those of the user's functions that it calls, by name."""
 
     def render(self, template: str, **values: object) -> str:
         return _TEMPLATES.get_template(f"{template}.c.jinja").render(isa=self.core.isa, small=self.is_small, **values)

@@ -9,6 +9,10 @@ from .files.reader import read_graph, read_version
 from .files.writer import write_graph
 from .interpreter import Interpreter
 from .ir import Graph, Operator, Value
+from .library.base import LibraryOp
+from .library.external import ExternalCall
+from .library.fourier import RealFft
+from .library.ranking import NonMaxSuppression, TopK
 from .resolution import is_resolved, resolve_shapes
 from .specification import Tosa_1_00, Tosa_1_1, TosaSpecification, TosaSpecMapping, tosa_spec_in_set
 from .tensors import TensorType, Variable
@@ -21,15 +25,20 @@ __all__ = [
     "UNKNOWN",
     "DType",
     "Device",
+    "ExternalCall",
     "Graph",
     "Interpreter",
+    "LibraryOp",
     "NanMode",
+    "NonMaxSuppression",
     "Op",
     "Operator",
     "Prices",
+    "RealFft",
     "ResizeMode",
     "RoundingMode",
     "TensorType",
+    "TopK",
     "TosaError",
     "TosaLoweringContext",
     "TosaSpecMapping",

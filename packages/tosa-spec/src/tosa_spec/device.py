@@ -39,6 +39,10 @@ class Prices:
     """For starting one more operation."""
     window_start: int = 0
     """For the first and the last block of a convolution or a pool, during which the device waits."""
+    call: int = 0
+    """For each call of a whole graph, in the CPU that starts it and waits for it."""
+    butterfly: float = 0
+    """For each sample of a `RealFft`, and each halving of its size."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,6 +69,8 @@ class Device:
     """Whether a depthwise convolution with several outputs for each channel runs at full speed."""
     has_free_slices: bool = False
     """Whether an operation reads a slice, and writes its part of a concatenation, without a copy."""
+    has_library: bool = False
+    """Whether it runs every `LibraryOp`, as a CPU can."""
 
     max_stride: int = _LEVEL_8K
     max_dilation: int = _LEVEL_8K

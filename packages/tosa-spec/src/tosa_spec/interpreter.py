@@ -14,6 +14,7 @@ from .errors import TosaError, UnpredictableError
 from .ir import Graph, Operator, Value
 from .kernels import KERNELS
 from .kernels.kernel import Step
+from .library.base import LibraryOp
 from .limits import MAX_ITERATIONS
 from .operators import DEFINITIONS
 from .resolution import Resolution, is_resolved, with_fixed_window
@@ -47,7 +48,8 @@ class Interpreter:
     """Prepares a graph once, and runs it any number of times. Variables keep their values between runs.
 
     With `checked`, a run raises `UnpredictableError` wherever TOSA defines no result, as for an overflow. A bad index
-    and a division by zero always do. `custom` gives CUSTOM operators their meaning, by `operator_name`.
+    and a division by zero always do. `custom` gives CUSTOM operators their meaning, by `operator_name`, unless
+    they are the library's.
 
     A graph with unknown axes is resolved and prepared for the shapes of each run; the last few are kept.
     """
@@ -132,6 +134,9 @@ class Interpreter:
                 step = self._prepare(fixed := with_fixed_window(operator))
                 return lambda *arrays: step(*arrays[: len(fixed.inputs)])
             case Op.CUSTOM:
+                if known := LibraryOp.of(operator):
+                    types = [value.type for value in operator.outputs]
+                    return lambda *arrays: _conform("result", operator.outputs, known.run(arrays, types))
                 name = str(operator.attrs["operator_name"])
                 if name not in self._custom:
                     raise TosaError(f"pass the meaning of '{name}' to the Interpreter in `custom`")

@@ -10,7 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from cortex_m_backend.program import ALIGNMENT, CProgram
-from cortex_m_backend.running.harness import SOURCES, UNWRITTEN, definitions, output_of, outputs_in, scratch_with
+from cortex_m_backend.running.harness import (
+    SOURCES,
+    UNWRITTEN,
+    definitions,
+    output_of,
+    outputs_in,
+    scratch_with,
+    write_sources,
+)
 from tosa_opt import Array, BackendError
 from tosa_opt.layout import round_up
 
@@ -86,15 +94,14 @@ def emulate(
 
 
 def _compile(program: CProgram, folder: Path, compiler: str, flags: Sequence[str]) -> int:
-    """Makes program.o, and returns the bytes of its code."""
-    (folder / "program.c").write_text(program.source)
+    """Makes an object of each source, and returns the bytes of their code."""
     command = [compiler, "-std=c99", *program.flags, *flags, "-DCORTEX_M_AFTER_LAYER=after_layer"]
     if "clang" in Path(compiler).name:
         rule = output_of([GCC, "-M", "-xc", "-"], folder, b"#include <math.h>").decode()
         headers = Path(next(word for word in rule.split() if word.endswith("math.h"))).parent
         command += ["--target=arm-none-eabi", "-fshort-enums", "-isystem", str(headers)]
-    output_of([*command, "-c", "program.c"], folder)
-    return int(output_of(["arm-none-eabi-size", "program.o"], folder).splitlines()[1].split()[0])
+    output_of([*command, "-c", *write_sources(program, folder)], folder)
+    return int(output_of(["arm-none-eabi-size", "--totals", *folder.glob("*.o")], folder).splitlines()[-1].split()[0])
 
 
 def _link(program: CProgram, folder: Path, machine: _Machine, places: dict[str, int]) -> None:
@@ -104,7 +111,7 @@ def _link(program: CProgram, folder: Path, machine: _Machine, places: dict[str, 
     sections += f" .data {machine.memory} : {{ *(.data* .bss*) }}"
     (folder / "image.ld").write_text(f"ENTRY(reset) SECTIONS {{ {sections} }}")
     defined = *definitions(program), *(f"-D{name}={value}" for name, value in numbers.items())
-    inputs = "-Timage.ld", SOURCES / "emulated.c", "program.o", "-lm"
+    inputs = "-Timage.ld", SOURCES / "emulated.c", *sorted(folder.glob("*.o")), "-lm"
     output_of(
         [GCC, *program.flags, "-O1", "-nostartfiles", "--specs=nano.specs", *defined, *inputs, "-o", "image.elf"],
         folder,

@@ -30,6 +30,14 @@ def outputs_in(program: CProgram, scratch: bytes) -> list[Array]:
     return [np.frombuffer(piece, port.dtype).reshape(port.shape) for port, piece in pieces]
 
 
+def write_sources(program: CProgram, folder: Path) -> list[str]:
+    """Writes the program's C files, and returns their names."""
+    texts = {"program.c": program.source} | {Path(name).name: text for name, text in program.files.items()}
+    for name, text in texts.items():
+        (folder / name).write_text(text, "utf-8")
+    return list(texts)
+
+
 def definitions(program: CProgram) -> list[str]:
     sizes = {"CONSTANTS_SIZE": len(program.constants), "SCRATCH_SIZE": program.scratch_size}
     return [f"-D{name}={value}" for name, value in {"ENTRY": program.entry, **sizes}.items()]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cortex_m_backend.program import CProgram
-from cortex_m_backend.running.harness import SOURCES, definitions, output_of, outputs_in, scratch_with
+from cortex_m_backend.running.harness import SOURCES, definitions, output_of, outputs_in, scratch_with, write_sources
 from tosa_opt import Array, BackendError
 
 
@@ -27,8 +27,7 @@ class HostRunner:
             raise BackendError("Running a Cortex-M payload on the host needs a C compiler. Install one, or set CC.")
         self.program, self._folder = program, Path(tempfile.mkdtemp(prefix="cortex-m-"))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-        (self._folder / "program.c").write_text(program.source)
-        sources = "program.c", SOURCES / "host.c"
+        sources = *write_sources(program, self._folder), SOURCES / "host.c"
         output_of(
             [*compiler, "-std=c99", *flags, *definitions(program), *sources, "-o", "program", "-lm"], self._folder
         )

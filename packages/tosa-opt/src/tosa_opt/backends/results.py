@@ -100,6 +100,8 @@ class Payload:
     compile_specs: Mapping[str, bytes] = field(default_factory=dict)
     copies_inputs: bool = False
     """Whether a call copies its inputs before it starts, so that an output may take an input's place."""
+    flash: int | None = None
+    """About the bytes that firmware stores in the place of `data`, if that is source code."""
 
 
 class SharedConstants(NamedTuple):

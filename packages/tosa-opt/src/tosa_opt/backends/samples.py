@@ -15,7 +15,7 @@ INDEX_TYPES = (DType.INT32, DType.INT64)
 
 # Made-up inputs can keep a loop from ending.
 _MOST_ITERATIONS = 1000
-_PARTIAL = (Op.GATHER, Op.ROW_GATHER, Op.ROW_GATHER_BLOCK_SCALED, Op.SCATTER, Op.INTDIV, Op.WHILE_LOOP)
+_PARTIAL = (Op.GATHER, Op.ROW_GATHER, Op.ROW_GATHER_BLOCK_SCALED, Op.SCATTER, Op.INTDIV, Op.WHILE_LOOP, Op.CUSTOM)
 """These have no result for some inputs."""
 
 
