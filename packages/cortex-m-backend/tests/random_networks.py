@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import partial
 
 import numpy as np
 
@@ -189,6 +190,33 @@ class Network:
             lambda: self.narrow(self.rescale(self.reshape(x, x.shape[0], x.shape[3], x.shape[1], -1), 3.3, I32)),
         )()
 
+    def tangle(self, x, steps=10):
+        """Parts that are joined, cut, viewed and read again in any order, as in an unrolled recurrence."""
+        values = [x]
+
+        def like(y, axis):
+            kin = [v for v in values if all(v.shape[i] == y.shape[i] for i in range(4) if i != axis)]
+            return self.pick(self.rng.choice(kin), self.add(Op.CLAMP, y, min_val=self.pick(-9, 0), max_val=99))
+
+        for _ in range(steps):
+            y, axis = self.rng.choice(values[-self.pick(1, 3, 9) :]), self.pick(1, 1, 1, 2, 3)
+            start, is_large = self.rng.randrange(y.shape[axis]), math.prod(y.shape) > 600
+            choice = "cut" if is_large else self.pick(*["join"] * 4, "cut", "cut", "view", "move", "add", "layer")
+            if choice == "join":
+                parts = [y, *(like(y, axis) for _ in range(self.pick(1, 1, 2)))]
+                y = self.add(Op.CONCAT, *self.rng.sample(parts, len(parts)), axis=axis)
+            elif choice == "cut":
+                y = self.slice(y, axis, start, self.rng.randint(start + 1, y.shape[axis]))
+            elif choice == "view":
+                y = self.pick(lambda y: self.reshape(y, 1, -1, 1, y.shape[3]), partial(self.add, Op.IDENTITY))(y)
+            elif choice == "add":
+                y = self.binary(Op.ADD, y, like(y, None))
+            else:
+                y = self.move(y) if choice == "move" else self.pointwise(y, self.pick(y.shape[3], 4))
+            values.append(y)
+        self.graph.outputs += [v for v in values[1:-1] if self.rng.random() < 0.15]
+        return values[-1]
+
     def resize(self, x):
         mode = self.pick(*ResizeMode)
         dtype = x.dtype if mode is ResizeMode.NEAREST else I32 if x.dtype is I8 else I48
@@ -201,11 +229,21 @@ def random_network(seed, length=4):
     net = Network(seed)
     x = net.input((net.pick(1, 1, 1, 2), net.rng.randint(1, 12), net.rng.randint(1, 20), net.pick(1, 3, 4, 8, 16, 20)))
     layers = [net.dense, net.depthwise] * 3 + [net.pointwise, net.separable, net.residual, net.pool, net.move] * 2
-    layers += [net.linear, net.gate, net.product, net.branches, net.resize, net.transposed]
+    layers += [net.linear, net.gate, net.product, net.branches, net.resize, net.transposed, net.tangle, net.tangle]
     for _ in range(length):
         x = net.pick(*layers)(x) if math.prod(x.shape) < 6000 and math.prod(x.shape[:3]) < 600 else net.pool(x)
         net.graph.outputs += [x] * (net.rng.random() < 0.2)
     net.graph.outputs.append(x)
+    net.graph.prune()
+    return net.graph, net.arrays
+
+
+def random_tangles(seed, count=6):
+    """A graph of several small tangles side by side, and its inputs."""
+    net = Network(seed)
+    for _ in range(count):
+        last = net.tangle(net.input((net.pick(1, 1, 2), net.pick(1, 2, 3), net.pick(1, 3), net.pick(1, 3, 4))), 14)
+        net.graph.outputs.append(last)
     net.graph.prune()
     return net.graph, net.arrays
 

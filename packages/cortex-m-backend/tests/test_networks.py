@@ -4,9 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from random_networks import GUARD, I4, I8, I16, I32, Network, check, in_qemu, on_host, random_network, style_of
+from random_networks import (
+    GUARD,
+    I4,
+    I8,
+    I16,
+    I32,
+    Network,
+    check,
+    in_qemu,
+    on_host,
+    random_network,
+    random_tangles,
+    style_of,
+)
 
-from cortex_m_backend import CORES, CortexMBackend, Style, emulate, generate
+from cortex_m_backend import CORES, CortexMBackend, HostRunner, Style, emulate, generate
 from tosa_opt import BackendError
 from tosa_spec import Op, parse_graph
 
@@ -32,6 +45,11 @@ def every_kernel(dtype):
 @pytest.mark.parametrize(("seed", "core"), list(enumerate(ONE_OF_EACH_KIND)))
 def test_random_networks_on_the_host_under_sanitizers(host, seed, core):
     check(*random_network(seed), core, on_host, style_of(seed, GUARD * (seed % 2)))
+
+
+@pytest.mark.parametrize("seed", [1, 10])
+def test_joins_within_joins(host, seed):
+    check(*random_tangles(seed), "cortex-m4", lambda p, x: HostRunner(p, ["-O0"]).scratch_after(x), style_of(seed))
 
 
 @pytest.mark.parametrize("core", CORES)

@@ -166,7 +166,9 @@ class _Lowering:
             if maker and prod(whole.shape[:axis]) == 1:
                 self._tensors[source] = self._tensor(whole).after(maps.offset_of(corner, whole.shape))
             else:
-                self._add(self._positions[maker or operator] + 0.5, self._copy_into(operator, part, corner))
+                # Half a step after its maker, which may be a concatenation whose own copies come first.
+                position = self._positions[maker] + 0.5 if maker else self._positions[operator]
+                self._add(position, self._copy_into(operator, part, corner))
             corner[axis] += part.shape[axis]
 
     def _control(self, operator: Operator, step: Step) -> Step:
