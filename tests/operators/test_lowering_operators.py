@@ -8,6 +8,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import tosac
+from arm_passes.canonical.suppression import Suppression
+from arm_passes.ir.rankings import Ranked
+from arm_passes.ir.spectra import RealSpectra
 from arm_passes.rules import rule_table
 from tosac_tests import operator_table
 from tosac_tests.cases import CASES, NEEDS_INT16, STATEFUL
@@ -39,7 +42,8 @@ def test_the_recorded_scores_suit_the_precision(setting):
 def test_every_rule_fires_and_the_operator_table_is_current():
     pt2e = {torch.ops.aten.fake_quantize_per_tensor_affine.default}  # it would change how its whole pack is quantized
     of_symbols = {torch.ops.aten.arange.default, torch.ops.aten.scalar_tensor.default}  # in test_symbolic.py
-    assert rule_table().keys() - operator_table.lowered_operators() == pt2e | of_symbols
+    only_on_a_cpu = Ranked.targets | RealSpectra.targets | Suppression.targets  # in test_beside_the_npu.py
+    assert rule_table().keys() - operator_table.lowered_operators() == pt2e | of_symbols | only_on_a_cpu
     assert operator_table.table() in operator_table.PAGE.read_text(), "run python -m tosac_tests.operator_table"
 
 

@@ -25,6 +25,7 @@ from arm_passes.ir.origin import CallSite, Origin, SourceLine
 from arm_passes.ir.padding import Count, Padding
 from arm_passes.ir.products import products_in
 from arm_passes.ir.program import Program
+from arm_passes.ir.spectra import uses_fft
 from arm_passes.lowering.context import Lowering, Rule
 from arm_passes.lowering.operands import Quantized, Refused
 from arm_passes.lowering.rule import rule
@@ -45,11 +46,12 @@ from arm_passes.quantize.coarsening import WeightSteps
 from arm_passes.quantize.config import Interface, QuantizationConfig
 from arm_passes.quantize.float_formats import FLOAT_FORMATS, SHORT_FLOATS, has_short_float
 from arm_passes.quantize.short_floats import FloatConfig, short_floats_in
+from arm_passes.rules.external import external_rule
 
 __all__ = ["ArmPassError", "Origin", "Program", "origin_of"]
 __all__ += ["CallSite", "SourceLine", "sites_of"]
 __all__ += ["FLOAT_FORMATS", "SHORT_FLOATS", "FloatConfig", "has_short_float", "short_floats_in"]
-__all__ += ["canonicalize", "input_shapes", "is_prequantized", "nms", "use_channels_last_io"]
+__all__ += ["canonicalize", "input_shapes", "is_prequantized", "nms", "use_channels_last_io", "uses_fft"]
 __all__ += ["Format", "LoweredProgram", "NodePlacement", "PreparedProgram", "QuantizationConfig", "Strategy", "on_host"]
 __all__ += ["LayerError", "WeightSteps", "layer_errors", "measure_sqnr", "widen_until"]
 __all__ += ["Rejection", "legalize_for_host"]
@@ -58,6 +60,6 @@ __all__ += ["Interface", "MethodPort", "calibrate_together", "overrides_for", "s
 __all__ += ["merge_overlapping", "model_arguments", "model_inputs", "products_in", "quantize_alike"]
 __all__ += ["ArmOpTargetedPass", "ArmPass", "ArmPassManager", "NodeMetadata", "PassResult", "TosaSpecialDtype"]
 __all__ += ["CallingConvention", "PortScale", "check_unrolling", "use_float32_ports"]
-__all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "rule"]
+__all__ += ["Encoding", "Lowering", "Quantized", "Refused", "Role", "Rule", "external_rule", "rule"]
 __all__ += ["DynamicAxes", "Formula", "Operation", "dynamic_axes", "formula_of", "worked_out"]
 __all__ += ["Count", "PaddedExport", "Padding", "combined", "padded_exports"]

@@ -83,7 +83,9 @@ class PreparedProgram:
             if config is not None:
                 self._apply_overrides(config)
                 self._tie_embeddings(config, after_pass)
-            ArmPassManager(form_passes(self.device, config is not None), after_pass)(self.program.module)
+            ArmPassManager(form_passes(self.device, config is not None, self.devices[1:]), after_pass)(
+                self.program.module
+            )
         nodes = list(all_nodes(self.program.module))
         names: set[str] = set()
         for index, node in enumerate(nodes):  # bodies have names of their own, and placements go by name
@@ -239,7 +241,7 @@ class PreparedProgram:
         floats = [node for node in calls_of(self.program.module) if config.override_of(node) == "float"]
         for node in floats:
             Meta(node).stays_float = True
-        if floats and self.spec.support_float():
+        if floats and any(device.spec.support_float() for device in self.devices):
             expand_for_float(self.program.module, floats)
 
 

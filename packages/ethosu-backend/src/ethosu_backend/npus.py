@@ -10,6 +10,7 @@ from ethosu_backend.rewrites.fusion import LONGEST_STRIDE, WIDEST_DILATION
 from tosa_spec import Device, Operator, Prices, TosaSpecification
 
 _COMMAND = 20  # most of it is the time to read the command from flash
+_CALL = 1300  # Arm's driver and its interrupt take about 900 instructions
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,6 +84,7 @@ _U55 = Npu(
         weight_copy=1.4,
         taps_per_transpose=512,
         command=_COMMAND,
+        call=_CALL,
         window_start=700,
     ),
 )
@@ -130,6 +132,7 @@ _U85 = Npu(
         taps_per_transpose=math.inf,
         slow_depths=range(17, 33),
         command=_COMMAND,
+        call=_CALL,
         window_start=500,
     ),
 )

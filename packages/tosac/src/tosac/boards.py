@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from exir_firmware import BoardDefinition, NpuPorts, Placement, placements, read_board
 from tosac.errors import ShortfallError, TosacError
 from tosac.guard import translated
+from tosac.kernels import c_sources
 from tosac.options import Options
 from tosac.pipeline import Outcome, Project
 from tosac.report import Report, build_report
 from tosac.search import search
-from tosac.targets import Target, TargetChoice, Unnamed, parse_target
+from tosac.targets import USUAL_CPU, Target, TargetChoice, Unnamed, parse_target
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def settings_of(given: TargetChoice, options: Options) -> list[Setting]:
     named = parse_target(given := board.target if isinstance(given, Unnamed) else given)
     if lacking := [name for name in named.name.split(", ") if name not in (board.target, board.cpu, "portable")]:
         raise TosacError(f"{board.name} has no {lacking[0]}, but {board.target}. Leave the target out.")
+    if options.cpu not in ("auto", board.cpu, "portable"):
+        raise TosacError(f"{board.name} has no {options.cpu}, but {board.cpu}. Leave cpu out.")
     settings = [Setting(target, _limited(options, target)) for target in _targets(board, given, options)]
     _check_limits(board, options, [each.placement for each in settings])
     return settings
@@ -55,7 +58,7 @@ def settings_of(given: TargetChoice, options: Options) -> list[Setting]:
 def search_settings(project: Project, settings: Sequence[Setting]) -> tuple[list[Outcome], Setting]:
     """The outcomes in the first setting that holds them. The program is made smaller only if none does."""
     if not project.target.placement:
-        return search(project), settings[0]
+        return search(project), replace(settings[0], target=project.target)
     is_bounded = project.target.compresses_weights and project.options.weight_bits == 8
     least, left, failure = project.least_flash() if is_bounded else 0, list(settings), None
     for setting in (each for each in settings if each in left and least <= each.program_room):
@@ -110,9 +113,28 @@ def _checked_target(given: TargetChoice, options: Options, placement: Placement 
         system_config = system_config or placement.system_config
         memory_mode, sections = memory_mode or placement.ports.memory_mode, placement.vela_ini
     for_vela, cpu_hz = (system_config, memory_mode, options.vela_config), placement and placement.board.mhz * 1e6
-    target = parse_target(given, *for_vela, options.runtime_weights, options.stack_traces, sections, cpu_hz or None)
+    functions = c_sources(options.kernels)
+    target = parse_target(
+        given, *for_vela, options.runtime_weights, options.stack_traces, sections, cpu_hz or None, functions
+    )
     target.check()
+    if core := _core_beside(target, options, placement.board if placement else None):
+        is_for_firmware = options.cpu != "auto" or options.runtime == "none" or bool(placement or functions)
+        target = target.followed_by(core, cpu_hz or None, functions, is_optional=not is_for_firmware)
+    if functions and not any(backend.device.has_library for backend in target.backends):
+        raise TosacError(f"kernels are C for a Cortex-M's delegate, which {target.name} lacks with these options.")
     return replace(target, placement=placement)
+
+
+def _core_beside(target: Target, options: Options, board: BoardDefinition | None) -> str | None:
+    """The Cortex-M that takes what the NPU lacks, if any does."""
+    if options.cpu == "auto":
+        return (board.cpu if board else USUAL_CPU) if target.is_npu_alone and options.fallback else None
+    if options.cpu == "portable":
+        return None
+    if not target.is_npu_alone:
+        raise TosacError(f"cpu names the Cortex-M beside an Ethos-U. Drop it for {target.name}.")
+    return options.cpu
 
 
 def _uses_npu(board: BoardDefinition, given: TargetChoice) -> bool:

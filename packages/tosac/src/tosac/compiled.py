@@ -83,6 +83,11 @@ class CompiledModel:
 
     def save_c_header(self, path: StrPath) -> None:
         """Write the program as a C array, with its sizes, shapes, scales and zero points as constants."""
+        if any(each.payload.flash for each in self.partitions):
+            raise TosacError(
+                "The program has C for the Cortex-M, which a header cannot hold. Write a firmware folder, or compile "
+                "for an Ethos-U with cpu='portable' (--cpu portable)."
+            )
         memory = self.report.memory
         with saving():
             self._check_ram("executorch")

@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
 from arm_passes import ArmPass, Rule
@@ -81,6 +81,8 @@ def compile(
     stack_traces: bool = False,
     dynamic: bool = False,
     constants: Mapping[str, object] | None = None,
+    cpu: str = Options.cpu,
+    kernels: Mapping[str, StrPath] | Mapping[Callable[..., object], StrPath] | None = None,
 ) -> CompiledModel:
     """Compile a model into an ExecuTorch program for `target`. Raises `TosacError` for a user's mistake.
 
@@ -107,12 +109,15 @@ def compile(
         max_metric_drop: how much of `metric`, or else of top-1, the program may lose. It is part of the floor.
         runtime: what firmware will build on, "executorch" or "none". The RAM figure is that runtime's.
         max_ram: the bytes that firmware may reserve in all. Layers are tiled if that is needed to fit.
-        verify: whether to execute each Ethos-U payload, and repair it where it differs from its TOSA graph.
+        verify: whether to execute each payload, and repair it where it differs from its TOSA graph.
         progress: whether to show progress on standard error; by default, only on a terminal.
         trust_pickle: whether to load a .pt2 that needs pickled objects or other code from the file to run.
         stack_traces: whether the program holds each instruction's file paths, lines and source text.
         dynamic: whether one method takes every size of an export's dynamic axes. A target with +shape implies it.
         constants: a number or an array for inputs of an .onnx file. They are then no inputs of the program.
+        cpu: what takes the operators that an Ethos-U lacks: a Cortex-M such as "cortex-m55", or with "portable" only
+            ExecuTorch's kernels. "auto" is the Cortex-M with `runtime="none"`, a board, `kernels` or a long FFT.
+        kernels: for each of your own operators, the C file with the function that computes it on the Cortex-M.
 
     docs/options.md describes the other keywords.
     """
@@ -151,6 +156,8 @@ def compile(
         stack_traces=stack_traces,
         dynamic=dynamic,
         constants=constants,
+        cpu=cpu,
+        kernels=kernels,
     )
     settings = settings_of(target, options)
     chosen = settings[0].target

@@ -27,6 +27,11 @@ def _class_name(given: object) -> object:
     return given.__name__ if isinstance(given, type) else given
 
 
+def _operator_name(given: object) -> object:
+    """torch.library's decorator gives an object that holds the operator."""
+    return given if isinstance(given, str) else str(getattr(given, "_opoverload", given))
+
+
 def _has_items(given: object) -> bool:
     return isinstance(given, Iterable) and not isinstance(given, str) and getattr(given, "ndim", 1) > 0
 
@@ -88,6 +93,10 @@ Drop: TypeAlias = Annotated[
     FiniteFloat | None, Field(ge=0, description="a loss from 0 up, such as 0.01 for 1% of top-1")
 ]
 Rate: TypeAlias = Annotated[int | None, Field(ge=100, le=1_000_000, description="samples a second, such as 16000")]
+Kernels: TypeAlias = Annotated[
+    Mapping[Annotated[str, BeforeValidator(_operator_name)], Annotated[Path, BeforeValidator(_path)]],
+    Field(description="the path of a C file for each of your operators, such as {'my::median': 'median.c'}"),
+]
 Passes: TypeAlias = Annotated[tuple[InstanceOf[ArmPass], ...], Field(description="a list of instances of ArmPass")]
 Rules: TypeAlias = Annotated[
     tuple[InstanceOf[Rule], ...], Field(description="a list of functions that arm_passes.rule has decorated")

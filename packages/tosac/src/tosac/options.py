@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from cortex_m_backend import CORES
 from tosac.errors import TosacError, choose
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
         Flag,
         FlashLimit,
         Function,
+        Kernels,
         Name,
         Normalizations,
         Overrides,
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
         SramLimit,
     )
 
+CPUS = ("auto", *CORES, "portable")
 _FLOATS = ("fp16", "bf16", "fp8", "mxfp8", "mxfp4")
 PRECISIONS = ("int8", "a16w8", *_FLOATS, "auto")
 OVERRIDES = ("int8", "a16w8", "a16w16", "int4", *_FLOATS, "float")
@@ -89,6 +92,8 @@ class Options:
     constants: Constants = field(default_factory=dict)
     board: File = None
     """A board's name, or its file."""
+    cpu: str = "auto"
+    kernels: Kernels = field(default_factory=dict)
 
     @property
     def widens(self) -> bool:
@@ -103,6 +108,7 @@ class Options:
             io=choose("I/O type", self.io, IO_TYPES),
             optimize=choose("optimization goal", self.optimize, GOALS),
             runtime=choose("runtime", self.runtime, RUNTIMES),
+            cpu=choose("CPU", self.cpu, CPUS),
         )
         self._set(**checked_fields(Options, vars(self)))
         self._set(overrides={key: choose(f"precision for {key}", to, OVERRIDES) for key, to in self.overrides.items()})
@@ -116,7 +122,7 @@ def options_from(io: str | Mapping[str, str], **keywords: Any) -> Options:
     """Takes the keywords as users give them: in any form that their types convert, and None for some defaults."""
     all_ports, single_ports = _split_io(io)
     optional = "precision", "min_sqnr_db", "overrides", "normalize", "sizes", "constants", "passes", "rules", "classes"
-    empty = [name for name in optional if keywords[name] is None]
+    empty = [name for name in (*optional, "cpu", "kernels") if keywords[name] is None]
     return Options(io=all_ports, ports=single_ports, **{k: v for k, v in keywords.items() if k not in empty})
 
 

@@ -1,7 +1,7 @@
 """What a program can be compiled for: back ends in order of preference, and after them the CPU."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -21,6 +21,7 @@ class Unnamed(str):
 
 DEFAULT_TARGET = Unnamed("ethos-u85-256")
 TARGETS = (*CONFIGURATIONS, *CORES, "vgf", "TOSA-1.0+INT", "TOSA-1.0+FP", "TOSA-1.0+INT+FP", "portable")
+USUAL_CPU, _USUAL_CPU_HZ = "cortex-m55", 100e6
 
 TargetChoice: TypeAlias = str | Backend | Sequence[str | Backend]
 
@@ -36,6 +37,29 @@ class Target:
     backends: tuple[Backend, ...]
     placement: "Placement | None" = None
     """The memories of a board that the program is for."""
+    cpu_is_optional: bool = False
+    """Whether its last back end is a Cortex-M that only a program with an FFT gets. Others stay with stock kernels."""
+
+    @property
+    def is_npu_alone(self) -> bool:
+        return self.name in CONFIGURATIONS and [type(each) for each in self.backends] == [EthosUBackend]
+
+    @property
+    def has_cpu_beside_npu(self) -> bool:
+        """Whether `followed_by` made it."""
+        return self.name in CONFIGURATIONS and len(self.backends) > 1
+
+    def followed_by(
+        self, core: str, clock_hz: float | None, functions: Mapping[str, str], is_optional: bool
+    ) -> "Target":
+        """An NPU with its Cortex-M, which by default has the NPU's clock. The name stays."""
+        (npu,) = self.backends
+        assert isinstance(npu, EthosUBackend)
+        cpu = CortexMBackend(core, clock_hz=clock_hz or npu.config.clock_hz, functions=functions)
+        return replace(self, backends=(npu, cpu), cpu_is_optional=is_optional)
+
+    def without_cpu(self) -> "Target":
+        return replace(self, backends=self.backends[:-1], cpu_is_optional=False)
 
     @property
     def spec(self) -> TosaSpecification | None:
@@ -106,6 +130,7 @@ def parse_target(
     debug_info: bool = False,
     vela_sections: str = "",
     cpu_hz: float | None = None,
+    functions: Mapping[str, str] | None = None,
 ) -> Target:
     """The target of these back ends and names, in any letter case. Vela's settings are for an NPU given by its name."""
     names, backends, has_used_settings = list[str](), list[Backend](), False
@@ -126,7 +151,7 @@ def parse_target(
             )
             has_used_settings = True
         elif name in CORES:
-            backends.append(CortexMBackend(name, clock_hz=cpu_hz) if cpu_hz else CortexMBackend(name))
+            backends.append(CortexMBackend(name, clock_hz=cpu_hz or _USUAL_CPU_HZ, functions=functions))
         elif name != "portable":
             backends.append(VgfBackend(debug_info) if name == "vgf" else _for_files(name))
     target = Target(", ".join(names), tuple(backends))

@@ -8,7 +8,6 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -32,6 +31,7 @@ from arm_passes.ir.nodes import (
 )
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.program import Program
+from arm_passes.ir.rankings import Ranked
 from arm_passes.ir.symbols import is_dynamic, map_symbolic
 from arm_passes.quantize.parts import MOST_LABELS, POOLS_LABELS
 from arm_passes.quantize.structure import has_offsets, work_of
@@ -43,7 +43,6 @@ _GATES = _PROBABILITIES | {
 }
 _SELECTIONS = ops.Clamp.targets | ops.Extremum.targets | ops.Where.targets
 _MIXERS = ops.Layer.targets | ops.Matmul.targets | ops.Norm.targets
-_SORTS = (aten.topk.default, aten.sort.default, aten.sort.stable)
 _MOST_LABELLED = 1 << 26
 _UNEVEN_GAINS = 8
 
@@ -281,9 +280,8 @@ def _rankings(program: Program) -> dict[Node, Ranking]:
     found: dict[Node, Ranking] = {}
     for node in (each for each in program.module.graph.nodes if is_tensor(each) and not is_dynamic(each)):
         shape, item = shape_of(node), ops.GetItem.match(node)
-        if item and item.position == 1 and item.results.target in _SORTS and shape:
-            axis = _sorted_axis(item.results) % len(shape)
-            is_whole = shape == shape_of(item.results.all_input_nodes[0])
+        if item and item.position == 1 and (ranked := Ranked.match(item.results)) and shape:
+            axis, is_whole = ranked.axis % len(shape), shape == shape_of(ranked.x)
             found[node] = Ranking(axis, shape[axis], size_of(node) // max(shape[axis], 1), is_whole)
         elif known := next((found[source] for source in node.all_input_nodes if source in found), None):
             cut = ops.Slice.match(node)
@@ -295,8 +293,3 @@ def _rankings(program: Program) -> dict[Node, Ranking]:
             elif node.target in ops.Mover.targets or not dtype_of(node).is_floating_point:
                 found[node] = Ranking(-1, known.length, known.sets, known.is_whole)  # indexing flattens on the way
     return {node: ranking for node, ranking in found.items() if ranking.axis >= 0 and ranking.length > 1}
-
-
-def _sorted_axis(node: Node) -> int:
-    names = (argument.name for argument in cast(OpOverload, node.target)._schema.arguments)
-    return cast(int, {**dict(zip(names, node.args, strict=False)), **node.kwargs}.get("dim", -1))

@@ -27,7 +27,7 @@ from arm_passes.ir.registry import Registry
 from arm_passes.ir.size_env import DependsOnSize
 from arm_passes.ir.symbols import is_dynamic, simplified
 from arm_passes.passes.base import ArmPass, NodeMetadata, Result
-from tosa_spec import TosaLoweringContext, TosaSpecification
+from tosa_spec import Device, TosaLoweringContext, TosaSpecification
 
 T = TypeVar("T")
 
@@ -47,8 +47,12 @@ _REDUCE_BEFORE_FOLDING = {
 class CoreBuilder:
     """Adds canonical nodes in front of the call that a pass is visiting. One builder serves one graph."""
 
-    def __init__(self, owner: ArmPass, expand_floats: bool, has_symbols: bool = False) -> None:
+    def __init__(
+        self, owner: ArmPass, expand_floats: bool, has_symbols: bool = False, devices: Sequence[Device] = ()
+    ) -> None:
         self.owner, self._has_symbols = owner, has_symbols
+        self.devices = devices
+        """Those of the target in their order, where a reducer may choose by them."""
         self.meta, self.expands_floats = NodeMetadata(), expand_floats
         self._expansions: Mapping[Operator, Operator] = FLOAT_EXPANSIONS if expand_floats else {}
         self._made: dict[Hashable, Result] = {}

@@ -17,6 +17,7 @@ from arm_passes.ir.operators import Permute, Reshape
 from arm_passes.ir.size_env import FEWER_SIZES, DependsOnSize, Policy
 from arm_passes.ir.symbols import env_of, is_dynamic
 from arm_passes.passes.base import ArmPass, NodeMetadata, PassResult, Result
+from tosa_spec import Device
 
 MAX_NODES = 200_000
 _SAFE_IN_16_BITS = (aten.silu.default, aten.hardswish.default, aten.hardsigmoid.default, aten.leaky_relu.default)
@@ -31,12 +32,14 @@ class BuilderPass(ArmPass):
     _passes_required_after: Set[type[ArmPass]] = frozenset()
     _size_policy = Policy.GENERAL
     expands_floats = False
+    devices: Sequence[Device] = ()
     is_optional = False
     """Whether a call may stay as it is, where its replacement would depend on a dynamic size."""
 
     def call_submodule(self, graph_module: GraphModule, inputs: Sequence[Argument] = ()) -> PassResult:
         # A graph is finished before its bodies are entered.
-        self._builder = CoreBuilder(self, self.expands_floats, has_symbols := env_of(graph_module) is not None)
+        has_symbols = env_of(graph_module) is not None
+        self._builder = CoreBuilder(self, self.expands_floats, has_symbols, self.devices)
         result = super().call_submodule(graph_module, inputs)
         if has_symbols:  # a rewrite that was given up leaves its first steps
             remove_dead_code(graph_module)

@@ -35,14 +35,13 @@ def short_time_transform(
 
 def overlap_add(
     b: CoreBuilder, parts: Sequence[Node], window: Tensor, hop: int, to_frame: Callable[[Tensor], Tensor]
-) -> tuple[Node, Tensor]:
-    """The sum of the windowed frames as (batch, time), and that of the squared windows, by which to divide it."""
+) -> Node:
+    """The sum of the windowed frames, as (batch, time)."""
     *_, bins, frames = shape_of(parts[0])
     (weights,) = _weights(bins, len(parts), lambda spectra: to_frame(spectra) * window)
     joined = b(aten.cat.default, [b.reshape(part, [-1, bins, frames]) for part in parts], 1)
     wave = b(aten.conv_transpose1d.default, joined, b.constant(weights.T[:, None].contiguous()), None, [hop])
-    envelope = torch.conv_transpose1d(torch.ones(1, 1, frames), window.square()[None, None], None, hop)
-    return b.reshape(wave, [-1, envelope.numel()]), envelope.flatten()
+    return b.reshape(wave, [-1, shape_of(wave)[-1]])
 
 
 def _weights(length: int, parts: int, function: Callable[[Tensor], Tensor]) -> list[Tensor]:

@@ -28,13 +28,17 @@ from arm_passes.ir.size_env import Policy, SizeEnv, deciding
 from arm_passes.passes.base import ArmPass, PassResult
 from arm_passes.passes.integer_ports import PortScale, use_real_ports
 from arm_passes.passes.manager import AfterPass, ArmPassManager
-from tosa_spec import TosaLoweringContext, TosaSpecification
+from tosa_spec import Device, TosaLoweringContext, TosaSpecification
 
 
 class ReducePass(BuilderPass):
     """Reduces every call to the core operators, folding constants and merging equal calls on the way."""
 
     _passes_required_after = frozenset({RecognizeNormsPass, FoldAffinePass, ExpandConstantsLatePass})
+
+    def __init__(self, devices: Sequence[Device] = ()) -> None:
+        super().__init__()
+        self.devices = devices
 
 
 class KeepPass(BuilderPass):
@@ -82,6 +86,7 @@ def canonicalize(
     shared: Mapping[str, str] | None = None,
     axes: DynamicAxes | None = None,
     port_scales: Mapping[str, PortScale] | None = None,
+    devices: Sequence[Device] = (),
 ) -> Program:
     """A functional program of core operators, for `spec` or, with None, for the CPU. `exported` is left as it is.
 
@@ -89,8 +94,9 @@ def canonicalize(
     The operators in `keep` have lowering rules of their own, so they are not reduced. The buffers in `shared`
     are states even if this program only reads them: see `shared_buffers`. The integer ports in `port_scales`
     become floats. With `axes`, from `dynamic_axes`, the shapes stay symbolic, and `sizes` is not used.
+    If one of the target's `devices` has an FFT, transforms use that where it costs less than a product.
     """
-    ours = [*([KeepPass(keep)] if keep and spec else []), ReducePass(), RecognizeNormsPass(), FoldAffinePass()]
+    ours = [*([KeepPass(keep)] if keep and spec else []), ReducePass(devices), RecognizeNormsPass(), FoldAffinePass()]
     ours += [ExpandForFloatPass()] if spec and not quantized else []
     manager = ArmPassManager(
         [*passes, *[InlineShapesPass()] * bool(passes), *ours, ExpandConstantsLatePass()], after_pass

@@ -1,10 +1,17 @@
-"""Non-maximum suppression with a fixed number of results. It stays one operator until it reaches the CPU."""
+"""Non-maximum suppression with a fixed number of results, as one operator and as the steps of a loop."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.fx import Node
+
+from arm_passes.ir.call import Call, Range
+from arm_passes.ir.encoding import Role
+from arm_passes.ir.nodes import shape_of
+from arm_passes.ir.symbols import largest
 
 _LIBRARY = torch.library.Library("tosac", "FRAGMENT")
 _LIBRARY.define(
@@ -12,6 +19,21 @@ _LIBRARY.define(
     " -> (Tensor, Tensor)"
 )
 NMS = torch.ops.tosac.nms.default
+
+
+class Suppression(Call, ops=[NMS]):
+    """It gives the positions of the boxes that are kept, and their number."""
+
+    boxes: Node
+    scores: Node
+    classes: Node | None
+    iou_threshold: float
+    score_threshold: float
+    most: int
+    role, is_core = Role.AMPLIFIES, False
+
+    def result_range(self, position: int, ranges: Sequence[Range]) -> Range:
+        return 0, self.most if position else largest(shape_of(self.scores)[0]) - 1
 
 
 def nms(
@@ -44,6 +66,12 @@ def nms(
     return kept, count
 
 
+def iou_limit(threshold: float) -> float:
+    """torchvision compares with a float64, which the float32 just below it matches."""
+    limit = np.float32(threshold)
+    return float(np.nextafter(limit, np.float32(0)) if float(limit) > threshold else limit)
+
+
 def start(
     boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: float, score_threshold: float, most: int
 ) -> list[Tensor]:
@@ -51,14 +79,11 @@ def start(
     corners = boxes.permute(1, 0)
     low, high = corners[:2], corners[2:]
     sides = high - low
-    # torchvision compares with a float64, which the float32 just below it matches.
-    limit = np.float32(iou_threshold)
-    limit = np.nextafter(limit, np.float32(0)) if float(limit) > iou_threshold else limit
     return [
         scores.new_zeros(1, dtype=torch.int64),
         scores.new_zeros(most, dtype=torch.int64),
         torch.where(scores > score_threshold, scores, -math.inf),
-        *(low, high, sides[0] * sides[1], scores.new_full((), float(limit))),
+        *(low, high, sides[0] * sides[1], scores.new_full((), iou_limit(iou_threshold))),
         *([] if classes is None else [classes]),
     ]
 

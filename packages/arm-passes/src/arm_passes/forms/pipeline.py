@@ -1,5 +1,7 @@
 """The order of the form passes."""
 
+from collections.abc import Sequence
+
 from arm_passes.forms.affine import FoldAffineForwardPass, FuseChannelAffinePass
 from arm_passes.forms.attention import SplitAttentionPass
 from arm_passes.forms.base import FormPass
@@ -7,6 +9,7 @@ from arm_passes.forms.centring import CentreWeightsPass
 from arm_passes.forms.channel_order import FoldShufflesPass, SplitProductsPass
 from arm_passes.forms.dead_channels import DropDeadChannelsPass
 from arm_passes.forms.distances import ExtremeBeforeRootPass, PairwiseDistancesPass
+from arm_passes.forms.fourier_layers import FourierLayersPass
 from arm_passes.forms.integer import ByteEmbeddingsPass, ProductToQuotientPass, UnitVectorsPass
 from arm_passes.forms.order import DivisionToProductPass, RankBeforeResizePass, RankLogitsPass, TruncateBeforeCastPass
 from arm_passes.forms.pointwise import FusePointwisePass
@@ -24,11 +27,14 @@ from arm_passes.passes.base import ArmPass
 from tosa_spec import Device, TosaSpecification
 
 
-def form_passes(device: Device, quantized: bool) -> list[ArmPass]:
+def form_passes(device: Device, quantized: bool, later: Sequence[Device] = ()) -> list[ArmPass]:
+    """`later` are the devices that take what this one lacks."""
     passes = _in_order(device.spec, quantized)
+    if any(each.has_library for each in (device, *later)):
+        passes.insert(0, FourierLayersPass())
     for each in passes:
         if isinstance(each, FormPass):
-            each.device = device
+            each.device, each.devices = device, (device, *later)
     return passes
 
 

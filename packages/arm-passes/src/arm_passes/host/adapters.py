@@ -15,7 +15,9 @@ from arm_passes.errors import ArmPassError
 from arm_passes.ir.distances import squared_distances
 from arm_passes.ir.nodes import Operator, aten, constant_of, dtype_of, rank_of, shape_of, target_of
 from arm_passes.ir.operators import Clamp
+from arm_passes.ir.rankings import first_sorted
 from arm_passes.ir.registry import Registry
+from arm_passes.ir.spectra import real_spectra
 from arm_passes.ir.symbols import is_dynamic, largest, scaled
 
 ADAPTERS = Registry[Node | None]()
@@ -49,6 +51,25 @@ def _linear(build: CoreBuilder, node: Node, x: Node, weight: Node, bias: Node | 
 def _squared_distances(build: CoreBuilder, node: Node, x: Node, y: Node) -> Node:
     distances = build.keep(aten._cdist_forward.default, x, y, 2.0, None)
     return build.keep(aten.mul.Tensor, distances, distances)
+
+
+@adapter(real_spectra)
+def _real_spectra(build: CoreBuilder, node: Node, *args: Argument) -> Node:
+    return build.trace(real_spectra, *args)
+
+
+@adapter(first_sorted)
+def _sort(build: CoreBuilder, node: Node, *args: Argument) -> Node:
+    return build.trace(_sort_by_top_k, *args)
+
+
+def _sort_by_top_k(x: torch.Tensor, count: int, axis: int, descending: bool) -> list[torch.Tensor]:
+    """The kernel takes equal values in any order, so each run of them is sorted again, by position."""
+    values, positions = x.topk(count, axis, descending)
+    previous = torch.cat([values.narrow(axis, 0, 1), values.narrow(axis, 0, count - 1)], axis)
+    starts = (values != previous) & ((values == values) | (previous == previous))
+    offsets = starts.long().cumsum(axis) * count
+    return [values, (offsets + positions).topk(count, axis, largest=False).values - offsets]
 
 
 @adapter(aten.bmm.default)

@@ -1,6 +1,7 @@
 """Rewrites whatever stays on the CPU into calls of portable kernels."""
 
 import torch
+from torch._ops import OpOverload
 from torch.fx import Node
 
 from arm_passes.canonical.builder import FLOAT_EXPANSIONS, CoreBuilder
@@ -72,4 +73,6 @@ def _decompose(build: CoreBuilder, node: Node, detail: str) -> Result:
             return result
     if is_dynamic(node, node.args):
         raise ArmPassError(f"ExecuTorch has no portable kernel for {op}{detail} at dynamic sizes: {FEWER_SIZES}")
-    raise ArmPassError(f"it has to run on the CPU, but ExecuTorch has no portable kernel for {op}{detail}. {_REMEDY}")
+    is_users = isinstance(op, OpOverload) and op.namespace != "aten"
+    remedy = _REMEDY + ", or give a C function for it with `kernels` (--kernel)" * is_users
+    raise ArmPassError(f"it has to run on the CPU, but ExecuTorch has no portable kernel for {op}{detail}. {remedy}")

@@ -98,5 +98,9 @@ class Call:
         """Bounds on an integer result, given those of the data. None if nothing is proven."""
         return union_of(ranges) if self.copies else None
 
+    def result_range(self, position: int, ranges: Sequence[Range]) -> Range | None:
+        """Likewise for one of several results. `ranges` is empty if the data are floats."""
+        return None
+
     def _with_meta(self, node: Node) -> Self:
         return self

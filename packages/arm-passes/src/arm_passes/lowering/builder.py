@@ -10,7 +10,7 @@ from arm_passes.ir.encoding import Array
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.symbols import surely
 from arm_passes.lowering.operands import Refused
-from tosa_spec import Device, DType, Graph, Op, RoundingMode, TosaError, Value
+from tosa_spec import Device, DType, Graph, LibraryOp, Op, RoundingMode, TensorType, TosaError, Value
 
 _MAX_SHIFT = 62
 
@@ -30,7 +30,17 @@ class TosaBuilder:
     def op(self, op: Op, *inputs: Value, out: DType | None = None, **attrs: object) -> Value:
         return self.multi(op, *inputs, out=out, **attrs)[0]
 
-    def multi(self, op: Op, *inputs: Value, out: DType | None = None, **attrs: object) -> list[Value]:
+    def library(self, op: LibraryOp, inputs: Sequence[Value], types: Sequence[TensorType]) -> list[Value]:
+        results = self.multi(Op.CUSTOM, *inputs, out=types, **op.attrs)
+        try:
+            LibraryOp.of(self.graph.operators[-1])
+        except TosaError as error:
+            raise Refused(str(error)) from None
+        return results
+
+    def multi(
+        self, op: Op, *inputs: Value, out: DType | Sequence[TensorType] | None = None, **attrs: object
+    ) -> list[Value]:
         name = f"{self.location}.{len(self.graph.operators)}"
         location = f"{self.location} | {self.origin}" if self.origin else self.location
         try:

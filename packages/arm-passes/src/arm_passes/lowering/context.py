@@ -70,6 +70,8 @@ class Rule:
     role: Role = Role.COMPUTES
     probe: Probe | None = None
     is_builtin: bool = field(default=False, kw_only=True)
+    is_required: bool = field(default=False, kw_only=True)
+    """Whether nothing else can compute its operators, so that a refusal by every device ends the compile."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,10 @@ class Setting:
 
 
 class Lowering:
-    """Lowers nodes, in order, into one TOSA graph. What they use and it has not lowered becomes an input."""
+    """Lowers nodes, in order, into one TOSA graph. What they use and it has not lowered becomes an input.
+
+    `arrives_as` gives the encoding of an input that is quantized already.
+    """
 
     def __init__(self, setting: Setting, arrives_as: Callable[[Node], Encoding | None] | None = None) -> None:
         self.setting = setting
@@ -147,7 +152,7 @@ class Lowering:
         self.extending = False
         """Whether it does so in 32 bits."""
         self._is_in_64_bits = False
-        self._arrives_as = arrives_as or setting.encoding_of
+        self._arrives_as = arrives_as or (lambda _: None)
         self._conversions: dict[tuple[Node, Encoding], Quantized] = {}
 
     @property
@@ -201,7 +206,8 @@ class Lowering:
         """The operand just as its producer left it."""
         known = self.results.get(node) or self.inputs.get(node)
         if known is None:
-            known = self.operand(node) if node.op == "get_attr" else self.declare_input(node, self._arrives_as(node))
+            encoding = None if node.op == "get_attr" else self._arrives_as(node) or self.setting.encoding_of(node)
+            known = self.operand(node) if node.op == "get_attr" else self.declare_input(node, encoding)
         assert not isinstance(known, list)
         return known
 
@@ -244,6 +250,8 @@ class Lowering:
             return self.emit.cast(stored(self.produced(node)), DType.INT64)
         if node.op == "get_attr":
             return self.emit.const(to_array(data_of(node)).copy(), self.setting.dtype_of(node))
+        if node not in self.results and node not in self.inputs:  # a float that is read as such is never rounded
+            self.declare_input(node, self._arrives_as(node))
         if not isinstance(self.produced(node), Quantized):
             return stored(self.produced(node))
         x = self.finest(node)

@@ -47,6 +47,9 @@ def _prove(node: Node, ranges: Mapping[Node, Range]) -> Range | None:
     call = Call.of(node)
     if isinstance(call, GetItem) and (cond := Cond.match(call.results)):
         return union_of([ranges[outputs_of(body)[call.position]] for body in cond.bodies])
+    if isinstance(call, GetItem):
+        maker = Call.of(call.results)
+        return maker.result_range(call.position, [ranges[source] for source in maker.data if source in ranges])
     known = [ranges[source] for source in call.data if source in ranges]
     return call.integer_range(known) if len(known) == len(call.data) else None
 

@@ -14,7 +14,7 @@ from arm_passes.ir.symbols import is_dynamic, simplified, sized
 from arm_passes.lowering.builder import TosaBuilder, extents_of
 from arm_passes.lowering.operands import Refused
 from arm_passes.lowering.shape_operators import ShapeWriter
-from tosa_spec import UNKNOWN, Device, DType, Graph, Op, Operator, Value
+from tosa_spec import UNKNOWN, Device, DType, Graph, Op, Operator, TensorType, Value
 
 _REDUCTIONS = (Op.REDUCE_ALL, Op.REDUCE_ANY, Op.REDUCE_MAX, Op.REDUCE_MIN, Op.REDUCE_PRODUCT, Op.REDUCE_SUM)
 
@@ -37,7 +37,9 @@ class SymbolicBuilder(TosaBuilder):
             return super().shape(extents)
         return Value("", (len(extents),), DType.SHAPE, np.fromiter(extents, object))
 
-    def multi(self, op: Op, *inputs: Value, out: DType | None = None, **attrs: object) -> list[Value]:
+    def multi(
+        self, op: Op, *inputs: Value, out: DType | Sequence[TensorType] | None = None, **attrs: object
+    ) -> list[Value]:
         stand_ins = list(map(self._at_largest, inputs))
         results = super().multi(op, *stand_ins, out=out, **attrs)
         if stand_ins != list(inputs):

@@ -14,7 +14,7 @@ from arm_passes.ir.call import Call
 from arm_passes.ir.graph import calls_of, copy_module, copy_node, new_module, outputs_of, placeholders_of
 from arm_passes.ir.inference import meta_tensor
 from arm_passes.ir.meta import Meta, provenance_of
-from arm_passes.ir.nodes import is_float, origin_of, shape_of, sites_of, source_of
+from arm_passes.ir.nodes import is_float, origin_of, shape_of, sites_of, source_of, target_of
 from arm_passes.ir.origin import Origin
 from arm_passes.ir.pointwise import unfuse_chains
 from arm_passes.ir.program import Program, State
@@ -23,8 +23,8 @@ from arm_passes.lowering.requirements import Requirement
 from arm_passes.partition.boundary import Format, Holdings, native_format
 from arm_passes.partition.caches import READS_ROWS, WRITES_ROWS, host_reads, host_writes, keeps_format, written_rows
 from arm_passes.partition.delegate import Delegate, lower_delegate
-from arm_passes.partition.grouping import Stage, into_stages, mere_movers, mere_scraps
-from arm_passes.partition.refusals import NOT_WORTH_IT, ONLY_MOVES_DATA, SCRAP, Refusals
+from arm_passes.partition.grouping import Stage, into_stages, is_cheaper_on, mere_movers, mere_scraps
+from arm_passes.partition.refusals import NOT_WORTH_IT, ONLY_MOVES_DATA, SCRAP, TOO_SMALL, Refusals
 from arm_passes.passes.float32_ports import is_port_cast
 from arm_passes.quantize.plan import Plan
 from arm_passes.quantize.short_floats import FloatPlan
@@ -32,7 +32,7 @@ from arm_passes.quantize.short_floats import FloatPlan
 
 @dataclass(frozen=True)
 class NodePlacement:
-    """Where one node runs: in that delegate, or with None on the CPU for that reason."""
+    """Where one node runs: in that delegate, or with None on the CPU. The reason is why no earlier device has it."""
 
     name: str
     origin: Origin
@@ -116,6 +116,8 @@ class _Assembly:
             held.add(node, fmt, made)
         for stage in self._stages(calls):
             for node in stage.host:
+                if (rule := self.settings[0].rules.get(target_of(node))) and rule.is_required:
+                    raise ArmPassError(f"{origin_of(node)}: {self.refusals.by_device[-1][node]}")
                 if keeps_format(node) and source_of(node) in self.stored:
                     self.stored[node] = self.stored[source_of(node)]
                 call = on_stored(node) if node in self.stored else copy_node(node, module, operand, self.build)
@@ -140,10 +142,21 @@ class _Assembly:
             needed = [n for n in refusals.on_host() if refusals.reason(n) not in NOT_WORTH_IT and not is_port_cast(n)]
             slight = [(own, n, ONLY_MOVES_DATA) for own, nodes in delegates for n in mere_movers(nodes)]
             slight = slight or [(own, n, SCRAP) for own, nodes in delegates for n in mere_scraps(nodes, needed)]
+            slight = slight or [(own, n, TOO_SMALL) for own, nodes in delegates for n in self._better_beside(nodes)]
             if self.keep_movers or not slight:
                 return stages
             for own, node, reason in slight:
                 own[node] = reason
+
+    def _better_beside(self, nodes: list[Node]) -> list[Node]:
+        """All of an NPU's delegate, if it is a little work next to that of the CPU's delegate. Otherwise none."""
+        device_of, last = self.refusals.device_of, len(self.settings) - 1
+        cpu, npu = self.settings[last].device, self.settings[device_of(nodes[0]) or 0].device
+        if not (cpu.has_library and npu.prices.call):
+            return []
+        neighbours = (each for node in nodes for each in (*node.all_input_nodes, *node.users))
+        is_beside = any(device_of(each) == last for each in neighbours)
+        return nodes if is_beside and is_cheaper_on(cpu.prices, npu.prices, nodes) else []
 
     def _delegate(
         self, device: int, nodes: list[Node], wanted: list[tuple[Node, Format]], module: GraphModule, held: Holdings
@@ -190,7 +203,9 @@ class _Assembly:
             held.add(node, fmt, result)
         check(each for each in delegate.requirements if each.node in members)
         self.delegates.append(delegate)
-        self.placements += [NodePlacement(node.name, origin_of(node), index) for node in nodes]
+        self.placements += [
+            NodePlacement(node.name, origin_of(node), index, self.refusals.reason(node)) for node in nodes
+        ]
         return True
 
 

@@ -47,7 +47,7 @@ def lower_delegate(
     `arrival` gives the format of a value that is quantized already. `departures` gives those in which a result is
     wanted outside, where None takes it as it is.
     """
-    lowering = Lowering(setting, lambda node: fmt.encoding if (fmt := arrival(node)) else setting.encoding_of(node))
+    lowering = Lowering(setting, lambda node: fmt.encoding if (fmt := arrival(node)) else None)
     members = set(nodes)
     for source in dict.fromkeys(source for node in nodes for source in node.all_input_nodes if source not in members):
         if (fmt := arrival(source)) is not None and fmt.dtype == torch.uint8:

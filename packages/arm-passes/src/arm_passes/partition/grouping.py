@@ -8,8 +8,10 @@ from torch.fx import Node
 from arm_passes.ir.call import Call
 from arm_passes.ir.encoding import Role
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import is_float
-from arm_passes.ir.operators import Cast, FakeQuantize, GetItem
+from arm_passes.ir.nodes import is_float, size_of
+from arm_passes.ir.operators import Cast, FakeQuantize, GetItem, Reshape
+from arm_passes.ir.pointwise import Pointwise
+from tosa_spec import Prices
 
 _CONVERSIONS = Cast.targets | FakeQuantize.targets | GetItem.targets
 _HOST = -1
@@ -63,6 +65,16 @@ def mere_scraps(delegated: Sequence[Node], refused: Iterable[Node]) -> list[Node
     split = {id(Meta(node).origin) for node in refused if Meta(node).origin}  # one object for each call of the user's
     scraps = {node for node in delegated if id(Meta(node).origin) in split and Call.of(node).is_pointwise}
     return _cut_off(delegated, scraps | set(filter(_only_moves, delegated))) if scraps else []
+
+
+def is_cheaper_on(cpu: Prices, npu: Prices, delegated: Sequence[Node]) -> bool:
+    """Whether work on single elements takes the CPU less time than the NPU, with the call of that."""
+    if not all(
+        Call.of(node).is_pointwise or node.target in Pointwise.targets or _only_moves(node) for node in delegated
+    ):
+        return False
+    sizes = [size_of(node) for node in delegated if node.target not in Reshape.targets]
+    return sum(sizes) * cpu.elementwise < npu.call + sum(npu.command + size * npu.elementwise for size in sizes)
 
 
 def _only_moves(node: Node) -> bool:

@@ -10,7 +10,8 @@ from tosa_spec import Device
 
 ONLY_MOVES_DATA = "it only moves data, which is not worth a delegate"
 SCRAP = "it is a small part of, or next to, an operator that needs the CPU, and is not worth a delegate"
-NOT_WORTH_IT = (ONLY_MOVES_DATA, SCRAP, WRITES_ROWS, READS_ROWS)
+TOO_SMALL = "the CPU does it in less time than a call of the NPU takes"
+NOT_WORTH_IT = (ONLY_MOVES_DATA, SCRAP, TOO_SMALL, WRITES_ROWS, READS_ROWS)
 
 
 class Rejection(NamedTuple):
@@ -42,6 +43,6 @@ class Refusals:
         return [node for node in self.by_device[-1] if self.device_of(node) is None]
 
     def reason(self, node: Node) -> str:
-        """Why the node is on the CPU. If any device could have run it, that is why it does not."""
-        reasons = dict.fromkeys(refused[node] for refused in self.by_device)
+        """Why no earlier device has the node. If any could have run it, that is why it does not."""
+        reasons = dict.fromkeys(refused[node] for refused in self.by_device[: self.device_of(node)])
         return next((reason for reason in reasons if reason in NOT_WORTH_IT), "; ".join(reasons))

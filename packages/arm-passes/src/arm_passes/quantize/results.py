@@ -7,12 +7,13 @@ from torch.fx import Node
 
 from arm_passes.canonical.suppression import NMS
 from arm_passes.ir.meta import Meta
-from arm_passes.ir.nodes import aten, is_float, source_of
+from arm_passes.ir.nodes import is_float, source_of
 from arm_passes.ir.operators import ArgMax, ChannelAffine, Linear, Matmul, Softmax
 from arm_passes.ir.pointwise import Pointwise
+from arm_passes.ir.rankings import Ranked
 from arm_passes.quantize.structure import passes_on
 
-_RANKINGS = {*ArgMax.targets, aten.topk.default, aten.sort.default, aten.sort.stable, aten.argmin.default, NMS}
+_RANKINGS = {*ArgMax.targets, *Ranked.targets, NMS}
 _FAR = np.array([-1e4, -30.0, 0.0, 30.0, 1e4])
 
 

@@ -111,7 +111,7 @@ def _link(program: CProgram, folder: Path, machine: _Machine, places: dict[str, 
     sections += f" .data {machine.memory} : {{ *(.data* .bss*) }}"
     (folder / "image.ld").write_text(f"ENTRY(reset) SECTIONS {{ {sections} }}")
     defined = *definitions(program), *(f"-D{name}={value}" for name, value in numbers.items())
-    inputs = "-Timage.ld", SOURCES / "emulated.c", *sorted(folder.glob("*.o")), "-lm"
+    inputs = ["-Timage.ld", *map(str, (SOURCES / "emulated.c", *sorted(folder.glob("*.o")))), "-lm"]
     output_of(
         [GCC, *program.flags, "-O1", "-nostartfiles", "--specs=nano.specs", *defined, *inputs, "-o", "image.elf"],
         folder,

@@ -27,7 +27,7 @@ class HostRunner:
             raise BackendError("Running a Cortex-M payload on the host needs a C compiler. Install one, or set CC.")
         self.program, self._folder = program, Path(tempfile.mkdtemp(prefix="cortex-m-"))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-        sources = *write_sources(program, self._folder), SOURCES / "host.c"
+        sources = [*write_sources(program, self._folder), str(SOURCES / "host.c")]
         output_of(
             [*compiler, "-std=c99", *flags, *definitions(program), *sources, "-o", "program", "-lm"], self._folder
         )

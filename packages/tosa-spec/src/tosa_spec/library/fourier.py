@@ -48,7 +48,7 @@ class RealFft(LibraryOp):
         """The stages of a transform of so many real values. None unless it is even, and has only small factors."""
         if size < 4 or size % 2 or size > _LONGEST:
             return None
-        rest, found = size // 2, []
+        rest, found = size // 2, list[int]()
         for radix in 4, 2, 3, 5, 7:
             while rest % radix == 0:
                 rest, found = rest // radix, [*found, radix]
@@ -66,7 +66,7 @@ class RealFft(LibraryOp):
         half = size // 2
         roots = np.exp(-2j * np.pi * np.concatenate([np.arange(half) / half, np.arange(half // 2 + 1) / size]))
         pairs = np.stack([roots.real, roots.imag], 1)
-        return (pairs if dtype.is_float else np.rint(pairs * _TWIDDLE_ONE)).astype(dtype.numpy)
+        return np.asarray(pairs if dtype.is_float else np.rint(pairs * _TWIDDLE_ONE), dtype.numpy)
 
     @staticmethod
     def in_fixed_point(window: Array, hop: int, gain: float) -> tuple["RealFft", Array, float]:

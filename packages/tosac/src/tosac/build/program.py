@@ -1,6 +1,6 @@
 """The methods of a program: the model's, those that return a constant, and `reset`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -30,6 +30,13 @@ class Body(NamedTuple):
     payloads: Sequence[Payload]
     repeats_weights: bool = False
     """Whether several of its own payloads may hold one large constant."""
+
+
+def flash_of(program: exir_schema.Program, payloads: Iterable[Payload]) -> int:
+    """The size of the file, with each payload of source code counted as what that is compiled to."""
+    compiled = {each.data: each.flash for each in payloads if each.flash is not None}
+    size = len(exir_schema.serialize_program(program, verify=False))
+    return size + sum(flash - len(data) for data, flash in compiled.items())
 
 
 def link_methods(

@@ -19,9 +19,9 @@ from tosac.cli.arguments import (
     parse_sizes,
 )
 from tosac.errors import AccuracyWarning, MemoryWarning, TosacError, UnusedOptionWarning, choose
-from tosac.options import GOALS, IO_TYPES, OVERRIDES, PRECISIONS, RUNTIMES, SELF_TESTS, Options
+from tosac.options import CPUS, GOALS, IO_TYPES, OVERRIDES, PRECISIONS, RUNTIMES, SELF_TESTS, Options
 from tosac.output import saving
-from tosac.targets import DEFAULT_TARGET, parse_target
+from tosac.targets import DEFAULT_TARGET, USUAL_CPU, parse_target
 
 
 def compile_command(
@@ -47,6 +47,12 @@ def compile_command(
     runtime: Annotated[
         str, Option(metavar="|".join(RUNTIMES), help="What firmware builds on, and so whose RAM is counted.")
     ] = Options.runtime,
+    cpu: Annotated[
+        str, Option(metavar="auto|CORE|portable", help="What runs the operators that an Ethos-U lacks.")
+    ] = Options.cpu,
+    kernel: Annotated[
+        list[str] | None, Option(metavar="OPERATOR=FILE.c", help="C for an operator of your own. May be repeated.")
+    ] = None,
     self_test: Annotated[
         str | None, Option(metavar="|".join(SELF_TESTS), help="The inputs that firmware stores. By default synthetic.")
     ] = None,
@@ -97,7 +103,7 @@ def compile_command(
     ] = None,
     channels_last_io: Annotated[bool, Option("--channels-last-io", help="Take and return NHWC.")] = False,
     no_fallback: Annotated[bool, Option("--no-fallback", help="Fail if an operator would run on the CPU.")] = False,
-    verify: Annotated[bool, Option(help="Execute each Ethos-U payload, and repair what Vela got wrong.")] = True,
+    verify: Annotated[bool, Option(help="Execute each payload, and repair what Vela got wrong.")] = True,
     optimize: Annotated[str, Option(metavar="|".join(GOALS), help="Fewest cycles or least SRAM.")] = Options.optimize,
     max_ram: Annotated[str | None, Option(metavar="SIZE", help="Fit this RAM in all, such as 512K, or fail.")] = None,
     max_sram: Annotated[str | None, Option(metavar="SIZE", help="Fit the NPU's share into this SRAM.")] = None,
@@ -136,8 +142,15 @@ def compile_command(
     self_test = choose("self-test", self_test or SELF_TESTS[0], SELF_TESTS)
     if firmware:
         parsed.check_firmware()
+    if choose("CPU", cpu, CPUS) == "auto" and parsed.is_npu_alone and not (kernel or no_fallback):
+        # A firmware folder can hold C for the Cortex-M. A header and a replaceable program cannot.
+        cpu = "portable" if c_header or replaceable else USUAL_CPU if firmware and not board else cpu
+    kernels = parse_pairs("--kernel", kernel or (), "my::median=median.c")
     output = output or Path(f"{model.stem}.pte")
-    check_outputs([output, c_header, etrecord, *(report or ())], [model, calibration, evaluation, vela_config])
+    check_outputs(
+        [output, c_header, etrecord, *(report or ())],
+        [model, calibration, evaluation, vela_config, *map(Path, kernels.values())],
+    )
     sizes = parse_sizes(size or ())
 
     from tosac.driver import compile as compile_model
@@ -172,6 +185,8 @@ def compile_command(
             fallback=not no_fallback,
             optimize=optimize,
             runtime=runtime,
+            cpu=cpu,
+            kernels=kernels,
             overlap_io=overlap_io,
             max_ram=parse_bytes(max_ram),
             max_sram=parse_bytes(max_sram),

@@ -148,7 +148,13 @@ class MethodCompiler:
             measured.samples,
             measured.is_unseen,
             assessment.layer_errors,
-            [*program.notes, *compiled.tiling_notes(), *self._weight_notes(weight_level), *assessment.notes],
+            [
+                *program.notes,
+                *compiled.tiling_notes(),
+                *self._weight_notes(weight_level),
+                *self._cpu_notes(compiled),
+                *assessment.notes,
+            ],
             self.clock.timings,
             measured,
             [finding.message for finding in findings],
@@ -164,6 +170,14 @@ class MethodCompiler:
         assert self.prepared is not None
         with self.clock.stage("Choosing the weights' steps"):
             return self.prepared.weight_steps([sample.inputs for sample in self.data.typical(_FOR_WEIGHT_STEPS)])
+
+    def _cpu_notes(self, compiled: CompiledParts) -> Iterator[str]:
+        has_c = any(each.device.has_library for each in compiled.lowered.delegates)
+        if has_c and self.target.has_cpu_beside_npu and self.options.runtime != "none" and not self.options.kernels:
+            yield (
+                "Part of the program is C for the Cortex-M, which the firmware folder builds. For a .pte that needs "
+                "only ExecuTorch's own kernels, give cpu='portable' (--cpu portable)."
+            )
 
     def _weight_notes(self, level: float) -> Iterator[str]:
         if level and (layers := len((steps := self.weight_steps()).at(level))):

@@ -21,6 +21,7 @@ from arm_passes import (
     short_floats_in,
     use_channels_last_io,
     use_float32_ports,
+    uses_fft,
 )
 from arm_passes.checks import Conversion, Goal, SizeCheck, Stream, Streams, least_agreement_db
 from arm_passes.program import value_of
@@ -28,6 +29,7 @@ from tosa_opt import VgfBackend
 from tosac.errors import TosacError
 from tosac.guard import about
 from tosac.inputs import Calls, MethodSpec
+from tosac.kernels import kernel_rules
 from tosac.options import Options
 from tosac.pipeline.clock import Clock
 from tosac.pipeline.data import NaturalSamples, add_captions, example_of, stream_of
@@ -52,6 +54,8 @@ def prepare(
     goal: Goal,
 ) -> Project:
     """Canonicalizes and calibrates the methods for the search. `store` is an empty file for the samples."""
+    if options.kernels:
+        options = replace(options, rules=(*options.rules, *kernel_rules(options.kernels)))
     methods = methods if target.keeps_symbols else list(_with_static_sizes(methods, progress))
     has_ranges = calibration is not None or any(is_prequantized(method.model.exported) for method in methods)
     floats, clock = _short_floats(methods, target, options, has_ranges), Clock(progress, options.dump_passes)
@@ -59,6 +63,8 @@ def prepare(
     labels = {method: method.name if len(methods) > 1 else None for method in methods}
     clocks = {method: clock.for_method(label) for method, label in labels.items()}
     programs = dict(_canonical(labels, clocks, target, options, quantized=config is not None))
+    if target.cpu_is_optional and not any(map(uses_fft, programs.values())):
+        target = target.without_cpu()
     arrange_states(list(programs.values()), target.spec)
     ports = PortChoices(programs, options)
     overrides = overrides_for({method.name: program for method, program in programs.items()}, options.overrides)
@@ -146,6 +152,7 @@ def _canonical(
                 shared=shared.get(method.entry),
                 axes=method.axes,
                 port_scales=method.model.port_scales if quantized else None,
+                devices=[backend.device for backend in target.backends],
             )
             if method.padded:
                 method.padded.adopt(program)

@@ -11,8 +11,9 @@ from arm_passes import products_in
 from arm_passes.accuracy import OutputAccuracy, Part, Saturation
 from arm_passes.checks import Measurement
 from exir_firmware import cpu_share, footprint, kernel_scratch, planned_arenas, program_size
-from exir_schema import Program, serialize_program
+from exir_schema import Program
 from tosa_opt import Estimate, Partition, System
+from tosac.build import flash_of
 from tosac.guard import guarded, translated
 from tosac.options import Options
 from tosac.pipeline import Outcome, Port, about_each
@@ -41,7 +42,8 @@ _EXACT_DB = 200.0
 
 def build_report(outcomes: Sequence[Outcome], target: Target, options: Options) -> Report:
     """Makes the report. With several methods, each list has the entries of all, which say whose they are."""
-    proofs = [p.is_verified for o in outcomes for p in o.partitions if target.backend_of(p.payload.backend).needs_proof]
+    executed = {each.delegate for each in target.backends if each.needs_proof or each.suits_firmware}
+    proofs = [p.is_verified for o in outcomes for p in o.partitions if p.payload.backend in executed]
     program, partitions = outcomes[0].program, [partition for each in outcomes for partition in each.partitions]
     estimates = [partition.estimate for each in outcomes for partition in each.in_one_call if partition.estimate]
     firsts = accumulate((len(each.partitions) for each in outcomes), initial=0)
@@ -216,7 +218,7 @@ def _memory(
         scratch=scratch,
         fast_scratch=fast_scratch,
         npu_sram=max((estimate.sram for estimate in estimates), default=0),
-        flash=len(serialize_program(program, verify=False)),
+        flash=flash_of(program, (each.payload for each in partitions)),
         kernel_scratch=kernel_scratch(program),
         ram=ram,
         runtime=options.runtime,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from arm_passes.checks import TaskAccuracy, listed
+from cortex_m_backend import DELEGATE as C_DELEGATE
 from exir_firmware import CpuShare
 from exir_schema import ScalarType
 from tosac.pipeline import CompiledSize, Port
@@ -47,13 +48,18 @@ def place(layer: PlacedLayer) -> str:
     return "CPU" if layer.delegate is None else f"delegate {layer.delegate}"
 
 
+def is_left_on_cpu(report: Content, layer: PlacedLayer) -> bool:
+    """Whether it runs in a kernel, or in the Cortex-M's delegate because the NPU does not take it."""
+    return layer.delegate is None or bool(layer.reason and report.delegates[layer.delegate].backend == C_DELEGATE)
+
+
 def slowest(report: Content) -> list[PlacedLayer]:
     return sorted((layer for layer in report.operators if layer.cycles), key=lambda layer: -layer.cycles)
 
 
 def overview(report: Content) -> Iterator[tuple[str, str]]:
     speed = report.speed
-    on_cpu = sum(layer.delegate is None for layer in report.operators)
+    on_cpu = sum(is_left_on_cpu(report, layer) for layer in report.operators)
     yield "Target", report.target + (f" ({speed.system_config}, {speed.memory_mode})" if speed else "")
     yield from _board(report.board) if report.board else ()
     weights = _COPIED if report.memory.program_copy else _WEIGHTS.get(report.memory.weights_in or "", "")
@@ -74,7 +80,8 @@ def overview(report: Content) -> Iterator[tuple[str, str]]:
         yield from (("Size", _size(each)) for each in method.sizes)
     if speed:
         yield from (("Estimate", note) for note in speed.notes)
-        yield "SRAM", f"{size(report.memory.npu_sram)} for the {'NPU' if report.has_npu else 'layers'}"
+        user = "NPU" if report.has_npu and not _has_c(report) else "layers"
+        yield "SRAM", f"{size(report.memory.npu_sram)} for the {user}"
     yield "Flash", size(report.memory.flash)
     if (memory := report.memory).shared_weights:
         stored = size(memory.weights - memory.shared_weights)
@@ -143,7 +150,11 @@ def _board(board: BoardFit) -> Iterator[tuple[str, str]]:
 
 
 def _estimator(report: Content) -> str:
-    return "Vela's" if report.has_npu else "our"
+    return "our" if not report.has_npu else "Vela's and our" if _has_c(report) else "Vela's"
+
+
+def _has_c(report: Content) -> bool:
+    return any(delegate.backend == C_DELEGATE for delegate in report.delegates)
 
 
 def _method(method: Method, report: Content) -> str:
@@ -230,7 +241,10 @@ def reservations(report: Content) -> Iterator[tuple[str, int]]:
     memory = report.memory
     parts = {"The delegates' scratch": memory.scratch} if report.speed else {}
     if report.has_npu:
-        parts = {"Vela's scratch": memory.scratch, "Vela's fast scratch": memory.fast_scratch}
+        parts = {
+            **(parts if _has_c(report) else {"Vela's scratch": memory.scratch}),
+            "Vela's fast scratch": memory.fast_scratch,
+        }
     rest = "Tensors beside the scratch"
     if memory.runtime != "none":
         arenas = {f"Planned arena {number}": arena for number, arena in enumerate(memory.planned_arenas, 1)}
@@ -241,7 +255,7 @@ def reservations(report: Content) -> Iterator[tuple[str, int]]:
     yield from parts.items()
     yield rest, memory.ram - sum(parts.values())
     yield "RAM in all", memory.ram
-    yield "Flash (the .pte)", memory.flash
+    yield "Flash (with an estimate of the C code)" if _has_c(report) else "Flash (the .pte)", memory.flash
 
 
 def _port(port: Port) -> str:

@@ -29,7 +29,7 @@ def _sections(report: Content, rows: int | None) -> Iterator[str]:
     listed = [
         (layer.name, layer.operator, layer.source, summary.place(layer), layer.reason)
         for layer in report.operators
-        if rows is None or (layer.delegate is None and report.target != "portable")
+        if rows is None or (summary.is_left_on_cpu(report, layer) and report.target != "portable")
     ]
     yield _table("Where each operator runs" if rows is None else "Left on the CPU", listed)
     slowest = summary.slowest(report)

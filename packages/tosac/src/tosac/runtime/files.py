@@ -5,11 +5,12 @@ from pathlib import Path
 
 import exir_schema
 import tosa_spec
+from cortex_m_backend import CortexMBackend, CProgram
 from ethosu_backend import EthosUBackend
 from ethosu_sim import SimulatorError
 from exir_firmware import RESET
 from exir_schema import FORWARD
-from tosa_opt import DIGEST_KEY, TosaBackend, tosa_digest
+from tosa_opt import DIGEST_KEY, BackendError, TosaBackend, tosa_digest
 from tosac.errors import TosacError
 from tosac.runtime.runner import HostRunner, host_runners, payload_delegate
 
@@ -25,7 +26,8 @@ def load_runners(
     """Runners for these methods of a `.pte`, or without any for `forward` or the only one with inputs.
 
     They share their state. With `tosa_dir`, delegates run from the graphs there, which are found by content. Without,
-    Ethos-U payloads run. `data` is a `.ptd` with the weights.
+    Ethos-U payloads run, and a Cortex-M's from the graphs that they hold.
+    `data` is a `.ptd` with the weights.
     """
     try:
         program = exir_schema.read_program(pte)
@@ -37,19 +39,25 @@ def load_runners(
         graphs = {
             plan.name: [
                 payload_delegate(program, delegate)
-                if delegate.id == TosaBackend.delegate or (delegate.id == EthosUBackend.delegate and tosa_dir is None)
+                if delegate.id == TosaBackend.delegate or (tosa_dir is None and _runs_alone(program, delegate))
                 else _saved_graph(f"Delegate {index} of {pte} ({delegate.id})", delegate, saved, tosa_dir)
                 for index, delegate in enumerate(plan.delegates)
             ]
             for plan in _chosen(program, pte, methods)
         }
-    except (exir_schema.ExirError, tosa_spec.TosaError) as error:
+    except (exir_schema.ExirError, tosa_spec.TosaError, BackendError) as error:
         raise TosacError(str(error)) from error
     except SimulatorError as error:
         raise TosacError(f"An Ethos-U delegate of {pte} cannot run: {error}.") from error
     except OSError as error:
         raise TosacError(f"Cannot read {error.filename}: {error.strerror}.") from error
     return host_runners(program, graphs)
+
+
+def _runs_alone(program: exir_schema.Program, delegate: exir_schema.BackendDelegate) -> bool:
+    if delegate.id == CortexMBackend.delegate:
+        return bool(CProgram.read(program.delegate_data(delegate)).tosa)
+    return delegate.id == EthosUBackend.delegate
 
 
 def _chosen(program: exir_schema.Program, pte: Path, methods: Sequence[str]) -> list[exir_schema.ExecutionPlan]:

@@ -11,6 +11,7 @@ import torch
 
 import exir_schema
 import tosa_spec
+from cortex_m_backend import CortexMBackend, CProgram
 from ethosu_backend import EthosUBackend
 from ethosu_sim import Payload, Simulator, SimulatorError
 from exir_firmware import TOKEN
@@ -161,6 +162,8 @@ def payload_delegate(program: exir_schema.Program, delegate: exir_schema.Backend
         return SimulatedDelegate(Simulator(Payload.read(data, program.named_blobs())))
     if delegate.id == TosaBackend.delegate:
         return InterpretedDelegate(tosa_spec.read_graph(bytes(data)))
+    if delegate.id == CortexMBackend.delegate and (tosa := CProgram.read(data).tosa):
+        return InterpretedDelegate(tosa_spec.read_graph(tosa))
     raise TosacError(f"A delegate for {delegate.id} runs on the host only from the TOSA graph it was compiled from.")
 
 

@@ -7,8 +7,9 @@ from functools import cached_property
 from weakref import WeakValueDictionary
 
 from exir_firmware import Footprint, footprint
-from exir_schema import Program, serialize_program
+from exir_schema import Program
 from tosa_opt import Estimate, Sample, SharedInterpreter, ToolQueue, interpreter_of
+from tosac.build import flash_of
 from tosac.guard import about, translated
 from tosac.pipeline import Assessment, CompiledParts, Project
 from tosac.pipeline.project import Linked
@@ -72,7 +73,7 @@ class Build:
 
     @cached_property
     def flash(self) -> int:
-        return len(serialize_program(self.program, verify=False))
+        return flash_of(self.program, (each.payload for method in self.compiled for each in method.partitions))
 
     @cached_property
     def assessments(self) -> Mapping[str, Assessment]:

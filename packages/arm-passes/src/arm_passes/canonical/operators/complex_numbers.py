@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import Argument, map_arg
 
-from arm_passes.canonical import fourier
+from arm_passes.canonical import fast_fourier, fourier
 from arm_passes.canonical.builder import CoreBuilder, reducer
 from arm_passes.errors import ArmPassError
 from arm_passes.ir.call import Call
@@ -161,6 +161,9 @@ def _of_each_part(b: CoreBuilder, node: Node, *args: Argument, **kwargs: Argumen
 def _of_real_transform(
     b: CoreBuilder, node: Node, x: Node, axes: Sequence[int], normalization: int, onesided: bool
 ) -> Parts | None:
+    if onesided and fast_fourier.prefers_fft(b.devices, size := shape_of(x)[axes[-1]], x):
+        parts = fast_fourier.forward(b, x, axes[-1], _gain(size, normalization))
+        return Parts(*_along(b, parts, axes[:-1], normalization, forward=True))
     if onesided and not _is_worth_weights(b, max(shape_of(x)[axis] for axis in axes)):
         return None
     parts = fourier.transform(b, [x], axes[-1], lambda rows: aten._fft_r2c(rows, [1], normalization, onesided))
@@ -176,6 +179,11 @@ def _along(b: CoreBuilder, parts: list[Node], axes: Sequence[int], normalization
     for axis in axes:
         parts = fourier.transform(b, parts, axis, lambda rows: aten._fft_c2c(rows + 0j, [1], normalization, forward))
     return parts
+
+
+def _gain(size: int, normalization: int) -> float:
+    """ATen numbers its normalizations by the powers of the size's root."""
+    return float(size ** (-normalization / 2))
 
 
 def _is_worth_weights(b: CoreBuilder, length: int) -> bool:
@@ -195,11 +203,12 @@ def _stft(
     is_complex: bool | None,
     *rest: Argument,
 ) -> Node:
-    """It stays whole if it can be a convolution."""
+    """It stays whole if it can be a convolution or one FFT operator."""
     is_fixed = window is None or (constant_of(window) is not None and not dtype_of(window).is_complex)
     if any(rest):
         raise ArmPassError("stft cannot align frames to the window: pad the signal instead")
-    if is_fixed and _is_worth_weights(b, size) and not dtype_of(wave).is_complex:
+    is_fast = onesided is not False and fast_fourier.prefers_fft(b.devices, size, wave)
+    if is_fixed and (is_fast or _is_worth_weights(b, size)) and not dtype_of(wave).is_complex:
         spectra = b.keep(aten.stft.default, wave, size, hop, length, window, normalized, onesided, True)
     else:
         taper = window or b.full([length or size], 1, torch.float32)
@@ -236,6 +245,13 @@ def _of_stft(
     window: Node | None,
     *rest: bool,
 ) -> Parts:
+    normalized, onesided, *_ = rest
+    if onesided is not False and fast_fourier.prefers_fft(b.devices, size, wave):
+        parts = fast_fourier.short_time(
+            b, wave, _window(window, length, size) * _gain(size, normalized), hop or size // 4
+        )
+        return Parts(*(b(aten.transpose.int, part, -1, -2) for part in parts))
+
     def of_one_frame(frames: Tensor) -> Tensor:
         return cast(Tensor, aten.stft(frames, size, hop, size, _window(window, length, size).double(), *rest)[..., 0])
 
@@ -265,7 +281,13 @@ def _magnitude(b: CoreBuilder, x: Node) -> Node | None:
 @reducer(aten._fft_c2r.default)
 def _inverse_real_transform(b: CoreBuilder, x: Node, axes: Sequence[int], normalization: int, size: int) -> Node:
     parts = _along(b, list(filter(None, _parts(b, x))), axes[:-1], normalization, forward=False)
+    if len(parts) == 2 and _inverts_by_fft(b, x, axes[-1], size):
+        return fast_fourier.inverse(b, parts[0], parts[1], axes[-1], _gain(size, normalization))
     return fourier.transform(b, parts, axes[-1], lambda rows: aten._fft_c2r(rows + 0j, [1], normalization, size))[0]
+
+
+def _inverts_by_fft(b: CoreBuilder, x: Node, axis: int, size: int) -> bool:
+    return fast_fourier.prefers_fft(b.devices, size, x) and shape_of(x)[axis] == size // 2 + 1
 
 
 @reducer(aten.istft.default)
@@ -288,8 +310,14 @@ def _istft(
     def to_frame(spectra: Tensor) -> Tensor:
         return cast(Tensor, torch.fft.irfft(spectra, size, norm="ortho" if normalized else "backward"))
 
-    taper = _window(window, window_length, size)
-    wave, envelope = fourier.overlap_add(b, _both(b, x), taper, hop or size // 4, to_frame)
+    taper, hop, (*_, bins, count) = _window(window, window_length, size), hop or size // 4, shape_of(x)
+    if _inverts_by_fft(b, x, -2, size):
+        real, imaginary = (b.permute(b.reshape(part, [-1, bins, count]), [0, 2, 1]) for part in _both(b, x))
+        frames = fast_fourier.inverse(b, real, imaginary, 2, _gain(size, 1 if normalized else 2))
+        wave = b.trace(fast_fourier.overlap_add, b(aten.mul.Tensor, frames, b.constant(taper)), hop)
+    else:
+        wave = fourier.overlap_add(b, _both(b, x), taper, hop, to_frame)
+    envelope = torch.conv_transpose1d(torch.ones(1, 1, count), taper.square()[None, None], None, hop).flatten()
     start = size // 2 * centred
     stop = start + length if length else len(envelope) - start
     wave = b(aten.mul.Tensor, b.slice(wave, 1, start, stop), b.constant(1 / envelope[start:stop]))
