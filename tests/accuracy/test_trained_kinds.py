@@ -54,6 +54,15 @@ def test_uneven_channels_pass_an_activation_into_a_depthwise_layer(activation, t
     assert at_16_bits < 20 < by_default and "finer tables" in compiled.report.notes[0]
 
 
+def test_the_floor_is_held_by_the_layer_whose_bits_cost_least():
+    """The dense layer has far more products than the depthwise one, but waits for its weights anyway."""
+    layers = {"dense": nn.Conv2d(256, 256, 1), "depthwise": nn.Conv2d(16, 16, 3, padding=1, groups=16)}
+    model = net(lambda m, x, y: m.dense(x).reshape(y.shape) + m.depthwise(y), **layers)
+    samples = [(torch.randn(1, 256, 6, 6), torch.randn(1, 16, 24, 24)) for _ in range(8)]
+    compiled = tosac.compile(model, samples[0], U55, samples, min_sqnr_db=41)
+    assert [each.module for each in compiled.report.widths if each.width == "16-bit operands"] == ["dense"]
+
+
 def squeeze_excite():
     reduce, expand = nn.Conv2d(16, 4, 1), nn.Conv2d(4, 16, 1)
     reduce.weight.data.uniform_(0.1, 0.4), reduce.bias.data.fill_(-3)
