@@ -115,14 +115,19 @@ class Smoothing:
         return 10 * math.log10(max(gains @ deviations**2, 1e-60) / max(gains.sum() * step**2 / 12, 1e-60))
 
     def smoothed(self, node: Node, bits: int, strength: float | None = None, floor: bool = True) -> Encoding:
-        """A value with a strength of its own has outliers that matter, so none of them is clipped."""
+        """A value with a strength of its own has outliers that matter, so none that calibration saw is clipped."""
         encoding, strength = self._per_tensor(node, bits), self._strengths.get(node) if strength is None else strength
         channels = self._seen[node].channels if node in self._seen else None
         if channels is None or channels.count < _LEAST_COUNT or len(channels.low) == 1 or strength == 0:
             return encoding
         limits = self._per_tensor(node, 16) if strength else encoding
         least = limits.low - limits.scale / 2  # rounding the zero point can cut off a GELU's negative part
-        low, high = (np.clip(ends, least, limits.high) for ends in _likely_ends(channels, self._seen[node].samples))
+        most, seen = limits.high, self._seen[node]
+        if strength and bits == 8:
+            # The loudest channel sets the step of all, so it gets the room of the whole value, and not a channel's.
+            room = ranges.room_for_count(seen) * ranges.stretch_of(seen)
+            least, most = max(least, min(seen.low, 0.0) * room), min(most, max(seen.high, 0.0) * room)
+        low, high = (np.clip(ends, least, most) for ends in _likely_ends(channels, seen.samples))
         reach = np.maximum(-low, high)
         # A unit that seldom fires may have been quiet by chance.
         least_reach = quantile(reach, _ORDINARY_CHANNELS) if strength and floor else reach.max() * _LEAST_RATIO
