@@ -130,6 +130,17 @@ def test_layers_are_ranked_by_the_error_that_they_add():
     assert all(each.added_db > culprit.added_db + 8 for each in others)
 
 
+def test_an_error_that_moves_a_whole_row_of_scores_is_not_counted_against_a_layer():
+    """The norm gives the layer 16 bits to narrow, so that rounding is the layer's own."""
+    head, (unseen, *samples) = nn.Linear(32, 64), [(x + 30,) for (x,) in noise(9, 1, 16, 32)]
+    head.weight.data += 1
+    model = net(lambda m, x: (m.head(x), m.norm(x)), head=head, norm=nn.LayerNorm(32))
+    compiled = tosac.compile(model, samples[0], U55, samples, overrides={"head": "int8"}, accept_loss=True)
+    want, got = (scores - scores.mean(-1, keepdim=True) for scores, _ in (model(*unseen), compiled.run(*unseen)))
+    (added,) = (each.added_db for each in compiled.report.layer_errors if each.module == "head")
+    assert added == pytest.approx(sqnr_db(want, got), abs=3)
+
+
 def test_real_outliers_are_taken_at_a16w8():
     model, samples = nn.Linear(32, 32).eval(), noise(16, 4, 32)
     samples[5] = (samples[5][0] * 30,)

@@ -14,9 +14,10 @@ from torch.fx import Node
 from arm_passes.ir.channels import channel_axis
 from arm_passes.ir.encoding import AS_INFINITE
 from arm_passes.ir.evaluation import evaluate
-from arm_passes.ir.nodes import is_float, is_tensor
+from arm_passes.ir.nodes import is_float, is_tensor, largest_shape, sole_user
+from arm_passes.ir.operators import Reshape
 from arm_passes.ir.program import Program
-from arm_passes.quantize.backpropagation import Backpropagation, can_backpropagate
+from arm_passes.quantize.backpropagation import Backpropagation, can_backpropagate, without_row_offsets
 
 Cause = TypeVar("Cause", bound=Hashable)
 
@@ -66,13 +67,25 @@ class _ByGradients(Backpropagation, Generic[Cause]):
         def record(gradient: Tensor) -> None:
             """The errors within a channel may add up. Those of different channels are taken to be independent."""
             for cause, error in self._errors.of(node, values):
-                effects = (gradient * error).nan_to_num(0, 0, 0)
+                counted = without_row_offsets(error) if _is_only_returned(node) else error
+                effects = (gradient * counted).nan_to_num(0, 0, 0)
                 if others := [axis for axis in range(effects.dim()) if axis != channel_axis(node)]:
                     effects = effects.sum(others)
                 self.noise[cause] += float(effects.double().square().sum())
             values.clear()
 
         return self.watched(value, record)
+
+
+def _is_only_returned(node: Node) -> bool:
+    """Whether the value's rows are those of a result, and nothing else reads them."""
+    if (user := sole_user(node)) is None or user.op == "output":
+        return user is not None
+    return (
+        user.target in Reshape.targets
+        and largest_shape(user)[-1:] == largest_shape(node)[-1:]
+        and _is_only_returned(user)
+    )
 
 
 def _by_size(program: Program, calls: Sequence[Sequence[Tensor]], errors: Errors[Cause]) -> dict[Cause, float]:

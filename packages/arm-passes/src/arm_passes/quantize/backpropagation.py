@@ -24,6 +24,11 @@ def can_backpropagate(program: Program) -> bool:
     return size <= _MOST_ELEMENTS and not any(node.target in Cond.targets | Loop.targets for node in nodes)
 
 
+def without_row_offsets(result: Tensor) -> Tensor:
+    """The offset of a row of scores is neither signal nor noise."""
+    return result - result.mean(-1, keepdim=True) if result.dim() and result.shape[-1] >= _LEAST_ROW else result
+
+
 class Backpropagation(Interpreter):
     """Runs a program forwards and backwards, for a subclass to watch the gradients of the values that it cares for.
 
@@ -84,9 +89,7 @@ class Backpropagation(Interpreter):
         return list(results[outputs:])
 
     def _projection(self, result: Tensor) -> Tensor:
-        """The offset of a row of scores is no signal."""
         signal = result.detach().nan_to_num(0, 0, 0).where(result.abs() < AS_INFINITE, 0)
         signs = torch.randint(2, result.shape, generator=self._random, dtype=result.dtype) * 2 - 1
-        if signal.dim() and signal.shape[-1] >= _LEAST_ROW:
-            signal, signs = (each - each.mean(-1, keepdim=True) for each in (signal, signs))
+        signal, signs = map(without_row_offsets, (signal, signs))
         return signs / (float(signal.norm()) * len(self.samples) ** 0.5 or 1.0)
