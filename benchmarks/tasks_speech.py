@@ -48,6 +48,11 @@ def _word_errors(said, heard):
     return torch.tensor([row[-1], len(said)])
 
 
+def _word_error_rate(said, heard):
+    errors, words = sum(map(_word_errors, said, heard))
+    return errors / words
+
+
 def whisper():
     """The encoder is compiled, and the float decoder reads its results."""
     name, texts = "openai/whisper-tiny", sentences(14)
@@ -56,13 +61,20 @@ def whisper():
     model, scored = Field(whole.model.encoder, "last_hidden_state"), samples[8:]
     expected = predictions(model, scored)
 
-    def score(predict):
-        encoded = predictions(predict, scored)
+    def transcripts(encoded):
         tokens = whole.generate(encoder_outputs=BaseModelOutput(encoded), language="en", max_new_tokens=40)
-        errors, words = sum(map(_word_errors, texts[8:], processor.batch_decode(tokens, skip_special_tokens=True)))
-        return f"{errors / words:.1%} ({sqnr_db(expected, encoded):.1f} dB)"
+        return processor.batch_decode(tokens, skip_special_tokens=True)
 
-    return Task(f"whisper-tiny's encoder: word error rate on {len(scored)} sentences (SQNR)", model, samples[:8], score)
+    # The float model mishears these voices so often that noise can lower the errors against the text.
+    in_float = transcripts(expected)
+
+    def score(predict):
+        heard = transcripts(encoded := predictions(predict, scored))
+        errors, differences = (_word_error_rate(said, heard) for said in (texts[8:], in_float))
+        return f"{errors:.1%} ({differences:.1%}, {sqnr_db(expected, encoded):.1f} dB)"
+
+    measures = f"word error rate on {len(scored)} sentences (against float's transcript, SQNR)"
+    return Task(f"whisper-tiny's encoder: {measures}", model, samples[:8], score)
 
 
 class Silero(nn.Module):

@@ -36,11 +36,13 @@ def _language_model(title, name):
     def score(predict):
         logits = predictions(predict, inputs)
         loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), scored[:, 1:].flatten())
-        return f"{loss.exp():,.1f} ({agreement(expected, logits):.0%})"
+        # An error may favour the true token by luck, which moves the perplexity. It cannot lower the divergence.
+        wanted, given = expected.log_softmax(-1), logits.log_softmax(-1)
+        divergence = (wanted.exp() * (wanted - given)).sum(-1).mean()
+        return f"{loss.exp():,.1f} ({divergence:.4f}, {agreement(expected, logits):.0%})"
 
-    return Task(
-        f"{title}: perplexity on {len(scored) * WINDOW:,} tokens (top token as float's)", model, calibration, score
-    )
+    measures = f"perplexity on {len(scored) * WINDOW:,} tokens (KL divergence from float, same top token)"
+    return Task(f"{title}: {measures}", model, calibration, score)
 
 
 def distilgpt2():
