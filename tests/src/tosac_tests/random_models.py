@@ -14,6 +14,8 @@ from tosac_tests.judging import as_stored, sqnr_db
 from tosac_tests.random_layers import LAYERS
 
 SIZES = {"u55": (128, 128, 32, 64, 256), "u65": (256, 512), "u85": (256, 256, 128, 512, 1024, 2048)}
+SIZES["cortex"] = ("m0plus", "m3", "m4", "m55")
+_REJECTIONS = ("Vela", "The program of")
 
 _MOST_ELEMENTS = 12_000
 _CALIBRATION_SAMPLES, _UNSEEN_SAMPLES = 24, 3
@@ -99,7 +101,7 @@ class Verdict:
 
 
 def random_jobs(seed: int, families: Sequence[str]) -> list[Job]:
-    """One model, for one size of each family of NPUs."""
+    """One model, for one size of each family of NPUs, or with "cortex" for one CPU."""
     torch.manual_seed(seed)
     grower = _Grower(random.Random(seed))
     model, pick = grower.grow(grower.rng.randint(2, 9)), grower.pick
@@ -113,6 +115,11 @@ def random_jobs(seed: int, families: Sequence[str]) -> list[Job]:
             "weight_bits": pick(*[8] * 9, 4),
             "memory_mode": pick(None, None, None, "Shared_Sram" if family == "u65" else "Sram_Only"),
         }
+        if family == "cortex":
+            jobs.append(
+                Job(model, f"cortex-{pick(*SIZES[family])}", options | {"memory_mode": None, "runtime": "none"})
+            )
+            continue
         if family != "u55" and grower.rng.random() < 0.2:
             options |= {"memory_mode": "Dedicated_Sram", "max_sram": 16 * 1024}
         jobs.append(Job(model, f"ethos-{family}-{pick(*SIZES[family])}", options))
@@ -131,7 +138,9 @@ def judge(job: Job, exported: torch.export.ExportedProgram | None = None) -> Ver
     except tosac.TosacError as error:
         return Verdict(f"compile: {error}")
     report = compiled.report
-    moved = (f"{op.operator} is on the CPU: {op.reason}" for op in report.operators if op.reason.startswith("Vela"))
+    moved = (
+        f"{op.operator} is on the CPU: {op.reason}" for op in report.operators if op.reason.startswith(_REJECTIONS)
+    )
     repairs, results = (*report.repairs, *moved), []
     for sample in unseen:
         inputs = [as_stored(x, port, is_nhwc) for x, port in zip(sample, report.inputs, strict=True)]
