@@ -1,4 +1,4 @@
-"""Train a small detector of red and green squares, and compile all of it, suppression included, for an Ethos-U55."""
+"""Train a small detector of red and green squares, and compile all of it to plain C for an Ethos-U55 and its CPU."""
 
 import argparse
 
@@ -79,12 +79,12 @@ def main():
     torch.manual_seed(0)
     model = train(Detector(), parser.parse_args().steps)
     calibration = scenes(32)[0].split(1)
-    compiled = tosac.compile(model, calibration[0], "ethos-u55-128", calibration)
-    compiled.save("detector.pte")
+    compiled = tosac.compile(model, calibration[0], "ethos-u55-128", calibration, runtime="none")
+    compiled.save_firmware("detector")
     print(compiled.report)
     unseen = scenes(25)
     with torch.no_grad():
-        print(f"\nfloat: {score(model, *unseen)}\nint8: {score(compiled.run, *unseen)}\nWrote detector.pte")
+        print(f"\nfloat: {score(model, *unseen)}\nint8: {score(compiled.run, *unseen)}\nWrote the folder detector")
 
 
 if __name__ == "__main__":

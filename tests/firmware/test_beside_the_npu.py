@@ -216,6 +216,13 @@ def test_a_layer_in_float_reads_its_input_unrounded(tmp_path):
     assert on_cpu(compiled) == {} and scores(model(x), in_firmware(compiled, tmp_path, x))[0] > 100
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_half_model_needs_no_runtime(dtype, tmp_path):
+    compiled = compiled_with(nn.Linear(8, 64).to(dtype).eval(), lambda: (torch.randn(1, 8, dtype=dtype),), U55)
+    compiled.save_firmware(tmp_path / "model")
+    HostFirmware(tmp_path / "model").call("self_test")
+
+
 @pytest.mark.parametrize(("width", "is_worth_a_call"), [(8, False), (4000, True)])
 def test_a_little_work_between_the_cpus_stays_there(width, is_worth_a_call):
     model = net(lambda _, x: (x.sort().values.tanh() + x).topk(2).values)

@@ -1,5 +1,6 @@
 """Each kernel of plain C against PyTorch's own, on hard values and under UBSan. Each call is one method."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from tosac_tests.host_firmware import HostFirmware
 from vm_builder import ExecBuilder, OptionalTensors, TensorType, to_program
 
 aten, INF, NAN = torch.ops.aten, math.inf, math.nan
-REFUSED = """_fft_r2c _pdist_forward _upsample_bicubic2d_aa _upsample_bilinear2d_aa grid_sampler_2d rand randn topk
+REFUSED = """_fft_r2c _pdist_forward _upsample_bicubic2d_aa _upsample_bilinear2d_aa rand randn topk
     view_as_real_copy"""
 GENERATOR = torch.Generator().manual_seed(0)
 
@@ -110,6 +111,10 @@ def movement():
     )
     yield from (call("arange", 5), call("arange", 3.5), call("scalar_tensor", NAN))
     yield call("_to_copy", REALS, dtype=torch.bool)
+    halves = torch.arange(-(2**15), 2**15, 7).short().view(torch.float16)
+    ties = (halves.float() + (halves.view(torch.int16) + 1).view(torch.float16).float()) / 2
+    yield call("_to_copy", halves, dtype=torch.float32)
+    yield from (call("_to_copy", x, dtype=torch.float16) for x in (REALS, ties, ties * 1.0001, WORDS))
 
 
 def indexing():
@@ -169,6 +174,10 @@ def windows():
     for x in HOLES, TIES.int(), torch.full((1, 3, 3), -INF):
         yield call("max_pool2d_with_indices", x, [2, 3], [2, 1], [1], [2, 1], True)
     yield from (call("_adaptive_avg_pool2d", IMAGE, size) for size in ([3, 4], [9, 1]))
+    for mode, padding, aligns in itertools.product((0, 1), (0, 1, 2), (False, True)):
+        yield call(
+            "grid_sampler_2d", IMAGE[..., : 1 + 5 * (mode < 1)] / 4, 1.5 * noise(2, 5, 9, 2), mode, padding, aligns
+        )
     for size, factors in ([11, 4], None), ([1, 6], None), (None, [1.7, 0.6]):
         yield call("upsample_nearest2d.vec", IMAGE, size, factors)
         yield from (call("upsample_bilinear2d.vec", IMAGE, size, aligns, factors) for aligns in (False, True))
@@ -235,7 +244,7 @@ def test_kernels_give_pytorchs_integers_and_its_floats_to_rounding(family, firmw
         precision = 1e-12 if each.results()[0].dtype == torch.float64 else 2e-6
         try:
             for got, wanted in zip(firmware.run(each.inputs, f"{family}{number}"), each.results(), strict=True):
-                allowed = precision * wanted.is_floating_point()
+                allowed = precision * (wanted.is_floating_point() and each.op is not aten._to_copy.default)
                 torch.testing.assert_close(got, wanted, rtol=allowed, atol=allowed, equal_nan=True)
         except AssertionError as error:
             wrong.append(f"{each.op} on {[x.dtype for x in each.inputs]}, number {number}: {error}")

@@ -12,7 +12,7 @@ from exir_firmware.errors import FirmwareError
 from exir_firmware.names import BAD_INDEX
 from exir_firmware.plain.buffer import Buffer
 from exir_firmware.plain.kernels import IN_PLACE, KERNELS, Unsupported
-from exir_firmware.plain.numbers import ELEMENT_TYPES
+from exir_firmware.plain.numbers import ELEMENT_TYPES, HALF_TYPES
 from exir_firmware.plain.sizes import Sizes
 from exir_firmware.plain.steps import Body, Step
 from exir_firmware.plain.views import View
@@ -22,6 +22,7 @@ from exir_firmware.statuses import fail
 from vm_builder import failure_of
 
 _ITEM, _VIEW = "aten::_local_scalar_dense", "executorch_prim::et_view.default"
+_COPIES = ("aten::_to_copy.out", "aten::copy_")
 
 NewBuffer = Callable[..., Buffer]
 
@@ -116,7 +117,8 @@ class MethodTranslator:
             raise Unsupported("")
         *arguments, returned = map(self._argument, args)  # the last one repeats the results
         views, results = _views_in(arguments), _views_in([returned])
-        if odd := [view.dtype.dtype_name for view in views if view.dtype not in ELEMENT_TYPES]:
+        known = ELEMENT_TYPES + HALF_TYPES * (name in _COPIES)
+        if odd := [view.dtype.dtype_name for view in views if view.dtype not in known]:
             raise Unsupported(f"on {odd[0]}")
         operands = views if name in IN_PLACE else views[1:] if name.endswith("_") else views[: -len(results)]
         if name == "aten::copy_" and (operands[0].shape, operands[0].dtype) == (results[0].shape, results[0].dtype):

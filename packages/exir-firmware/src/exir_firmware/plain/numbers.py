@@ -10,6 +10,8 @@ ELEMENT_TYPES = tuple(
     map(ScalarType.from_dtype_name, ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"))
 )
 """In the order of PyTorch's promotion."""
+HALF_TYPES = tuple(map(ScalarType.from_dtype_name, ("float16", "bfloat16")))
+"""These are only converted."""
 
 
 def is_float(dtype: ScalarType) -> bool:
@@ -53,6 +55,10 @@ def literal(number: float, dtype: ScalarType = ScalarType.FLOAT) -> str:
 
 def converted(value: str, source: ScalarType, target: ScalarType) -> str:
     """The C expression in another type. A float saturates at 32 or 64 bits, of which a narrower type keeps the low."""
+    if source in HALF_TYPES:
+        return converted(f"from_{source.dtype_name}({value})", ScalarType.FLOAT, target)
+    if target in HALF_TYPES:
+        return f"to_{target.dtype_name}((float)({value}))"
     if target is ScalarType.BOOL:
         return f"({value}) != 0"
     if is_float(source) and not is_float(target):

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from exir_firmware.plain.kernels.kernel import Kernel
-from exir_firmware.plain.numbers import ELEMENT_TYPES, is_float, sum_type, working_bits
+from exir_firmware.plain.numbers import ELEMENT_TYPES, HALF_TYPES, is_float, sum_type, working_bits
 from exir_firmware.plain.views import View
 from exir_schema import ScalarType
 
@@ -50,7 +50,7 @@ def copy(x: View | float, out: View) -> Kernel:
     """Copies `x`, broadcast to the shape of `out` and converted to its type."""
     if isinstance(x, View) and x.dtype == out.dtype and out.count and (nest := out.loops_with([x])).run_length:
         return Kernel("copy_runs", nest=nest.over_runs(), run_size=nest.run_length * out.dtype.itemsize)
-    return SAME.into(out, a=x)
+    return SAME.into(out, ScalarType.FLOAT if out.dtype in HALF_TYPES else None, a=x)
 
 
 def common_type(x: View, y: View) -> ScalarType:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from exir_firmware.plain.kernels.kernel import Binding, Kernel
+from exir_firmware.plain.kernels.kernel import Binding, Kernel, Unsupported
 from exir_firmware.plain.numbers import limits
 from exir_firmware.plain.views import View, counters
 
@@ -108,11 +108,19 @@ def _bilinear(x: View, _size: object, aligns_corners: bool, factors: Sequence[fl
     return _on_planes("resize_bilinear", x, out, steps=steps, centre=0 if aligns_corners else 0.5)
 
 
+def _grid_sample(x: View, grid: View, mode: int, padding: int, aligns_corners: bool, out: View) -> list[Kernel]:
+    if mode > 1:
+        raise Unsupported("in bicubic mode")
+    options = {"is_nearest": mode == 1, "padding": ("zeros", "border", "reflection")[padding]}
+    return [Kernel("grid_sample", x=x, grid=grid, aligns_corners=aligns_corners, out=out, **options)]
+
+
 KERNELS: dict[str, Binding] = {
     "convolution.out": _convolve,
     "avg_pool2d.out": _average_pool,
     "_adaptive_avg_pool2d.out": lambda x, _size, out: _on_planes("adaptive_pool", x, out),
     "max_pool2d_with_indices.out": _max_pool,
+    "grid_sampler_2d.out": _grid_sample,
     "upsample_nearest2d.vec_out": _nearest,
     "upsample_bilinear2d.vec_out": _bilinear,
 }
