@@ -102,9 +102,13 @@ def test_the_report_keeps_its_keys(release):
     assert keys_in(stored) - keys_in(report) == set()
 
 
-@each_release
-@pytest.mark.parametrize("name", [*PROGRAMS, "external"])
-def test_a_stored_program_gives_the_same_results(release, name, tmp_path):
+@pytest.mark.parametrize(
+    "stored",
+    sorted(file for release in RELEASES for file in release.glob("*.pte")),
+    ids=lambda file: f"{file.parent.name}-{file.stem}",
+)
+def test_a_stored_program_gives_the_same_results(stored, tmp_path):
+    release, name = stored.parent, stored.stem
     flags = ["--data", release / "external.ptd"] if name == "external" else []
     flags += ["--tosa", release / name] if (release / name).is_dir() else []
     command = ["run", release / f"{name}.pte", "--inputs", release / "inputs.npy", "-o", tmp_path / "got.npz", *flags]
@@ -137,7 +141,9 @@ def test_the_stored_text_is_the_stored_graph(release):
 def test_stored_firmware_is_written_over_without_losing_a_users_file(stored, runtime, tmp_path):
     folder, compiled = shutil.copytree(stored, tmp_path / "kws"), compile_for_firmware()[0]
     old = read_manifest(folder)
-    assert {*old.files, "firmware.json"} == {file.name for file in stored.iterdir()}
+    assert {*old.files, "firmware.json"} == {
+        file.relative_to(stored).as_posix() for file in stored.rglob("*") if file.is_file()
+    }
     for name in "main.c", "README.md":
         (folder / name).write_text("mine")
     with pytest.raises(TosacError, match=r"would overwrite .*README\.md"):

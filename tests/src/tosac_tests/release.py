@@ -24,6 +24,7 @@ PROGRAMS = {
     "u55": "ethos-u55-128",
     "u85": "ethos-u85-256",
     "vgf": "vgf",
+    "m4": "cortex-m4",
 }
 RUNTIMES = ("none", "executorch")
 VM_KERNELS = {"sub": operator.sub, "mul": operator.mul}

@@ -1,0 +1,5 @@
+# Written by tosac.
+name: kws_firmware
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
