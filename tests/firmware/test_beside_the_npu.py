@@ -15,7 +15,7 @@ from tosac import TosacError
 from tosac.cli import main
 from tosac.emulation import virtual_board
 from tosac_tests.host_firmware import HostFirmware, uses_board
-from tosac_tests.judging import U55, U85, net, on_cpu, scores
+from tosac_tests.judging import U55, U65, U85, net, on_cpu, scores
 from tosac_tests.sounds import mel_bands, voice
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -221,6 +221,12 @@ def test_a_half_model_needs_no_runtime(dtype, tmp_path):
     compiled = compiled_with(nn.Linear(8, 64).to(dtype).eval(), lambda: (torch.randn(1, 8, dtype=dtype),), U55)
     compiled.save_firmware(tmp_path / "model")
     HostFirmware(tmp_path / "model").call("self_test")
+
+
+def test_the_cpus_scratch_is_no_part_of_the_npus_cache():
+    model = net(lambda m, x: m.head(x.topk(4).values), head=nn.Linear(4, 4))
+    compiled = compiled_with(model, lambda: (torch.randn(1, 20_000),), U65, max_sram=16_384, accept_loss=True)
+    assert compiled.report.memory.npu_sram <= 16_384 < compiled.report.memory.scratch
 
 
 @pytest.mark.parametrize(("width", "is_worth_a_call"), [(8, False), (4000, True)])

@@ -34,18 +34,25 @@ _WITH_FLOATS = TosaSpecification.create_from_string(f"{_INTEGERS}+FP+fft")
 class CortexMBackend(Backend):
     """Compiles for one of the `CORES`. Without `floats` its device has only integers. The clock is for estimates.
 
-    `functions` has the C source of each function that a graph's `ExternalCall` may name.
+    `functions` has the C source of each function that a graph's `ExternalCall` may name. Unless the scratch
+    `is_in_sram`, as it is not beside an NPU that uses SRAM only as a cache, the estimates count no SRAM.
     """
 
     delegate, suits_firmware = DELEGATE, True
 
     def __init__(
-        self, name: str, *, floats: bool = True, clock_hz: float = 100e6, functions: Mapping[str, str] | None = None
+        self,
+        name: str,
+        *,
+        floats: bool = True,
+        clock_hz: float = 100e6,
+        functions: Mapping[str, str] | None = None,
+        is_in_sram: bool = True,
     ) -> None:
         if name not in CORES:
             raise BackendError(f"There is no core {name!r}. Use one of: {', '.join(CORES)}.")
         self.name, self.core, self.clock_hz = name, CORES[name], clock_hz
-        self.device, self.functions = _device(self.core, floats), functions
+        self.device, self.functions, self.is_in_sram = _device(self.core, floats), functions, is_in_sram
         self.needs_proof = host_compiler() is not None
 
     @property
@@ -86,7 +93,8 @@ class CortexMBackend(Backend):
         (program, estimate), tosa = generate(graph, self.core, style, self.functions), write_graph(graph)
         data = replace(program, tosa=_without_locations(tosa)).to_bytes()
         payload = replace(self.payload(tosa, data, copies_inputs=True), flash=estimate.flash)
-        return Partition(tosa, graph, payload, replace(estimate, seconds=estimate.cycles / self.clock_hz), budget)
+        estimate = replace(estimate, seconds=estimate.cycles / self.clock_hz, sram=estimate.sram * self.is_in_sram)
+        return Partition(tosa, graph, payload, estimate, budget)
 
     def load(self, data: Bytes, named_data: Mapping[str, Bytes]) -> HostRunner:
         return HostRunner(CProgram.read(data))

@@ -55,7 +55,8 @@ class Target:
         """An NPU with its Cortex-M, which by default has the NPU's clock. The name stays."""
         (npu,) = self.backends
         assert isinstance(npu, EthosUBackend)
-        cpu = CortexMBackend(core, clock_hz=clock_hz or npu.config.clock_hz, functions=functions)
+        clock_hz, is_in_sram = clock_hz or npu.config.clock_hz, not self.has_fast_scratch
+        cpu = CortexMBackend(core, clock_hz=clock_hz, functions=functions, is_in_sram=is_in_sram)
         return replace(self, backends=(npu, cpu), cpu_is_optional=is_optional)
 
     def without_cpu(self) -> "Target":

@@ -80,10 +80,11 @@ def _advice_on_flash(alone: Build, options: Options) -> Iterator[str]:
 
 
 def _advice_on_ram(alone: Build, options: Options) -> Iterator[str]:
-    if npu := alone.scratch + alone.fast_scratch:
-        yield f"Of that, {alone.ram - npu:,} are for the inputs, the outputs and the CPU, and {npu:,} for the NPU."
+    if scratch := alone.scratch + alone.fast_scratch:
+        rest = alone.ram - scratch
+        yield f"Of that, {rest:,} are for the inputs, the outputs and the kernels, and {scratch:,} for the delegates."
         yield _peak(alone.compiled[0])
-    has_float_io = npu and options.io == "float" and not options.ports
+    has_float_io = scratch and options.io == "float" and not options.ports
     yield "Use integer inputs and outputs (--io int8), or a smaller input." if has_float_io else "Use a smaller input."
 
 
