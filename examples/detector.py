@@ -80,11 +80,14 @@ def main():
     model = train(Detector(), parser.parse_args().steps)
     calibration = scenes(32)[0].split(1)
     compiled = tosac.compile(model, calibration[0], "ethos-u55-128", calibration, runtime="none")
+    compiled.save("detector.pte")
     compiled.save_firmware("detector")
     print(compiled.report)
     unseen = scenes(25)
     with torch.no_grad():
-        print(f"\nfloat: {score(model, *unseen)}\nint8: {score(compiled.run, *unseen)}\nWrote the folder detector")
+        print(
+            f"\nfloat: {score(model, *unseen)}\nint8: {score(compiled.run, *unseen)}\nWrote detector.pte and the folder detector"
+        )
 
 
 if __name__ == "__main__":

@@ -61,7 +61,9 @@ def test_an_angle():
     ids=["long", "long, in parts", "complex output"],
 )
 def test_the_cpus_kernel_takes_long_transforms_and_complex_outputs(function):
-    compiled, want, got = on_unseen(net(lambda _, x: function(x)), lambda: (torch.randn(1, 2048) / 30,), U55)
+    compiled, want, got = on_unseen(
+        net(lambda _, x: function(x)), lambda: (torch.randn(1, 2048) / 30,), U55, cpu="portable"
+    )
     assert "aten::_fft_r2c.out" in compiled.report.cpu_kernels and "tanh" not in on_cpu(compiled)
     assert (want - got).abs().square().sum() < 1e-2 * want.abs().square().sum()
 

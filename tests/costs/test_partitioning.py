@@ -36,11 +36,11 @@ def two_branches():
 def test_parallel_fallbacks_share_one_gap_between_delegates():
     compiled = compile_and_check(two_branches(), torch.randn(5, 8))
     assert len(compiled.partitions) == 2
-    assert on_cpu(compiled) == {"topk": "no lowering rule"}
+    assert on_cpu(compiled) == {"topk": "TOSA has no top-k or sort"}
 
 
 def test_no_fallback_names_the_operator_and_its_line():
-    with pytest.raises(tosac.TosacError, match=r"needed for topk at \w+\.py:\d+: no lowering rule"):
+    with pytest.raises(tosac.TosacError, match=r"needed for topk at \w+\.py:\d+: TOSA has no top-k or sort"):
         compile_and_check(two_branches(), torch.randn(5, 8), fallback=False)
 
 

@@ -65,9 +65,9 @@ def test_arms_driver_gives_the_bits_of_run(board, mode, saved, tools):
     with virtual_board(saved(board, memory_mode=mode), **tools) as running:
         running.self_test()
         call = running.run([x])
-    assert len(compiled.partitions) == 2 and np.array_equal(call.outputs[0], compiled.run(x))
+    assert len(compiled.partitions) == 3 and np.array_equal(call.outputs[0], compiled.run(x))
     estimate = compiled.report.board.times[0].cpu_seconds * running.firmware.placement.board.mhz * 1e6
-    assert 0.5 < estimate / call.instructions < 2
+    assert 0.5 < estimate / (call.instructions - sum(layer.instructions for layer in call.layers)) < 2
 
 
 def test_the_ram_on_a_board_is_as_stated(saved):

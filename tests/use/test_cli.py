@@ -113,7 +113,7 @@ def test_flags_become_keywords(command, monkeypatch):
         "--preprocess p.py --sample-rate 8000 --classes a,b --metric m.py:f --max-metric-drop 0.5 "
         "--max-ram 3K --runtime none --overlap-io --normalize x=1/2 "
         "--system-config S --memory-mode M --vela-config v.ini --dump-passes d --no-verify -q --trust-pickle "
-        "--accept-loss --stack-traces --constant sr=16000"
+        "--accept-loss --stack-traces --constant sr=16000 --cpu cortex-m7 --kernel my::op=op.c"
     )
     assert seen == {
         **{
@@ -124,7 +124,7 @@ def test_flags_become_keywords(command, monkeypatch):
             "verify": False,
         },
         "dynamic": False,
-        "constants": {"sr": 16000},
+        **{"constants": {"sr": 16000}, "cpu": "cortex-m7", "kernels": {"my::op": "op.c"}},
         **{"precision": "auto", "min_sqnr_db": 30, "weight_bits": 4, "overrides": {"conv": "float"}},
         **{"io": {"*": "uint8"}, "normalize": {"x": ([1], [2])}},
         **{"preprocess": "p.py", "sample_rate": 8000, "classes": "a,b", "metric": "m.py:f", "max_metric_drop": 0.5},

@@ -10,11 +10,11 @@ from tosac_tests.judging import sqnr_db
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def run_example(name, arguments, tmp_path, monkeypatch, capsys):
+def run_example(name, arguments, tmp_path, monkeypatch, capsys, delegates=1):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [name, *arguments])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    assert len(exir_schema.read_program(f"{name}.pte").method().delegates) == 1
+    assert len(exir_schema.read_program(f"{name}.pte").method().delegates) == delegates
     return capsys.readouterr().out
 
 
@@ -80,6 +80,6 @@ def test_whisper_on_a_tiny_model_of_its_architecture():
 
 
 def test_detector(tmp_path, monkeypatch, capsys):
-    out = run_example("detector", ["--steps", "80"], tmp_path, monkeypatch, capsys)
+    out = run_example("detector", ["--steps", "80"], tmp_path, monkeypatch, capsys, delegates=2)
     (in_float, _), (in_int8, boxes) = (map(int, pair) for pair in re.findall(r"found (\d+) of 50 \D+(\d+)", out))
     assert in_float >= 45 and abs(in_float - in_int8) <= 2 and boxes <= 55

@@ -27,7 +27,7 @@ def test_a_view_reads_a_call_by_name():
 
 def test_data_leaves_out_conditions_and_indices():
     def body(flags, x, y, index):
-        return torch.where(flags, x, y), x.index_copy(0, index, y), torch.cat([y, x]), x.topk(1)
+        return torch.where(flags, x, y), x.index_copy(0, index, y), torch.cat([y, x]), x.cummin(0)
 
     program = checked(body, torch.tensor([True, False]), *torch.randn(2, 2), torch.tensor([1, 0]))
     flags, x, y, _ = program.inputs
