@@ -14,6 +14,7 @@ import tosac
 from tosac import TosacError
 from tosac.cli import main
 from tosac.emulation import virtual_board
+from tosac.inspection import inspect_file
 from tosac_tests.host_firmware import HostFirmware, uses_board
 from tosac_tests.judging import U55, U65, U85, net, on_cpu, scores
 from tosac_tests.sounds import mel_bands, voice
@@ -103,6 +104,8 @@ def test_the_command_line_chooses_by_what_it_writes_and_runs_the_file(tmp_path, 
     for more, has_c in (("--c-header", "m.h"), False), ((), True):
         assert command(*compiling, *more) == 0 and any((tmp_path / "fw").glob("cortex_m_*.c")) == has_c
         assert command("run", "m.pte", "--inputs", "x.npy", "-o", f"{has_c}.npz") == 0
+    found = inspect_file(tmp_path / "m.pte")
+    assert found.findings == [] and "CUSTOM" in str(found)
     for stock, own in zip(np.load("False.npz").values(), np.load("True.npz").values(), strict=True):
         np.testing.assert_allclose(own, stock, 1e-6)
     assert command(*compiling, "--c-header", "m.h", "--cpu", "cortex-m55") != 0

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from cortex_m_backend import CortexMBackend, CProgram
 from ethosu_backend import EthosUBackend
 from ethosu_sim import Port, SimulatorError, disassemble, read_blocks, read_ports
 from exir_schema import DelegateSummary
-from tosa_opt import TosaBackend
+from tosa_opt import BackendError, TosaBackend
 from tosa_spec import TosaError, TosaSpecification
 from tosac.errors import TosacError
 from tosac.inspection.graph import GraphInspection, inspect_graph
@@ -55,15 +56,21 @@ def inspect_delegate(summary: DelegateSummary, verbose: bool = False) -> Delegat
     try:
         if summary.backend == EthosUBackend.delegate:
             delegate.ethos_u = _ethos_u(summary.payload, verbose)
-        elif summary.backend == TosaBackend.delegate:
+        elif (tosa := _graph_in(summary)) is not None:
             spec = TosaSpecification.create_from_string(specs["tosa_spec"]) if "tosa_spec" in specs else None
-            delegate.tosa = inspect_graph(summary.payload, spec)
+            delegate.tosa = inspect_graph(tosa, spec)
             delegate.findings += delegate.tosa.findings
     except SimulatorError as error:
         delegate.findings.append(f"Ethos-U: {error}")
-    except (TosacError, TosaError, ValueError) as error:
+    except (BackendError, TosacError, TosaError, ValueError) as error:
         delegate.findings.append(str(error))
     return delegate
+
+
+def _graph_in(summary: DelegateSummary) -> memoryview | None:
+    if summary.backend == CortexMBackend.delegate:
+        return memoryview(CProgram.read(summary.payload).tosa) or None
+    return summary.payload if summary.backend == TosaBackend.delegate else None
 
 
 def _ethos_u(payload: memoryview, verbose: bool) -> EthosUPayload:
