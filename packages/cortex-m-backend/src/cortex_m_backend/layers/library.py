@@ -19,7 +19,7 @@ _PRODUCT = Mix(simple=3, accesses=2.5, products=1, branches=0.1)
 _PRODUCT_BY_HALVES = Mix(simple=18, accesses=8, products=4)
 _VECTOR_PRODUCT = Mix(simple=1.5, accesses=1, branches=0.1, vectors=4)
 _FLOAT_PRODUCT = Mix(simple=1, accesses=2, branches=0.1, floats=2.8)
-_LANES, _STAGE_BYTES = 4, 300
+_LANES, _STAGE_BYTES = 4, 100
 _C_TYPES = {
     DType.BOOL: "bool",
     DType.FP32: "float",
@@ -93,8 +93,9 @@ def _real_fft(unit: Unit, step: Step, operator: Operator, fft: RealFft) -> None:
         has_lanes=has_lanes,
     )
     step.body = f"{kernel}(x, window, turns, order, points, out);"
-    step.hidden_code = len(radices) * (_STAGE_BYTES if unit.core.isa is Isa.DSP else 2 * _STAGE_BYTES)
-    products = size / 2 * (sum(3 if radix == 4 else 4 * (radix - 1) for radix in radices) + 4)
+    stages = [(radix - 1) * (4 + (radix - 1) * (radix % 2)) / radix for radix in radices]  # products for each point
+    step.hidden_code = round(sum(stages) * _STAGE_BYTES * (1 if unit.core.isa is Isa.DSP else 2))
+    products = size / 2 * (sum(stages) + 4)
     step.cycles = math.ceil(rows * frames / lanes) * products * fft_product_cycles(unit.core, is_float, has_lanes)
 
 

@@ -111,11 +111,16 @@ def _stages(size: int) -> list[int]:
     return radices
 
 
+def _times(x: Array, twiddle: Array) -> Array:
+    return x * twiddle if x.dtype.kind == "f" else x * twiddle >> 31
+
+
 def _turned(z: _Complex, by: Array) -> _Complex:
     """The product with twiddles."""
-    factors = (z.real, by[..., 0]), (z.imaginary, by[..., 1]), (z.real, by[..., 1]), (z.imaginary, by[..., 0])
-    a, b, c, d = (x * y if x.dtype.kind == "f" else x * y >> 31 for x, y in factors)
-    return _Complex(a - b, c + d)
+    cosine, sine = by[..., 0], by[..., 1]
+    return _Complex(
+        _times(z.real, cosine) - _times(z.imaginary, sine), _times(z.real, sine) + _times(z.imaginary, cosine)
+    )
 
 
 def _unturned(z: _Complex) -> _Complex:
@@ -127,19 +132,31 @@ def _stage(z: _Complex, radix: int, span: int, twiddles: Array) -> _Complex:
     """Joins each `radix` neighbouring transforms of length `span` into one."""
     half, parts = len(twiddles), [part.reshape(-1, radix, span) for part in z]
     first, *others = (_Complex(parts[0][:, k], parts[1][:, k]) for k in range(radix))
+    turns = np.arange(span) * (half // span // radix)
+    legs = np.array([_unturned(first), *(_turned(leg, twiddles[k * turns]) for k, leg in enumerate(others, 1))])
+    joined = np.array(_butterfly(legs, twiddles[:: half // radix]))
+    return _Complex(*joined.transpose(1, 2, 0, 3).reshape(2, -1, half))
 
-    def terms(start: int) -> list[_Complex]:
-        turns = (start + np.arange(span)) * (half // span // radix)
-        return [_unturned(first), *(_turned(leg, twiddles[k * turns % half]) for k, leg in enumerate(others, 1))]
 
+def _butterfly(legs: Array, roots: Array) -> list[Array]:
+    """The transform of a few legs, each a pair of parts. It keeps their scale."""
+
+    def by_i(z: Array) -> Array:
+        return np.array([-z[1], z[0]])
+
+    if (radix := len(legs)) == 2:
+        return [legs[0] + legs[1], legs[0] - legs[1]]
     if radix == 4:
-        (ar, ai), (br, bi), (cr, ci), (dr, di) = terms(0)
-        real = (ar + cr) + (br + dr), (ar - cr) + (bi - di), (ar + cr) - (br + dr), (ar - cr) - (bi - di)
-        imaginary = (ai + ci) + (bi + di), (ai - ci) - (br - dr), (ai + ci) - (bi + di), (ai - ci) + (br - dr)
-        joined = np.array([real, imaginary])
-    else:
-        joined = np.stack([np.sum(terms(q * span), 0) for q in range(radix)], 1)
-    return _Complex(*joined.swapaxes(1, 2).reshape(2, -1, half))
+        a, b, c, d = legs
+        return [a + c + (b + d), a - c - by_i(b - d), a + c - (b + d), a - c + by_i(b - d)]
+    # Legs k and -k have the same cosines and opposite sines, as have the results q and -q.
+    results, pairs = [legs.sum(0)] * radix, range(1, radix // 2 + 1)
+    whole = 1 if legs.dtype.kind == "f" else 4
+    for q in pairs:
+        even = sum((_times((legs[k] + legs[-k]) * whole, roots[q * k % radix, 0]) for k in pairs), legs[0])
+        odd = by_i(np.sum([_times((legs[k] - legs[-k]) * whole, roots[q * k % radix, 1]) for k in pairs], 0))
+        results[q], results[-q] = even + odd, even - odd
+    return results
 
 
 def _untangled(z: _Complex, twiddles: Array) -> _Complex:

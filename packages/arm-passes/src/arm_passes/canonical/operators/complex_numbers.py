@@ -4,6 +4,7 @@ Each operator that gives a real result works out the parts of its operand, and t
 complex calls are then unused. One that is still needed, such as a complex output, stays for the CPU.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar, cast
 
@@ -320,8 +321,10 @@ def _istft(
     envelope = torch.conv_transpose1d(torch.ones(1, 1, count), taper.square()[None, None], None, hop).flatten()
     start = size // 2 * centred
     stop = start + length if length else len(envelope) - start
-    wave = b(aten.mul.Tensor, b.slice(wave, 1, start, stop), b.constant(1 / envelope[start:stop]))
-    padded = b(aten.constant_pad_nd.default, wave, [0, max(stop - len(envelope), 0)], 0)
+    # In rows, the gains are a plain constant. Along one axis they would be a layer, with a scale for each sample.
+    gains = (1 / envelope[start:stop]).reshape(-1, math.gcd(len(envelope[start:stop]), hop))
+    rows = b(aten.mul.Tensor, b.reshape(b.slice(wave, 1, start, stop), [-1, *gains.shape]), b.constant(gains))
+    padded = b(aten.constant_pad_nd.default, b.reshape(rows, [-1, gains.numel()]), [0, max(stop - len(envelope), 0)], 0)
     return b.reshape(padded, [*shape_of(x)[:-2], -1])
 
 
