@@ -85,9 +85,8 @@ def main():
     print(compiled.report)
     unseen = scenes(25)
     with torch.no_grad():
-        print(
-            f"\nfloat: {score(model, *unseen)}\nint8: {score(compiled.run, *unseen)}\nWrote detector.pte and the folder detector"
-        )
+        print(f"\nfloat: {score(model, *unseen)}\nint8: {score(compiled.run, *unseen)}")
+    print("Wrote detector.pte, and firmware in the folder detector")
 
 
 if __name__ == "__main__":
