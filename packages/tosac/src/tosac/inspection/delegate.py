@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from cortex_m_backend import CortexMBackend, CProgram
 from ethosu_backend import EthosUBackend
 from ethosu_sim import Port, SimulatorError, disassemble, read_blocks, read_ports
 from exir_schema import DelegateSummary
-from tosa_opt import BackendError, TosaBackend
+from tosa_opt import BackendError
 from tosa_spec import TosaError, TosaSpecification
 from tosac.errors import TosacError
 from tosac.inspection.graph import GraphInspection, inspect_graph
 from tosac.inspection.result import amounts, section
+from tosac.payloads import graph_in
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def inspect_delegate(summary: DelegateSummary, verbose: bool = False) -> Delegat
     try:
         if summary.backend == EthosUBackend.delegate:
             delegate.ethos_u = _ethos_u(summary.payload, verbose)
-        elif (tosa := _graph_in(summary)) is not None:
+        elif (tosa := graph_in(summary.backend, summary.payload)) is not None:
             spec = TosaSpecification.create_from_string(specs["tosa_spec"]) if "tosa_spec" in specs else None
             delegate.tosa = inspect_graph(tosa, spec)
             delegate.findings += delegate.tosa.findings
@@ -65,12 +65,6 @@ def inspect_delegate(summary: DelegateSummary, verbose: bool = False) -> Delegat
     except (BackendError, TosacError, TosaError, ValueError) as error:
         delegate.findings.append(str(error))
     return delegate
-
-
-def _graph_in(summary: DelegateSummary) -> memoryview | None:
-    if summary.backend == CortexMBackend.delegate:
-        return memoryview(CProgram.read(summary.payload).tosa) or None
-    return summary.payload if summary.backend == TosaBackend.delegate else None
 
 
 def _ethos_u(payload: memoryview, verbose: bool) -> EthosUPayload:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import exir_schema
 import tosa_spec
-from cortex_m_backend import CortexMBackend, CProgram
 from ethosu_backend import EthosUBackend
 from ethosu_sim import SimulatorError
 from exir_firmware import RESET
 from exir_schema import FORWARD
 from tosa_opt import DIGEST_KEY, BackendError, TosaBackend, tosa_digest
 from tosac.errors import TosacError
+from tosac.payloads import graph_in
 from tosac.runtime.runner import HostRunner, host_runners, payload_delegate
 
 
@@ -55,9 +55,7 @@ def load_runners(
 
 
 def _runs_alone(program: exir_schema.Program, delegate: exir_schema.BackendDelegate) -> bool:
-    if delegate.id == CortexMBackend.delegate:
-        return bool(CProgram.read(program.delegate_data(delegate)).tosa)
-    return delegate.id == EthosUBackend.delegate
+    return delegate.id == EthosUBackend.delegate or graph_in(delegate.id, program.delegate_data(delegate)) is not None
 
 
 def _chosen(program: exir_schema.Program, pte: Path, methods: Sequence[str]) -> list[exir_schema.ExecutionPlan]:

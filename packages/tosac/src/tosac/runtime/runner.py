@@ -11,14 +11,14 @@ import torch
 
 import exir_schema
 import tosa_spec
-from cortex_m_backend import CortexMBackend, CProgram
 from ethosu_backend import EthosUBackend
 from ethosu_sim import Payload, Simulator, SimulatorError
 from exir_firmware import TOKEN
 from exir_schema import FORWARD
-from tosa_opt import Backend, TosaBackend, interpreter_of
+from tosa_opt import Backend, interpreter_of
 from tosac.build.arrays import Array, dtype_name, to_array, to_tensor
 from tosac.errors import TosacError
+from tosac.payloads import graph_in
 from tosac.runtime.delegates import Delegate, InterpretedDelegate, SimulatedDelegate
 from tosac.runtime.kernels import host_kernel, torch_dtype
 from vm_builder import MissingFunctionError, VirtualMachine, VMError, from_program
@@ -160,10 +160,8 @@ def payload_delegate(program: exir_schema.Program, delegate: exir_schema.Backend
     data = program.delegate_data(delegate)
     if delegate.id == EthosUBackend.delegate:
         return SimulatedDelegate(Simulator(Payload.read(data, program.named_blobs())))
-    if delegate.id == TosaBackend.delegate:
-        return InterpretedDelegate(tosa_spec.read_graph(bytes(data)))
-    if delegate.id == CortexMBackend.delegate and (tosa := CProgram.read(data).tosa):
-        return InterpretedDelegate(tosa_spec.read_graph(tosa))
+    if (tosa := graph_in(delegate.id, data)) is not None:
+        return InterpretedDelegate(tosa_spec.read_graph(bytes(tosa)))
     raise TosacError(f"A delegate for {delegate.id} runs on the host only from the TOSA graph it was compiled from.")
 
 
