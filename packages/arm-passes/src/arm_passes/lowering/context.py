@@ -205,9 +205,10 @@ class Lowering:
     def produced(self, node: Node) -> Operand:
         """The operand just as its producer left it."""
         known = self.results.get(node) or self.inputs.get(node)
-        if known is None:
-            encoding = None if node.op == "get_attr" else self._arrives_as(node) or self.setting.encoding_of(node)
-            known = self.operand(node) if node.op == "get_attr" else self.declare_input(node, encoding)
+        if known is None and node.op == "get_attr":
+            known = self.operand(node)
+        elif known is None:
+            known = self.declare_input(node, self._arrives_as(node) or self.setting.encoding_of(node))
         assert not isinstance(known, list)
         return known
 
